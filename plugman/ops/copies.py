@@ -35,4 +35,6 @@ def build_copies(
 
 def _lacks_only_modules(copy: WorkingCopy) -> bool:
     found = copy.inspect()
-    return found is not None and not found.differences and not found.misstatements
+    return bool(
+        found and found.has_checked_claims and not (found.differences or found.misstatements)
+    )

@@ -1,7 +1,8 @@
 """The writable copy of a plugin that the host loads.
 
 Its receipt lies beside it and lets it be checked with no cache: the published listing, and the
-few published files from which the block's claims and the derivation are worked out again.
+few published files that the derivation changes or is worked out from. The block's claims are
+recomputed from those, and from the files in the copy itself that hash to the listing.
 Nothing in the receipt is believed unless it hashes to the lock's digest. The exception is the
 listing of installed Node packages, which no lock holds: it is as the install left them.
 """
@@ -9,9 +10,9 @@ listing of installed Node packages, which no lock holds: it is as the install le
 import base64
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from plugman import __version__
 from plugman.model.components import Components
@@ -51,6 +52,12 @@ class Inspection(NamedTuple):
     """The keys of the block that the plugin's files contradict."""
     lacks_modules: bool = False
     """Whether its Node packages are still to be installed."""
+    has_checked_claims: bool = True
+    """False if that needs a published file which is neither in the copy nor in its receipt."""
+
+
+class _NotAtHand(Exception):
+    """A published file cannot be read back."""
 
 
 class WorkingCopy:
@@ -62,14 +69,16 @@ class WorkingCopy:
 
     def build(self, published: Checked, batch: Batch, modules: Checked | None = None) -> None:
         """It is in place once the batch has ended."""
-        consulted: dict[str, bytes] = {}
-        plugin = self._plugin(_noting_reads(published.tree, consulted))
-        if false_keys := self.locked.misstatements(Components(plugin)):
+        if false_keys := self._misstatements(published.tree):
             raise Invalid(
                 f"the lock does not tell the truth about its {' and '.join(false_keys)}",
                 f"restore `plugman.lock` from git, or run `plugman update {self.locked.id}`",
             )
+        consulted: dict[str, bytes] = {}
+        plugin = self._plugin(_noting_reads(published.tree, consulted))
         changes = derive(plugin)
+        for path in changes.keys() & published.tree.keys():
+            consulted[path] = b"".join(published.tree[path].chunks())
         tree = {path: file for path, file in {**published.tree, **changes}.items() if file}
         expected = _derived(published.records, changes)
         has_links = any(record.kind == "link" for record in expected.values())
@@ -116,6 +125,8 @@ class WorkingCopy:
         found = self.inspect()
         if found is None or found.differences or found.misstatements or found.lacks_modules:
             return False
+        if not found.has_checked_claims:
+            return False
         self._stamp_file.write_text(self._stamp(surveyed))
         return True
 
@@ -125,8 +136,8 @@ class WorkingCopy:
             receipt = json.loads(self._receipt.read_bytes())
             listed = receipt["listing"].encode()
             records = read_listing(listed, self.locked.digest)
-            plugin = self._plugin(_from_receipt(records, receipt["consulted"]))
-            false_keys = self.locked.misstatements(Components(plugin))
+            kept = _from_receipt(records, receipt["consulted"])
+            plugin = self._plugin(_published(records, kept))
             expected = _derived(records, derive(plugin))
             if receipt["copies-links"]:
                 expected = _copying_links(plugin, expected)
@@ -137,22 +148,31 @@ class WorkingCopy:
                     **{p: r for p, r in listed_modules if MODULES in p.split("/")},
                     **expected,
                 }
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, Invalid):
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, Invalid, _NotAtHand):
             return None
         if not self.folder.is_dir():
             return None
-        if listing(records, self.locked.offer.entry) != listed:
-            false_keys.append("entry")
         tree = read_as_written(self.folder, expected, self.folder.parent)
         added = (p for p, file in tree.items() if p not in expected and file.kind != "link")
         extras = set(filter(is_by_product, added))
         actual = records_of({path: file for path, file in tree.items() if path not in extras})
+        intact = {p: tree[p] for p, record in actual.items() if record == records.get(p)}
+        try:
+            false_keys, is_checked = self._misstatements(_published(records, intact | kept)), True
+        except (_NotAtHand, Invalid):
+            false_keys, is_checked = [], False
+        if listing(records, self.locked.offer.entry) != listed:
+            false_keys.append("entry")
         return Inspection(
             differences(expected, actual),
             sorted(extras),
             false_keys,
             bool(needs_modules) and modules is None,
+            is_checked,
         )
+
+    def _misstatements(self, published: Tree) -> list[str]:
+        return self.locked.misstatements(Components(self._plugin(published)))
 
     def _plugin(self, tree: Tree) -> Plugin:
         return Plugin(self.locked.id, tree, self.locked.offer.entry)
@@ -192,14 +212,19 @@ def _noting_reads(tree: Tree, consulted: dict[str, bytes]) -> Tree:
     return {path: noting(path, file) for path, file in tree.items()}
 
 
-def _from_receipt(records: Records, consulted: Mapping[str, str]) -> Tree:
-    def kept(path: str) -> File:
-        def chunks() -> Iterator[bytes]:
-            content = base64.b64decode(consulted[path])
-            if sha256([content]) != records[path].sha256:
-                raise ValueError(path)
-            yield content
+def _from_receipt(records: Records, consulted: Mapping[str, str]) -> dict[str, File]:
+    contents = {path: base64.b64decode(text) for path, text in consulted.items()}
+    return {
+        path: File.of(content, records[path].kind)
+        for path, content in contents.items()
+        if sha256([content]) == records[path].sha256
+    }
 
-        return File(records[path].kind, chunks)
 
-    return {path: kept(path) for path in records}
+def _published(records: Records, at_hand: Tree) -> Tree:
+    """Every published path. Reading one that is not at hand raises `_NotAtHand`."""
+
+    def refuse() -> NoReturn:
+        raise _NotAtHand
+
+    return {path: at_hand.get(path) or File(each.kind, refuse) for path, each in records.items()}
