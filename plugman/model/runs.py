@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -15,7 +16,10 @@ from plugman.model.components import Components
 from plugman.model.documents import Json, as_list, canonical_json
 from plugman.model.text import printable, without_logins
 
+SERVER_KINDS = ("mcp", "lsp", "capabilities")
+
 _BUNDLE = "bundle"
+_IN_NAME = re.compile(r"[\s:%]|^b(?=undle$)")
 _REMOTE = "(remote) "
 _HELPER = ", with headers from "
 _REMOTE_TYPES = ("http", "streamable-http", "sse", "ws")
@@ -38,6 +42,66 @@ class Server(NamedTuple):
             return cls(plugin, name, url=str(config["url"]))
         words = [config.get("command", ""), *as_list(config.get("args"))]
         return cls(plugin, name, tuple(map(str, words)))
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Run:
+    """One thing that a plugin runs, or is allowed to. `str` gives its readable line."""
+
+    kind: str
+    """Such as `hook`, `mcp`, `bundle`, `lsp` or `executable`. lockfile-spec.md lists them."""
+    name: str = ""
+    """A server's or monitor's name, a hook's event, or a setting's key."""
+    text: str = ""
+    """A shell command, path or value, as written. For a remote server, its `headersHelper`."""
+    where: str = ""
+    """The component that declares it, such as `skill deploy`. Empty for the plugin itself."""
+    matcher: str = ""
+    command: tuple[str, ...] = ()
+    """The words that start a local server."""
+    url: str = ""
+    """A remote server's address."""
+
+    @classmethod
+    def hook(cls, event: str, matcher: str, action: Json, where: str = "") -> "Run":
+        return cls("hook", event, describe_action(action), where, matcher)
+
+    @classmethod
+    def server(cls, kind: str, name: str, config: Json, where: str = "") -> "Run":
+        """An `mcp`, `lsp` or `capabilities` server."""
+        if _is_remote(config):
+            helper = str(config.get("headersHelper") or "")
+            return cls(kind, name, helper, where, url=_address(str(config["url"])))
+        if "command" not in config:
+            return cls(kind, name, describe_action(config), where)
+        return cls(kind, name, where=where, command=Server.of("", name, config).command)
+
+    def masked(self) -> "Run":
+        """With every login masked, and every character that UTF-8 cannot hold spelled out."""
+
+        def mask(text: str) -> str:
+            return without_logins(text).encode(errors="backslashreplace").decode()
+
+        texts = map(mask, (self.kind, self.name, self.text, self.where, self.matcher))
+        kind, name, text, where, matcher = texts
+        return Run(kind, name, text, where, matcher, tuple(map(mask, self.command)), mask(self.url))
+
+    def __str__(self) -> str:
+        kind, name, detail = self.kind, self.name, self.text
+        if kind == _BUNDLE:
+            kind, name = "mcp", _BUNDLE
+        elif kind in SERVER_KINDS:
+            # Nothing in a name may pass for the end of it, or for a bundle's line.
+            name = _IN_NAME.sub(lambda m: f"%{ord(m[0]):04X}", name) or "%"
+        if self.url:
+            detail = self.url + (f"{_HELPER}{detail}" if detail else "")
+        elif self.command:
+            program, *arguments = self.command
+            program = shlex.quote(program) if _NEEDS_QUOTES.search(program) else program
+            detail = f"{program} {shlex.join(arguments)}".rstrip()
+        head = (self.where, kind, name, self.matcher and f"[{self.matcher}]")
+        line = " ".join(filter(None, head)) + (f": {detail}" if detail else "")
+        return printable(without_logins(line))
 
 
 def describe_runs(components: Components) -> tuple[str, ...]:
