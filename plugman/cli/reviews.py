@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from plugman.cli.summary import SIGN_COLOURS, change_pieces, review_json
-from plugman.cli.terminal import Styled, Terminal
+from plugman.cli.terminal import Piece, Styled, Terminal, Verbatim
 from plugman.model.review import Change, Review
-from plugman.model.text import count, without_logins
+from plugman.model.text import count
 from plugman.ops.diff import patch
 
 _NOTHING = "No plugin has changed"
@@ -20,14 +20,15 @@ def show_text(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -
         if remark := _remark(review):
             terminal.line(Styled(f"  {remark}", "dim"))
         for line in _patch(review) if with_patch else ():
-            terminal.line(Styled(line, SIGN_COLOURS[line[0]]) if line[0] in "+-" else line)
+            terminal.line(Verbatim(line, SIGN_COLOURS[line[0]] if line[0] in "+-" else ""))
     if not reviews:
         terminal.summary(_NOTHING)
 
 
 def show_markdown(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -> None:
     """Outside a code block there is only plugman's own text, and ids."""
-    lines = ["## Plugin changes", ""] + ([] if reviews else [f"{_NOTHING}."])
+    lines: list[Piece] = ["## Plugin changes", ""]
+    lines += [] if reviews else [f"{_NOTHING}."]
     for review in reviews:
         alert = ": changes what it can run" if review.needs_approval else ""
         lines += [f"### `{review.id}`{alert}", ""]
@@ -36,14 +37,14 @@ def show_markdown(terminal: Terminal, reviews: Sequence[Review], with_patch: boo
             lines += [f"{remark}.", ""]
         if with_patch and review.files:
             lines += ["<details><summary>Files</summary>", ""]
-            lines += [*_fenced(_patch(review)), "</details>", ""]
+            lines += [*map(Verbatim, _fenced(_patch(review))), "</details>", ""]
     for line in lines:
         terminal.line(line)
 
 
 def show_json(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -> None:
     def extra(review: Review) -> dict[str, str]:
-        lines = (f"{without_logins(line)}\n" for line in patch(review))
+        lines = (f"{line}\n" for line in patch(review))
         return {"patch": "".join(lines)} if with_patch else {}
 
     terminal.json({"review": [review_json(each) | extra(each) for each in reviews]})

@@ -12,13 +12,17 @@ from typing import Any, NamedTuple, TextIO
 from plugman.cli.progress import Progress
 from plugman.model.errors import PlugmanError
 from plugman.model.events import Events
-from plugman.model.text import printable, without_logins
+from plugman.model.text import MASK, mask_logins, printable, without_logins
 
 
 class Styled(NamedTuple):
     text: str
-    style: str
+    style: str = ""
     """A colour, `bold` or `dim`. The meaning must survive without it."""
+
+
+class Verbatim(Styled):
+    """A line of a patch, in which not even a login is masked."""
 
 
 Piece = str | Styled
@@ -49,6 +53,10 @@ class Terminal(Events):
         if not self.quiet:
             self.line(*pieces)
 
+    def annotation(self, command: str) -> None:
+        """A workflow command of plugman's own, for GitHub's runner to obey."""
+        self.line(command)
+
     def json(self, value: Any) -> None:
         _emit(f"{json.dumps(value, indent=2)}\n", sys.stdout)
 
@@ -75,7 +83,7 @@ class Terminal(Events):
 
     def detail(self, message: str) -> None:
         if self.verbose:
-            self._write([Styled(message, "dim")], err=True)
+            self._write([Styled(without_logins(message, MASK), "dim")], err=True)
 
     def confirm(self, question: str, details: Sequence[str]) -> bool | None:
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
@@ -94,7 +102,8 @@ class Terminal(Events):
             return answer.strip().lower() in ("y", "yes")
 
     def activity(self, message: str) -> AbstractContextManager[None]:
-        return self._progress.task(plain(message)) if self._progress else nullcontext()
+        shown = printable(without_logins(message))
+        return self._progress.task(shown) if self._progress else nullcontext()
 
     @contextmanager
     def attention(self) -> Iterator[None]:
@@ -109,11 +118,12 @@ class Terminal(Events):
     def _report(
         self, label: Styled, message: str, hints: Sequence[str] = (), details: Sequence[str] = ()
     ) -> None:
-        self._write([label, f" {message}"], err=True)
+        # A message may quote an address as it was typed, with any password. Details may hold runs.
+        self._write([label, f" {without_logins(message, MASK)}"], err=True)
         for detail in details:
             self._write([f"  {detail}"], err=True)
         for hint in dict.fromkeys(hints):
-            self._write([Styled("hint:", "cyan"), f" {hint}"], err=True)
+            self._write([Styled("hint:", "cyan"), f" {without_logins(hint, MASK)}"], err=True)
 
     def _write(self, pieces: Sequence[Piece], *, err: bool) -> None:
         stream = sys.stderr if err else sys.stdout
@@ -123,7 +133,8 @@ class Terminal(Events):
 
 
 def plain(piece: Piece) -> str:
-    return printable(without_logins(piece if isinstance(piece, str) else piece.text))
+    text = piece if isinstance(piece, str) else piece.text
+    return printable(text if isinstance(piece, Verbatim) else mask_logins(text))
 
 
 def _emit(text: str, stream: TextIO) -> None:
@@ -134,7 +145,7 @@ def _emit(text: str, stream: TextIO) -> None:
 def _painted(piece: Piece) -> str:
     import click
 
-    if isinstance(piece, str):
+    if isinstance(piece, str) or not piece.style:
         return plain(piece)
     if piece.style in ("bold", "dim"):
         return click.style(plain(piece), bold=piece.style == "bold", dim=piece.style == "dim")

@@ -7,6 +7,9 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 # To a web client the host ends at any of these marks, so what precedes one is not a login.
 _HOST_FIRST = re.compile(r"(?:[^?#\\]*@)?((?:\[[^\]@]*\]|[^@:?#\\]+)(?::[0-9]*)?[?#\\])")
 _PLAIN_SSH_USER = re.compile(r"[\w.-]+@")
+# Holds nothing that a shell would act on, or that would end a URL's host.
+_PLAIN_LOGIN = re.compile(r"(?<=://)(?:[A-Za-z0-9._~+=:@-]|%[0-9A-Fa-f]{2})+@")
+MASK = "***@"
 _SECRET_PARAMETER = re.compile(
     r"x-(amz|goog)-.*|.*(token|secret|password|signature|credential|api[-_]?key)|sig|key|auth|jwt",
     re.IGNORECASE,
@@ -20,16 +23,26 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def without_logins(text: str) -> str:
-    """Drop the login from every URL. An SSH user name is part of the address, and stays."""
+def mask_logins(text: str) -> str:
+    """A command or other text for review: as written, but with `***` for each plain login."""
+    return _PLAIN_LOGIN.sub(lambda login: login[0] if _is_ssh_user(login) else MASK, text)
+
+
+def without_logins(text: str, replacement: str = "") -> str:
+    """Drop the login from every URL, whatever it holds. For addresses, never for commands."""
 
     def strip(login: re.Match[str]) -> str:
         if host := _HOST_FIRST.match(login[0]):
-            return f"{host[1]}***@"
-        over_ssh = text.endswith("ssh://", 0, login.start())
-        return login[0] if over_ssh and _PLAIN_SSH_USER.fullmatch(login[0]) else ""
+            return f"{host[1]}{MASK}"
+        return login[0] if _is_ssh_user(login) else replacement
 
     return _LOGIN.sub(strip, text)
+
+
+def _is_ssh_user(login: re.Match[str]) -> bool:
+    """An SSH user name is part of the address, and no secret."""
+    over_ssh = login.string.endswith("ssh://", 0, login.start())
+    return over_ssh and _PLAIN_SSH_USER.fullmatch(login[0]) is not None
 
 
 def without_secrets(url: str) -> str:

@@ -27,7 +27,7 @@ def diff(context: Context, revision: str, *, with_removed_files: bool = False) -
     removed = [locked for id, locked in old.lock.items() if id not in new.lock]
     had = versions(context, old, removed if with_removed_files else ())
     for locked in removed:
-        gone = Review(locked.id, locked, None, [Change("-", line) for line in locked.runs])
+        gone = Review(locked.id, locked, None, [Change("-", str(run)) for run in locked.runs])
         if version := had.get(locked.id):
             gone = gone._replace(files=differences(version.records, {}), trees=(version.tree, {}))
         reviews.append(gone)
