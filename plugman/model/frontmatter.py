@@ -45,13 +45,17 @@ class Markdown(NamedTuple):
     def items(self, key: str) -> tuple[str, ...]:
         """A list, whether written as one or separated by commas or spaces."""
         written = (each for each in as_list(self.fields.get(key)) if isinstance(each, str))
-        return tuple(item for each in written for item in _ITEM.findall(each))
+        return tuple(item for each in written for item in split_items(each))
 
     @property
     def description(self) -> str:
         """Its own, or else the first line of the body."""
         lines = (line.strip().lstrip("#").strip() for line in self.body.splitlines())
         return self.text("description") or next(filter(None, lines), "")
+
+
+def split_items(text: str) -> list[str]:
+    return _ITEM.findall(text)
 
 
 def parse_markdown(data: bytes | str) -> Markdown:
@@ -110,6 +114,27 @@ def _values(key: str, written: str) -> tuple[Json, bool]:
     if key in _PROSE and len(parsed) == 1 and (is_cut or not isinstance(parsed[key], str)):
         return {key: as_text}, True
     return parsed, True
+
+
+def plain_yaml(text: str) -> Any:
+    """None unless it is YAML with no anchor, alias, tag, merge key or repeated key."""
+    import yaml
+
+    def is_plain(node: yaml.Node) -> bool:
+        if isinstance(node, yaml.MappingNode):
+            keys = {key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)}
+            is_distinct = len(keys - {"<<", "__proto__"}) == len(node.value)
+            return is_distinct and all(is_plain(value) for _, value in node.value)
+        return isinstance(node, yaml.ScalarNode) or all(map(is_plain, node.value))
+
+    marks = (yaml.AnchorToken, yaml.AliasToken, yaml.TagToken)
+    try:
+        if len(text) > _YAML_CHARACTERS or any(isinstance(t, marks) for t in yaml.scan(text)):
+            return None
+        node = yaml.compose(text, yaml.BaseLoader)
+        return yaml.BaseLoader("").construct_document(node) if node and is_plain(node) else None
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
+        return None
 
 
 def _yaml(text: str) -> Any:

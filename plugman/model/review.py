@@ -12,7 +12,7 @@ from plugman.model.powers import Powers
 from plugman.model.tree import Tree
 
 # A declaration's line already shows these.
-_SHOWN_KEYS = frozenset({"type", "command", "args", "url", "name", "server", "description"})
+_SHOWN_KEYS = frozenset({"type", "command", "args", "url", "name", "server", "description", "text"})
 
 
 class Change(NamedTuple):
@@ -74,21 +74,21 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
     was, now = old.powers if old else None, new.powers
     declared = was.declarations if was else {}
     changes = [*_declaration_changes(declared, now.declarations), *changes]
-    if was and now.declarations:
-        changes += _code_changes(was.code, now.code)
+    if was:
+        changes += _code_changes(was, now)
     files = differences(old.records if old else {}, new.records)
     return done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
 
 
 def _without_files(old: Version | None, new: Version) -> Iterator[Change]:
     """Whatever it runs may have changed, and a block does not show how."""
-    before = set(old.locked.runs if old else ())
-    now = set(new.locked.runs if new.lack else new.powers.declarations)
+    before = set(map(str, old.locked.runs) if old else ())
+    now = set(map(str, new.locked.runs) if new.lack else new.powers.declarations)
     if new.lack:
         yield Change(
             "?", f"its new files cannot be had, so the lock is taken at its word: {new.lack}"
         )
-    elif old and (before or now):
+    elif old and (before or now or new.powers.has_code):
         yield Change("?", f"its old files cannot be had, so all that it runs is listed: {old.lack}")
     yield from (Change("-", line) for line in sorted(before - now))
     yield from (Change("?" if line in before else "+", line) for line in sorted(now))
@@ -126,7 +126,8 @@ def _in_full(line: str, declaration: Json) -> str:
     return f"{line} ({'; '.join(rest)})" if rest else line
 
 
-def _code_changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+def _code_changes(was: Powers, now: Powers) -> Iterator[Change]:
+    old, new = was.contents, now.contents
     for path in sorted(old.keys() | new.keys()):
-        if old.get(path) != new.get(path):
+        if old.get(path) != new.get(path) and not (was.is_prose(path) and now.is_prose(path)):
             yield Change("+" if path not in old else "~" if path in new else "-", f"code: {path}")

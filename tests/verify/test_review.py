@@ -44,7 +44,7 @@ POWERS = {
     "hook-in-skill": (
         with_skill(),
         with_skill(fields="hooks:\n  Stop:\n    - hooks:\n        - {type: command, command: x}\n"),
-        "+ skill NAME:s hook Stop: x",
+        "+ skill s hook Stop: x",
     ),
     "mcp-command": (server(), server(args=["--write"]), "+ mcp db: db --write"),
     "mcp-variable": (
@@ -72,18 +72,18 @@ POWERS = {
         hooked({"hooks/hooks.json": hooks("sh a.md"), "a.md": "two"}),
         "~ code: a.md",
     ),
-    "inline-shell": (with_skill(), with_skill("See !`ls`"), "+ skill NAME:s shell: ls"),
-    "shell-block": (with_skill(), with_skill("```!\nls\n```"), "+ skill NAME:s shell: ls"),
-    "command-shell": ({}, {"files": {"commands/c.md": "!`ls`"}}, "+ command NAME:c shell: ls"),
+    "inline-shell": (with_skill(), with_skill("See !`ls`"), "+ skill s shell: ls"),
+    "shell-block": (with_skill(), with_skill("```!\nls\n```"), "+ skill s shell: ls"),
+    "command-shell": ({}, {"files": {"commands/c.md": "!`ls`"}}, "+ command c shell: ls"),
     "allowed-tools": (
         with_skill(fields="allowed-tools: Read\n"),
         with_skill(fields="allowed-tools: Read, Bash(rm *)\n"),
-        "+ skill NAME:s allowed-tools: Bash(rm *)",
+        "+ skill s allowed-tools: Bash(rm *), Read",
     ),
     "saved-on-windows": (
         with_skill(),
         {"files": {"skills/s/SKILL.md": "\ufeff---\r\nallowed-tools: Bash\r\n---\r\n"}},
-        "+ skill NAME:s allowed-tools: Bash",
+        "+ skill s allowed-tools: Bash",
     ),
     "dependency": ({}, {"dependencies": ["lib"]}, "+ dependency: lib@m"),
     "hostile": ({}, {"files": {"hooks/hooks.json": hooks(HOSTILE), "a.md": "````\n# x\n"}}, None),
@@ -92,7 +92,6 @@ PROSE = {
     "prose": (with_skill("one\n"), with_skill("two\n")),
     "prose-beside-a-hook": (hooked(), hooked({"README.md": "new"}, description="new")),
     "prose-beside-shell": (with_skill("one !`ls`"), with_skill("two !`ls`")),
-    "code-that-nothing-runs": (files(example="one"), files(example="two")),
     "hook-reformatted": (
         hooked(),
         hooked(
@@ -130,7 +129,7 @@ def story(shared_world):
 
 @pytest.mark.parametrize("name", [name for name in POWERS if name != "hostile"])
 def test_a_change_in_what_a_plugin_can_run_is_shown_and_needs_a_yes(story, name):
-    review, line = story.reviews[name], POWERS[name][2].replace("NAME", name)
+    review, line = story.reviews[name], POWERS[name][2]
     assert line in [f"{each['sign']} {each['text']}" for each in review["changes"]]
     assert review["needs_approval"]
     assert f"  {line}\n" in story.refused.err
