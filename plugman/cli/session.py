@@ -36,6 +36,7 @@ class Flags(NamedTuple):
 
     def context(self, events: Events) -> "Context":
         from plugman.ops.context import Context
+        from plugman.store.config import boolean_variable
         from plugman.store.home import Home
         from plugman.store.project import Project
 
@@ -46,7 +47,7 @@ class Flags(NamedTuple):
             project = Project.at(self.project, home) if self.project else Project.of_user(home)
         else:
             project = Project.around(Path.cwd(), home)
-        offline = os.environ.get("PLUGMAN_OFFLINE", "").lower() not in ("", "0", "false", "no")
+        offline = bool(boolean_variable("PLUGMAN_OFFLINE"))
         return Context(home, project, events, offline or self.offline, self.as_of)
 
 

@@ -10,6 +10,7 @@ from plugman.store.atomic import read_if_present
 from plugman.store.home import Home
 
 OWN_AUTHORITY = "if your company has its own authority, set `PLUGMAN_CA_BUNDLE` to its certificate"
+_TRUE, _FALSE = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")
 _KINDS = {str: "a string", bool: "`true` or `false`", tuple: "a list of strings"}
 
 
@@ -36,6 +37,17 @@ class Config(NamedTuple):
                 raise Invalid(f"in `{path}`: `{key}` must be {_KINDS[kind]}")
             values[fields[key]] = value
         return cls(**values)
+
+
+def boolean_variable(name: str) -> bool | None:
+    """The value of one of plugman's on-or-off environment variables. None if unset or empty."""
+    text = os.environ.get(name, "").strip()
+    if text and text.lower() not in _TRUE + _FALSE:
+        raise Invalid(
+            f"`{name}` must be on or off, not `{text}`",
+            f"write one of {', '.join(_TRUE)}, or one of {', '.join(_FALSE)}",
+        )
+    return text.lower() in _TRUE if text else None
 
 
 def extra_bundle(home: Home) -> Path | None:
