@@ -1,12 +1,11 @@
 """Starting a host with exactly this project's plugins."""
 
-import shutil
-
 from plugman.model.errors import PlugmanError
 from plugman.model.manifest import HOSTS
 from plugman.ops.context import Context
 from plugman.ops.outcome import Outcome
 from plugman.ops.sync import install_lock
+from plugman.store.programs import find_program
 
 
 def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[Outcome, list[str]]:
@@ -19,7 +18,7 @@ def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[O
         )
     outcome = install_lock(context)
     name, *rest = context.hosts[host].command(outcome.selection or {}, arguments)
-    program = shutil.which(name)
+    program = find_program(name)
     if program is None:
         raise PlugmanError(f"`{name}` was not found", "install it and put it on `PATH`")
     return outcome, [program, *rest]
