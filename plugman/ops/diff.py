@@ -1,7 +1,7 @@
 """Reviewing the working lock against the one at a git revision."""
 
-import difflib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from plugman.model.digest import differences
 from plugman.model.errors import PlugmanError
 from plugman.model.lockfile import LOCK_NAME, parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
+from plugman.model.patch import hunks
 from plugman.model.review import Change, Review
 from plugman.model.tree import File
 from plugman.ops.context import Context
@@ -50,15 +51,15 @@ def patch(review: Review) -> Iterator[str]:
         texts = _lines(old), _lines(new)
         if texts[0] is None or texts[1] is None:
             yield f"Binary or very large files {names[0]} and {names[1]} differ"
-        else:
-            yield from difflib.unified_diff(texts[0], texts[1], names[0], names[1], lineterm="")
+        elif texts[0] != texts[1]:
+            yield from (f"--- {names[0]}", f"+++ {names[1]}", *hunks(texts[0], texts[1]))
 
 
 def _lines(file: File | None) -> list[str] | None:
     data = file.read() if file else b""
     if len(data) > limits.MIB or b"\0" in data:
         return None
-    return data.decode(errors="backslashreplace").removesuffix("\n").split("\n") if data else []
+    return re.findall(r".*\n|.+", data.decode(errors="backslashreplace"))
 
 
 def _side_at(project: Path, revision: str) -> Side:
