@@ -7,6 +7,7 @@ from pathlib import Path
 from plugman.hosts.ids import is_project_id
 from plugman.model.digest import fingerprint
 from plugman.model.documents import as_object, parse_json_object
+from plugman.model.errors import PlugmanError
 from plugman.store.atomic import write_file
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, enabled_plugins
@@ -22,7 +23,7 @@ def command(environment: Environment, switches: Mapping[str, bool], rest: list[s
     # Only the last `--settings` counts, so the user's own has to be merged with ours.
     given, rest = _take_settings(rest)
     from_file = not given.lstrip().startswith("{")
-    settings = parse_json_object(Path(given).read_bytes() if from_file else given, "--settings")
+    settings = parse_json_object(_read(given) if from_file else given, "--settings")
     settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | others | dict(switches)
     text = json.dumps(settings)
     if from_file:
@@ -31,6 +32,16 @@ def command(environment: Environment, switches: Mapping[str, bool], rest: list[s
         write_file(merged, text.encode(), private=True)
         text = str(merged)
     return ["claude", "--settings", text, *rest]
+
+
+def _read(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise PlugmanError(
+            f"cannot read the settings file `{path}`: {error.strerror}",
+            "give `--settings` the path of a JSON file, or the JSON itself",
+        ) from None
 
 
 def _take_settings(arguments: list[str]) -> tuple[str, list[str]]:
