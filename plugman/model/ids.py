@@ -1,6 +1,7 @@
 """Plugin ids, and requirements on them."""
 
 import re
+import shlex
 from collections.abc import Collection, Container
 from typing import NamedTuple
 
@@ -88,7 +89,8 @@ def identify(text: str, known: Collection[PluginId]) -> PluginId:
     request = Request.parse(text, {id.marketplace for id in known})
     found = sorted(filter(request.fits, known))
     if request.range is not None:
-        raise Invalid(f"`{text}` has a range", f"to change a range, run `plugman install '{text}'`")
+        hint = f"to change a range, run `plugman install {shlex.quote(text)}`"
+        raise Invalid(f"`{text}` has a range", hint)
     if len(found) > 1:
         raise Invalid(f"`{text}` is ambiguous", f"write {' or '.join(f'`{id}`' for id in found)}")
     if not found:

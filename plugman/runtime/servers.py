@@ -1,6 +1,7 @@
 """One MCP server: from what was written to what can be started. No I/O."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -123,7 +124,7 @@ def _unconfigured(server: Server, missing: list[str]) -> Server:
     fixes = [
         f"set the variable `{name}`"
         if name == key
-        else f"run `plugman config set {server.origin} {key}`"
+        else f"run `plugman config set {shlex.join([server.origin, key])}`"
         for name, key in zip(missing, keys, strict=True)
     ]
     cause = f"it has no value for {', '.join(f'`{key}`' for key in keys)}"

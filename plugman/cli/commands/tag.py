@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -34,4 +35,4 @@ def command(
         return
     terminal.summary(f"{'Would tag' if dry_run else 'Tagged'} {tagged.commit[:7]} as {tagged.tag}")
     if not dry_run:
-        terminal.note(f"publish it with `git push origin {tagged.tag}`")
+        terminal.note(f"publish it with `git push origin {shlex.quote(tagged.tag)}`")

@@ -1,5 +1,6 @@
 """Deciding what goes into a mirror."""
 
+import shlex
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -233,7 +234,7 @@ class _Builder:
                 if home not in known:
                     context.events.warn(
                         f"some plugins depend on the marketplace `{home}`, which is not mirrored",
-                        f"add it with `plugman marketplace add SOURCE --name {home}`",
+                        f"add it with `plugman marketplace add SOURCE --name {shlex.quote(home)}`",
                     )
                     continue
                 with suppress(Invalid):

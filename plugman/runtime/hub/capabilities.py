@@ -7,6 +7,7 @@ POST /file/read    is the capability `file.read`
 """
 
 import json
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -149,7 +150,8 @@ def parse_command(command: Json, line: str, tools: Sequence[types.Tool]) -> tupl
     while words:
         if not (word := words.pop(0)).startswith("--"):
             if (key := next(unnamed, None)) is None:
-                raise PlugmanError(f"`{word}` needs a name before it", f"write `--NAME {word}`")
+                hint = f"write `--NAME {shlex.quote(word)}`"
+                raise PlugmanError(f"`{word}` needs a name before it", hint)
         else:
             key, has_value, word = word[2:].partition("=")
             key = key if key in fields else key.replace("-", "_")

@@ -1,5 +1,7 @@
 """An exception as a stage, a cause and a fix."""
 
+import shlex
+
 import httpx2
 from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
@@ -66,7 +68,7 @@ def describe(server: Server, error: BaseException) -> str:
 
 
 def login_hint(server: Server) -> str:
-    return f"run `plugman mcp login {server.name}`"
+    return f"run `plugman mcp login {shlex.quote(server.name)}`"
 
 
 def _of_sign_in(server: Server, error: OAuthError) -> tuple[State, Trouble]:
