@@ -49,7 +49,7 @@ def installed(shared_world):
     project.path.mkdir()
     root.manifest.rename(project.manifest)
     project.ok("install", "a")
-    write(project.folder_of("far@m"), {HOSTILE: "", ".DS_Store": ""})
+    write(project.folder_of("far@m"), {f"bin/{HOSTILE}": "", ".DS_Store": ""})
     return project
 
 
@@ -81,7 +81,7 @@ def test_a_file_s_name_cannot_forge_an_annotation(installed):
     assert [each.split()[0] for each in commands] == ["::warning", "::error", "::notice"]
     assert commands[1] == (
         f"::error file=sub dir/plugman.lock,line={line_of(installed, 'far@m')},title=plugman added"
-        r"::far@m: `x\n::error::100%25 [a](b) {0}\x1b[2J` was added"
+        r"::far@m: `bin/x\n::error::100%25 [a](b) {0}\x1b[2J` was added"
     )
 
 
