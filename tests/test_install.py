@@ -184,11 +184,11 @@ def test_a_working_copy_shares_nothing_with_the_cache_and_sync_repairs_it(market
     (cached,) = project.machine.plugman_home.glob("cache/m/a/1.0.0-*/")
     assert (cached / "keep.md").stat().st_ino != (folder / "keep.md").stat().st_ino
     (folder / "run.sh").chmod(0o644)
-    write(folder, {"keep.md": "2", "extra.md": "3", "skills/v1-0-0/SKILL.md": None})
+    write(folder, {"keep.md": "2", "agents/extra.md": "3", "skills/v1-0-0/SKILL.md": None})
 
     problems = project.fails("verify", "--json").json["problems"]
     assert [(each["code"], each["plugin"], each["path"]) for each in problems] == [
-        ("added", "a@m", "extra.md"),
+        ("added", "a@m", "agents/extra.md"),
         ("modified", "a@m", "keep.md"),
         ("mode", "a@m", "run.sh"),
         ("missing", "a@m", "skills/v1-0-0/SKILL.md"),

@@ -85,7 +85,7 @@ def test_the_note_of_a_settled_sync_covers_all_that_sync_looks_at(world, install
     }
     settle(project)
     (note,) = project.machine.plugman_home.glob("settled/*")
-    noted = read_json(note)[2]
+    noted, copies = read_json(note)[2:]
     # With `--project`, the same checks run from another folder, and so no note is made.
     paths = traced(world.project(), "sync", "--project", installed.path)[1]["paths"]
     ours = [
@@ -97,6 +97,9 @@ def test_the_note_of_a_settled_sync_covers_all_that_sync_looks_at(world, install
     assert len(ours) > 40
 
     def is_covered(path):
+        # The fast path lists these again, for components.
+        if path.endswith("/") and path.startswith(tuple(folder for folder, *_ in copies)):
+            return True
         if path in noted or any(each.startswith(f"{path}/") for each in noted):
             return True
         # What does not exist would show up in a folder's list, or bring a missing folder about.
@@ -115,7 +118,7 @@ def same_size_edit(path):
 
 CHANGES = {
     "edit": lambda p: same_size_edit(p.folder_of("a@m") / "skills/v1-0-0/SKILL.md"),
-    "addition": lambda p: write(p.folder_of("b@m"), {"skills/v1-0-0/extra": "x"}),
+    "addition": lambda p: write(p.folder_of("b@m"), {"skills/extra/SKILL.md": "x"}),
     "cache": lambda p: same_size_edit(next(p.machine.plugman_home.glob("cache/m/a/*/*/*/*.md"))),
     "settings": lambda p: p.settings.unlink(),
     "manifest": lambda p: edit(p.manifest, '"*"', "{ enabled = false }"),
@@ -132,7 +135,17 @@ def test_no_change_slips_past_the_fast_path(installed, change):
     installed.ok("verify")
 
 
-def test_nor_does_a_new_policy(world, installed):
+def test_state_that_keeps_changing_does_not_end_the_fast_path(installed):
+    settle(installed)
+    for n in range(3):
+        state = f"memory.db-{n}", "data/memory.db", f"skills/v1-0-0/log-{n}"
+        write(installed.folder_of("a@m"), dict.fromkeys(state, str(n)))
+        seen = traced(installed, "sync")[1]
+        assert "click" not in seen["modules"]
+        assert not [path for path in seen["paths"] if "memory.db" in path or "/data/" in path]
+
+
+def test_a_new_policy_does_not_slip_past_the_fast_path(world, installed):
     settle(installed)
     write(world.folder, {"policy.json": {"strictKnownMarketplaces": []}})
     installed.fails("sync", env={"PLUGMAN_POLICY": str(world.folder / "policy.json")})

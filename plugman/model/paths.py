@@ -1,7 +1,7 @@
 """The rules for paths inside a plugin or marketplace: relative, `/`-separated, portable."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from plugman.model import limits
 from plugman.model.errors import Invalid
@@ -20,6 +20,12 @@ def inner_path(text: str) -> str:
 
 def join(*paths: str) -> str:
     return "/".join(path for path in paths if path)
+
+
+def name_some(paths: Sequence[str], most: int = 5) -> str:
+    """For a message: the first few, and how many more there are."""
+    named = ", ".join(f"`{path}`" for path in paths[:most])
+    return named if len(paths) <= most else f"{named} and {len(paths) - most:,} more"
 
 
 def check_tree_paths(paths: Collection[str]) -> None:

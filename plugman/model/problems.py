@@ -22,6 +22,7 @@ class Code(NamedTuple):
 RELOCK = "run `plugman install` to bring the lock up to date"
 _RESTORE = "find out who edited `plugman.lock`; restore it from git, or run `plugman update ID`"
 SYNC = "run `plugman sync` to repair it"
+_REINSTALL = "`plugman sync --reinstall` moves aside every file that is not locked"
 _ASK = "remove the plugin, or ask whoever keeps the policy"
 _AUTHOR = "ask the plugin's author to mend it"
 
@@ -41,7 +42,7 @@ CODES = {
     "not-installed": Code("There is no working copy with the locked digest", SYNC),
     "modified": Code("An installed file has other content", SYNC),
     "missing": Code("An installed file is gone", SYNC),
-    "added": Code("A file was added to a working copy", SYNC),
+    "added": Code("A component was added to a working copy", SYNC),
     "mode": Code("An installed file's executable bit has changed", SYNC),
     "link": Code("A link has changed, or has replaced a file", SYNC),
     "cache-damaged": Code("The cache's copy differs from the lock", SYNC),
@@ -74,7 +75,7 @@ CODES = {
     "packages-missing": Code(
         "A plugin's Node packages are not installed", "run `plugman sync` while online"
     ),
-    "by-product": Code(
-        "Ordinary use left files in a working copy", "`plugman sync --reinstall` clears them"
-    ),
+    "state": Code("A working copy holds files of the plugin's own", _REINSTALL),
+    "unhashed-code": Code("A working copy holds compiled or unpacked code", _REINSTALL),
+    "by-product": Code("Ordinary use left files in a working copy", _REINSTALL),
 }

@@ -1,12 +1,17 @@
-"""Giving every selected plugin a sound working copy."""
+"""Giving every selected plugin a sound working copy, and losing nothing that was written there."""
+
+from functools import partial
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.manifest import Manifest
+from plugman.model.paths import name_some
 from plugman.model.selection import Selection
 from plugman.ops.context import Context
 from plugman.ops.supply import obtain_with_modules
+from plugman.store.aside import move_aside, new_aside_folder
 from plugman.store.atomic import Batch
+from plugman.store.receipt import written_since
 from plugman.store.workcopy import WorkingCopy
 
 
@@ -25,16 +30,38 @@ def build_copies(
             files, modules = provided[copy.locked.id]
             if modules is None and not reinstall and _lacks_only_modules(copy):
                 continue
+            set_aside = partial(_set_aside, context, copy)
             try:
-                copy.build(files, batch, modules)
+                copy.build(files, batch, modules, set_aside=set_aside, keep_state=not reinstall)
             except Invalid as error:
                 raise error.within(f"cannot install {copy.locked}") from None
             built.append(copy.locked.id)
     return built
 
 
+def warn_of_state_left_behind(context: Context, previous: Selection, selection: Selection) -> None:
+    """As after Claude Code's own update, it stays in the folder of the version that wrote it."""
+    place_of = context.environment.place_of
+    in_use = {place_of(each.locked) for each in selection.values()}
+    for locked in (each.locked for each in previous.values()):
+        folder = place_of(locked)
+        if folder not in in_use and (paths := written_since(folder)):
+            context.events.warn(
+                f"{locked} is no longer in use, and leaves {name_some(paths)} in `{folder}`",
+                "copy what you need before `plugman cache prune` deletes that folder",
+            )
+
+
+def _set_aside(context: Context, copy: WorkingCopy, paths: list[str]) -> None:
+    destination = new_aside_folder(context.environment, copy.locked.id.name)
+    # Said first, so that not even a kill moves a file in silence.
+    context.events.warn(
+        f"{copy.locked}: moving {name_some(paths)}, which the lock does not hold, "
+        f"to `{destination}`"
+    )
+    move_aside(copy.folder, paths, destination)
+
+
 def _lacks_only_modules(copy: WorkingCopy) -> bool:
     found = copy.inspect()
-    return bool(
-        found and found.has_checked_claims and not (found.differences or found.misstatements)
-    )
+    return found is not None and found.is_as_locked

@@ -6,14 +6,15 @@ from plugman.model.errors import PlugmanError
 from plugman.model.events import Events
 from plugman.model.ids import PluginId
 from plugman.model.lock import Lock, Locked
+from plugman.model.paths import name_some
 from plugman.model.problems import Problem
 from plugman.model.selection import Selection
 from plugman.model.text import count
 from plugman.model.tree import Tree
 from plugman.ops.context import Context
 from plugman.ops.editable import live_fault
+from plugman.store.by_products import is_by_product, is_cached_code
 from plugman.store.cache import Cache
-from plugman.store.folders import read_tree
 
 _TOLD = {
     "modified": "was modified",
@@ -79,11 +80,9 @@ class Installation:
         yield from misstated(id, found.misstatements)
         if found.lacks_modules:
             yield Problem("packages-missing", f"{id}: its Node packages are not installed", id)
-        if extras := found.by_products:
-            message = f"{id}: use has left {count(len(extras), 'file')}, such as `{extras[0]}`"
-            yield Problem("by-product", message, id, extras[0])
+        yield from _extra_files(id, found.extras)
         if not found.differences:
-            self.working[id] = read_tree(copy.folder)
+            self.working[id] = found.files
 
     def _set_problems(self, selection: Selection) -> Iterator[Problem]:
         active = self._environment.active()
@@ -96,6 +95,27 @@ class Installation:
             state = "differs from its block" if id in selection else "is not wanted here"
             fault = f"{id} as installed {state}" if id in active else f"{id} is not active"
             yield Problem("not-active", fault, id)
+
+
+def _extra_files(id: PluginId, extras: Tree) -> Iterator[Problem]:
+    state: dict[str, list[str]] = {}
+    code, markers = [], []
+    for path, file in extras.items():
+        if file.kind != "link" and is_cached_code(path):
+            code.append(path)
+        elif file.kind == "file" and is_by_product(path):
+            markers.append(path)
+        else:
+            # By top folder, so that a `node_modules` does not crowd out a database.
+            state.setdefault(path.partition("/")[0] if "/" in path else "", []).append(path)
+    for paths in state.values():
+        yield Problem("state", f"{id}: the lock does not hold {name_some(paths)}", id, paths[0])
+    if code:
+        message = f"{id}: {name_some(code)} can run, and the lock has no hash for that"
+        yield Problem("unhashed-code", message, id, code[0])
+    if markers:
+        message = f"{id}: use has left {count(len(markers), 'file')}, such as `{markers[0]}`"
+        yield Problem("by-product", message, id, markers[0])
 
 
 def misstated(id: PluginId, keys: Iterable[str]) -> list[Problem]:

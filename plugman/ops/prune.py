@@ -8,25 +8,30 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from plugman.hosts.base import Target
 from plugman.hosts.choice import hosts_of
+from plugman.hosts.claude.registry import unregister
 from plugman.hosts.claude.sessions import oldest_session_start
 from plugman.model.digest import short
 from plugman.model.errors import PlugmanError
 from plugman.model.lock import Locked
 from plugman.model.lockfile import parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
+from plugman.model.paths import name_some
 from plugman.ops.context import Context
+from plugman.store.aside import aside_folders
 from plugman.store.atomic import STAGING, discard
 from plugman.store.catalogs import catalog_file
 from plugman.store.checkout import Checkout
+from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.folders import survey
 from plugman.store.journal import Journal
-from plugman.store.locks import alone
+from plugman.store.locks import alone, host_files_locked
 from plugman.store.project import Project
+from plugman.store.receipt import written_since
 
 GRACE = "14d"
 
@@ -42,9 +47,18 @@ class Waste(NamedTuple):
     size: int
 
 
+class Loss(NamedTuple):
+    """Files among the waste that a plugin or a person wrote, and that cannot be fetched again."""
+
+    kind: Literal["state", "set-aside"]
+    folder: Path
+    files: list[str]
+
+
 @dataclass(slots=True)
 class Pruned:
     waste: list[Waste] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
     retired: list[Path] = field(default_factory=list)
     """The deleted projects whose plugins the hosts no longer list."""
 
@@ -54,12 +68,17 @@ def prune(context: Context, grace: float, *, dry_run: bool = False) -> Pruned:
     with alone(context.home, context.events):
         survey = _Survey(context, grace)
         found = [Waste(kind, path, _size(path)) for kind, path in survey.waste()]
+        for kind, folder, files in survey.losses:
+            what = "the plugin's own files" if kind == "state" else "what was set aside"
+            verb = "would delete" if dry_run else "deleting"
+            context.events.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
         if not dry_run:
-            for environment in survey.deserted:
-                _retire(context, environment)
+            _retire(context, survey.deserted)
             for each in found:
                 discard(each.path, context.home.cache / STAGING, context.home.path)
-        return Pruned(found, [each.project for each in survey.deserted if each.project])
+        return Pruned(
+            found, survey.losses, [each.project for each in survey.deserted if each.project]
+        )
 
 
 class _Survey:
@@ -74,6 +93,7 @@ class _Survey:
         self._blocks: list[Locked] = []
         self._catalogs: set[Path] = set()
         self.deserted: list[Environment] = []
+        self.losses: list[Loss] = []
 
     def waste(self) -> Iterator[tuple[str, Path]]:
         home = self._home
@@ -109,6 +129,7 @@ class _Survey:
             in_use |= {state.active for state in change}
         kept = set(in_use)
         if is_deserted and not any(map(environment.recorded, in_use)):
+            self._note_losses(environment.folder.glob("plugins/*/*"), aside_folders(environment))
             yield from (("deleted project", each) for each in environment.disposable())
             return
         kept |= {state.active for change in journal.history() for state in change}
@@ -119,12 +140,21 @@ class _Survey:
         places = [environment.place_of(each.locked) for id in in_use for each in sets[id]]
         copies = _without(environment.folder.glob("plugins/*/*"), places)
         # With its record lost, there is no telling what the active set holds.
-        if active is None or environment.recorded(active) is not None:
-            yield from (("working copy", each) for each in sorted(copies))
+        if active is not None and environment.recorded(active) is None:
+            copies = []
+        aside = [each for each in aside_folders(environment) if _last_written(each) < self._horizon]
+        self._note_losses(copies, aside)
+        yield from (("working copy", each) for each in sorted(copies))
+        yield from (("set-aside files", each) for each in aside)
         leftovers = [*environment.leftovers(), *environment.records_other_than(kept)]
         yield from (("leftover", each) for each in leftovers)
         if self._oldest_agent is None:
             yield from self._stale("leftover", environment.launch_settings.glob("[!.]*"))
+
+    def _note_losses(self, copies: Iterable[Path], aside: Iterable[Path]) -> None:
+        losses = [Loss("state", each, written_since(each)) for each in sorted(copies)]
+        losses += (Loss("set-aside", each, sorted(survey(each))) for each in aside)
+        self.losses += (each for each in losses if each.files)
 
     def _note_needs_of(self, root: Path | None) -> None:
         """The lock on disk may be ahead of what is installed."""
@@ -149,13 +179,19 @@ def _is_deserted(environment: Environment) -> bool:
         return False
 
 
-def _retire(context: Context, environment: Environment) -> None:
-    """The project's own folder is left alone: its disk may merely be unplugged."""
-    target = Target(Project(environment.project or Path()), environment, context.events)
-    for host in hosts_of(target, chosen=()).values():
-        host.forget()
-    if environment.catalog_file.exists():
-        environment.swap({})
+def _retire(context: Context, environments: list[Environment]) -> None:
+    """A project's own folder is left alone: its disk may merely be unplugged."""
+    targets = (Target(Project(e.project or Path()), e, context.events) for e in environments)
+    hosts = {target.environment.name: hosts_of(target, chosen=()) for target in targets}
+    # One at a time, each would rewrite lists that hold all the others.
+    if names := {name for name, served in hosts.items() if "claude" in served}:
+        with host_files_locked(context.home, context.events):
+            unregister(ClaudeFiles.locate(), names)
+    for environment in environments:
+        for host in hosts[environment.name].values():
+            host.forget()
+        if environment.catalog_file.exists():
+            environment.swap({})
 
 
 def _without(paths: Iterable[Path], folders: Iterable[Path]) -> list[Path]:

@@ -19,8 +19,18 @@ from plugman.store.project import Project
 
 
 def note_settled(context: Context, selection: Selection, message: str, since_ns: int) -> None:
-    if _depends_on_files_alone(context, selection):
-        settled.remember(context.home, message, _inputs(context), since_ns)
+    if not _depends_on_files_alone(context, selection):
+        return
+    paths, copies = list(_inputs(context)), []
+    for each in selection.values():
+        copy = context.environment.working_copy(each.locked)
+        if (stamp := copy.stamp()) is None:
+            return
+        folder = str(copy.folder)
+        paths += (folder, f"{folder}.receipt", f"{folder}.stamp")
+        paths += (os.path.join(folder, path) for path in stamp.paths)
+        copies.append((folder, stamp.patterns, stamp.components))
+    settled.remember(context.home, message, paths, copies, since_ns)
 
 
 def _depends_on_files_alone(context: Context, selection: Selection) -> bool:
@@ -61,9 +71,6 @@ def _inputs(context: Context) -> Iterator[str]:
     yield from _below(environment.folder, deep=False)
     for part in environment.folder.glob("*/"):
         yield from _below(part, deep=False)
-    blocks = [each.locked for each in environment.active().values()]
-    for folder in map(environment.place_of, blocks):
-        yield from (*_below(folder), f"{folder}.receipt", f"{folder}.stamp")
     for folder in map(context.cache.folder, context.load().lock.values()):
         yield from (*_below(folder), f"{folder}.listing")
 

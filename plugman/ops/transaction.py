@@ -15,7 +15,7 @@ from plugman.model.lock import Lock
 from plugman.model.manifest import Manifest
 from plugman.model.selection import Selection
 from plugman.ops.context import Context
-from plugman.ops.copies import build_copies
+from plugman.ops.copies import build_copies, warn_of_state_left_behind
 from plugman.ops.outcome import Outcome, blocks_of, moves_between
 from plugman.ops.unset_options import warn_of_unset_options
 from plugman.store.atomic import remove
@@ -65,6 +65,7 @@ def activate(
         environment.swap(selection)
         for host in context.hosts.values():
             host.finish(selection)
+    warn_of_state_left_behind(context, previous, selection)
     moves = moves_between(blocks_of(previous), blocks_of(selection))
     stayed: set[PluginId] = (previous.keys() & selection.keys()) - {move.id for move in moves}
     switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
@@ -83,7 +84,7 @@ def advised(context: Context, outcome: Outcome) -> Outcome:
 def _journalled(context: Context, change: Change, *, is_rollback: bool = False) -> Iterator[None]:
     if context.project.read() != change.before.files:
         raise PlugmanError("the manifest or lock was edited while plugman worked", "try again")
-    context.journal.begin(change)
+    context.journal.begin(change, is_rollback=is_rollback)
     try:
         context.project.replace(change.before.files, change.after.files)
         yield
@@ -92,7 +93,7 @@ def _journalled(context: Context, change: Change, *, is_rollback: bool = False) 
         with suppress(PlugmanError, OSError):
             _undo(context, change)
         raise
-    context.journal.complete(change, is_rollback=is_rollback)
+    context.journal.complete(change)
     project = context.project
     is_new = change.before.files.manifest is None and change.after.files.manifest is not None
     if is_new and not project.is_global and Checkout.around(project.root) is None:

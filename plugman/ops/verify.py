@@ -27,7 +27,14 @@ from plugman.ops.installation import Installation, misstated
 from plugman.policy.policy import Policy
 from plugman.store.project import Files
 
-_WARNINGS = ("unpinned-package", "hidden-unicode", "unverifiable", "packages-missing")
+_WARNINGS = (
+    "unpinned-package",
+    "hidden-unicode",
+    "unverifiable",
+    "packages-missing",
+    "state",
+    "unhashed-code",
+)
 _NOTES = ("by-product",)
 
 

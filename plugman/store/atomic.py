@@ -125,14 +125,14 @@ def discard(path: Path, area: Path, top: Path) -> None:
             (top / parent).rmdir()
 
 
-def overlay(staged: Path, target: Path) -> None:
+def overlay(staged: Path, target: Path, *, keep_extras: bool = False) -> None:
     """Rename into place. A folder that exists is mended file by file, so it is never missing."""
     if _is_folder(staged) and _is_folder(target):
         names = os.listdir(staged)
-        for extra in set(os.listdir(target)).difference(names):
+        for extra in () if keep_extras else set(os.listdir(target)).difference(names):
             remove(target / extra, must=True)
         for name in names:
-            overlay(staged / name, target / name)
+            overlay(staged / name, target / name, keep_extras=keep_extras)
         return
     if not os.path.lexists(target):
         target.parent.mkdir(parents=True, exist_ok=True)

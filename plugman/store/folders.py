@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -57,16 +58,29 @@ def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
 
 
 def survey(folder: Path) -> dict[str, os.stat_result]:
-    """Everything below a folder but the folders themselves. A link in its place holds nothing."""
+    """Everything below a folder but the folders themselves. A link in its place holds nothing.
+
+    A running plugin may be writing there: what vanishes meanwhile is left out, and a folder that
+    cannot be read is listed itself.
+    """
     found = {}
     pending = [""] if folder.is_dir() and not folder.is_symlink() else []
     while pending:
         prefix = pending.pop()
-        with os.scandir(os.path.join(folder, prefix)) as children:
-            for child in children:
-                if child.is_dir(follow_symlinks=False):
-                    pending.append(f"{prefix}{child.name}/")
-                else:
+        try:
+            children = list(os.scandir(os.path.join(folder, prefix)))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            if not prefix:
+                raise
+            found[prefix[:-1]] = os.lstat(os.path.join(folder, prefix))
+            continue
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                pending.append(f"{prefix}{child.name}/")
+            else:
+                with suppress(FileNotFoundError):
                     found[prefix + child.name] = child.stat(follow_symlinks=False)
     return found
 
@@ -84,6 +98,17 @@ def read_as_written(folder: Path, records: Records, staging_area: Path) -> Tree:
         if written != seen and disk_at(staging_area).could_show(written, seen):
             tree[path] = tree[path]._replace(kind=written)
     return tree
+
+
+def records_on_disk(tree: Tree) -> Records:
+    """A file that has gone since it was listed, or that may not be read, matches no hash."""
+    records = {}
+    for path, file in tree.items():
+        try:
+            records[path] = Record(file.kind, sha256(file.chunks()))
+        except (FileNotFoundError, PermissionError):
+            records[path] = Record(file.kind, "")
+    return records
 
 
 def written_tree(folder: Path, records: Records) -> Tree:

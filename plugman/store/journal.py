@@ -33,22 +33,27 @@ class Journal:
     def pending(self) -> Change | None:
         return _read(self._pending)
 
-    def begin(self, change: Change) -> None:
+    def begin(self, change: Change, *, is_rollback: bool = False) -> None:
         # Latin-1 carries any bytes through JSON unchanged.
         states = [
             [[None if data is None else data.decode("latin-1") for data in files], active]
             for files, active in change
         ]
-        write_file(self._pending, json.dumps(states).encode(), private=True)
+        # A rollback names the point that it uses up, for whichever command completes it.
+        undone = (
+            [point.name for point in self._points() if _read(point)][-1:] if is_rollback else []
+        )
+        write_file(self._pending, json.dumps([*states, *undone]).encode(), private=True)
 
     def abandon(self) -> None:
         self._pending.unlink(missing_ok=True)
 
-    def complete(self, change: Change, *, is_rollback: bool = False) -> None:
-        points = self._points()
-        if is_rollback:
-            points[-1].unlink()
-        if is_rollback or change.before.files == change.after.files:
+    def complete(self, change: Change) -> None:
+        points, undone = self._points(), json.loads(self._pending.read_bytes())[2:]
+        for point in points:
+            if point.name in undone:
+                point.unlink()
+        if undone or change.before.files == change.after.files:
             self.abandon()
             return
         self._history.mkdir(exist_ok=True)
@@ -69,8 +74,8 @@ def _read(path: Path) -> Change | None:
         return Change(
             *(
                 State(Files(*(None if t is None else t.encode("latin-1") for t in texts)), active)
-                for texts, active in json.loads(path.read_bytes())
+                for texts, active in json.loads(path.read_bytes())[:2]
             )
         )
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError):
         return None

@@ -1,20 +1,22 @@
 """A note that `sync` had nothing to do, which holds for as long as nothing that it looked at moves.
 
 Checking one takes only file metadata, and none of the rest of plugman has to be imported.
-A path that ends with a separator is a folder whose list of names matters too.
+A path that ends with a separator is a folder whose list of names matters too. In a working
+copy only the names of components do, so that a plugin may write its state as often as it likes.
 """
 
 import json
 import os
 import stat
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from plugman import __version__
 from plugman.store.atomic import write_file
 from plugman.store.home import Home
+from plugman.store.load_paths import component_files
 
 _VARIABLES = ("PLUGMAN_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_PLUGIN_", "HOME")
 _SECOND = 10**9
@@ -23,18 +25,31 @@ _SECOND = 10**9
 def recall(home: Home) -> str | None:
     """What `sync` said here last time, if it would say the same now."""
     with suppress(OSError, ValueError, TypeError, AttributeError):
-        situation, message, facts = json.loads(_note(home).read_bytes())
-        if situation == _situation(home) and all(_facts(p) == old for p, old in facts.items()):
+        situation, message, facts, copies = json.loads(_note(home).read_bytes())
+        if (
+            situation == _situation(home)
+            and all(_facts(path) == old for path, old in facts.items())
+            and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
+        ):
             return str(message)
     return None
 
 
-def remember(home: Home, message: str, paths: Iterable[str], since_ns: int) -> None:
-    """`since_ns` is when `sync` began to look. Nothing is noted if a path changed around then."""
+def remember(
+    home: Home,
+    message: str,
+    paths: Iterable[str],
+    copies: Sequence[tuple[str, Sequence[str], list[str]]],
+    since_ns: int,
+) -> None:
+    """`copies` has each working copy's folder, load patterns and components.
+
+    `since_ns` is when `sync` began to look. Nothing is noted if a path changed around then.
+    """
     with suppress(OSError):
         facts = {path: _facts(path) for path in paths}
         if all(_is_older(path, since_ns) for path in facts):
-            note = json.dumps([_situation(home), message, facts])
+            note = json.dumps([_situation(home), message, facts, copies])
             write_file(_note(home), note.encode(), private=True)
 
 

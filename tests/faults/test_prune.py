@@ -1,12 +1,15 @@
 """`cache prune` removes what nothing needs, and nothing else."""
 
+import json
 import os
+import re
 import shutil
 import time
 
 import pytest
 
 from support.claude import session
+from support.faults import sabotaged
 from support.files import read, read_json, write
 from support.tools import require
 
@@ -155,3 +158,16 @@ def test_copies_of_the_user_s_settings_do_not_stay_for_ever(project):
     age(project, 15)
     project.ok("cache", "prune")
     assert not copy.exists()
+
+
+def test_the_hosts_lists_are_rewritten_once_however_many_projects_are_gone(world, project):
+    for _ in range(4):
+        other = world.project()
+        write(other.path, {f.name: f.read_bytes() for f in (project.manifest, project.lock)})
+        other.ok("sync")
+        shutil.rmtree(other.path)
+    assert registered(project) == (5, 5)
+    seen = json.loads(sabotaged(project, "trace", 0, "cache", "prune").err.splitlines()[-1])
+    written = {path for path in seen["paths"] if re.search(r"/plugins/\.\w+\.json\..*tmp$", path)}
+    assert len(written) == 2
+    assert registered(project) == (1, 1)

@@ -38,6 +38,10 @@ def pipe_for_a_file(folder):
     os.mkfifo(folder / "notes.md")
 
 
+def folder_for_a_file(folder):
+    write(folder, {"notes.md": None, "notes.md/x": "x"})
+
+
 CASES = {
     "edited": ({"notes.md": "other notes"}, ["modified notes.md"]),
     "same-size-and-time": (edit_unseen, ["modified hooks/run.sh"]),
@@ -49,8 +53,8 @@ CASES = {
     "deleted": ({"hooks/hooks.json": None}, ["missing hooks/hooks.json"]),
     "added": ({".mcp.json": {}}, ["added .mcp.json"]),
     "renamed": (
-        {"skills/s/.dotfile": None, "moved": "hidden"},
-        ["added moved", "missing skills/s/.dotfile"],
+        {"notes.md": None, "NOTES.md": "notes"},
+        ["added NOTES.md", "missing notes.md"],
     ),
     "made-executable": ({"notes.md": Executable("notes")}, ["mode notes.md"]),
     "made-plain": ({"hooks/run.sh": FILES["hooks/run.sh"].text}, ["mode hooks/run.sh"]),
@@ -59,8 +63,7 @@ CASES = {
     "file-for-a-link": ({"alias.md": "notes.md"}, ["link alias.md"]),
     "link-for-a-folder": (link_a_folder, ["added skills/s", "missing skills/s/.dotfile"]),
     "pipe-for-a-file": (pipe_for_a_file, ["link notes.md"]),
-    "added-in-git-folder": ({".git/config": ""}, ["added .git/config"]),
-    "added-node-package": ({"node_modules/x/index.js": ""}, ["added node_modules/x/index.js"]),
+    "folder-for-a-file": (folder_for_a_file, ["added notes.md/x", "missing notes.md"]),
     "skill-as-by-product": (
         {"skills/__pycache__/SKILL.md": skill()},
         ["added skills/__pycache__/SKILL.md"],
@@ -149,11 +152,15 @@ def test_verify_changes_nothing_and_blames_nobody_else(story):
     assert found(story.damaged.json, "untouched@m") == found(story.damaged.json, "used@m") == []
 
 
-def test_by_products_are_mentioned_without_failing_until_a_reinstall_clears_them(story):
-    result = story.project.ok("verify", "--strict")
-    assert "note[by-product]: used@m: use has left 5 files, such as `.DS_Store`" in result.out
+def test_by_products_fail_only_a_strict_check_and_only_if_they_can_run(story):
+    result = story.project.ok("verify")
+    assert "note[by-product]: used@m: use has left 3 files, such as `.DS_Store`" in result.out
+    assert story.project.fails("verify", "--strict").out.startswith(
+        "error[unhashed-code]: used@m: `.mcpb-cache/b/server.js`, `hooks/__pycache__/x.cpython"
+    )
 
     story.market.come_back()
     story.project.ok("sync", "--reinstall")
 
     assert read(story.copies["used"]) == story.sound["used"]
+    story.project.ok("verify", "--strict")

@@ -52,7 +52,8 @@ def _age(text: str) -> int:
 def prune_(context: Context, terminal: Terminal, dry_run: bool, grace: int) -> None:
     """Delete what no project, rollback point or running agent needs.
 
-    Plugins' data folders and options always stay.
+    Plugins' data folders and options always stay. Files that a plugin wrote into a working copy
+    that goes are named, and so are files that were set aside.
 
     \b
     Examples:
@@ -67,7 +68,10 @@ def prune_(context: Context, terminal: Terminal, dry_run: bool, grace: int) -> N
     if terminal.wants_json:
         removed = [{"kind": k, "path": str(path), "bytes": n} for k, path, n in pruned.waste]
         retired = list(map(str, pruned.retired))
-        terminal.json({"removed": removed, "bytes": sizes.total(), "unregistered": retired})
+        state = [{"kind": k, "path": str(path), "files": files} for k, path, files in pruned.losses]
+        terminal.json(
+            {"removed": removed, "bytes": sizes.total(), "unregistered": retired, "state": state}
+        )
         return
     for project in pruned.retired:
         verb = "Would unregister" if dry_run else "Unregistered"

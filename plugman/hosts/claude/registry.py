@@ -2,6 +2,7 @@
 
 import codecs
 import time
+from collections.abc import Collection
 from functools import partial
 
 from plugman.hosts.base import Target
@@ -106,6 +107,24 @@ class Registry:
             records[id] = listed
         if records != old:
             document.update(version=2, plugins=records)
+
+
+def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
+    """Many at once, with one edit of each list."""
+
+    def drop_records(document: Json) -> None:
+        records = as_object(document.get("plugins")) if document.get("version", 2) == 2 else {}
+        for id in [id for id in records if split_id(id).marketplace in environments]:
+            del records[id]
+
+    def drop_marketplaces(known: Json) -> None:
+        for name in environments:
+            known.pop(name, None)
+
+    read_list(files.install_records)
+    read_list(files.known_marketplaces)
+    edit_json(files.install_records, drop_records)
+    edit_json(files.known_marketplaces, drop_marketplaces)
 
 
 def _has_editable(selection: Selection) -> bool:

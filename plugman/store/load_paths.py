@@ -1,0 +1,28 @@
+"""Listing what a host would load from a folder. The fast path uses this, so it imports little."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+
+def component_files(folder: str | Path, patterns: Sequence[str]) -> list[str]:
+    """`patterns` are from model/load_paths.py. No other folder is entered, and no file is read."""
+    loads, leads_on = (re.compile(each, re.IGNORECASE | re.DOTALL).fullmatch for each in patterns)
+    found, pending = [], [""]
+    while pending:
+        prefix = pending.pop()
+        # A running plugin may remove a folder of its own meanwhile, or keep others out of it.
+        with (
+            suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+            os.scandir(os.path.join(folder, prefix)) as children,
+        ):
+            for child in children:
+                normal = unicodedata.normalize("NFC", path := prefix + child.name)
+                if child.is_dir(follow_symlinks=False):
+                    pending += [f"{path}/"] if leads_on(normal) else []
+                elif loads(normal) or (child.is_symlink() and leads_on(normal)):
+                    found.append(path)
+    return sorted(found)
