@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.faults import Snapshot, sabotaged, thorough
-from support.files import Executable, Link, hooks, read, read_json, skill, write
+from support.files import Link, hooks, read, read_json, skill, write
 from support.reports import found
 from support.world import World
 

@@ -8,7 +8,7 @@ from plugman import __version__
 from plugman.cli.terminal import Styled, Terminal
 from plugman.model.documents import Json
 from plugman.model.problems import CODES, Problem
-from plugman.model.text import count, printable, without_logins
+from plugman.model.text import count, mask_logins, printable
 from plugman.ops.places import Places
 from plugman.ops.verify import Report
 
@@ -28,8 +28,7 @@ def show_text(terminal: Terminal, report: Report, project: Path) -> None:
 def show_json(terminal: Terminal, report: Report, project: Path) -> None:
     def listed(level: str) -> list[Json]:
         return [
-            p._asdict()
-            | {"message": without_logins(p.message), "plugin": p.plugin and str(p.plugin)}
+            p._asdict() | {"message": mask_logins(p.message), "plugin": p.plugin and str(p.plugin)}
             for p in report.at(level)
         ]
 
@@ -52,7 +51,7 @@ def show_github(terminal: Terminal, report: Report, project: Path) -> None:
     for each in report.found:
         level, (file, line) = report.level(each).replace("note", "notice"), places.of(each)
         where = f"file={escaped(file, '%:,')},line={line},title=plugman {each.code}"
-        terminal.line(f"::{level} {where}::{escaped(each.message)}")
+        terminal.annotation(f"::{level} {where}::{escaped(each.message)}")
     _conclude(terminal, report)
 
 
@@ -88,7 +87,7 @@ def show_sarif(terminal: Terminal, report: Report, project: Path) -> None:
 
 def _sarif_text(text: str) -> Json:
     """In a SARIF message, square brackets make a link and braces a placeholder."""
-    text = re.sub(r"[\\\[\]]", r"\\\g<0>", printable(without_logins(text)))
+    text = re.sub(r"[\\\[\]]", r"\\\g<0>", printable(mask_logins(text)))
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
 
 

@@ -63,15 +63,15 @@ class Inspection(NamedTuple):
     """State and by-products."""
     misstatements: list[str]
     """The keys of the block that the plugin's files contradict."""
-    has_checked_claims: bool
-    """False if that needs a published file which is neither in the copy nor in its receipt."""
+    published: Tree | None
+    """What those were recomputed from. None if a file needed is in neither copy nor receipt."""
     lacks_modules: bool
     """Whether its Node packages are still to be installed."""
     stamp: Stamp
 
     @property
     def is_as_locked(self) -> bool:
-        return self.has_checked_claims and not self.differences and not self.misstatements
+        return self.published is not None and not self.differences and not self.misstatements
 
 
 class _NotAtHand(Exception):
@@ -98,9 +98,10 @@ class WorkingCopy:
         Where there is a copy already, `set_aside` must move out the paths that it is given.
         """
         if false_keys := self._misstatements(published.tree):
+            relock = "lock" if false_keys == ["runs"] else f"update {self.locked.id}"
             raise Invalid(
                 f"the lock does not tell the truth about its {' and '.join(false_keys)}",
-                f"restore `plugman.lock` from git, or run `plugman update {self.locked.id}`",
+                f"restore `plugman.lock` from git, or run `plugman {relock}`",
             )
         originals: dict[str, bytes] = {}
         plugin = self._plugin(_noting_reads(published.tree, originals))
@@ -200,10 +201,11 @@ class WorkingCopy:
         added = _added(tree, expected, components)
         found = [*differences(expected, actual), *(Difference("added", path) for path in added)]
 
+        published: Tree | None
         try:
-            false_keys, is_checked = self._misstatements(_published(records, at_hand)), True
+            false_keys = self._misstatements(published := _published(records, at_hand))
         except _NotAtHand:
-            false_keys, is_checked = [], False
+            false_keys, published = [], None
         if listing(records, self.locked.offer.entry) != receipt.listing:
             false_keys.append("entry")
         return Inspection(
@@ -211,7 +213,7 @@ class WorkingCopy:
             files,
             {path: tree[path] for path in sorted(tree.keys() - expected.keys() - added)},
             false_keys,
-            is_checked,
+            published,
             bool(needs_modules) and receipt.modules is None,
             Stamp(paths, metadata, patterns, components),
         )
