@@ -1,11 +1,15 @@
 """Showing what a command changed."""
 
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from plugman.cli.terminal import Styled, Terminal
 from plugman.model.digest import short
 from plugman.model.documents import Json
+from plugman.model.ids import PluginId
 from plugman.model.lock import Locked
+from plugman.model.runs import Run
 from plugman.model.text import count, without_logins
 from plugman.ops.outcome import Move, Outcome
 
@@ -14,7 +18,8 @@ if TYPE_CHECKING:
 
 SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
 
-_MOST_EXECUTABLES = 3
+_MOST_OF_A_KIND = 3
+_COUNTED = {"allowed-tools": "tool grant", "executable": "executable", "shell": "shell command"}
 
 
 def show_outcome(terminal: Terminal, outcome: Outcome, verb: str = "locked") -> None:
@@ -46,6 +51,8 @@ def show_changes(terminal: Terminal, outcome: Outcome) -> None:
         terminal.summary(Styled("~", "yellow"), f" {id} {state}")
     for id in outcome.repaired:
         terminal.summary(Styled("~", "yellow"), f" {id} reinstalled")
+    for id in outcome.refreshed:
+        terminal.summary(Styled("~", "yellow"), f" {id} has its `runs` refreshed")
 
 
 def _show_move(terminal: Terminal, move: Move, remark: str, *, lists_runs: bool) -> None:
@@ -62,14 +69,27 @@ def _show_move(terminal: Terminal, move: Move, remark: str, *, lists_runs: bool)
             remark += " (same content)" if old.digest == new.digest else " (content changed)"
         ends = [show_version(each, exact=old.version == new.version) for each in (old, new)]
         terminal.summary(Styled("~", "yellow"), f" {move.id} {ends[0]} -> {ends[1]}{remark}")
-    runs = [line for line in new.runs if lists_runs and (old is None or line not in old.runs)]
-    executables = [line for line in runs if line.startswith("executable: ")]
-    hidden = set(() if terminal.verbose else executables[_MOST_EXECUTABLES:])
-    for line in runs:
-        if line not in hidden:
+    if lists_runs:
+        known = set(old.runs if old and old.has_current_scanner else ())
+        runs = [run for run in new.runs if run not in known]
+        for line in map(str, runs) if terminal.verbose else _abridged(runs, move.id):
             terminal.summary(Styled(f"    {line}", "dim"))
-    if hidden:
-        terminal.summary(Styled(f"    and {count(len(hidden), 'more executable')}", "dim"))
+
+
+def _abridged(runs: Sequence[Run], id: PluginId) -> Iterator[str]:
+    """Each kind that comes by the hundred is cut short and counted. All others are listed whole."""
+    is_cut = False
+    for kind, group in groupby(runs, key=lambda run: run.kind):
+        found = list(group)
+        shown = found[:_MOST_OF_A_KIND] if kind in _COUNTED else found
+        yield from map(str, shown)
+        if rest := found[len(shown) :]:
+            places = {run.where for run in rest if run.where}
+            within = f" in {count(len(places), 'component')}" if places else ""
+            yield f"and {count(len(rest), f'more {_COUNTED[kind]}')}{within}"
+            is_cut |= bool(places)
+    if is_cut:
+        yield f"`plugman info {id}` lists them all"
 
 
 def change_pieces(change: "Change") -> tuple[Styled, str]:
@@ -106,7 +126,7 @@ def block_json(locked: Locked) -> Json:
         "source": offer.source.to_json(),
         "marketplace": offer.marketplace.to_json(),
         "dependencies": sorted({str(each.id) for each in locked.dependencies}),
-        "runs": list(locked.runs),
+        "runs": sorted(map(str, locked.runs)),
     }
 
 
@@ -125,4 +145,5 @@ def outcome_json(outcome: Outcome) -> Json:
         "review": list(map(review_json, outcome.reviews)),
         "switched": list(map(str, outcome.switched)),
         "repaired": list(map(str, outcome.repaired)),
+        **({"refreshed": list(map(str, outcome.refreshed))} if outcome.refreshed else {}),
     }

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from plugman.model import addresses
+from plugman.model import addresses, lock_v1
 from plugman.model.digest import DIGEST
 from plugman.model.documents import Conflicted, Json, decode, parse_json_object, parse_toml
 from plugman.model.errors import Invalid
@@ -13,6 +13,7 @@ from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.integrity import from_hex, is_integrity
 from plugman.model.lock import Lock, Locked
 from plugman.model.offer import Offer, Revision
+from plugman.model.runs import Run
 from plugman.model.sources import (
     ArchiveSource,
     GitSource,
@@ -27,38 +28,79 @@ from plugman.model.sources import (
 from plugman.model.versions import is_version
 
 LOCK_NAME = "plugman.lock"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_REVISION = 0
+"""Raised when the format gains a key. A reader of the same version reads any revision."""
 
-_HEADER = f"# Written by plugman. Commit this file; do not edit it.\nversion = {FORMAT_VERSION}\n"
+_FEATURES: tuple[str, ...] = ()
+"""The names in a lock's `requires` that this plugman implements."""
+_HEADER = (
+    "# Written by plugman. Commit this file; do not edit it.\n"
+    f"version = {FORMAT_VERSION}\nrevision = {FORMAT_REVISION}\n"
+)
+_TOP_KEYS = frozenset({"version", "revision", "requires", "plugins"})
+_RUN_KEYS = ("kind", "where", "name", "matcher", "command", "url", "text")
+_RESTORE = "restore it from git, or delete it and run `plugman lock`"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _T = TypeVar("_T")
 
 
-@lru_cache(maxsize=2)
 def parse_lock(data: bytes, where: str = LOCK_NAME) -> Lock:
+    return _parse(data, where)[0]
+
+
+def require_rewritable(data: bytes) -> None:
+    """Writing a lock of a later revision would drop the keys that were skipped in reading it."""
+    if (revision := _parse(data, LOCK_NAME)[1]) > FORMAT_REVISION:
+        raise Invalid(
+            f"cannot change `{LOCK_NAME}`: it has format revision {revision}, and this plugman "
+            f"would drop what was added after revision {FORMAT_REVISION}",
+            "upgrade plugman",
+        )
+
+
+@lru_cache(maxsize=2)
+def _parse(data: bytes, where: str) -> tuple[Lock, int]:
     try:
         document = parse_toml(data, where)
     except Conflicted as error:
         hint = "run `plugman lock` to mend it, keeping the pins of both sides"
         raise Conflicted(error.message, hint) from None
+    revision = _check_header(document, where)
+    lock = {}
+    for id, block in document.get("plugins", {}).items():
+        try:
+            locked = block_from_json(id, block, skip_unknown=revision > FORMAT_REVISION)
+        except Invalid as error:
+            raise Invalid(f"`{where}` has a bad block `{id}`: {error.message}", _RESTORE) from None
+        lock[locked.id] = locked
+    return lock, revision
+
+
+def _check_header(document: Json, where: str) -> int:
+    """Returns the revision."""
     version, blocks = document.get("version"), document.get("plugins", {})
-    restore = "restore it from git, or delete it and run `plugman lock`"
     if type(version) is int and version > FORMAT_VERSION:
         raise Invalid(
             f"`{where}` has format version {version}, which is newer than this plugman reads "
             f"({FORMAT_VERSION})",
             "upgrade plugman",
         )
-    if type(version) is not int or version != FORMAT_VERSION or not isinstance(blocks, dict):
-        raise Invalid(f"`{where}` is not a lock: it needs `version` and a `plugins` table", restore)
-    lock = {}
-    for id, block in blocks.items():
-        try:
-            locked = block_from_json(id, block)
-        except Invalid as error:
-            raise Invalid(f"`{where}` has a bad block `{id}`: {error.message}", restore) from None
-        lock[locked.id] = locked
-    return lock
+    if type(version) is not int or version < 1 or not isinstance(blocks, dict):
+        raise Invalid(
+            f"`{where}` is not a lock: it needs `version` and a `plugins` table", _RESTORE
+        )
+    revision, required = document.get("revision", 0), document.get("requires", [])
+    if type(revision) is not int or revision < 0 or not isinstance(required, list):
+        raise Invalid(f"`{where}` has a bad `revision` or `requires`", _RESTORE)
+    for feature in (each for each in required if each not in _FEATURES):
+        raise Invalid(
+            f"`{where}` requires the feature `{feature}`, which this plugman does not have",
+            "upgrade plugman",
+        )
+    if version > 1 and revision <= FORMAT_REVISION and (unknown := document.keys() - _TOP_KEYS):
+        raise Invalid(f"`{where}` has the unknown key `{min(unknown)}`", _RESTORE)
+    return revision
 
 
 def format_lock(lock: Lock) -> bytes:
@@ -92,7 +134,7 @@ def conflict_sides(data: bytes) -> tuple[bytes, bytes]:
 
 
 def block_to_json(locked: Locked) -> Json:
-    offer = locked.offer
+    offer, has_lines = locked.offer, locked.scanner == lock_v1.SCANNER
     block = {
         "version": locked.version,
         "digest": locked.digest,
@@ -104,7 +146,8 @@ def block_to_json(locked: Locked) -> Json:
         "dependencies": [str(each) for each in locked.dependencies],
         "renames": {str(old): str(new) for old, new in locked.renames},
         "trusts": list(locked.trusts),
-        "runs": list(locked.runs),
+        "scanner": None if has_lines else locked.scanner,
+        "runs": list(locked.lines if has_lines else map(_run_to_json, locked.runs)),
         # Lines that seldom change come last, so that git merges changes to neighbouring blocks.
         "source": offer.source.to_json(),
         "marketplace": offer.marketplace.to_json(),
@@ -112,7 +155,7 @@ def block_to_json(locked: Locked) -> Json:
     return {key: value for key, value in block.items() if value not in (None, [], {})}
 
 
-def block_from_json(name: str, block: Any) -> Locked:
+def block_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> Locked:
     if not isinstance(block, dict):
         raise Invalid("it is not a table")
     fields = dict(block)
@@ -121,6 +164,14 @@ def block_from_json(name: str, block: Any) -> Locked:
     if not DIGEST.fullmatch(digest):
         raise Invalid("`digest` must be `sha256:` and 64 hex digits")
     renames = (_take(fields, "renames", dict) or {}).items()
+    scanner, lines = fields.pop("scanner", lock_v1.SCANNER), []
+    if type(scanner) is not int or scanner < lock_v1.SCANNER:
+        raise Invalid("`scanner` must be a whole number from 1 up")
+    if scanner == lock_v1.SCANNER:
+        lines = sorted(_strings(fields, "runs"))
+        runs = [lock_v1.parse_line(line) for line in lines]
+    else:
+        runs = [_run_from_json(run, skip_unknown) for run in _take(fields, "runs", list) or []]
     locked = Locked(
         offer=offer,
         digest=digest,
@@ -130,11 +181,29 @@ def block_from_json(name: str, block: Any) -> Locked:
         dependencies=tuple(sorted(map(Requirement.parse, _strings(fields, "dependencies")))),
         renames=tuple(sorted((PluginId.parse(a), PluginId.parse(str(b))) for a, b in renames)),
         trusts=tuple(sorted(check_name(n, "marketplace") for n in _strings(fields, "trusts"))),
-        runs=tuple(sorted(_strings(fields, "runs"))),
+        runs=tuple(sorted(runs)),
+        scanner=scanner,
+        lines=tuple(lines),
     )
-    if fields:
+    if fields and not skip_unknown:
         raise Invalid(f"the key `{min(fields)}` is unknown")
     return locked
+
+
+def _run_to_json(run: Run) -> Json:
+    values = {key: getattr(run, key) for key in _RUN_KEYS} | {"command": list(run.command)}
+    return {key: value for key, value in values.items() if value}
+
+
+def _run_from_json(table: Any, skip_unknown: bool) -> Run:
+    if not isinstance(table, dict) or not table.get("kind"):
+        raise Invalid("each of its `runs` must be a table with a `kind`")
+    fields = dict(table)
+    command = tuple(_strings(fields, "command"))
+    texts = {key: _take(fields, key, str) or "" for key in _RUN_KEYS if key != "command"}
+    if fields and not skip_unknown:
+        raise Invalid(f"the key `{min(fields)}` in `runs` is unknown")
+    return Run(command=command, **texts)
 
 
 def _offer(id: PluginId, fields: Json) -> Offer:
@@ -209,5 +278,12 @@ def inline_toml(value: Any) -> str:
         return f"[{', '.join(map(inline_toml, value))}]"
     if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
         return f"'{value}'"
-    # JSON's strings and booleans are TOML's too, but for DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    # JSON's strings and booleans are TOML's too. No character may hide from a reviewer.
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    if character.isprintable():
+        return character
+    return f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"

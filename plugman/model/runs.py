@@ -1,12 +1,8 @@
-"""The readable list of what a plugin runs, which its block in the lock holds.
-
-A server's line can be read back, so that policy can judge a lock before anything is fetched.
-"""
+"""What a plugin runs, as the values that the scanner finds and the lock holds."""
 
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
@@ -17,15 +13,15 @@ from plugman.model.documents import Json, as_list, canonical_json
 from plugman.model.text import printable, without_logins
 
 SERVER_KINDS = ("mcp", "lsp", "capabilities")
+REMOTE = "(remote) "
+HELPER = ", with headers from "
 
 _BUNDLE = "bundle"
 _IN_NAME = re.compile(r"[\s:%]|^b(?=undle$)")
-_REMOTE = "(remote) "
-_HELPER = ", with headers from "
 _REMOTE_TYPES = ("http", "streamable-http", "sse", "ws")
 _HAS_SCHEME = re.compile(r"[A-Za-z]+://")
 _NEEDS_QUOTES = re.compile(r"""[\s'"\\(]|://""")
-_SERVER_LINE = re.compile(r"(mcp|lsp|capabilities) ([^\s:]+): (.*)")
+
 
 
 class Server(NamedTuple):
@@ -94,7 +90,7 @@ class Run:
             # Nothing in a name may pass for the end of it, or for a bundle's line.
             name = _IN_NAME.sub(lambda m: f"%{ord(m[0]):04X}", name) or "%"
         if self.url:
-            detail = self.url + (f"{_HELPER}{detail}" if detail else "")
+            detail = _describe_remote(self.url, detail)
         elif self.command:
             program, *arguments = self.command
             program = shlex.quote(program) if _NEEDS_QUOTES.search(program) else program
@@ -137,27 +133,20 @@ def describe_hook(event: str, matcher: str, action: Json) -> str:
 def describe_action(action: Json) -> str:
     """A hook's or server's command line or address."""
     if _is_remote(action):
-        helper = action.get("headersHelper")
-        return _address(str(action["url"])) + (f"{_HELPER}{helper}" if helper else "")
+        return _describe_remote(_address(str(action["url"])), action.get("headersHelper"))
     if "command" in action:
         arguments = shlex.join(str(each) for each in as_list(action.get("args")))
         return f"{action['command']} {arguments}".rstrip()
     return f"({action.get('type')})"
 
 
-def servers_in(plugin: str, runs: Iterable[str], kind: str = "mcp") -> Iterator[Server]:
-    """The servers that these lines describe. One with HTTP capabilities counts as `mcp`."""
-    for match in filter(None, map(_SERVER_LINE.fullmatch, runs)):
-        if match[1].replace("capabilities", "mcp") != kind:
-            continue
-        name, action = match[2], match[3]
-        server = Server(plugin, action if name == _BUNDLE else _unescaped(name))
-        if name != _BUNDLE and (action.startswith(_REMOTE) or _HAS_SCHEME.match(action)):
-            server = server._replace(url=action.removeprefix(_REMOTE).partition(_HELPER)[0])
-        elif name != _BUNDLE:
-            with suppress(ValueError):
-                server = server._replace(command=tuple(shlex.split(action)))
-        yield server
+def servers_in(plugin: str, runs: Iterable[Run], kind: str = "mcp") -> Iterator[Server]:
+    """A bundle, and a server with HTTP capabilities, count as `mcp`."""
+    for run in runs:
+        if run.kind == _BUNDLE and kind == "mcp":
+            yield Server(plugin, run.text)
+        elif run.kind == kind or (run.kind, kind) == ("capabilities", "mcp"):
+            yield Server(plugin, run.name, run.command, run.url or None)
 
 
 def _is_remote(action: Json) -> bool:
@@ -172,12 +161,12 @@ def _server_line(kind: str, name: str, config: Json) -> str:
     return f"{kind} {escaped or '%'}: {describe_action(config)}"
 
 
-def _unescaped(name: str) -> str:
-    return re.sub(r"%([0-9A-F]{4})", lambda m: chr(int(m[1], 16)), name)
-
-
 def _address(url: str) -> str:
     """One word, whose host is the one that a client would reach even once its login is dropped."""
     url = re.sub(r"\s", lambda m: quote(m[0]), url.strip().replace("\\", "/"))
     url = re.sub(r"^([^/]*//[^/?#]*)(?=[?#].*@)", r"\1/", url)
-    return url if _HAS_SCHEME.match(url) else f"{_REMOTE}{url or '(no address)'}"
+    return url or "(no address)"
+
+
+def _describe_remote(url: str, helper: object) -> str:
+    return f"{'' if _HAS_SCHEME.match(url) else REMOTE}{url}{f'{HELPER}{helper}' if helper else ''}"

@@ -45,7 +45,7 @@ def _component(locked: Locked) -> Json:
         ("marketplace", canonical_json(offer.marketplace.to_json())),
         ("source", canonical_json(offer.source.to_json())),
         *((key, value) for key, value in offer.revision._asdict().items() if value),
-        *(("runs", line) for line in locked.runs),
+        *(("runs", str(run)) for run in locked.runs),
     ]
     return {
         "type": "library",

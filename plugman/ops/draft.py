@@ -1,6 +1,7 @@
 """A change to the manifest and the lock, worked out in memory before anything is written."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from plugman.model.agreement import name_clashes
@@ -8,8 +9,8 @@ from plugman.model.documents import Conflicted
 from plugman.model.errors import Offline, PlugmanError
 from plugman.model.findings import findings
 from plugman.model.ids import PluginId, identify
-from plugman.model.lock import Lock
-from plugman.model.lockfile import format_lock, parse_lock
+from plugman.model.lock import Lock, Locked
+from plugman.model.lockfile import format_lock, parse_lock, require_rewritable
 from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
 from plugman.model.selection import select
@@ -23,6 +24,7 @@ from plugman.ops.enforcement import enforce
 from plugman.ops.index import MarketIndex
 from plugman.ops.outcome import Outcome, moves_between
 from plugman.ops.pins import Pins, pins_of, pins_of_both_sides, steadied, still_valid
+from plugman.ops.rescan import fetch_and_recompute, recompute, rescanned_moves, with_scanned_runs
 from plugman.ops.review import Side, reviews_between
 from plugman.ops.supply import obtain
 from plugman.ops.trust import with_trust
@@ -47,6 +49,7 @@ class Draft:
         self._files = files
         self._terms = terms
         self._fetched: dict[PluginId, Checked] = {}
+        self._refreshed: list[PluginId] = []
         self._former_ids: dict[PluginId, PluginId] = {}
         try:
             self._pins = pins_of({} if files.lock is None else parse_lock(files.lock))
@@ -102,6 +105,8 @@ class Draft:
             self.context.events.note(f"adding the marketplace `{name}` ({source})")
         self._reread()
         enforce(self.context, self.manifest, self.lock, installing=False)
+        if self._changes_lock():
+            self._upgrade_blocks(fetch=look_again)
         self._report(solution)
         for id in sorted(id for id in fresh if lock[id] not in pins.get(id, ())):
             for warning in chosen[id].warnings:
@@ -113,16 +118,33 @@ class Draft:
         self._fetched = {id: each.files for id, each in chosen.items() if each.files}
         self._report_findings(pins)
 
+    def refresh_runs(self) -> None:
+        """Correct the `runs` that a plugin's files contradict. No version moves."""
+        pinned = [each for id, each in self.lock.items() if id not in self._fetched]
+        found = self._recomputed(pinned, fetch=True)
+        stale = {id: true for id, true in found.items() if self.lock[id].has_false_runs(true)}
+        for id, true in sorted(stale.items()):
+            was, now = ({str(run) for run in each.runs} for each in (self.lock[id], true))
+            for line in sorted(was ^ now):
+                fault = "left out" if line in now else "wrongly listed"
+                self.context.events.warn(f"{id}: the lock {fault} `{line}`")
+        if stale:
+            self._refreshed = sorted(stale)
+            self.lock = with_scanned_runs(self.lock, stale)
+            self._upgrade_blocks(fetch=False)
+            enforce(self.context, self.manifest, self.lock, installing=False)
+
     def plan(self) -> Outcome:
         old = Side(self.old_manifest, self.old_lock)
         new = Side(self.manifest, self.lock, self._fetched)
         reviews = reviews_between(self.context, old, new, self._former_ids)
-        return Outcome(self.lock, moves_between(self.old_lock, self.lock), reviews=reviews)
+        moves = rescanned_moves(self.context, moves_between(self.old_lock, self.lock))
+        return Outcome(self.lock, moves, reviews=reviews)
 
     def save(self) -> Outcome:
         plan = self._approved_plan()
         transaction.save(self.context, self._files, self._new_files())
-        return plan
+        return replace(plan, refreshed=self._refreshed)
 
     def install(self) -> Outcome:
         selection = with_editables(
@@ -162,10 +184,31 @@ class Draft:
         for each in found:
             self.context.events.warn(each.message)
 
+    def _upgrade_blocks(self, *, fetch: bool) -> None:
+        """Rescan those of an older scanner. A false one stays as it is, and so is still refused."""
+        old = [b for b in self.lock.values() if not (b.has_current_scanner or b.has_newer_scanner)]
+        found = self._recomputed(old, fetch=fetch)
+        honest = {id: true for id, true in found.items() if not self.lock[id].has_false_runs(true)}
+        self.lock = with_scanned_runs(self.lock, honest)
+
+    def _recomputed(self, blocks: Sequence[Locked], *, fetch: bool) -> Lock:
+        """Without those whose files cannot be had, since a pin needs none."""
+        if fetch:
+            with suppress(PlugmanError):
+                return fetch_and_recompute(self.context, self.manifest, blocks)
+        return recompute(self.context, blocks)
+
+    def _changes_lock(self) -> bool:
+        is_new = self._files.lock is None or self._is_mended
+        return is_new or format_lock(self.lock) != format_lock(self.old_lock)
+
     def _new_files(self) -> Files:
-        # A lock that says the same keeps its bytes, such as the CRLF of a Windows checkout.
-        same = self._files.lock is not None and not self._is_mended and self.lock == self.old_lock
-        return Files(self.editor.to_bytes(), self._files.lock if same else format_lock(self.lock))
+        # A lock that says the same keeps its bytes: its format, and a Windows checkout's CRLF.
+        if not self._changes_lock():
+            return Files(self.editor.to_bytes(), self._files.lock)
+        if self._files.lock is not None and not self._is_mended:
+            require_rewritable(self._files.lock)
+        return Files(self.editor.to_bytes(), format_lock(self.lock))
 
     def _reread(self) -> None:
         self.manifest = Manifest.parse(self.editor.to_bytes())

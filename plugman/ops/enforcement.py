@@ -1,10 +1,11 @@
-"""Holding a project to the policy in force. The manifest and the lock are all that it takes."""
+"""Holding a project to the policy in force. The lock is judged before anything is fetched."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from plugman.model.agreement import source_fault
 from plugman.model.documents import canonical_json
 from plugman.model.findings import unpinned_packages
 from plugman.model.ids import PluginId
@@ -14,7 +15,9 @@ from plugman.model.problems import CODES, Problem
 from plugman.model.runs import Server, servers_in
 from plugman.model.selection import Selection, select
 from plugman.model.sources import MarketplaceSource
+from plugman.model.text import count
 from plugman.ops.context import Context
+from plugman.ops.rescan import fetch_and_recompute, of_other_scanners, recompute
 from plugman.policy.names import name_fault
 from plugman.policy.policy import Policy, Refused
 from plugman.store.environment import Environment
@@ -31,6 +34,8 @@ def enforce(context: Context, manifest: Manifest, lock: Lock, *, installing: boo
     serves_claude = installing and "claude" in manifest.hosts
     if serves_claude:
         problems += host_violations(policy, context.environment, selection)
+    if not problems and _judges_servers(policy):
+        problems = _unlisted_violations(context, policy, manifest, lock, selection)
     if problems:
         raise refusal(problems)
     for warning in (
@@ -114,6 +119,35 @@ def server_violations(policy: Policy, locked: Locked) -> Iterator[Problem]:
     if reason := policy.unpinned_refusal():
         for finding in unpinned_packages(locked):
             yield Problem("policy-server", f"{finding.message}; {reason}", id)
+
+
+def _judges_servers(policy: Policy) -> bool:
+    return any(
+        rules.denied_servers or rules.allowed_servers is not None or rules.forbids_unpinned
+        for rules in policy.layers
+    )
+
+
+def _unlisted_violations(
+    context: Context, policy: Policy, manifest: Manifest, lock: Lock, selection: Selection
+) -> list[Problem]:
+    """A block of another scanner need not list every server, so its files are judged too."""
+    blocks = [each for each in of_other_scanners(lock) if not source_fault(manifest, each)]
+    found = fetch_and_recompute(context, manifest, [b for b in blocks if b.id in selection])
+    found |= recompute(context, [b for b in blocks if b.id not in selection])
+    return [problem for true in found.values() for problem in server_violations(policy, true)]
+
+
+def rescan_problems(policy: Policy | None, locked: Locked, true: Locked) -> Iterator[Problem]:
+    """For `verify`: what the files show that a block of another scanner does not."""
+    if policy and not locked.has_current_scanner:
+        yield from server_violations(policy, true)
+    if locked.has_newer_scanner and (unlisted := sorted(set(true.runs) - set(locked.runs))):
+        message = (
+            f"{locked.id}: a newer plugman wrote its `runs`, which cannot be checked, and which "
+            f"lack {count(len(unlisted), 'line')} that this one finds, such as `{unlisted[0]}`"
+        )
+        yield Problem("unverifiable", message, locked.id)
 
 
 def _cautions(policy: Policy, environment: Environment, selection: Selection) -> Iterator[str]:

@@ -1,11 +1,15 @@
 """Writing or checking the lock, without installing."""
 
+from plugman.model.errors import PlugmanError, Unreachable
+from plugman.model.lock import Lock
+from plugman.model.manifest import Manifest
 from plugman.ops.approval import CAUTIOUS, Terms
 from plugman.ops.context import Context
 from plugman.ops.draft import Draft
 from plugman.ops.enforcement import enforce
 from plugman.ops.freshness import require_fresh
 from plugman.ops.outcome import Outcome
+from plugman.ops.rescan import fetch_and_recompute, recompute
 from plugman.ops.transaction import changing
 
 
@@ -14,6 +18,7 @@ def lock(context: Context, terms: Terms = CAUTIOUS) -> Outcome:
         context.manifest(files)
         draft = Draft(context, files, mend=True, terms=terms)
         draft.resolve()
+        draft.refresh_runs()
         return draft.save()
 
 
@@ -21,4 +26,22 @@ def check_lock(context: Context) -> Outcome:
     manifest, locked = context.load()
     enforce(context, manifest, locked, installing=False)
     require_fresh(context, manifest, locked)
+    _require_true(context, manifest, locked)
     return Outcome(locked)
+
+
+def _require_true(context: Context, manifest: Manifest, lock: Lock) -> None:
+    """As `sync` does, hold each block against its plugin's files."""
+    try:
+        found = fetch_and_recompute(context, manifest, lock.values())
+    except Unreachable as error:
+        context.events.warn(f"cannot check every block against its files: {error.message}")
+        found = recompute(context, lock.values())
+    false = [(id, key) for id, true in found.items() for key in lock[id].false_keys(true)]
+    if false:
+        others = " ".join(sorted({str(id) for id, key in false if key != "runs"}))
+        raise PlugmanError(
+            "`plugman.lock` is out of date",
+            f"restore it from git, or run `plugman {f'update {others}' if others else 'lock'}`",
+            details=[f"{id}: the lock misstates its `{key}`" for id, key in false],
+        )

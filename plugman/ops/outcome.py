@@ -38,12 +38,14 @@ class Outcome:
     switched: Sequence[PluginId] = ()
     """Plugins that stayed, but were enabled or disabled."""
     repaired: Sequence[PluginId] = ()
+    refreshed: Sequence[PluginId] = ()
+    """Plugins that stayed, but whose `runs` were corrected in the lock."""
     reviews: Sequence["Review"] = ()
     """What changed in what locked plugins can run."""
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.moves or self.switched or self.repaired)
+        return bool(self.moves or self.switched or self.repaired or self.refreshed)
 
     def total(self, verb: str = "locked") -> str:
         """`verb` describes the plugins when the command did not install them."""

@@ -11,7 +11,7 @@ from plugman.model.components import Components
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock import Lock, Locked
-from plugman.model.lockfile import conflict_sides, parse_lock
+from plugman.model.lockfile import conflict_sides, parse_lock, require_rewritable
 from plugman.model.manifest import Manifest
 from plugman.model.plugin import Plugin
 from plugman.model.versions import precedence
@@ -29,7 +29,10 @@ def pins_of(lock: Lock) -> Pins:
 
 def pins_of_both_sides(context: Context, manifest: Manifest, conflicted: bytes) -> Pins:
     """The blocks of a lock with merge-conflict markers. Of two for one plugin, the newer leads."""
-    ours, theirs = (_side(data) for data in conflict_sides(conflicted))
+    sides = conflict_sides(conflicted)
+    ours, theirs = map(_side, sides)
+    for side in sides:
+        require_rewritable(side)
     pins = defaultdict[PluginId, list[Locked]](list)
     for id in sorted(ours.keys() | theirs.keys()):
         blocks = [side[id] for side in (ours, theirs) if id in side]
@@ -42,8 +45,7 @@ def pins_of_both_sides(context: Context, manifest: Manifest, conflicted: bytes) 
                 if source_fault(manifest, locked) is None:
                     tree = obtain(context, manifest, [locked])[id].tree
                     components = Components(Plugin(id, tree, locked.offer.entry))
-                    true = Locked.describe(locked.offer, locked.digest, components, locked.renames)
-                    pins[id].append(replace(true, trusts=locked.trusts))
+                    pins[id].append(locked.recomputed(components))
     return pins
 
 
@@ -71,7 +73,7 @@ def steadied(new: Locked, old_blocks: Sequence[Locked]) -> Locked:
         is_replaced = was.release == now.release and was.integrity != now.integrity
         is_withdrawn = is_replaced or Move(new.id, old, new).moved_tag
         if same_plugin and same_place and same_release and not is_withdrawn:
-            return old
+            return old.with_runs_of(new) if old.has_false_runs(new) else old
     return new
 
 

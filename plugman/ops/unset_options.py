@@ -23,7 +23,7 @@ def _may_have_options(context: Context, locked: Locked) -> bool:
     """Few do, and the others should not pay for loading the runtime."""
     folder = context.environment.working_copy(locked).folder
     declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.offer.entry.encode()
-    return b"userConfig" in declared or any(line.startswith("mcp bundle") for line in locked.runs)
+    return b"userConfig" in declared or any(run.kind == "bundle" for run in locked.runs)
 
 
 def _warn(context: Context, id: str) -> None:

@@ -122,9 +122,11 @@ class Environment:
         return sorted(p for p in self.folder.glob("*") if p.is_dir() and p.name != "hosts")
 
     def is_active(self, selection: Selection) -> bool:
-        files = self._files(selection).items()
-        return all(read_if_present(p) == data for p, data in files) and not self._unlinked(
-            selection
+        if self._unlinked(selection):
+            return False
+        # The same set has another record if another scanner listed what its plugins run.
+        return self._is_written(selection) or (
+            (active := self.active()) == selection and self._is_written(active)
         )
 
     def swap(self, selection: Selection) -> None:
@@ -136,6 +138,9 @@ class Environment:
             os.utime(self._record_file(self.active_id()))
         for path, data in self._files(selection).items():
             write_file(path, data)
+
+    def _is_written(self, selection: Selection) -> bool:
+        return all(read_if_present(path) == data for path, data in self._files(selection).items())
 
     def _record_file(self, id: str | None) -> Path:
         return self.folder / "sets" / f"{id}.json"

@@ -59,7 +59,7 @@ def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     yield "Depends on", [str(each) for each in offered.dependencies]
     for kind, names in found.components.items():
         yield kind.replace("_", " ").capitalize(), [", ".join(names)]
-    yield "Runs", offered.runs or ["nothing"]
+    yield "Runs", list(map(str, offered.runs)) or ["nothing"]
     yield "Context", [f"{show_cost(found.context_characters)} in every conversation"]
 
 

@@ -1,0 +1,64 @@
+"""Recomputing what locked plugins run from their files, whichever scanner wrote their blocks."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from plugman.model.components import Components
+from plugman.model.errors import Invalid
+from plugman.model.events import Events
+from plugman.model.ids import PluginId
+from plugman.model.lock import Lock, Locked
+from plugman.model.manifest import Manifest
+from plugman.model.plugin import Plugin
+from plugman.model.tree import Tree
+from plugman.ops.context import Context
+from plugman.ops.outcome import Move
+from plugman.ops.supply import obtain
+from plugman.store.cache import Cache
+
+
+def recompute(context: Context, blocks: Collection[Locked]) -> dict[PluginId, Locked]:
+    """The blocks that the files call for, of the plugins whose files are on this machine."""
+    return {each.id: each for locked in blocks for each in _from_disk(context, locked)}
+
+
+def fetch_and_recompute(
+    context: Context, manifest: Manifest, blocks: Collection[Locked]
+) -> dict[PluginId, Locked]:
+    """Like `recompute`, but it fetches what is missing, and fails if it cannot."""
+    found = recompute(context, blocks)
+    missing = [each for each in blocks if each.id not in found]
+    files = obtain(context, manifest, missing)
+    return found | {each.id: _from_tree(each, files[each.id].tree) for each in missing}
+
+
+def with_scanned_runs(lock: Lock, recomputed: Lock) -> Lock:
+    return {id: b.with_runs_of(recomputed[id]) if id in recomputed else b for id, b in lock.items()}
+
+
+def rescanned_moves(context: Context, moves: Sequence[Move]) -> list[Move]:
+    """So that a summary lists all that was installed, even where the lock does not."""
+    new = {move.id: move.new for move in moves if move.new}
+    new = dict(with_scanned_runs(new, recompute(context, of_other_scanners(new))))
+    return [move._replace(new=new.get(move.id)) for move in moves]
+
+
+def of_other_scanners(lock: Lock) -> list[Locked]:
+    """The blocks that can be installed though their `runs` leave something out."""
+    return [each for each in lock.values() if not each.has_current_scanner]
+
+
+def _from_disk(context: Context, locked: Locked) -> Iterator[Locked]:
+    if locked.editable:
+        return
+    # Silent about damage, since nothing is going to be replaced here.
+    cached = Cache(context.home, Events()).get(locked)
+    installed = None if cached else context.environment.working_copy(locked).inspect()
+    tree = cached.tree if cached else installed and installed.published
+    if tree is not None:
+        with suppress(Invalid):
+            yield _from_tree(locked, tree)
+
+
+def _from_tree(locked: Locked, tree: Tree) -> Locked:
+    return locked.recomputed(Components(Plugin(locked.id, tree, locked.offer.entry)))
