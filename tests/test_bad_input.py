@@ -71,10 +71,10 @@ def test_a_lock_with_conflict_markers(installed):
 
 
 def test_a_lock_from_a_newer_plugman(installed):
-    edit(installed.lock, "version = 1\n", "version = 2\nnew-key = true\n")
+    edit(installed.lock, "version = 2\n", "version = 3\nnew-key = true\n")
     for command in ("sync", "lock"):
         assert installed.fails(command).err == (
-            "error: `plugman.lock` has format version 2, which is newer than this plugman reads (1)\n"
+            "error: `plugman.lock` has format version 3, which is newer than this plugman reads (2)\n"
             "hint: upgrade plugman\n"
         )
 

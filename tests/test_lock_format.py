@@ -74,7 +74,7 @@ def test_no_character_of_a_run_is_invisible_in_the_lock(market, project):
     project.ok("install", "a")
 
     assert project.lock.read_text().isascii()
-    assert project.blocks()["a@m"]["runs"][0]["text"] == command
+    assert tomllib.loads(project.lock.read_text())["plugins"]["a@m"]["runs"][0]["text"] == command
     project.ok("verify")
 
 

@@ -10,7 +10,7 @@ from plugman.model.documents import Json
 from plugman.model.ids import PluginId
 from plugman.model.lock import Locked
 from plugman.model.runs import Run
-from plugman.model.text import count, without_logins
+from plugman.model.text import count, mask_logins
 from plugman.ops.outcome import Move, Outcome
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
 
 _MOST_OF_A_KIND = 3
 _COUNTED = {"allowed-tools": "tool grant", "executable": "executable", "shell": "shell command"}
+_REMARKS = {"mod": " (code that runs inside Claude Code)", "unreadable": " (counts as code)"}
 
 
 def show_outcome(terminal: Terminal, outcome: Outcome, verb: str = "locked") -> None:
@@ -72,7 +73,7 @@ def _show_move(terminal: Terminal, move: Move, remark: str, *, lists_runs: bool)
     if lists_runs:
         known = set(old.runs if old and old.has_current_scanner else ())
         runs = [run for run in new.runs if run not in known]
-        for line in map(str, runs) if terminal.verbose else _abridged(runs, move.id):
+        for line in map(show_run, runs) if terminal.verbose else _abridged(runs, move.id):
             terminal.summary(Styled(f"    {line}", "dim"))
 
 
@@ -82,7 +83,7 @@ def _abridged(runs: Sequence[Run], id: PluginId) -> Iterator[str]:
     for kind, group in groupby(runs, key=lambda run: run.kind):
         found = list(group)
         shown = found[:_MOST_OF_A_KIND] if kind in _COUNTED else found
-        yield from map(str, shown)
+        yield from map(show_run, shown)
         if rest := found[len(shown) :]:
             places = {run.where for run in rest if run.where}
             within = f" in {count(len(places), 'component')}" if places else ""
@@ -90,6 +91,10 @@ def _abridged(runs: Sequence[Run], id: PluginId) -> Iterator[str]:
             is_cut |= bool(places)
     if is_cut:
         yield f"`plugman info {id}` lists them all"
+
+
+def show_run(run: Run) -> str:
+    return f"{run}{_REMARKS.get(run.kind, '')}"
 
 
 def change_pieces(change: "Change") -> tuple[Styled, str]:
@@ -102,7 +107,7 @@ def review_json(review: "Review") -> Json:
         "old": review.old and block_json(review.old),
         "new": review.new and block_json(review.new),
         "needs_approval": review.needs_approval,
-        "changes": [{"sign": sign, "text": without_logins(text)} for sign, text in review.changes],
+        "changes": [{"sign": sign, "text": mask_logins(text)} for sign, text in review.changes],
         "files": [each._asdict() for each in review.files],
     }
 

@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from plugman.model.runs import HELPER, REMOTE, SERVER_KINDS, Run
+from plugman.model.text import without_logins
 
 SCANNER = 1
 """The revision of the scanner that wrote such lines."""
 
 _KINDS = ("bundle", "channel", "executable", "hook", "monitor", "permission", "setting")
 _URL = re.compile(rf"{re.escape(REMOTE)}|[A-Za-z]+://")
-_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-_HOST_FIRST = re.compile(r"(?:[^?#\\]*@)?((?:\[[^\]@]*\]|[^@:?#\\]+)(?::[0-9]*)?[?#\\])")
-_SSH_USER = re.compile(r"[\w.-]+@")
 
 
 def parse_line(line: str) -> Run:
@@ -41,11 +39,4 @@ def lines_agree(lines: Iterable[str], scanned: Iterable[Run]) -> bool:
 
 def _comparable(line: str) -> Run:
     """Format 1 cut out whatever looked like a login, where a run now has a mask or the text."""
-
-    def cut(login: re.Match[str]) -> str:
-        if host := _HOST_FIRST.match(login[0]):
-            return f"{host[1]}***@"
-        over_ssh = line.endswith("ssh://", 0, login.start())
-        return login[0] if over_ssh and _SSH_USER.fullmatch(login[0]) else ""
-
-    return parse_line(_LOGIN.sub(cut, line))
+    return parse_line(without_logins(line))

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
-from plugman.model.capabilities import CapabilityPlugin
-from plugman.model.components import Components
-from plugman.model.documents import Json, as_list, canonical_json
-from plugman.model.text import printable, without_logins
+from plugman.model.documents import Json, as_list
+from plugman.model.text import mask_logins, printable
 
 SERVER_KINDS = ("mcp", "lsp", "capabilities")
 REMOTE = "(remote) "
@@ -21,7 +19,6 @@ _IN_NAME = re.compile(r"[\s:%]|^b(?=undle$)")
 _REMOTE_TYPES = ("http", "streamable-http", "sse", "ws")
 _HAS_SCHEME = re.compile(r"[A-Za-z]+://")
 _NEEDS_QUOTES = re.compile(r"""[\s'"\\(]|://""")
-
 
 
 class Server(NamedTuple):
@@ -76,7 +73,7 @@ class Run:
         """With every login masked, and every character that UTF-8 cannot hold spelled out."""
 
         def mask(text: str) -> str:
-            return without_logins(text).encode(errors="backslashreplace").decode()
+            return mask_logins(text).encode(errors="backslashreplace").decode()
 
         texts = map(mask, (self.kind, self.name, self.text, self.where, self.matcher))
         kind, name, text, where, matcher = texts
@@ -97,37 +94,7 @@ class Run:
             detail = f"{program} {shlex.join(arguments)}".rstrip()
         head = (self.where, kind, name, self.matcher and f"[{self.matcher}]")
         line = " ".join(filter(None, head)) + (f": {detail}" if detail else "")
-        return printable(without_logins(line))
-
-
-def describe_runs(components: Components) -> tuple[str, ...]:
-    """One line for each thing that runs, in an order that does not depend on the files'."""
-    return tuple(sorted({line for line, _ in declared_runs(components)}))
-
-
-def declared_runs(components: Components) -> list[tuple[str, Json]]:
-    """Each line, with the whole declaration that it sums up."""
-    tree = components.plugin.tree
-    found: list[tuple[str, Json]] = [
-        *((describe_hook(*hook), hook.action) for hook in components.hooks),
-        *((_server_line("mcp", name, s), s) for name, s in components.mcp_servers.items()),
-        *((f"mcp {_BUNDLE}: {bundle}", {}) for bundle in components.bundles),
-        *((_server_line("lsp", name, s), s) for name, s in components.lsp_servers.items()),
-        *((f"monitor {m.get('name')}: {describe_action(m)}", m) for m in components.monitors),
-        *((f"channel: {each.get('server')}", each) for each in components.channels),
-        *((f"setting {key}: {canonical_json(v)}", {}) for key, v in components.settings.items()),
-        *((f"executable: {path}", {}) for path, file in tree.items() if file.kind == "exec"),
-    ]
-    if declared := CapabilityPlugin.of(components.plugin):
-        address = {"url": declared.server.get("server_url", "")}
-        found.append((_server_line("capabilities", declared.id, address), declared.server))
-        texts = (p if isinstance(p, str) else canonical_json(p) for p in declared.permissions)
-        found += [(f"permission: {text}", {}) for text in texts]
-    return [(printable(without_logins(line)), declaration) for line, declaration in found]
-
-
-def describe_hook(event: str, matcher: str, action: Json) -> str:
-    return f"hook {event}{f' [{matcher}]' if matcher else ''}: {describe_action(action)}"
+        return printable(mask_logins(line))
 
 
 def describe_action(action: Json) -> str:
@@ -151,14 +118,6 @@ def servers_in(plugin: str, runs: Iterable[Run], kind: str = "mcp") -> Iterator[
 
 def _is_remote(action: Json) -> bool:
     return "url" in action and (action.get("type") in _REMOTE_TYPES or "command" not in action)
-
-
-def _server_line(kind: str, name: str, config: Json) -> str:
-    if _NEEDS_QUOTES.search(command := str(config.get("command", ""))):
-        config = config | {"command": shlex.quote(command)}
-    # Nothing in a name may pass for the end of it, or for a bundle's line.
-    escaped = re.sub(rf"[\s:%]|^b(?={_BUNDLE[1:]}$)", lambda m: f"%{ord(m[0]):04X}", name)
-    return f"{kind} {escaped or '%'}: {describe_action(config)}"
 
 
 def _address(url: str) -> str:

@@ -1,7 +1,6 @@
 """What plugins need of this machine: programs, the host's files, policy, seeds and a mirror."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ from plugman.model.runs import servers_in
 from plugman.model.selection import Selection
 from plugman.model.text import count
 from plugman.ops.context import Context
+from plugman.store.programs import find_program, safe_environment
 from plugman.sources.base import Access
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
@@ -47,7 +47,7 @@ def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
     yield _git(is_needed=mirror is None)
     yield Check("node", _version_of("node") or "not installed; only some plugins need it")
     for host in (each for each in manifest.hosts if each != "agents-skills"):
-        found = shutil.which(host)
+        found = find_program(host)
         yield Check(host, found or "not on `PATH`", None if found else f"install `{host}`")
     if "claude" in manifest.hosts:
         yield _attempt("host files", partial(_host_files, context.project.root))
@@ -90,7 +90,7 @@ def check_programs(selection: Selection) -> Iterator[Check]:
                 ):
                     users.setdefault(server.command[0], []).append(f"`{server.name}` of {id}")
     for program, servers in sorted(users.items()):
-        if found := shutil.which(program):
+        if found := find_program(program):
             yield Check(program, found)
         else:
             finding = f"not on `PATH`, so the server {servers[0]} cannot start"
@@ -132,8 +132,8 @@ def _git(*, is_needed: bool) -> Check:
 
 
 def _version_of(program: str) -> str | None:
-    found = shutil.which(program)
-    done = subprocess.run([found, "--version"], capture_output=True, text=True) if found else None
+    found = find_program(program)
+    done = subprocess.run([found, "--version"], env=safe_environment(), capture_output=True, text=True) if found else None
     return done.stdout.strip() if done and done.returncode == 0 else None
 
 

@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.model.runs import Run
 from support import claude, forker
 from support.files import read_json
 from support.tools import PATH, ROOT
@@ -168,7 +169,13 @@ class Project:
         return Path(self.plugins()[id]["path"])
 
     def blocks(self):
-        return tomllib.loads(self.lock.read_text()).get("plugins", {})
+        """As in the file, but with each run as its readable line."""
+        blocks = tomllib.loads(self.lock.read_text()).get("plugins", {})
+        for block in (each for each in blocks.values() if "runs" in each):
+            block["runs"] = sorted(
+                r if isinstance(r, str) else str(Run(**r)) for r in block["runs"]
+            )
+        return blocks
 
     def versions(self):
         return {id: block.get("version") for id, block in self.blocks().items()}

@@ -5,7 +5,7 @@ import click
 
 from plugman.cli.completion import catalog_id
 from plugman.cli.options import as_of_option, in_project
-from plugman.cli.summary import block_json, show_version
+from plugman.cli.summary import block_json, show_run, show_version
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import columns
 from plugman.model.cost import cost_json, show_cost
@@ -59,7 +59,7 @@ def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     yield "Depends on", [str(each) for each in offered.dependencies]
     for kind, names in found.components.items():
         yield kind.replace("_", " ").capitalize(), [", ".join(names)]
-    yield "Runs", list(map(str, offered.runs)) or ["nothing"]
+    yield "Runs", list(map(show_run, offered.runs)) or ["nothing"]
     yield "Context", [f"{show_cost(found.context_characters)} in every conversation"]
 
 
