@@ -13,7 +13,7 @@ from support.world import edit
 GRANTING = "---\ndescription: d\nallowed-tools: Bash(git push:*)\n---\nNow: !`date -u`\n"
 SERVERS = {
     "db": {"command": "my db", "args": ["a b", "postgres://me:hunter2@db.example/x"]},
-    "web: 1": {"type": "http", "url": "https://me:hunter2@mcp.example/x", "headersHelper": "h"},
+    "web: 1": {"type": "http", "url": "https://me:hunter2!$@mcp.example/x", "headersHelper": "h"},
 }
 # As plugman 0.1.0 wrote them.
 LINES = [

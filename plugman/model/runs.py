@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from plugman.model.documents import Json, as_list
-from plugman.model.text import mask_logins, printable
+from plugman.model.text import MASK, mask_logins, printable, without_logins
 
 SERVER_KINDS = ("mcp", "lsp", "capabilities")
 REMOTE = "(remote) "
@@ -121,9 +121,11 @@ def _is_remote(action: Json) -> bool:
 
 
 def _address(url: str) -> str:
-    """One word, whose host is the one that a client would reach even once its login is dropped."""
+    """One word, whose host is the one that a client would reach even once its login is masked."""
     url = re.sub(r"\s", lambda m: quote(m[0]), url.strip().replace("\\", "/"))
     url = re.sub(r"^([^/]*//[^/?#]*)(?=[?#].*@)", r"\1/", url)
+    # No shell reads an address, so any login is a secret, unless a variable stands for it.
+    url = url if "${" in url.rpartition("@")[0] else without_logins(url, MASK)
     return url or "(no address)"
 
 

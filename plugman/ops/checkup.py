@@ -16,12 +16,12 @@ from plugman.model.runs import servers_in
 from plugman.model.selection import Selection
 from plugman.model.text import count
 from plugman.ops.context import Context
-from plugman.store.programs import find_program, safe_environment
 from plugman.sources.base import Access
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.config import Config
 from plugman.store.managed import policy_documents
+from plugman.store.programs import find_program, safe_environment
 from plugman.store.seeds import INDEX, seed_folders
 
 # `--config-env`, which keeps a login off git's command line.
@@ -133,8 +133,11 @@ def _git(*, is_needed: bool) -> Check:
 
 def _version_of(program: str) -> str | None:
     found = find_program(program)
-    done = subprocess.run([found, "--version"], env=safe_environment(), capture_output=True, text=True) if found else None
-    return done.stdout.strip() if done and done.returncode == 0 else None
+    if found is None:
+        return None
+    command = [found, "--version"]
+    done = subprocess.run(command, env=safe_environment(), capture_output=True, text=True)
+    return done.stdout.strip() if done.returncode == 0 else None
 
 
 def _host_files(root: Path) -> str:
