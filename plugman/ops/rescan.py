@@ -53,8 +53,7 @@ def _from_disk(context: Context, locked: Locked) -> Iterator[Locked]:
         return
     # Silent about damage, since nothing is going to be replaced here.
     cached = Cache(context.home, Events()).get(locked)
-    installed = None if cached else context.environment.working_copy(locked).inspect()
-    tree = cached.tree if cached else installed and installed.published
+    tree = cached and cached.tree
     if tree is not None:
         with suppress(Invalid):
             yield _from_tree(locked, tree)

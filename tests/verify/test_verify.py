@@ -64,9 +64,9 @@ def test_a_fresh_checkout_passes_on_the_lock_alone_and_says_what_it_did_not_chec
 def test_a_forged_block_is_caught(forged, name):
     _, by_the_files, by_the_content = FORGERIES[name]
     assert found(forged.fresh, f"{name}@m") == by_the_files
-    assert found(forged.installed, f"{name}@m") == sorted(
-        [*by_the_files, *by_the_content, "not-active"]
-    )
+    # Other `runs` alone do not make it another plugin than the active one.
+    moved = [] if name == "hook-hidden" else ["not-active"]
+    assert found(forged.installed, f"{name}@m") == sorted([*by_the_files, *by_the_content, *moved])
 
 
 def test_the_graph_must_be_closed_and_have_no_strays(forged):
