@@ -27,6 +27,7 @@ from plugman.store.by_products import is_by_product
 from plugman.store.environment import GLOBAL_NAME
 from plugman.store.folders import read_tree
 from plugman.store.locks import locked as file_lock
+from plugman.store.programs import find_program, safe_environment
 
 _CATALOG = ".agents/plugins/marketplace.json"
 _TIMEOUT_SECONDS = 120
@@ -37,7 +38,7 @@ class Codex:
         self._environment = target.environment
         self._events = target.events
         self._config = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "config.toml"
-        self._program = shutil.which("codex")
+        self._program = find_program("codex")
 
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
         self._read_config()
@@ -169,6 +170,7 @@ class Codex:
             done = subprocess.run(
                 [self._program, "plugin", *arguments],
                 cwd=self._environment.folder,
+                env=safe_environment(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,

@@ -11,13 +11,13 @@ from plugman.ops.context import Context
 from plugman.store.atomic import staging
 from plugman.store.cache import Checked
 from plugman.store.modules import ModuleCache
+from plugman.store.programs import find_program
 
 
 def node_modules(
     context: Context, manifest: Manifest, locked: Locked, published: Tree
 ) -> Checked | None:
     """The files to add to the plugin. None, after a warning, if npm or bun is missing."""
-    import shutil
 
     lockfile = lockfile_of(nest(published))
     if lockfile is None:
@@ -26,7 +26,7 @@ def node_modules(
     if cached := cache.get(locked):
         return cached
     manager = manager_of(lockfile)
-    if shutil.which(manager) is None:
+    if find_program(manager) is None:
         context.events.warn(
             f"{locked} lacks its Node packages, because `{manager}` is not installed",
             f"install `{manager}`, then run `plugman sync`",

@@ -14,6 +14,7 @@ from plugman.model.errors import PlugmanError, Unreachable, did_you_mean
 from plugman.ops.context import Context
 from plugman.runtime import Rendered, Runtime, Skills
 from plugman.runtime.loading import require_extra
+from plugman.store.programs import safe_environment
 
 if TYPE_CHECKING:
     from plugman.runtime.hub import Connection, Hub, Settings
@@ -97,6 +98,8 @@ def sign_in(context: Context, name: str, *, browser: bool) -> str:
 
         context.events.note(f"to sign in, open {url}")
         if browser:
+            # `webbrowser` starts programs by bare name.
+            os.environ.update(safe_environment())
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 

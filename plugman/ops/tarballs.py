@@ -1,6 +1,5 @@
 """The npm packages that a plugin's own lockfile names, and their tarballs."""
 
-import shutil
 from pathlib import Path
 
 from plugman.model.errors import PlugmanError
@@ -11,6 +10,7 @@ from plugman.sources.base import Supplier
 from plugman.store.atomic import staging
 from plugman.store.locks import take_seat
 from plugman.store.modules import ModuleCache
+from plugman.store.programs import find_program
 from plugman.store.seeds import seeded_tarball
 
 
@@ -30,7 +30,7 @@ def _asked_by_bun(context: Context, supplier: Supplier, tree: Tree) -> list[Node
     """Only bun reads its binary lockfile, and it asks only for this platform's packages."""
     from plugman.sources.npm.install import install_packages
 
-    if shutil.which("bun") is None:
+    if find_program("bun") is None:
         raise PlugmanError(
             f"its `{BUN_BINARY}` can only be read with `bun`, which is not installed"
         )

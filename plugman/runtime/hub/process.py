@@ -1,7 +1,6 @@
 """The programs that a server's declaration names: the server itself, and its headers helper."""
 
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid
 from plugman.runtime.hub.troubles import Failure
 from plugman.runtime.servers import Server, is_secret_name
+from plugman.store.programs import find_program
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
@@ -76,7 +76,7 @@ async def helper_headers(server: Server, folder: Path) -> dict[str, str]:
     fix = f"mend the `headersHelper` in {server.origin}"
     with anyio.move_on_after(_HELPER_SECONDS):
         done = await anyio.run_process(
-            helper if sys.platform == "win32" else _guarded(["sh", "-c", helper]),
+            helper if sys.platform == "win32" else _guarded(["/bin/sh", "-c", helper]),
             stdin=subprocess.DEVNULL,
             check=False,
             cwd=server.variables.get("CLAUDE_PLUGIN_ROOT", folder),
@@ -96,11 +96,12 @@ async def helper_headers(server: Server, folder: Path) -> dict[str, str]:
 def _located(server: Server, folder: Path, environment: dict[str, str]) -> list[str]:
     command, *arguments = server.command_line
     is_path = bool(os.path.dirname(command))
-    program = shutil.which(folder / command if is_path else command, path=environment.get("PATH"))
+    name = str(folder.absolute() / command) if is_path else command
+    program = find_program(name, environment.get("PATH"))
     if program is None:
         fix = "check that it exists and is executable" if is_path else "install it, on `PATH`"
         raise Failure("discovery", f"the program `{command}` was not found", fix)
-    return [str(program), *arguments]
+    return [program, *arguments]
 
 
 def _guarded(line: list[str]) -> list[str]:
