@@ -1,12 +1,7 @@
 """MCPB and DXT bundles: a zip file that holds one MCP server and its `manifest.json`."""
 
-import io
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 
-from plugman.model import limits
 from plugman.model.components import Components, is_bundle
 from plugman.model.digest import fingerprint
 from plugman.model.documents import Json, as_object, parse_json_object
@@ -15,7 +10,7 @@ from plugman.model.links import find_file
 from plugman.model.paths import inner_path
 from plugman.model.plugin import Plugin
 from plugman.model.text import without_secrets
-from plugman.model.tree import File, Tree
+from plugman.model.tree import Tree
 
 
 def is_remote(location: str) -> bool:
@@ -53,9 +48,14 @@ class Bundle:
         if file is None:
             raise Invalid(f"the bundle `{location}` is not among the plugin's files")
         self._file = file
-        if "manifest.json" not in (tree := self.tree()):
+        try:
+            manifest = self.tree().get("manifest.json")
+            data = manifest.read() if manifest else None
+        except Invalid as error:
+            raise error.within(f"the bundle `{self.path}` cannot be unpacked") from None
+        if data is None:
             raise Invalid(f"the bundle `{location}` has no `manifest.json`")
-        self.manifest = parse_json_object(tree["manifest.json"].read(), f"{location}/manifest.json")
+        self.manifest = parse_json_object(data, f"{location}/manifest.json")
 
     @cached_property
     def name(self) -> str:
@@ -72,36 +72,9 @@ class Bundle:
         return config | override
 
     def tree(self) -> Tree:
-        """A link in it becomes a plain file, so none can lead out of its folder."""
-        import zipfile
+        from plugman.model.archives import read_bundle
 
-        def chunks(member: zipfile.ZipInfo) -> Iterator[bytes]:
-            # Other methods unpack without bound in one step.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise Invalid(f"the bundle `{self.path}` is compressed otherwise than with deflate")
-            with self._reading(), archive.open(member) as file:
-                yield from iter(partial(file.read, limits.MIB), b"")
-
-        with self._reading():
-            archive = zipfile.ZipFile(io.BytesIO(b"".join(self._file.chunks())))
-        return {
-            inner_path(member.filename.replace("\\", "/")): File(
-                "exec" if member.external_attr >> 16 & stat.S_IXUSR else "file",
-                partial(chunks, member),
-            )
-            for member in archive.infolist()
-            if not member.filename.endswith(("/", "\\"))
-        }
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        import zipfile
-        import zlib
-
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise Invalid(f"the bundle `{self.path}` cannot be unpacked: {error}") from None
+        return read_bundle(b"".join(self._file.chunks()))
 
 
 def read_bundles(components: Components) -> list[Bundle]:

@@ -10,7 +10,7 @@ Nothing here writes to a seed, and nothing found in one is believed: the caller 
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,13 @@ class Seeded(NamedTuple):
     @property
     def originals(self) -> str:
         return f"published/{self.folder.partition('/')[2]}"
+
+    def published(self, files_in: Callable[[str], Tree]) -> Tree:
+        """Its files as they were published, given a way to list a folder of the seed."""
+        loaded, added = files_in(self.folder), set(self.added)
+        kept = {p: f for p, f in loaded.items() if p not in added and not is_local_addition(p)}
+        files = {**kept, **files_in(self.originals)}
+        return {path: _as(self.kinds.get(path, "file"), file) for path, file in files.items()}
 
 
 class SeedIndex(NamedTuple):
@@ -104,7 +111,8 @@ class Seed:
         if self._index is not None:
             for seeded in self._index.plugins.values():
                 if seeded.digest == locked.digest:
-                    yield Hit(self.folder / seeded.folder, [self.published(seeded)], True)
+                    published = seeded.published(lambda inner: read_tree(self.folder / inner))
+                    yield Hit(self.folder / seeded.folder, [published], True)
             return
         folders = sorted(self.folder.glob(f"cache/*/{locked.id.name}/*/"))
         if isinstance(locked.offer.source, RelativeSource):
@@ -126,12 +134,6 @@ class Seed:
                 return path
         self._events.warn(f"passed over `{path}`: it is damaged")
         return None
-
-    def published(self, seeded: Seeded) -> Tree:
-        loaded, added = read_tree(self.folder / seeded.folder), set(seeded.added)
-        kept = {p: f for p, f in loaded.items() if p not in added and not is_local_addition(p)}
-        files = {**kept, **read_tree(self.folder / seeded.originals)}
-        return {path: _as(seeded.kinds.get(path, "file"), file) for path, file in files.items()}
 
     @cached_property
     def _index(self) -> SeedIndex | None:
@@ -165,9 +167,8 @@ def seeded_tarball(integrity: str, events: Events) -> Path | None:
     return next(filter(None, (seed.tarball(integrity) for seed in configured_seeds(events))), None)
 
 
-def files_of(folder: Path) -> Records:
-    """What a seed's index should list."""
-    tree = read_tree(folder.resolve())
+def files_of(tree: Tree) -> Records:
+    """What the index of a seed with these files should list."""
     listed = (path for path in tree if path != INDEX and not path.startswith(STAGING_PREFIX))
     return records_of({path: tree[path] for path in listed})
 

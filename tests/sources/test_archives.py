@@ -1,5 +1,6 @@
 """Zip files and tarballs as people make them, and those that must be refused."""
 
+import gzip
 import io
 import stat
 import struct
@@ -10,10 +11,10 @@ import zipfile
 import pytest
 
 from plugman.model import limits
+from plugman.model.archives import measure_tar, read_bundle, read_packed, read_tar, read_zip
 from plugman.model.errors import Invalid
 from plugman.model.links import extract
 from plugman.model.sources import ArchiveSource
-from plugman.sources.archives import read_tar, read_zip
 from plugman.sources.http.origin import WebOrigin
 from support.daemons import packed
 from support.files import Executable, Link
@@ -102,6 +103,55 @@ def test_a_file_that_is_larger_than_it_claims_is_not_unpacked(saved):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * limits.MIB
+
+
+def long_header(kind, size):
+    """A pax record or a GNU name of that size, ahead of a file."""
+    data = b"a" * size if kind == tarfile.GNUTYPE_LONGNAME else b"%d comment=" % size
+    data = data.ljust(size - 1, b"a") + b"\n"
+    return tar_header(kind, size)[:512] + data + tar_header()[:512]
+
+
+@pytest.mark.parametrize("read", [read_tar, read_packed, measure_tar])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda: (
+            [tar_header(tarfile.GNUTYPE_LONGNAME, 512 * limits.MIB)[:512]]
+            + [b"a" * limits.MIB] * 512
+        ),
+        lambda: [long_header(tarfile.XHDTYPE, limits.MIB)] * 512,
+        lambda: [long_header(tarfile.XGLTYPE, limits.MIB)] + [tar_header()[:512]] * 512,
+    ],
+    ids=["one-name", "many-headers", "global-header"],
+)
+def test_long_headers_are_refused_before_they_fill_memory(saved, read, parts):
+    parts = parts()
+    compressed = {part: gzip.compress(part) for part in set(parts)}
+    archive = saved(b"".join(map(compressed.get, parts)))
+    tracemalloc.start()
+    with pytest.raises(Invalid, match="list of files is over the limit"):
+        read(archive)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * limits.ARCHIVE_INDEX_BYTES
+
+
+def test_usual_headers_and_content_do_not_count_against_the_index(saved, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_INDEX_BYTES", 8192)
+    files = {f"{'long' * 50}{number}": bytes(10_000) for number in range(50)}
+    assert {p: file.read() for p, file in read_tar(saved(packed(files, top=""))).items()} == files
+
+
+def test_a_packed_tree_keeps_what_others_archives_leave_out(saved):
+    archive = saved(packed({"__MACOSX/a": "", "b": ""}, top=""))
+    assert (list(read_tar(archive)), list(read_packed(archive))) == (["b"], ["__MACOSX/a", "b"])
+
+
+def test_a_bundle_holds_only_regular_files():
+    for data in (zipped({"a/b": Link("/etc")}), zip_of("a\\b", stat.S_IFIFO)):
+        [(path, file)] = read_bundle(data).items()
+        assert (path, file.kind != "link") == ("a/b", True)
 
 
 def test_too_many_files(saved):

@@ -62,6 +62,6 @@ def verify(context: Context, terminal: Terminal, target: Path) -> None:
     """
     from plugman.ops.seed.verify import verify
 
-    report = verify(target, terminal)
+    report = verify(target)
     fine = f"Verified {count(report.plugins, 'plugin')}"
     show_problems(terminal, report.problems, fine, "build it again with `plugman seed build DIR`")

@@ -54,7 +54,7 @@ def fill(context: Context, manifest: Manifest, staged: Path, selection: Selectio
             context.events.warn(
                 f"{locked.id} may still download something when it starts: {download}"
             )
-    (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(staged)).to_bytes())
+    (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
 
 
 def _keep_originals(staged: Path, locked: Locked, published: Checked) -> Seeded:

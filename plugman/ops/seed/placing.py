@@ -7,9 +7,7 @@ step, such as a mount point, may also be left offering no plugins. The next buil
 import ctypes
 import errno
 import os
-import tarfile
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +15,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from plugman.hosts.claude import seed as layout
-from plugman.model.errors import PlugmanError
+from plugman.model.archives import first_name_in_tar
+from plugman.model.errors import Invalid, PlugmanError
 from plugman.store.atomic import flush, remove, rename
 from plugman.store.folders import read_tree
 from plugman.store.packing import flush_names, pack
@@ -37,8 +36,8 @@ def check_may_replace(target: Path) -> None:
     if not target.exists():
         return
     if is_archive(target):
-        with suppress(OSError, EOFError, tarfile.TarError, zlib.error), tarfile.open(target) as old:
-            if (first := old.next()) and first.name == INDEX:
+        with suppress(OSError, Invalid):
+            if first_name_in_tar(target) == INDEX:
                 return
     elif target.is_dir():
         names = {n for n in os.listdir(target) if not n.startswith((STAGING_PREFIX, "lost+found"))}
