@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from plugman.model.agreement import source_fault
 from plugman.model.documents import canonical_json
+from plugman.model.errors import Invalid
 from plugman.model.findings import unpinned_packages
 from plugman.model.ids import PluginId
 from plugman.model.lock import Lock, Locked
@@ -16,8 +18,9 @@ from plugman.model.runs import Server, servers_in
 from plugman.model.selection import Selection, select
 from plugman.model.sources import MarketplaceSource
 from plugman.model.text import count
+from plugman.model.tree import Tree
 from plugman.ops.context import Context
-from plugman.ops.rescan import fetch_and_recompute, of_other_scanners, recompute
+from plugman.ops.rescan import fetch_and_recompute, from_tree, of_other_scanners, recompute
 from plugman.policy.names import name_fault
 from plugman.policy.policy import Policy, Refused
 from plugman.store.environment import Environment
@@ -138,16 +141,24 @@ def _unlisted_violations(
     return [problem for true in found.values() for problem in server_violations(policy, true)]
 
 
-def rescan_problems(policy: Policy | None, locked: Locked, true: Locked) -> Iterator[Problem]:
-    """For `verify`: what the files show that a block of another scanner does not."""
-    if policy and not locked.has_current_scanner:
-        yield from server_violations(policy, true)
-    if locked.has_newer_scanner and (unlisted := sorted(set(true.runs) - set(locked.runs))):
-        message = (
-            f"{locked.id}: a newer plugman wrote its `runs`, which cannot be checked, and which "
-            f"lack {count(len(unlisted), 'line')} that this one finds, such as `{unlisted[0]}`"
-        )
-        yield Problem("unverifiable", message, locked.id)
+def unlisted_problems(
+    context: Context, policy: Policy | None, lock: Lock, proved: Mapping[Locked, Tree]
+) -> Iterator[Problem]:
+    """For `verify`: what the files at hand show that blocks of another scanner do not."""
+    blocks = of_other_scanners(lock)
+    found = recompute(context, [each for each in blocks if each not in proved])
+    for locked in (each for each in blocks if each in proved):
+        with suppress(Invalid):
+            found[locked.id] = from_tree(locked, proved[locked])
+    for id, true in found.items():
+        yield from unpinned_packages(true)
+        yield from server_violations(policy, true) if policy else ()
+        if lock[id].has_newer_scanner and (unlisted := set(true.runs) - set(lock[id].runs)):
+            message = (
+                f"{id}: a newer plugman wrote its `runs`, which cannot be checked, and which lack "
+                f"{count(len(unlisted), 'line')} that this one finds, such as `{min(unlisted)}`"
+            )
+            yield Problem("unverifiable", message, id)
 
 
 def _cautions(policy: Policy, environment: Environment, selection: Selection) -> Iterator[str]:

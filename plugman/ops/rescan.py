@@ -1,6 +1,6 @@
 """Recomputing what locked plugins run from their files, whichever scanner wrote their blocks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from plugman.model.components import Components
@@ -19,7 +19,7 @@ from plugman.store.cache import Cache
 
 def recompute(context: Context, blocks: Collection[Locked]) -> dict[PluginId, Locked]:
     """The blocks that the files call for, of the plugins whose files are on this machine."""
-    return {each.id: each for locked in blocks for each in _from_disk(context, locked)}
+    return {each.id: true for each in blocks if (true := _from_disk(context, each))}
 
 
 def fetch_and_recompute(
@@ -29,18 +29,26 @@ def fetch_and_recompute(
     found = recompute(context, blocks)
     missing = [each for each in blocks if each.id not in found]
     files = obtain(context, manifest, missing)
-    return found | {each.id: _from_tree(each, files[each.id].tree) for each in missing}
+    return found | {each.id: from_tree(each, files[each.id].tree) for each in missing}
 
 
 def with_scanned_runs(lock: Lock, recomputed: Lock) -> Lock:
     return {id: b.with_runs_of(recomputed[id]) if id in recomputed else b for id, b in lock.items()}
 
 
+def rescanned(context: Context, locked: Locked) -> Locked:
+    """With the `runs` that its files show, if they are on this machine."""
+    return locked.with_runs_of(_from_disk(context, locked) or locked)
+
+
 def rescanned_moves(context: Context, moves: Sequence[Move]) -> list[Move]:
     """So that a summary lists all that was installed, even where the lock does not."""
-    new = {move.id: move.new for move in moves if move.new}
-    new = dict(with_scanned_runs(new, recompute(context, of_other_scanners(new))))
-    return [move._replace(new=new.get(move.id)) for move in moves]
+    return [
+        move._replace(new=rescanned(context, move.new))
+        if move.new and not move.new.has_current_scanner
+        else move
+        for move in moves
+    ]
 
 
 def of_other_scanners(lock: Lock) -> list[Locked]:
@@ -48,16 +56,16 @@ def of_other_scanners(lock: Lock) -> list[Locked]:
     return [each for each in lock.values() if not each.has_current_scanner]
 
 
-def _from_disk(context: Context, locked: Locked) -> Iterator[Locked]:
+def _from_disk(context: Context, locked: Locked) -> Locked | None:
     if locked.editable:
-        return
+        return None
     # Silent about damage, since nothing is going to be replaced here.
     cached = Cache(context.home, Events()).get(locked)
     tree = cached and cached.tree
-    if tree is not None:
-        with suppress(Invalid):
-            yield _from_tree(locked, tree)
+    with suppress(Invalid):
+        return None if tree is None else from_tree(locked, tree)
+    return None
 
 
-def _from_tree(locked: Locked, tree: Tree) -> Locked:
+def from_tree(locked: Locked, tree: Tree) -> Locked:
     return locked.recomputed(Components(Plugin(locked.id, tree, locked.offer.entry)))

@@ -1,5 +1,6 @@
 """Saying which required options a newly installed plugin still lacks."""
 
+import shlex
 from contextlib import suppress
 
 from plugman.model.errors import PlugmanError
@@ -33,5 +34,5 @@ def _warn(context: Context, id: str) -> None:
     for option in filter(plugin.lacks, plugin.options()):
         context.events.warn(
             f"{id} requires the option `{option.name}`, which is not set",
-            f"run `plugman config set {id} {option.name}`",
+            f"run `plugman config set {id} {shlex.quote(option.name)}`",
         )
