@@ -10,6 +10,7 @@ from plugman.cli.summary import show_changes
 from plugman.cli.terminal import Terminal
 from plugman.ops.context import Context
 from plugman.ops.run import launch_command
+from plugman.store.programs import safe_environment
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -29,5 +30,6 @@ def command(context: Context, terminal: Terminal, host: str, arguments: tuple[st
     with contextlib.redirect_stdout(sys.stderr):
         show_changes(terminal, outcome)
     if sys.platform == "win32":
-        raise SystemExit(subprocess.call(line))
+        # npm's `claude.cmd` starts `node` by its bare name.
+        raise SystemExit(subprocess.call(line, env=safe_environment()))
     os.execv(line[0], line)

@@ -16,7 +16,7 @@ from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid
 from plugman.runtime.hub.troubles import Failure
 from plugman.runtime.servers import Server, is_secret_name
-from plugman.store.programs import find_program
+from plugman.store.programs import find_program, safe_environment
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
@@ -47,7 +47,7 @@ def last_lines(text: str) -> tuple[str, ...]:
 
 @asynccontextmanager
 async def run_server(server: Server, folder: Path, tail: Tail) -> AsyncIterator[Any]:
-    environment = {**os.environ, **server.variables, **server.config.get("env", {})}
+    environment = {**safe_environment(), **server.variables, **server.config.get("env", {})}
     folder = folder / str(server.config.get("cwd", ""))
     program, *arguments = _guarded(_located(server, folder, environment))
     launch = StdioServerParameters(command=program, args=arguments, env=environment, cwd=folder)
@@ -69,7 +69,8 @@ async def helper_headers(server: Server, folder: Path) -> dict[str, str]:
     if not (helper := server.config.get("headersHelper")):
         return {}
     is_foreign = server.scope in ("plugin", "project")
-    environment = {k: v for k, v in os.environ.items() if not (is_foreign and is_secret_name(k))}
+    inherited = safe_environment().items()
+    environment = {k: v for k, v in inherited if not (is_foreign and is_secret_name(k))}
     environment |= server.variables
     environment["CLAUDE_CODE_MCP_SERVER_NAME"] = server.name
     environment["CLAUDE_CODE_MCP_SERVER_URL"] = server.redact(server.url or "")
