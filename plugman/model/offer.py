@@ -21,6 +21,7 @@ class Revision(NamedTuple):
 
     commit: str | None = None
     tag: str | None = None
+    """A tag's name, or its id if a catalog gave that as `sha`."""
     release: str | None = None
     """The version of an npm package."""
     integrity: str | None = None
@@ -55,8 +56,8 @@ class Offer:
     @property
     def is_off_approved_commit(self) -> bool:
         """Whether the catalog names a commit, and this is another."""
-        source = self.source
-        return isinstance(source, GitSource) and source.sha not in (None, self.revision.commit)
+        source, (commit, tag, *_) = self.source, self.revision
+        return isinstance(source, GitSource) and source.sha not in (None, commit, tag)
 
     @property
     def released_version(self) -> str | None:

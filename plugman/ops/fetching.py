@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from plugman.model.agreement import offer_of
 from plugman.model.builtin import BUILTINS
-from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError
+from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError, Unreachable
 from plugman.model.ids import PluginId
 from plugman.model.lock import Locked
 from plugman.model.manifest import Manifest
 from plugman.model.offer import Offer
 from plugman.ops.absences import Absences
 from plugman.ops.context import Context
+from plugman.ops.origins import UPSTREAM, CheckedOrigins, stand_in
 from plugman.ops.provenance import check_listed
 from plugman.sources.base import Catalogs, Content, Supplier
+from plugman.sources.choice import mirror_address
 from plugman.sources.mirror.terms import Mirrored, Pinned
 from plugman.store.atomic import Batch
 from plugman.store.cache import Checked, WrongDigest
@@ -24,20 +26,35 @@ from plugman.store.seeds import Seed, configured_seeds
 _T = TypeVar("_T")
 
 
+class _Fetched(NamedTuple):
+    files: Checked
+    confirmed_by: str | None
+    """Who confirmed the block's origin, if anybody did just now."""
+
+
 def fetch_into_cache(
-    context: Context, manifest: Manifest, blocks: Sequence[Locked], absences: Absences
+    context: Context,
+    manifest: Manifest,
+    blocks: Sequence[Locked],
+    origins: CheckedOrigins,
+    absences: Absences,
 ) -> dict[PluginId, Checked]:
-    found = {}
+    found: dict[PluginId, _Fetched] = {}
     with context.cache.batch() as batch:
         for locked in blocks:
             if locked.id in BUILTINS:
-                found[locked.id] = context.cache.put(locked, BUILTINS[locked.id].tree(), batch)
+                files = context.cache.put(locked, BUILTINS[locked.id].tree(), batch)
+                found[locked.id] = _Fetched(files, None)
         for seed in configured_seeds(context.events):
             for locked in blocks:
                 if locked.id not in found and (hit := _from_seed(context, seed, locked, batch)):
-                    found[locked.id] = hit
-        missing = [locked for locked in blocks if locked.id not in found]
-        return found | (_fetch(context, manifest, missing, batch, absences) if missing else {})
+                    found[locked.id] = _Fetched(hit, stand_in(seed.folder))
+        if missing := [locked for locked in blocks if locked.id not in found]:
+            found |= _fetch(context, manifest, missing, batch, origins, absences)
+    for locked in blocks:
+        if locked.id in found and (source := found[locked.id].confirmed_by):
+            origins.record(locked, source)
+    return {id: each.files for id, each in found.items()}
 
 
 def pinned(locked: Locked, manifest: Manifest) -> Pinned:
@@ -88,9 +105,15 @@ def _from_seed(context: Context, seed: Seed, locked: Locked, batch: Batch) -> Ch
 
 
 def _fetch(
-    context: Context, manifest: Manifest, blocks: list[Locked], batch: Batch, absences: Absences
-) -> dict[PluginId, Checked]:
-    supplier = context.supplier(manifest)
+    context: Context,
+    manifest: Manifest,
+    blocks: list[Locked],
+    batch: Batch,
+    origins: CheckedOrigins,
+    absences: Absences,
+) -> dict[PluginId, _Fetched]:
+    supplier, mirror = context.supplier(manifest), mirror_address(context.home)
+    fetched: dict[PluginId, _Fetched] = {}
     offers = {locked.id: pinned(locked, manifest) for locked in blocks}
 
     @contextmanager
@@ -99,13 +122,17 @@ def _fetch(
             try:
                 yield
             except PlugmanError as error:
-                raise error.within(f"cannot install {locked}") from None
+                # The word of a seed or mirror that has gone stands until another can be had.
+                may_stand = _is_no_answer(error) and origins.once_held(locked)
+                if not may_stand or not (cached := context.cache.get(locked)):
+                    raise error.within(f"cannot install {locked}") from None
+                fetched[locked.id] = _Fetched(cached, None)
 
-    def keep(locked: Locked, content: Content) -> Checked:
+    def keep(locked: Locked, content: Content) -> _Fetched:
         checked = context.cache.put(locked, content.tree, batch)
         origin = "the mirror" if isinstance(content, Mirrored) else offers[locked.id].origin
         context.events.detail(f"{locked}: from {origin}")
-        return checked
+        return _Fetched(checked, stand_in(mirror) if mirror else UPSTREAM)
 
     # Nothing is fetched from an address before the marketplace has vouched for it.
     vouched = []
@@ -114,8 +141,12 @@ def _fetch(
             vouch(context, supplier, locked, offers[locked.id])
             vouched.append(locked)
     supplier.prefetch(offers[locked.id] for locked in vouched)
-    fetched = {}
     for locked in vouched:
         with attempt(locked):
             fetched[locked.id] = download(supplier, offers[locked.id], partial(keep, locked))
     return fetched
+
+
+def _is_no_answer(error: PlugmanError) -> bool:
+    is_denial = isinstance(error, Gone) and not isinstance(error, NotMirrored)
+    return isinstance(error, Unreachable) and not is_denial

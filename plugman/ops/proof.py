@@ -97,7 +97,7 @@ class Prover:
         is_foreign = (
             isinstance(source, GitSource)
             and not isinstance(offer.source, RelativeSource)
-            and offer.catalog not in self._history(source).commits
+            and self._history(source).peel(offer.catalog or "") not in self._history(source).commits
         )
         if doubt := check_listed(self._supplier, offer, locked.trusts):
             yield "unverifiable", doubt
@@ -138,14 +138,16 @@ class Prover:
     ) -> Iterator[tuple[str, str]]:
         history, (commit, tag, *_) = self._history(origin), offer.revision
         assert commit
+        commit = history.peel(commit)
+        is_approved = origin.sha is not None and history.peel(origin.sha) == commit
         if commit not in history.commits:
             # A rewritten branch looks the same as a fork, unless the publisher vouches otherwise.
-            vouched = origin.sha == commit or self._is_offered_now(locked, offer)
+            vouched = is_approved or self._is_offered_now(locked, offer)
             fault = f"no branch or tag of {origin} leads to {commit}"
             yield "unverifiable" if vouched else "foreign-commit", fault
-        elif tag and history.tags.get(tag) != commit:
+        elif tag and tag != origin.sha and history.tags.get(tag) != commit:
             yield "unverifiable", f"the tag `{tag}` of {origin} does not name {commit}"
-        elif origin.ref and origin.sha != commit and not history.leads_to(origin.ref, commit):
+        elif origin.ref and not is_approved and not history.leads_to(origin.ref, commit):
             yield "unverifiable", f"`{origin.ref}` of {origin} does not lead to {commit}"
 
     def _false_renames(self, locked: Locked) -> Iterator[tuple[str, str]]:

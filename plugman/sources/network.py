@@ -12,6 +12,31 @@ from plugman.store.project import Project
 
 PAUSES = (0.25, 0.5, 1.0)
 """The seconds to wait before each further try, after a failure that may pass."""
+BE_PATIENT = "try again, or raise `PLUGMAN_TIMEOUT`"
+
+# Bytes a second. A git server that only reports its progress sends about twice this.
+_LOWEST_RATE = 20
+
+
+class TooSlow(TimeoutError):
+    """A transfer has stalled, or nearly."""
+
+
+class Pace:
+    """Gives up on a transfer that stays under the lowest rate for as long as the timeout."""
+
+    def __init__(self) -> None:
+        self._patience = patience()
+        self._received, self._waited = 0, 0.0
+
+    def note(self, received: int, waited: float) -> None:
+        self._received += received
+        self._waited += waited
+        if self._received >= _LOWEST_RATE * max(self._patience, self._waited):
+            self._received, self._waited = 0, 0.0
+        elif self._waited > self._patience:
+            fault = f"sent under {_LOWEST_RATE} bytes a second" if self._received else "was silent"
+            raise TooSlow(f"it {fault} for {self._patience:g} seconds")
 
 
 def patience() -> float:

@@ -3,6 +3,7 @@
 An entry is staged, checked against the lock's digest, renamed into place and never changed.
 Its listing lies beside it. Every use checks every byte, so damage costs only a new fetch.
 The listing is dated with the entry's last change, so a later change shows without any hashing.
+An `.origins` file beside it has a line for each claim of origin and who confirmed it.
 """
 
 import os
@@ -90,6 +91,20 @@ class Cache:
                 raise WrongDigest(f"its digest is {digest}, but the lock says {locked.digest}")
         return Checked(written_tree(folder, records), records)
 
+    def checks(self, locked: Locked) -> set[tuple[str, str]] | None:
+        """Each claim about the entry's origin, with who confirmed it. None if there is no file."""
+        data = read_if_present(self._origins_file(locked))
+        if data is None:
+            return None
+        rows = map(str.split, data.decode(errors="replace").splitlines())
+        return {(row[0], row[1]) for row in rows if len(row) == 2}
+
+    def add_checks(self, locked: Locked, checks: set[tuple[str, str]]) -> None:
+        """Appends, so that no other process's lines are lost. A lost line costs a new check."""
+        lines = [f"\n{claim} {by}" for claim, by in sorted(checks - (self.checks(locked) or set()))]
+        with suppress(OSError), self._origins_file(locked).open("ab") as file:
+            file.write("".join(lines).encode())
+
     def tree(self, locked: Locked) -> Tree:
         """The entry's files, unchecked."""
         return self._tree(locked, self._records(locked))
@@ -155,6 +170,9 @@ class Cache:
 
     def _listing_file(self, locked: Locked) -> Path:
         return self.folder(locked).with_name(f"{folder_name(locked)}.listing")
+
+    def _origins_file(self, locked: Locked) -> Path:
+        return self._listing_file(locked).with_suffix(".origins")
 
 
 def _last_change(folder: Path) -> int:

@@ -38,6 +38,10 @@ _CHATTER = re.compile(
 )
 
 
+Watch = Callable[[bytes, bytes], None]
+"""Is shown a running git's stdout and stderr so far, and may raise to stop it."""
+
+
 class Outcome(NamedTuple):
     ok: bool
     output: bytes
@@ -57,9 +61,9 @@ def run(
     stdin: bytes = b"",
     *,
     variables: Mapping[str, str] | None = None,
-    watch: Callable[[int], None] | None = None,
+    watch: Watch | None = None,
 ) -> Outcome:
-    """A watched git cannot prompt. `watch` learns how much it has printed, and may raise."""
+    """A watched git cannot prompt."""
     with process(arguments, cwd, variables, prompts=watch is None) as child:
         output, complaint = _watched(child, stdin, watch) if watch else child.communicate(stdin)
         return Outcome(child.returncode == 0, output, complaint.decode(errors="replace"))
@@ -143,9 +147,7 @@ def _leave_none_behind() -> None:
         stop(child)
 
 
-def _watched(
-    child: "Popen[bytes]", stdin: bytes, watch: Callable[[int], None]
-) -> tuple[bytes, bytes]:
+def _watched(child: "Popen[bytes]", stdin: bytes, watch: Watch) -> tuple[bytes, bytes]:
     from subprocess import TimeoutExpired
 
     # `communicate` would not send the rest of its input after a timeout.
@@ -156,7 +158,7 @@ def _watched(
         try:
             return child.communicate(timeout=_WATCH_SECONDS)
         except TimeoutExpired as so_far:
-            watch(len(so_far.output or b"") + len(so_far.stderr or b""))
+            watch(so_far.output or b"", so_far.stderr or b"")
 
 
 def _terminate(child: "Popen[bytes]") -> None:

@@ -23,13 +23,13 @@ class GitOrigin:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._repositories: dict[str, Repository] = {}
-        self._roots: dict[tuple[str, str], GitFolder] = {}
         self._once = Once()
         self._lock = threading.Lock()
 
     def latest(self, source: GitSource, whole: bool) -> Revision:
         if source.sha:
-            return Revision(source.sha)
+            peeled = self.repository(source.url).ensure(source.sha, whole)
+            return Revision(peeled, None if peeled == source.sha else source.sha)
         if self._access.cutoff is None:
             return Revision(self.repository(source.url).tip(source.ref, whole))
         commit = next(self._history(source), None)
@@ -39,16 +39,14 @@ class GitOrigin:
             )
         return Revision(commit)
 
-    def root(self, source: GitSource, revision: Revision, whole: bool) -> Folder:
+    def root(self, source: GitSource, revision: Revision, whole: bool) -> GitFolder:
+        """Not remembered: a search of history asks for that of every commit."""
         assert revision.commit
-        key = source.url, revision.commit
-        if key not in self._roots:
-            repository = self.repository(source.url)
-            repository.ensure(revision.commit, whole)
-            self._roots[key] = GitFolder(
-                repository, f"{revision.commit}^{{tree}}", partial(self._submodule, *key)
-            )
-        return self._roots[key]
+        repository, (commit, tag, *_) = self.repository(source.url), revision
+        if tag and tag == source.sha and repository.ensure(tag, whole) != commit:
+            raise Invalid(f"the tag {tag} of {source} does not name the commit {commit}")
+        tree = repository.tree_of(revision.commit, whole)
+        return GitFolder(repository, tree, partial(self._submodule, source.url, revision.commit))
 
     def revisions(
         self, source: GitSource, name: str, reach: Reach
@@ -75,7 +73,7 @@ class GitOrigin:
 
     def _submodule(self, parent: str, parent_commit: str, path: str, commit: str) -> Folder:
         def fetch() -> Folder:
-            root = self._roots[parent, parent_commit]
+            root = self.root(GitSource(parent), Revision(parent_commit), whole=False)
             listed = self._once((parent, parent_commit), partial(listed_submodules, root)).get(path)
             if listed is None:
                 return {}

@@ -20,6 +20,10 @@ class History:
         listed = git.output([f"--git-dir={folder}", "rev-list", "--branches", "--tags"], folder)
         self.commits = frozenset(listed.decode().split())
 
+    def peel(self, oid: str) -> str:
+        """The commit that an id stands for. A lock may hold that of an annotated tag."""
+        return self._repository.peel(oid) or oid
+
     def leads_to(self, ref: str, commit: str) -> bool:
         try:
             return commit in self._repository.ancestry(self._repository.tip(ref, whole=False))

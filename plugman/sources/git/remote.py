@@ -6,8 +6,9 @@ there is a terminal, may git ask.
 """
 
 import re
+import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.text import without_logins
 from plugman.sources.base import Access
 from plugman.sources.git.objects import Corrupt
-from plugman.sources.network import PAUSES, patience
+from plugman.sources.network import BE_PATIENT, PAUSES, Pace, TooSlow
 from plugman.store import git
 from plugman.store.config import OWN_AUTHORITY, extra_bundle
 
@@ -44,6 +45,8 @@ _OUR_COPY_IS_DAMAGED = re.compile(
     re.MULTILINE,
 )
 _UNTRUSTED = re.compile(r" certificate\s|SSL peer", re.IGNORECASE)
+# Git redraws this every second, however little arrives.
+_OWN_METER = re.compile(rb"Receiving objects:[^\r\n]*.?")
 
 
 class Dumb(Unreachable):
@@ -101,10 +104,10 @@ class Remote:
             watch=None if prompts else self._watchdog(),
         )
 
-    def _watchdog(self) -> Callable[[int], None]:
-        seconds, last, since = patience(), (0, 0), time.monotonic()
+    def _watchdog(self) -> git.Watch:
+        pace, last, since = Pace(), 0, time.monotonic()
 
-        def check(said: int) -> None:
+        def check(output: bytes, complaint: bytes) -> None:
             nonlocal last, since
             received = 0
             with suppress(FileNotFoundError):
@@ -112,14 +115,13 @@ class Remote:
             if received > limits.GIT_FETCH_BYTES:
                 limit = limits.GIT_FETCH_BYTES // limits.MIB
                 raise Invalid(f"{self._url} sends more than the limit of {limit:,} MiB")
-            if (said, received) != last:
-                last, since = (said, received), time.monotonic()
-            elif time.monotonic() - since > seconds:
-                self._stall = Unreachable(
-                    f"could not fetch {self._url}: it was silent for {seconds:g} seconds",
-                    "try again, or raise `PLUGMAN_TIMEOUT`",
-                )
-                raise self._stall
+            total = received + len(output) + len(_OWN_METER.sub(b"", complaint))
+            try:
+                pace.note(abs(total - last), time.monotonic() - since)
+            except TooSlow as slow:
+                self._stall = Unreachable(f"could not fetch {self._url}: {slow}", BE_PATIENT)
+                raise self._stall from None
+            last, since = total, time.monotonic()
 
         return check
 
@@ -128,7 +130,7 @@ class Remote:
             outcome.reason.replace(self._access.logins.restored(self._url), self._url)
         )
         message = f"could not fetch {self._url}: {reason}"
-        check = f"check the address and your access with `git ls-remote {self._url}`"
+        check = f"check the address and your access with `git ls-remote {shlex.quote(self._url)}`"
         if _NOT_THERE.search(outcome.complaint):
             return Gone(message, "check the `ref` or `sha`")
         if "dumb http" in outcome.complaint:

@@ -66,6 +66,8 @@ class Repository:
         self._lock = threading.RLock()
         self._tips: dict[str | None, str] = {}
         self._tags: list[Tag] | None = None
+        self._commits: dict[str, tuple[str, str]] = {}
+        """For each id that was looked up, its commit and that commit's tree."""
         self._deepened = False
         self._misses = 0
         self._present: set[str] = set()
@@ -79,7 +81,7 @@ class Repository:
         with self._lock:
             if ref not in self._tips:
                 if not self._offline:
-                    self._fetch_commit(f"+{ref or 'HEAD'}:{local}", whole)
+                    self._fetch_ref(ref or "HEAD", local, whole)
                 found = self.objects.get(f"{local}^{{commit}}")
                 if found is None:
                     raise self._forbidden() if self._offline else Gone(f"`{ref}` is not a commit")
@@ -87,6 +89,7 @@ class Repository:
             return self._tips[ref]
 
     def ensure(self, commit: str, whole: bool) -> str:
+        """Fetch it if need be. Given a tag's id, it returns the commit's."""
         with self._lock:
             if self._tags and not whole and not self._has(commit):
                 self._misses += 1
@@ -98,9 +101,20 @@ class Repository:
                 except Gone:
                     # Some servers hand out only what a branch or tag names.
                     self._deepen()
-                if not self._has(commit):
-                    raise Gone(f"{self.url} has no commit {commit}")
-            return commit
+            if peeled := self.peel(commit):
+                return peeled
+            raise Gone(f"{self.url} has no commit {commit}")
+
+    def peel(self, oid: str) -> str | None:
+        """The commit that a commit's or a tag's id stands for, if the local copy has it."""
+        if oid not in self._commits and (found := self.objects.get(f"{oid}^{{commit}}")):
+            with found.content as content:
+                self._commits[oid] = found.oid, content.readline().split()[1].decode()
+        return self._commits[oid][0] if oid in self._commits else None
+
+    def tree_of(self, commit: str, whole: bool) -> str:
+        self.ensure(commit, whole)
+        return self._commits[commit][1]
 
     def fetch_blobs(self, oids: Iterable[str]) -> None:
         with self._lock:
@@ -125,9 +139,11 @@ class Repository:
     def dated_tags(self) -> list[Tag]:
         """An annotated tag has its own time; any other has its commit's."""
         self._deepen()
-        fields = "--format=%(refname:strip=2) %(creatordate:unix) %(objectname) %(*objectname)"
+        fields = "--format=%(refname:strip=2) %(creatordate:unix)"
         rows = [line.split() for line in self._read("for-each-ref", fields, "refs/tags")]
-        return [Tag(row[0], row[-1], int(row[1])) for row in rows if row[1].isdecimal()]
+        # Not `%(*objectname)`, which before git 2.45 stops at the inner tag of a tag.
+        commits = _peeled(self._read("show-ref", "--tags", "--dereference") if rows else [])
+        return [Tag(row[0], commits[row[0]], int(row[1])) for row in rows if row[1:]]
 
     def ancestry(self, tip: str) -> dict[str, Commit]:
         """Every commit that can be reached from `tip`."""
@@ -155,6 +171,13 @@ class Repository:
     @property
     def _filter(self) -> str:
         return "--no-filter" if (self.folder / "unfiltered").exists() else _NO_BLOBS
+
+    def _fetch_ref(self, ref: str, local: str, whole: bool) -> None:
+        """A branch outranks a tag of its name, as in `git clone` and unlike in `git fetch`."""
+        if ref != "HEAD" and not ref.startswith("refs/"):
+            with suppress(Gone):
+                return self._fetch_commit(f"+refs/heads/{ref}:{local}", whole)
+        return self._fetch_commit(f"+{ref}:{local}", whole)
 
     def _fetch_commit(self, refspec: str, whole: bool) -> None:
         if not self._is_deep:
@@ -187,17 +210,14 @@ class Repository:
         self._deepened = True
 
     def _has(self, commit: str) -> bool:
-        return self.objects.get(f"{commit}^{{commit}}") is not None
+        return self.peel(commit) is not None
 
     def _list_tags(self) -> dict[str, str]:
         saved = self.folder / "tags.json"
         if self._offline and saved.exists():
             return dict(json.loads(saved.read_bytes()))
-        tags = {}
-        # An annotated tag is listed twice, the second time with its commit.
-        for line in self._contact(["ls-remote", "--tags", "plugman"]).splitlines():
-            commit, ref = line.decode(errors="replace").split("\t")
-            tags[ref.removeprefix("refs/tags/").removesuffix("^{}")] = commit
+        listed = self._contact(["ls-remote", "--tags", "plugman"])
+        tags = _peeled(line.decode(errors="replace") for line in listed.splitlines())
         write_file(saved, json.dumps(tags).encode())
         return tags
 
@@ -252,3 +272,9 @@ class Repository:
 
     def _forbidden(self) -> Offline:
         return Offline(f"{self.url} has to be fetched, and plugman is offline", "go online once")
+
+
+def _peeled(lines: Iterable[str]) -> dict[str, str]:
+    """Each tag's commit. Git lists an annotated tag twice, the second time with its commit."""
+    rows = (line.split(maxsplit=1) for line in lines)
+    return {ref.removeprefix("refs/tags/").removesuffix("^{}"): oid for oid, ref in rows}

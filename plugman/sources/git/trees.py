@@ -1,8 +1,9 @@
 """A commit as a folder that loads only what is looked at."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from plugman.model.paths import join
@@ -12,6 +13,7 @@ from plugman.store.folders import CHUNK_BYTES
 from plugman.store.parallel import in_parallel
 
 _FOLDER, _LINK, _SUBMODULE = 0o040000, 0o120000, 0o160000
+_ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 
 Submodule = Callable[[str, str], Folder]
 """Gives the files of the submodule at a path, for its recorded commit."""
@@ -73,19 +75,18 @@ class GitFolder(Mapping[str, File | Folder]):
 
     @cached_property
     def _entries(self) -> dict[str, tuple[int, str]]:
-        """A tree object is a run of `<mode> <name>NUL<20 bytes of id>`."""
-        found = self.repository.objects.get(self._tree)
-        if found is None:
-            self.repository.discard()
-        with found.content as content:
-            data = content.read()
-        entries, start = {}, 0
-        while start < len(data):
-            end = data.index(b"\0", start)
-            mode, _, name = data[start:end].decode(errors="surrogateescape").partition(" ")
-            entries[name] = int(mode, 8), data[end + 1 : end + 21].hex()
-            start = end + 21
-        return entries
+        return _read_tree(self.repository, self._tree)
+
+
+@lru_cache(maxsize=64)
+def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[int, str]]:
+    """Neighbouring commits share most of their trees, so the last few are remembered."""
+    found = repository.objects.get(oid)
+    if found is None:
+        repository.discard()
+    with found.content as content:
+        rows = _ENTRY.findall(content.read())
+    return {n.decode(errors="surrogateescape"): (int(mode, 8), id.hex()) for mode, n, id in rows}
 
 
 def prefetch(files: Iterable[File | None]) -> None:

@@ -29,9 +29,9 @@ class Bundles:
         return {**tree, **files} if files else tree
 
     def _chunks(self, url: str) -> Iterator[bytes]:
-        from plugman.sources.http.client import Request, Web
+        from plugman.sources.http.client import Request, Web, check_zip
         from plugman.sources.http.kept import Kept
 
         web = self._once("web", partial(Web, self._access))
-        download = partial(Kept(self._access, url).latest, web, Request(url))
+        download = partial(Kept(self._access, url).latest, web, Request(url, check=check_zip))
         yield from read_chunks(self._once(url, download).path)

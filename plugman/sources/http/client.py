@@ -5,8 +5,9 @@ leaves that origin. No message names a login, a header's value or the target of 
 """
 
 import base64
+import codecs
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,6 +34,14 @@ class Refused(Unreachable):
     """The server wants a login, or another one."""
 
 
+class WrongAnswer(Unreachable):
+    """The server said 200, but sent something else than a file of the kind that was asked for."""
+
+    @classmethod
+    def of(cls, fault: str) -> "WrongAnswer":
+        return cls(fault, "check the address, and whether the server or a proxy wants a login")
+
+
 class Request(NamedTuple):
     url: str
     """It may hold a login."""
@@ -42,6 +51,8 @@ class Request(NamedTuple):
     label: str | None = None
     """What messages call it, if not by its URL."""
     accept: str = "*/*"
+    check: Callable[[Path], object] = lambda path: None
+    """Raises `Invalid` if a body is not even the kind of file that was asked for."""
 
     def __str__(self) -> str:
         return self.label or without_secrets(self.url)
@@ -141,6 +152,19 @@ class Web:
             self._idle.append(transport)
 
 
+def check_zip(body: Path) -> None:
+    import zipfile
+
+    # One that starts like a zip file is a damaged one, which its reader reports.
+    if not _first_bytes(body).startswith(b"PK") and not zipfile.is_zipfile(body):
+        raise Invalid("it is not a zip file")
+
+
+def check_gzip(body: Path) -> None:
+    if not _first_bytes(body).startswith(b"\x1f\x8b"):
+        raise Invalid("it is not a gzip file")
+
+
 def basic(user: str, password: str, *, quoted: bool = False) -> str:
     if quoted:
         user, password = unquote(user), unquote(password)
@@ -206,7 +230,15 @@ def _save(response: "Response", target: Path, limit: int) -> Validators:
             if file.tell() + len(chunk) > limit:
                 raise too_large
             file.write(chunk)
+    # Nothing that plugman downloads is HTML, whatever type a server gives it.
+    if _first_bytes(target).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+        raise WrongAnswer.of("the server answered with a web page")
     modified = response.headers.get("Last-Modified")
     # A date has whole seconds, so it says nothing of a file that changed in the second it was sent.
     settled = modified != response.headers.get("Date")
     return Validators(response.headers.get("ETag"), modified if settled else None)
+
+
+def _first_bytes(body: Path) -> bytes:
+    with body.open("rb") as file:
+        return file.read(CHUNK_BYTES)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.digest import fingerprint
-from plugman.model.errors import Gone
+from plugman.model.errors import Gone, Invalid
 from plugman.model.integrity import algorithm_of, integrity_of
 from plugman.sources.base import Access
-from plugman.sources.http.client import Request, Validators, Web
+from plugman.sources.http.client import Request, Validators, Web, WrongAnswer
 from plugman.store.atomic import STAGING, rename, staging, write_file
 from plugman.store.folders import read_chunks
 from plugman.store.locks import take_seat
@@ -53,6 +53,7 @@ class Kept:
             if fresh is None:
                 assert last
                 return last
+            _check_kind(request, staged / "body")
             integrity = integrity_of(read_chunks(staged / "body"), "sha256")
             body = Body(self._keep(staged / "body", integrity), integrity)
         write_file(self._record, json.dumps([integrity, *fresh]).encode())
@@ -67,6 +68,7 @@ class Kept:
             web.download(request, staged / "body")
             found = integrity_of(read_chunks(staged / "body"), algorithm_of(integrity))
             if found != integrity:
+                _check_kind(request, staged / "body")
                 raise Changed(f"{request} has the wrong checksum: {found}, not {integrity}")
             return self._keep(staged / "body", integrity)
 
@@ -83,3 +85,11 @@ class Kept:
 
     def _path(self, integrity: str) -> Path:
         return self._folder / fingerprint(integrity, 32)
+
+
+def _check_kind(request: Request, body: Path) -> None:
+    """A login or error page must neither replace what is kept nor count as a changed file."""
+    try:
+        request.check(body)
+    except Invalid as error:
+        raise WrongAnswer.of(f"could not fetch {request}: {error.message}") from None

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from plugman.model import addresses, limits
-from plugman.model.catalog import CATALOG_PATH
+from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.errors import Invalid
 from plugman.model.integrity import from_hex
 from plugman.model.offer import Revision
@@ -14,7 +14,7 @@ from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
 from plugman.model.tree import File, Folder, nest
 from plugman.sources.archives import read_zip, sole_folder
 from plugman.sources.base import Access
-from plugman.sources.http.client import Refused, Request, Web
+from plugman.sources.http.client import Refused, Request, Web, check_zip
 from plugman.sources.http.kept import Changed, Kept
 from plugman.sources.network import require_trust
 from plugman.store.folders import read_chunks
@@ -69,8 +69,10 @@ class WebOrigin:
         logins = self._access.logins
         templates = () if self._access.offline else logins.headers(source.url)
         headers = {name: self._expanded(value, name, source.url) for name, value in templates}
-        limit = limits.DOCUMENT_BYTES if isinstance(source, UrlSource) else limits.DOWNLOAD_BYTES
-        return self._web, Request(logins.restored(source.url), headers, limit)
+        request = Request(logins.restored(source.url), headers, check=check_zip)
+        if isinstance(source, UrlSource):
+            request = request._replace(limit=limits.DOCUMENT_BYTES, check=_check_catalog)
+        return self._web, request
 
     def _expanded(self, template: str, header: str, url: str) -> str:
         for name in VARIABLE.findall(template):
@@ -78,6 +80,10 @@ class WebOrigin:
             if not os.environ.get(name):
                 raise Invalid(f"the header `{header}` needs `{name}`, which is not set", "set it")
         return VARIABLE.sub(lambda match: os.environ[match[1]].strip(), template)
+
+
+def _check_catalog(body: Path) -> None:
+    Catalog.parse(body.read_bytes(), CATALOG_PATH)
 
 
 def _plugin_in(archive: Path) -> Folder:

@@ -1,8 +1,12 @@
 """One request on the wire. This is the only module that imports `requests`."""
 
+import http.client
+import io
 import ssl
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import requests
@@ -12,12 +16,47 @@ from requests.adapters import HTTPAdapter
 from plugman import __version__
 from plugman.model import addresses
 from plugman.model.errors import Invalid, Unreachable
-from plugman.sources.network import patience
+from plugman.sources.network import BE_PATIENT, Pace, TooSlow, patience
 from plugman.store.config import OWN_AUTHORITY
 
 
 class Dropped(Unreachable):
     """The connection failed in a way that may pass."""
+
+
+class _PacedReader(io.RawIOBase):
+    """A socket's timeout starts again with every byte, so it never ends a trickle."""
+
+    def __init__(self, raw: Any) -> None:
+        self._raw = raw
+        self._pace = Pace()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        began = time.monotonic()
+        received: int = self._raw.readinto(buffer)
+        if received:
+            self._pace.note(received, time.monotonic() - began)
+        return received
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _PacedResponse(http.client.HTTPResponse):
+    """Its status line, headers and body all come through one paced reader."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fp = io.BufferedReader(_PacedReader(self.fp.detach()))
+
+
+@cache
+def _paced(connection: type) -> type:
+    return type(connection.__name__, (connection,), {"response_class": _PacedResponse})
 
 
 class Transport(HTTPAdapter):
@@ -47,6 +86,11 @@ class Transport(HTTPAdapter):
         host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
         return host, {**pool, "ssl_context": self._tls}
 
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*arguments, **options)
+        pool.ConnectionCls = _paced(type(pool).ConnectionCls)
+        return pool
+
     def cert_verify(self, *arguments: Any, **options: Any) -> None:
         """The context verifies. `requests` would add its own list of authorities to it."""
 
@@ -65,15 +109,14 @@ class Transport(HTTPAdapter):
                 "its certificate is not trusted, has expired or is for another name",
                 OWN_AUTHORITY,
             )
+        if slow := next((each for each in causes if isinstance(each, TooSlow)), None):
+            return Unreachable(str(slow), BE_PATIENT)
         if isinstance(error, requests.exceptions.ProxyError):
             return Dropped("the proxy did not connect to it", "check `HTTPS_PROXY` and `NO_PROXY`")
         if any(
             isinstance(each, TimeoutError | urllib3.exceptions.ReadTimeoutError) for each in causes
         ):
-            return Unreachable(
-                f"it was silent for {self._patience:g} seconds",
-                "try again, or raise `PLUGMAN_TIMEOUT`",
-            )
+            return Unreachable(f"it was silent for {self._patience:g} seconds", BE_PATIENT)
         if isinstance(error, requests.exceptions.SSLError):
             return Dropped("the TLS handshake failed", "check the address")
         reasons = [each.strerror for each in causes if isinstance(each, OSError) and each.strerror]

@@ -96,7 +96,8 @@ class WebSite(Site):
         self._files = Kept(access, "mirror files")
 
     def _index(self) -> Path:
-        return self._indexes.latest(self._web, self._request(INDEX, limits.DOCUMENT_BYTES)).path
+        request = self._request(INDEX, limits.DOCUMENT_BYTES)._replace(check=_check_index)
+        return self._indexes.latest(self._web, request).path
 
     def _exact(self, path: str, integrity: str) -> Path:
         limit = limits.DOCUMENT_BYTES if path.endswith(".json") else limits.PLUGIN_BYTES
@@ -108,6 +109,11 @@ class WebSite(Site):
         token = os.environ.get("PLUGMAN_MIRROR_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return Request(url, headers, limit, label=f"the mirror's `{path}`")
+
+
+def _check_index(body: Path) -> None:
+    with _reading(INDEX):
+        Index.parse(body.read_bytes())
 
 
 def open_site(access: Access, address: Path | str) -> Site:

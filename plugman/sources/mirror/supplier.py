@@ -13,6 +13,7 @@ from plugman.model.node_lock import NodePackage
 from plugman.model.offer import Offer, Revision
 from plugman.model.reach import Reach
 from plugman.model.sources import (
+    GitSource,
     MarketplaceSource,
     RelativeSource,
     Source,
@@ -108,6 +109,9 @@ class Mirror:
             self._current(offer.marketplace, offer.revision, offer.id.name, offer.source),
             *versions.releases.get(source_key(offer.origin), {}).values(),
         ]
+        # Only upstream can peel a tag's id, so what it gave for that `sha` answers for any commit.
+        if pointers[0] and pointers[0].revision and _claims_approval(offer):
+            offer = replace(offer, revision=pointers[0].revision)
         # What upstream had at that revision outranks what a lock says that it had.
         locked = offer.digest if isinstance(offer, Pinned) else ""
         digests = [*(each.digest for each in pointers if each and each.is_of(offer)), locked]
@@ -166,6 +170,11 @@ class Mirror:
 
 def origin_of(marketplace: Marketplace, entry: Entry) -> Source:
     return marketplace.source if isinstance(entry.source, RelativeSource) else entry.source
+
+
+def _claims_approval(offer: Offer) -> bool:
+    source = offer.source
+    return isinstance(source, GitSource) and bool(source.sha) and not offer.is_off_approved_commit
 
 
 def _offer(marketplace: Marketplace, entry: Entry, revision: Revision, declared: str) -> Offer:

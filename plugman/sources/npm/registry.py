@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from plugman.model import addresses, limits
 from plugman.model.documents import Json, as_object, parse_json_object
-from plugman.model.errors import Gone, Invalid
+from plugman.model.errors import Gone, Invalid, Offline
 from plugman.model.integrity import from_hex, strongest
 from plugman.model.node_lock import NodePackage
+from plugman.model.text import without_logins
 from plugman.model.versions import is_version
 from plugman.sources.base import Access
-from plugman.sources.http.client import Refused, Request, Web
+from plugman.sources.http.client import Refused, Request, Web, WrongAnswer, check_gzip
 from plugman.sources.http.kept import Changed, Kept
 from plugman.sources.npm.npmrc import Npmrc
 from plugman.sources.once import Once
@@ -48,7 +49,9 @@ class Registries:
             # Only the full document has dates.
             accept = _BRIEF if self._access.cutoff is None else "application/json"
             web, request = self._request(f"{base}/{name.replace('/', '%2f')}", base, name)
-            request = request._replace(limit=limits.DOCUMENT_BYTES, accept=accept)
+            request = request._replace(
+                limit=limits.DOCUMENT_BYTES, accept=accept, check=_check_packument
+            )
             with _advice():
                 body = Kept(self._access, f"{request.url} {accept}").latest(web, request)
             return _packument(parse_json_object(body.path.read_bytes(), name))
@@ -62,19 +65,35 @@ class Registries:
         return found
 
     def tarball(self, name: str, version: str, integrity: str | None, registry: str | None) -> Path:
+        """Kept by registry, so that one's download never passes for another's publication."""
+        base = without_logins(self._base(name, registry))
+        kept = Kept(self._access, f"npm {name} {version} {base}")
+        if (
+            self._access.offline
+            and integrity
+            and (path := self._kept(name, version).find(integrity))
+        ):
+            with suppress(Offline):
+                if self.published(name, version, registry).integrity == integrity:
+                    return path
+        return self._tarball(name, version, integrity, registry, kept)
+
+    def _tarball(
+        self, name: str, version: str, integrity: str | None, registry: str | None, kept: Kept
+    ) -> Path:
         def locate() -> tuple[Web, Request]:
             url = self.published(name, version, registry).tarball
             return self._request(url, self._base(name, registry), f"{name}@{version}")
 
         integrity = integrity or self.published(name, version, registry).integrity
         with _advice():
-            return self._kept(name, version).exact(integrity, locate)
+            return kept.exact(integrity, locate)
 
     def dependency(self, package: NodePackage) -> Path:
         """From the user's registry, as npm does; from the lockfile's only if that has none."""
         name, version, integrity, address = package
         if integrity is None:
-            return self.tarball(name, version, None, None)
+            return self._tarball(name, version, None, None, self._kept(name, version))
 
         def fetch(url: str | None) -> Path:
             def locate() -> tuple[Web, Request]:
@@ -86,10 +105,10 @@ class Registries:
                 return self._kept(name, version).exact(integrity, locate)
 
         # Most registries keep a tarball at the usual address, which saves asking where it is.
-        with suppress(Gone):
+        with suppress(Gone, WrongAnswer):
             return fetch(None)
         try:
-            return self.tarball(name, version, integrity, None)
+            return self._tarball(name, version, integrity, None, self._kept(name, version))
         except Gone as error:
             if address is None or isinstance(error, Changed):
                 raise
@@ -108,7 +127,7 @@ class Registries:
         npmrc = self._npmrc
         web = self._once(Web, lambda: Web(self._access, npmrc.bundles, npmrc.proxies))
         label = f"the npm package `{package}` from {addresses.origin_of(url)}"
-        return web, Request(url, npmrc.login(url, registry), label=label)
+        return web, Request(url, npmrc.login(url, registry), label=label, check=check_gzip)
 
 
 @contextmanager
@@ -117,6 +136,11 @@ def _advice() -> Iterator[None]:
         yield
     except Refused as error:
         raise Refused(error.message, "run `npm login`, or put its token in `~/.npmrc`") from None
+
+
+def _check_packument(body: Path) -> None:
+    if parse_json_object(body.read_bytes(), "the answer").keys().isdisjoint(("name", "versions")):
+        raise Invalid("the answer does not describe a package")
 
 
 def _packument(document: Json) -> Packument:
