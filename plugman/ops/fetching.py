@@ -118,7 +118,9 @@ def _fetch(
 
     @contextmanager
     def attempt(locked: Locked) -> Iterator[None]:
-        with absences.noting(locked):
+        is_unchecked = context.cache.folder(locked).exists() and not origins.once_held(locked)
+        remark = " (its files are cached, but not from the origin that the lock names)"
+        with absences.noting(f"{locked}{remark}" if is_unchecked else locked):
             try:
                 yield
             except PlugmanError as error:

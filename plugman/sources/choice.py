@@ -5,7 +5,7 @@ from pathlib import Path
 
 from plugman.sources.base import Access, Supplier
 from plugman.sources.upstream import Upstream
-from plugman.store.config import Config
+from plugman.store.config import Config, boolean_variable
 from plugman.store.home import Home
 
 
@@ -19,7 +19,7 @@ def open_supplier(access: Access) -> Supplier:
     from plugman.sources.mirror.supplier import Mirror
 
     site = open_site(access, address)
-    return Routed(access, Mirror(access, site), Upstream(access), _allows_fallback(access.home))
+    return Routed(access, Mirror(access, site), Upstream(access), allows_fallback(access.home))
 
 
 def mirror_address(home: Home) -> Path | str | None:
@@ -36,7 +36,6 @@ def mirror_address(home: Home) -> Path | str | None:
     return start / Path(text).expanduser() if text else None
 
 
-def _allows_fallback(home: Home) -> bool:
-    if said := os.environ.get("PLUGMAN_MIRROR_FALLBACK"):
-        return said.lower() in ("1", "true", "yes")
-    return Config.load(home).mirror_fallback
+def allows_fallback(home: Home) -> bool:
+    said = boolean_variable("PLUGMAN_MIRROR_FALLBACK")
+    return Config.load(home).mirror_fallback if said is None else said

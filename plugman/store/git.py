@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.errors import PlugmanError, StartOver
+from plugman.store.programs import find_program, safe_environment
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -100,12 +101,14 @@ def start(
 
     attended = prompts and is_attended()
     silence = {} if attended else {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
-    # Windows would otherwise run a `git.exe` that lies in the project.
-    os.environ["NoDefaultCurrentDirectoryInExePath"] = "1"  # noqa: SIM112
-    inherited = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
+    inherited = {k: v for k, v in safe_environment().items() if k not in _REPOSITORY_VARIABLES}
+    if (program := find_program("git")) is None:
+        raise PlugmanError(
+            "git is needed here, and was not found", "install git and put it on `PATH`"
+        )
     try:
         child = Popen(
-            ["git", *_NO_PROGRAMS, *arguments],
+            [program, *_NO_PROGRAMS, *arguments],
             cwd=cwd,
             # Git's messages are matched, so they must not be translated.
             env={**inherited, "LANGUAGE": "en", **silence, **(variables or {})},
@@ -118,9 +121,7 @@ def start(
     except FileNotFoundError:
         if not cwd.is_dir():
             raise StartOver(f"`{cwd}`") from None
-        raise PlugmanError(
-            "git is needed here, and was not found", "install git and put it on `PATH`"
-        ) from None
+        raise
     _running.add(child)
     return child
 

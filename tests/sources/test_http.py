@@ -155,20 +155,20 @@ def test_a_download_past_the_limit_leaves_nothing(get, site, access, reply):
     [
         (Reply(200, {"Content-Length": str(33 << 20)}), "over the limit of 32 MiB"),
         (b"[" * 100_000, "nested deeper than the limit"),
-        (b"<html>Sign in</html>", "not valid JSON"),
+        (b"<html>Sign in</html>", "answered with a web page"),
     ],
     ids=["large", "deep", "page"],
 )
 def test_a_bad_catalog(access, site, reply, fault):
     source = parse_marketplace_source({"source": "url", "url": site.put("/c.json", reply)})
-    with pytest.raises(Invalid, match=fault):
+    with pytest.raises((Invalid, Unreachable), match=fault):
         Upstream(access).marketplace("m", source)
 
 
 def test_a_catalogs_headers_serve_its_own_origin_alone(access, new_site, monkeypatch):
     home, away = new_site(), new_site()
     entries = [
-        {"name": name, "source": {"source": "archive", "url": site.put("/a.zip", b"zip")}}
+        {"name": name, "source": {"source": "archive", "url": site.put("/a.zip", b"PK")}}
         for name, site in (("home", home), ("away", away))
     ]
     url = home.put("/c.json", {"name": "m", "plugins": entries})

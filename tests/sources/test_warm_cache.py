@@ -42,7 +42,9 @@ def claim_acme(project):
     return project
 
 
-@pytest.mark.parametrize("command", [["sync"], ["install"], ["seed", "build", "seed"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "command", [["sync"], ["install"], ["seed", "build", "seed"]], ids=" ".join
+)
 def test_cached_files_do_not_pass_for_another_publishers(world, impostor, command):
     forged = claim_acme(beside(world, impostor))
     assert forged.fails(*command).err == world.teammate(forged).fails(*command).err

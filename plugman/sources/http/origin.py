@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from plugman.model import addresses, limits
+from plugman.model.archives import read_zip, sole_folder
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.errors import Invalid
 from plugman.model.integrity import from_hex
@@ -12,7 +13,6 @@ from plugman.model.offer import Revision
 from plugman.model.reach import Reach
 from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
 from plugman.model.tree import File, Folder, nest
-from plugman.sources.archives import read_zip, sole_folder
 from plugman.sources.base import Access
 from plugman.sources.http.client import Refused, Request, Web, check_zip
 from plugman.sources.http.kept import Changed, Kept

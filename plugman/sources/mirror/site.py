@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from plugman.model import limits
+from plugman.model.archives import read_packed
 from plugman.model.catalog import Catalog
 from plugman.model.digest import digest_of, listing
 from plugman.model.errors import Gone, Invalid, PlugmanError, Unreachable
 from plugman.model.integrity import algorithm_of, from_hex, integrity_of
 from plugman.model.sealed import TooNew
-from plugman.model.tree import Tree, walk
-from plugman.sources.archives import read_tar
+from plugman.model.tree import Tree
 from plugman.sources.base import Access
 from plugman.sources.http.client import Refused, Request, Web
 from plugman.sources.http.kept import Changed, Kept
@@ -72,7 +72,7 @@ class FolderSite(Site):
         algorithm, _, hashed = Path(path).name.partition(".")[0].rpartition("-")
         with _reading(path):
             if path.endswith(".tar.gz"):
-                read_tar(self._folder / path)
+                read_packed(self._folder / path)
             else:
                 self._exact(path, from_hex(hashed, algorithm or "sha256"))
 
@@ -121,7 +121,7 @@ def open_site(access: Access, address: Path | str) -> Site:
 
 
 def unpacked(archive: Path, digest: str, entry: str) -> Tree:
-    tree = dict(walk(read_tar(archive)))
+    tree = read_packed(archive)
     if digest_of(listing(measure(tree), entry)) != digest:
         raise Invalid("its files have another digest")
     return tree

@@ -15,11 +15,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from plugman.model import limits
+from plugman.model.archives import measure_tar, read_tar, sole_folder
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.links import find_file
 from plugman.model.node_lock import NodePackage
-from plugman.sources.archives import measure_tar, read_tar, sole_folder
 
 
 class Counter(ThreadingHTTPServer):

@@ -6,7 +6,6 @@ configuration, token or variable of the user's or the plugin's, and no git.
 
 import json
 import os
-import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +24,7 @@ from plugman.model.node_lock import (
 from plugman.model.tree import File, Tree, nest
 from plugman.sources.npm.counter import Counter
 from plugman.store.folders import read_tree, write_tree
+from plugman.store.programs import find_program, safe_environment
 
 _LONGEST_SECONDS = 1800
 _CONFIGURATION = (".npmrc", "bunfig.toml", ".bunfig.toml", ".env", "yarn.lock", "pnpm-lock.yaml")
@@ -34,7 +34,17 @@ _ARGUMENTS = {
 }
 _TO_TEXT = f"{_ARGUMENTS['bun']} --save-text-lockfile --lockfile-only"
 # Version managers find the real program through the home folder or these.
-_INHERITED = ("PATH", "SYSTEMROOT", "COMSPEC", "PATHEXT", "ASDF_", "MISE_", "NVM_", "VOLTA_")
+_INHERITED = (
+    "NODEFAULTCURRENTDIRECTORY",
+    "PATH",
+    "SYSTEMROOT",
+    "COMSPEC",
+    "PATHEXT",
+    "ASDF_",
+    "MISE_",
+    "NVM_",
+    "VOLTA_",
+)
 
 
 def install_packages(
@@ -76,9 +86,11 @@ def _checked(path: str, file: File) -> File:
 
 
 def _run(manager: str, arguments: str, folder: Path, counter: Counter) -> None:
+    if (program := find_program(manager)) is None:
+        raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
     try:
         done = subprocess.run(
-            [shutil.which(manager) or manager, *arguments.split()],
+            [program, *arguments.split()],
             cwd=folder,
             env=_environment(folder.parent, counter),
             stdin=subprocess.DEVNULL,
@@ -112,7 +124,9 @@ def _environment(scratch: Path, counter: Counter) -> dict[str, str]:
     }
     return {
         **{
-            name: value for name, value in os.environ.items() if name.upper().startswith(_INHERITED)
+            name: value
+            for name, value in safe_environment().items()
+            if name.upper().startswith(_INHERITED)
         },
         **{f"npm_config_{key}": str(value) for key, value in npm.items()},
         **dict.fromkeys(("http_proxy", "https_proxy"), counter.origin),

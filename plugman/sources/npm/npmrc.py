@@ -9,7 +9,6 @@ import base64
 import json
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -24,6 +23,7 @@ from plugman.model.errors import Invalid, Unreachable
 from plugman.sources.base import Access
 from plugman.sources.http.client import basic
 from plugman.sources.network import patience, require_trust
+from plugman.store.programs import find_program, safe_environment
 
 _VARIABLE = re.compile(r"(?<!\\)\$\{([^${}?]+)(\?)?\}")
 _PREFIX = "npm_config_"
@@ -109,7 +109,7 @@ class Npmrc:
         settings = _from_environment()
         user = settings.get("userconfig", _Setting("~/.npmrc")).value
         settings = _read(Path(user).expanduser()) | settings
-        node = Path(shutil.which("node") or "/usr/bin/node").resolve()
+        node = Path(find_program("node") or "/usr/bin/node").resolve()
         usual = os.environ.get("PREFIX") or str(node.parent if os.name == "nt" else node.parents[1])
         prefix = settings.get("prefix", _Setting(usual)).value
         shared = settings.get("globalconfig", _Setting(f"{prefix}/etc/npmrc")).value
@@ -117,7 +117,7 @@ class Npmrc:
 
     @cached_property
     def _default_registry(self) -> str:
-        if npm := shutil.which("npm"):
+        if npm := find_program("npm"):
             with (
                 suppress(OSError, subprocess.SubprocessError),
                 tempfile.TemporaryDirectory() as cwd,
@@ -127,6 +127,7 @@ class Npmrc:
                 answer = subprocess.check_output(
                     line,
                     cwd=cwd,
+                    env=safe_environment(),
                     stdin=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     text=True,

@@ -1,12 +1,12 @@
 """Which versions an npm source offers. A tarball is only unpacked, so no script of it runs."""
 
+from plugman.model.archives import read_tar, sole_folder
 from plugman.model.errors import Invalid
 from plugman.model.offer import Revision
 from plugman.model.reach import Reach
 from plugman.model.sources import NpmSource
 from plugman.model.tree import Folder
 from plugman.model.versions import Precedence, is_prerelease, is_range, precedence, satisfies
-from plugman.sources.archives import read_tar, sole_folder
 from plugman.sources.base import Access
 from plugman.sources.npm.registry import Published, Registries
 
