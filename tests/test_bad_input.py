@@ -66,7 +66,7 @@ def test_a_lock_with_conflict_markers(installed):
     edit(installed.lock, "digest", "<<<<<<< HEAD\n=======\n>>>>>>> theirs\ndigest")
     for command in ("sync", "install", "list"):
         error = installed.fails(command).err
-        assert "merge-conflict markers (at line 6" in error
+        assert "merge-conflict markers (at line 7" in error
         assert "run `plugman lock`" in error
 
 
