@@ -15,6 +15,7 @@ from contextlib import suppress
 
 import pytest
 
+from plugman.model.archives import read_tar, read_zip
 from plugman.model.catalog import Catalog
 from plugman.model.components import Components
 from plugman.model.errors import PlugmanError
@@ -33,7 +34,6 @@ from plugman.model.plugin import Plugin
 from plugman.model.sources import LocalSource, RelativeSource, parse_marketplace_source
 from plugman.model.tree import File
 from plugman.model.versions import parse_range, satisfies
-from plugman.sources.archives import read_tar, read_zip
 from plugman.sources.spelling import read_source
 from plugman.store.folders import measure
 from support.files import Executable, Link, hooks, skill

@@ -167,7 +167,7 @@ def _seed(context: Context, folder: Path) -> str:
         raise PlugmanError(f"`{folder}` is not a folder", "check `PLUGMAN_SEED_DIR`")
     if not (folder / INDEX).exists():
         return f"{folder}: not plugman's own, so each plugin is checked when it is used"
-    problems, plugins = verify(folder, context.events)
+    problems, plugins = verify(folder)
     if problems:
         raise PlugmanError(f"{folder}: {problems[0].message}", "build the seed again")
     return f"{folder}: {count(plugins, 'plugin')}"

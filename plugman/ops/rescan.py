@@ -61,7 +61,8 @@ def _from_disk(context: Context, locked: Locked) -> Locked | None:
         return None
     # Silent about damage, since nothing is going to be replaced here.
     cached = Cache(context.home, Events()).get(locked)
-    tree = cached and cached.tree
+    installed = None if cached else context.environment.working_copy(locked).inspect()
+    tree = cached.tree if cached else installed and installed.published
     with suppress(Invalid):
         return None if tree is None else from_tree(locked, tree)
     return None
