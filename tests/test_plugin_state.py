@@ -184,6 +184,15 @@ def test_a_repair_keeps_the_other_version_of_a_locked_file(project, folder, has_
     assert (read(folder), read(aside)) == (sound, edits)
 
 
+def test_a_locked_database_that_has_changed_moves_with_its_journal(market, project):
+    market.publish("a", files={"seed.db": "published"})
+    project.ok("install", "a@m")
+    written = {"seed.db": b"used", "seed.db-wal": b"last rows"}
+    write(project.folder_of("a@m"), written)
+    (aside,) = set_aside(project.ok("sync"))
+    assert read(aside) == written
+
+
 def test_a_reinstall_sets_all_state_aside(project, folder):
     write(folder, {"notes.md": "edited", "hooks/state.json": "{}"})
     (aside,) = set_aside(project.ok("sync", "--reinstall", "--quiet"))

@@ -4,6 +4,7 @@ envs/<name>/aside/<plugin>/<date>-<time>-<random>/   each file at the path that 
 """
 
 import os
+import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,6 +30,11 @@ def move_aside(folder: Path, paths: Iterable[str], destination: Path) -> None:
     for path in paths:
         (destination / path).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
+            # Go leaves read-only folders, which can be neither moved nor moved out of.
+            for each in ((folder / path).parent, folder / path):
+                mode = each.lstat().st_mode
+                if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR:
+                    each.chmod(mode | stat.S_IWUSR)
             rename(folder / path, destination / path)
         with suppress(OSError):
             for emptied in PurePosixPath(path).parents[:-1]:

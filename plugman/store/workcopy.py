@@ -222,7 +222,10 @@ class WorkingCopy:
         """What has to leave the folder before these files go in. It needs no receipt."""
         tree = read_as_written(self.folder, written, self.folder.parent)
         actual = records_on_disk({path: file for path, file in tree.items() if path in written})
-        changed = (p for p, now in actual.items() if now.sha256 != written[p].sha256)
+        changed = {p for p, now in actual.items() if now.sha256 != written[p].sha256}
+        # Left behind, a SQLite journal would be replayed into the wrong database.
+        journals = {path + suffix for path in changed for suffix in ("-wal", "-shm", "-journal")}
+        changed |= (journals & tree.keys()) - written.keys()
         if keep_state:
             return sorted(
                 {*changed, *_added(tree, written, component_files(self.folder, patterns))}

@@ -69,13 +69,22 @@ def test_a_read_only_home(installed):
     assert list(installed.blocks()) == ["a@m"]
 
 
-def test_sync_clears_a_read_only_folder_that_a_plugin_left(installed):
-    write(copy := installed.folder_of("a@m"), {"go/pkg/file": ""})
-    (copy / "go/pkg").chmod(0o555)
-    # Root would not be stopped by the mode.
-    result = with_mounts(installed, f"unshare --map-user=1 {' '.join(PLUGMAN)} sync")
-    assert result.code == 0, result.text
-    assert not (copy / "go").exists()
+def test_folders_that_a_plugin_closed_are_kept_set_aside_and_pruned(installed):
+    write(copy := installed.folder_of("a@m"), {"go/pkg/file": "", "shut/file": ""})
+    for name, mode in {"go/pkg": 0o555, "go": 0o555, "shut": 0}.items():
+        (copy / name).chmod(mode)
+
+    def places_after(command):
+        # Root would not be stopped by the mode.
+        result = with_mounts(installed, f"unshare --map-user=1 {' '.join(PLUGMAN)} {command}")
+        assert result.code == 0, result.text
+        environment = copy.parents[2]
+        found = (*environment.rglob("go"), *environment.rglob("shut"))
+        return [path.relative_to(environment).parts[0] for path in found]
+
+    assert places_after("verify") == places_after("sync") == ["plugins"] * 2
+    assert places_after("sync --reinstall") == ["aside"] * 2
+    assert places_after("cache prune --grace 0d") == []
 
 
 def flip(path):
