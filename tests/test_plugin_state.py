@@ -254,6 +254,14 @@ def test_the_state_of_a_deleted_project_is_named(world, project, folder):
     ]
 
 
+def test_an_edited_copy_of_a_skill_is_set_aside(project, folder):
+    project.manifest.write_text(f'hosts = ["agents-skills"]\n{project.manifest.read_text()}')
+    assert sabotaged(project, "plain_disk", 0, "sync").code == 0
+    write(project.path, {".agents/skills/v1-0-0/learned.md": "mine"})
+    (aside,) = set_aside(sabotaged(project, "plain_disk", 0, "sync"))
+    assert read(aside)["v1-0-0/learned.md"] == b"mine"
+
+
 def test_a_receipt_holds_no_file_that_the_copy_has_as_published(folder):
     kept = read_json(f"{folder}.receipt")["consulted"]
     assert [path for path in kept if not path.endswith(".json")] == []

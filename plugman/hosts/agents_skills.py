@@ -21,6 +21,7 @@ from plugman.model.plugin import Plugin
 from plugman.model.problems import Problem
 from plugman.model.selection import Selection
 from plugman.model.sources import MarketplaceSource
+from plugman.store.aside import set_aside
 from plugman.store.atomic import publish, read_if_present, remove, staging
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
@@ -29,6 +30,7 @@ from plugman.store.locks import host_files_locked
 
 _FOLDER = ".agents/skills"
 _MARK = ".plugman-copy-of"
+_EDITED = "?"
 _INTO_AN_ENVIRONMENT = re.compile(r"[\\/]envs[\\/](plugman-\w+)[\\/]plugins[\\/]")
 
 
@@ -49,6 +51,8 @@ class AgentsSkills:
                 checkout.exclude_exactly(self._environment.name, (real / name for name in wanted))
         for name, target in present.items():
             if wanted.get(name) != target:
+                if target.endswith(_EDITED):
+                    set_aside(self._environment, name, folder, [name], self._events)
                 remove(folder / name)
         for name, target in wanted.items():
             if present.get(name) != target:
@@ -133,4 +137,4 @@ def _target_of(place: Path) -> str:
     if not _INTO_AN_ENVIRONMENT.search(target):
         return ""
     copied = {path: file for path, file in read_tree(place).items() if path != _MARK}
-    return target if records_of(copied) == records_of(read_tree(Path(target))) else f"{target}?"
+    return target if records_of(copied) == records_of(read_tree(Path(target))) else target + _EDITED

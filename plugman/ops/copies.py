@@ -9,7 +9,7 @@ from plugman.model.paths import name_some
 from plugman.model.selection import Selection
 from plugman.ops.context import Context
 from plugman.ops.supply import obtain_with_modules
-from plugman.store.aside import move_aside, new_aside_folder
+from plugman.store.aside import set_aside
 from plugman.store.atomic import Batch
 from plugman.store.receipt import written_since
 from plugman.store.workcopy import WorkingCopy
@@ -30,9 +30,10 @@ def build_copies(
             files, modules = provided[copy.locked.id]
             if modules is None and not reinstall and _lacks_only_modules(copy):
                 continue
-            set_aside = partial(_set_aside, context, copy)
+            name = copy.locked.id.name
+            move = partial(set_aside, environment, name, copy.folder, events=context.events)
             try:
-                copy.build(files, batch, modules, set_aside=set_aside, keep_state=not reinstall)
+                copy.build(files, batch, modules, set_aside=move, keep_state=not reinstall)
             except Invalid as error:
                 raise error.within(f"cannot install {copy.locked}") from None
             built.append(copy.locked.id)
@@ -50,16 +51,6 @@ def warn_of_state_left_behind(context: Context, previous: Selection, selection: 
                 f"{locked} is no longer in use, and leaves {name_some(paths)} in `{folder}`",
                 "copy what you need before `plugman cache prune` deletes that folder",
             )
-
-
-def _set_aside(context: Context, copy: WorkingCopy, paths: list[str]) -> None:
-    destination = new_aside_folder(context.environment, copy.locked.id.name)
-    # Said first, so that not even a kill moves a file in silence.
-    context.events.warn(
-        f"{copy.locked}: moving {name_some(paths)}, which the lock does not hold, "
-        f"to `{destination}`"
-    )
-    move_aside(copy.folder, paths, destination)
 
 
 def _lacks_only_modules(copy: WorkingCopy) -> bool:

@@ -17,6 +17,7 @@ from plugman.model.selection import Selection
 from plugman.ops.context import Context
 from plugman.ops.copies import build_copies, warn_of_state_left_behind
 from plugman.ops.outcome import Outcome, blocks_of, moves_between
+from plugman.ops.rescan import rescanned_moves
 from plugman.ops.unset_options import warn_of_unset_options
 from plugman.store.atomic import remove
 from plugman.store.checkout import Checkout
@@ -69,7 +70,13 @@ def activate(
     moves = moves_between(blocks_of(previous), blocks_of(selection))
     stayed: set[PluginId] = (previous.keys() & selection.keys()) - {move.id for move in moves}
     switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
-    return Outcome(lock, moves, selection, switched, sorted(stayed.intersection(built)))
+    return Outcome(
+        lock,
+        rescanned_moves(context, moves),
+        selection,
+        switched,
+        sorted(stayed.intersection(built)),
+    )
 
 
 def advised(context: Context, outcome: Outcome) -> Outcome:

@@ -98,8 +98,10 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
         with prover(context, manifest) as proof:
             report.found += proof.prove(blocks)
             _check_contents(report, lock, installation, proof.trees)
+            report.found += enforcement.unlisted_problems(context, policy, lock, proof.trees)
     else:
         _check_contents(report, lock, installation, {})
+        report.found += enforcement.unlisted_problems(context, policy, lock, {})
         report.unchecked.append("that upstream published what the lock says; `--upstream` does")
     report.found = sorted(dict.fromkeys(report.found), key=lambda each: str(each.plugin or ""))
     return report

@@ -1,32 +1,39 @@
-"""Files that were taken out of a working copy, and that only `cache prune` deletes.
+"""Files that were taken out of a plugin's folder, and that only `cache prune` deletes.
 
 envs/<name>/aside/<plugin>/<date>-<time>-<random>/   each file at the path that it had
 """
 
 import os
+import shutil
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from plugman.store.atomic import rename
+from plugman.model.events import Events
+from plugman.model.paths import name_some
 from plugman.store.environment import Environment
 
 _AREA = "aside"
-
-
-def new_aside_folder(environment: Environment, plugin: str) -> Path:
-    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    return environment.folder / _AREA / plugin / name
 
 
 def aside_folders(environment: Environment) -> list[Path]:
     return sorted(environment.folder.glob(f"{_AREA}/*/*"))
 
 
-def move_aside(folder: Path, paths: Iterable[str], destination: Path) -> None:
-    """By renaming, so that after a kill each is whole, in one place or the other."""
+def set_aside(
+    environment: Environment, plugin: str, folder: Path, paths: Sequence[str], events: Events
+) -> None:
+    """Move these out of a plugin's folder. After a kill each is whole, here or there."""
+    if not paths:
+        return
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    destination = environment.folder / _AREA / plugin / name
+    # Said first, so that not even a kill moves a file in silence.
+    events.warn(
+        f"{plugin}: moving {name_some(paths)}, which the lock does not hold, to `{destination}`"
+    )
     for path in paths:
         (destination / path).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
@@ -35,7 +42,7 @@ def move_aside(folder: Path, paths: Iterable[str], destination: Path) -> None:
                 mode = each.lstat().st_mode
                 if stat.S_ISDIR(mode) and not mode & stat.S_IWUSR:
                     each.chmod(mode | stat.S_IWUSR)
-            rename(folder / path, destination / path)
+            shutil.move(folder / path, destination / path)
         with suppress(OSError):
             for emptied in PurePosixPath(path).parents[:-1]:
                 (folder / emptied).rmdir()
