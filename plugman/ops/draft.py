@@ -24,7 +24,13 @@ from plugman.ops.enforcement import enforce
 from plugman.ops.index import MarketIndex
 from plugman.ops.outcome import Outcome, moves_between
 from plugman.ops.pins import Pins, pins_of, pins_of_both_sides, steadied, still_valid
-from plugman.ops.rescan import fetch_and_recompute, recompute, rescanned_moves, with_scanned_runs
+from plugman.ops.rescan import (
+    fetch_and_recompute,
+    recompute,
+    rescanned,
+    rescanned_moves,
+    with_scanned_runs,
+)
 from plugman.ops.review import Side, reviews_between
 from plugman.ops.supply import obtain
 from plugman.ops.trust import with_trust
@@ -174,6 +180,7 @@ class Draft:
         blocks = [b for id, b in self.lock.items() if strict or b not in pins.get(id, ())]
         pinned = [each for each in blocks if strict and each.id not in self._fetched]
         files = self._fetched | obtain(self.context, self.manifest, pinned)
+        blocks = [b if b.has_current_scanner else rescanned(self.context, b) for b in blocks]
         found = [p for b in blocks for p in findings(b, files[b.id].tree if b.id in files else {})]
         if found and strict:
             raise PlugmanError(
