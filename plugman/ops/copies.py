@@ -8,7 +8,7 @@ from plugman.model.manifest import Manifest
 from plugman.model.paths import name_some
 from plugman.model.selection import Selection
 from plugman.ops.context import Context
-from plugman.ops.supply import obtain_with_modules
+from plugman.ops.supply import check_origins, obtain_with_modules
 from plugman.store.aside import set_aside
 from plugman.store.atomic import Batch
 from plugman.store.receipt import written_since
@@ -24,6 +24,7 @@ def build_copies(
     copies = map(environment.working_copy, blocks)
     needed = [copy for copy in copies if reinstall or not copy.is_sound()]
     provided = obtain_with_modules(context, manifest, [copy.locked for copy in needed])
+    check_origins(context, manifest, (each.locked for each in selection.values()))
     built = []
     with Batch(environment.staging_area) as batch:
         for copy in needed:

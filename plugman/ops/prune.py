@@ -1,6 +1,6 @@
 """Clearing out what no project, rollback point or running agent needs.
 
-Plugins' data folders, options and logins are not looked at.
+Of plugins' data folders and options, only the copies that plugman made are deleted.
 """
 
 import time
@@ -20,6 +20,7 @@ from plugman.model.lock import Locked
 from plugman.model.lockfile import parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.paths import name_some
+from plugman.ops.carryover import Carryover
 from plugman.ops.context import Context
 from plugman.store.aside import aside_folders
 from plugman.store.atomic import STAGING, discard
@@ -190,6 +191,7 @@ def _retire(context: Context, environments: list[Environment]) -> None:
     for environment in environments:
         for host in hosts[environment.name].values():
             host.forget()
+        Carryover(context).forget(environment)
         if environment.catalog_file.exists():
             environment.swap({})
 

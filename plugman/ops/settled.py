@@ -72,7 +72,7 @@ def _inputs(context: Context) -> Iterator[str]:
     for part in environment.folder.glob("*/"):
         yield from _below(part, deep=False)
     for folder in map(context.cache.folder, context.load().lock.values()):
-        yield from (*_below(folder), f"{folder}.listing")
+        yield from (*_below(folder), f"{folder}.listing", f"{folder}.origins")
 
 
 def _below(folder: Path, *, deep: bool = True) -> Iterator[str]:

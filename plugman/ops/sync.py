@@ -7,13 +7,14 @@ from plugman.model.errors import PlugmanError
 from plugman.model.lock import Lock
 from plugman.model.manifest import Manifest
 from plugman.model.selection import Selection, select
+from plugman.ops.carryover import Carryover
 from plugman.ops.context import Context
 from plugman.ops.editable import require_loadable, with_editables
 from plugman.ops.enforcement import enforce
 from plugman.ops.freshness import require_fresh
 from plugman.ops.outcome import Outcome
 from plugman.ops.settled import note_settled
-from plugman.ops.supply import obtain
+from plugman.ops.supply import check_origins, obtain
 from plugman.ops.transaction import activate, advised, changing
 
 
@@ -38,6 +39,7 @@ def _as_it_stands(context: Context) -> Outcome | None:
     selection = _selection(context, manifest, lock)
     if _is_installed(context, selection) and all(map(context.cache.is_untouched, lock.values())):
         _require_installable(context, manifest, lock)
+        check_origins(context, manifest, (each.locked for each in selection.values()))
         return Outcome(lock, selection=selection)
     return None
 
@@ -78,5 +80,6 @@ def _is_installed(context: Context, selection: Selection) -> bool:
     return (
         environment.is_active(selection)
         and all(environment.working_copy(s.locked).is_unchanged() for s in selection.values())
+        and Carryover(context).is_settled(selection)
         and all(host.is_settled(selection) for host in context.hosts.values())
     )

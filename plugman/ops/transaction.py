@@ -14,6 +14,7 @@ from plugman.model.ids import PluginId
 from plugman.model.lock import Lock
 from plugman.model.manifest import Manifest
 from plugman.model.selection import Selection
+from plugman.ops.carryover import Carryover
 from plugman.ops.context import Context
 from plugman.ops.copies import build_copies, warn_of_state_left_behind
 from plugman.ops.outcome import Outcome, blocks_of, moves_between
@@ -61,9 +62,11 @@ def activate(
     environment.create(context.project.root)
     change = Change(State(before, environment.active_id()), State(after, set_id(selection)))
     with _journalled(context, change, is_rollback=is_rollback):
+        Carryover(context).prepare(selection, manifest)
         for host in context.hosts.values():
             host.prepare(selection, manifest.marketplaces)
         environment.swap(selection)
+        Carryover(context).finish(selection)
         for host in context.hosts.values():
             host.finish(selection)
     warn_of_state_left_behind(context, previous, selection)
@@ -136,6 +139,8 @@ def _undo(context: Context, change: Change) -> None:
 
 def _tidy_after(context: Context, change: Change) -> None:
     # A host file that does not parse stops the next hand-off, which is soon enough to say so.
+    with suppress(PlugmanError):
+        Carryover(context).finish(context.environment.active())
     with suppress(PlugmanError):
         for host in context.hosts.values() if change.after.active is not None else ():
             # One that fails must not leave the others half changed.
