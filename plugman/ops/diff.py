@@ -14,6 +14,7 @@ from plugman.model.patch import hunks
 from plugman.model.review import Change, Review
 from plugman.model.tree import File
 from plugman.ops.context import Context
+from plugman.ops.rescan import rescanned
 from plugman.ops.review import Side, reviews_of, versions
 from plugman.store import git
 from plugman.store.checkout import Checkout
@@ -24,10 +25,13 @@ _MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 def diff(context: Context, revision: str, *, with_removed_files: bool = False) -> list[Review]:
     new, old = Side(*context.load()), _side_at(context.project.root, revision)
     before = {id: old.lock.get(id) for id in new.lock if old.lock.get(id) != new.lock[id]}
-    reviews = reviews_of(context, old, new, before, {})
+    reviews = []
+    for each in reviews_of(context, old, new, before, {}):
+        was, now = (block and rescanned(context, block) for block in (each.old, each.new))
+        reviews.append(each._replace(old=was, new=now))
     removed = [locked for id, locked in old.lock.items() if id not in new.lock]
     had = versions(context, old, removed if with_removed_files else ())
-    for locked in removed:
+    for locked in (rescanned(context, each) for each in removed):
         gone = Review(locked.id, locked, None, [Change("-", str(run)) for run in locked.runs])
         if version := had.get(locked.id):
             gone = gone._replace(files=differences(version.records, {}), trees=(version.tree, {}))
