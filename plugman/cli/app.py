@@ -9,8 +9,9 @@ from plugman import __version__
 from plugman.cli import commands
 from plugman.cli.options import common_options
 from plugman.cli.session import reporting_failure
+from plugman.cli.terminal import defused, plain
 from plugman.model.errors import UsageError, did_you_mean
-from plugman.model.text import without_logins
+from plugman.model.text import MASK, without_logins
 
 _ALIASES = {"add": "install", "uninstall": "remove"}
 
@@ -52,7 +53,9 @@ class _LazyGroup(click.Group):
                 click.echo(err=True)
                 raise KeyboardInterrupt from None
             except click.UsageError as error:
-                message = without_logins(said := error.format_message())
+                said = error.format_message()
+                lines = without_logins(said, MASK).split("\n")
+                message = "\n".join(defused(plain(line.expandtabs())) for line in lines)
                 raise error if message == said else click.UsageError(message, error.ctx) from None
 
 

@@ -1,4 +1,4 @@
-"""All printing. Whatever passes through here is text: no escape or login in it survives."""
+"""All printing. What passes through here stays text, to a terminal and to a CI runner."""
 
 import json
 import os
@@ -30,6 +30,12 @@ Piece = str | Styled
 # Not one that names its project already, nor one for whoever keeps a mirror.
 _COMMAND = r"`plugman (?!mirror |[^`]*--global)"
 
+# GitHub's runner obeys `::name::` at the start of a line. It, Azure Pipelines and TeamCity obey
+# `##[`, `##vso[` and `##teamcity[` anywhere. .NET's comparisons skip some characters beyond ASCII.
+_SKIPPED = r"[^\x00-\x7f]"
+_LINE_COMMAND = re.compile(rf"^((?: |{_SKIPPED})*):(?={_SKIPPED}*:.*:{_SKIPPED}*:)")
+_INLINE_COMMAND = re.compile(rf"#(?={_SKIPPED}*#(?:[a-z]|{_SKIPPED})*\[)")
+
 
 class Terminal(Events):
     def __init__(
@@ -55,10 +61,13 @@ class Terminal(Events):
 
     def annotation(self, command: str) -> None:
         """A workflow command of plugman's own, for GitHub's runner to obey."""
-        self.line(command)
+        with self.attention():
+            _emit(f"::{defused(plain(command.removeprefix('::')))}\n", sys.stdout)
 
     def json(self, value: Any) -> None:
-        _emit(f"{json.dumps(value, indent=2)}\n", sys.stdout)
+        # A parser reads the same value from the escape.
+        text = _INLINE_COMMAND.sub(r"\\u0023", json.dumps(value, indent=2))
+        _emit(f"{text}\n", sys.stdout)
 
     def result(self, value: Any, summary: str) -> None:
         if self.wants_json:
@@ -92,7 +101,7 @@ class Terminal(Events):
             for detail in details:
                 self._write([detail], err=True)
             self.has_asked = True
-            _emit(f"{question} [y/N] ", sys.stderr)
+            _emit(f"{defused(plain(question))} [y/N] ", sys.stderr)
             answer = ""
             try:
                 answer = sys.stdin.readline()
@@ -129,12 +138,17 @@ class Terminal(Events):
         stream = sys.stderr if err else sys.stdout
         render = _painted if stream.isatty() and not os.environ.get("NO_COLOR") else plain
         with self.attention():
-            _emit(f"{''.join(map(render, pieces))}\n", stream)
+            _emit(f"{defused(''.join(map(render, pieces)))}\n", stream)
 
 
 def plain(piece: Piece) -> str:
     text = piece if isinstance(piece, str) else piece.text
     return printable(text if isinstance(piece, Verbatim) else mask_logins(text))
+
+
+def defused(line: str) -> str:
+    """Spell the first character of each CI logging command as an escape."""
+    return _INLINE_COMMAND.sub(r"\\x23", _LINE_COMMAND.sub(r"\1\\x3a", line))
 
 
 def _emit(text: str, stream: TextIO) -> None:
