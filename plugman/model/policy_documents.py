@@ -5,11 +5,24 @@ from typing import NamedTuple
 
 from plugman.model.documents import Json, as_object
 
+ALLOWLIST, ALLOWLIST_ALIAS = "strictKnownMarketplaces", "allowedMarketplaces"
+WSL_INHERITS = "wslInheritsWindowsSettings"
+_BEHAVIOR = "managedSourcesBehavior"
+_SERVER_LOCK = "allowManagedMcpServersOnly"
+
 
 class Settings(NamedTuple):
     origin: str
     """Where it was read, for messages."""
     values: Json
+
+    @property
+    def has_policy(self) -> bool:
+        """Whether it sets anything but the keys that say which sources to read."""
+        return any(
+            value is not None and key not in (WSL_INHERITS, _BEHAVIOR)
+            for key, value in self.values.items()
+        )
 
     @property
     def variables(self) -> dict[str, str]:
@@ -26,3 +39,39 @@ class PolicyDocuments(NamedTuple):
     variables: Mapping[str, str] = {}
     user_variables: Mapping[str, str] = {}
     """The `env` of the user's settings, which can only widen a denial."""
+    is_from_files: bool = True
+    """False if a helper program or the Windows registry has a say."""
+
+
+def combine(sources: Sequence[Settings], remote: Settings) -> list[Settings]:
+    """What counts of each of the machine's sources. They come highest first, below `remote`."""
+    merges = False
+    for ranked in ([remote], sources):
+        top = next((s.values for s in ranked if s.has_policy or s.values.get(_BEHAVIOR)), {})
+        merges |= top.get(_BEHAVIOR) not in (None, "first-wins")
+    sources = [each for each in sources if each.has_policy]
+    shared: Json = {"env": {k: v for each in sources[::-1] for k, v in each.variables.items()}}
+    if any(each.values.get(_SERVER_LOCK, False) is not False for each in (remote, *sources)):
+        shared[_SERVER_LOCK] = True
+    layers: list[Settings] = []
+    for origin, values in sources:
+        if layers and not merges:
+            keys = ["deniedMcpServers", *(["allowedMcpServers"] if _SERVER_LOCK in shared else [])]
+            values = {key: values[key] for key in keys if key in values}
+        for higher in layers:
+            values = _not_overridden(values, higher.values)
+        if values:
+            layers.append(Settings(origin, values | shared))
+    return layers
+
+
+def _not_overridden(lower: Json, higher: Json) -> Json:
+    """Denials add up. Any other key, an allowlist too, comes whole from the higher source."""
+    taken = higher.keys() - {"blockedMarketplaces", "deniedMcpServers", "forbidUnpinnedPackages"}
+    if taken & {ALLOWLIST, ALLOWLIST_ALIAS}:
+        taken |= {ALLOWLIST, ALLOWLIST_ALIAS}
+    kept = {key: value for key, value in lower.items() if key not in taken}
+    if switches := as_object(lower.get("enabledPlugins")):
+        decided = as_object(higher.get("enabledPlugins"))
+        kept["enabledPlugins"] = {id: on for id, on in switches.items() if id not in decided}
+    return kept

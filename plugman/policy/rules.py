@@ -1,17 +1,19 @@
 """One document's rules. A fault that could let something through makes it unreadable."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
-from plugman.model.errors import PlugmanError
-from plugman.model.policy_documents import Settings
+from plugman.model.errors import Invalid, PlugmanError, did_you_mean
+from plugman.model.ids import PluginId
+from plugman.model.policy_documents import ALLOWLIST, ALLOWLIST_ALIAS, Settings
 from plugman.policy import marketplaces, servers
 
-_ALLOWLIST, _ALLOWLIST_ALIAS = "strictKnownMarketplaces", "allowedMarketplaces"
+_HOST_ID = re.compile(r"[^@*\s]+@[^@*\s]+")
 _KEYS = (
-    _ALLOWLIST,
-    _ALLOWLIST_ALIAS,
+    ALLOWLIST,
+    ALLOWLIST_ALIAS,
     "blockedMarketplaces",
     "enabledPlugins",
     "allowedMcpServers",
@@ -53,20 +55,22 @@ class Rules(NamedTuple):
                     raise unreadable(f"entry {number} of `{key}` is malformed: {fault}")
             return [entry for entry in values[key] if not fault_of(entry)]
 
-        if not is_managed and (slip := _misspelling(values)):
+        if not is_managed and (slip := _unknown_key(values)):
             raise unreadable(slip)
         switches = values.get("enabledPlugins", {})
-        if not isinstance(switches, dict) or not all(
-            isinstance(on, bool | list) for on in switches.values()
-        ):
+        if not isinstance(switches, dict):
             raise unreadable("`enabledPlugins` must map plugin ids to `true` or `false`")
-        allowlist = _ALLOWLIST if _ALLOWLIST in values else _ALLOWLIST_ALIAS
+        for id, on in switches.items():
+            if fault := _switch_fault(id, on, is_managed):
+                raise unreadable(fault)
+        denied = {id.lower(): False for id, on in switches.items() if on is False}
+        allowlist = ALLOWLIST if ALLOWLIST in values else ALLOWLIST_ALIAS
         return cls(
             origin,
             is_managed,
             entries(allowlist, marketplaces.entry_fault),
             entries("blockedMarketplaces", marketplaces.entry_fault) or (),
-            {id.lower(): on for id, on in switches.items()},
+            {id.lower(): on for id, on in switches.items()} | denied,
             entries("allowedMcpServers", servers.entry_fault),
             entries("deniedMcpServers", servers.entry_fault) or (),
             not is_managed or values.get("allowManagedMcpServersOnly", False) is not False,
@@ -97,11 +101,21 @@ def _may_drop(key: str, entry: Any) -> bool:
     return key != "deniedMcpServers"
 
 
-def _misspelling(values: Json) -> str | None:
-    """Other settings may share the file, but a slip in a key would silently switch it off."""
-    from difflib import get_close_matches
+def _unknown_key(values: Json) -> str | None:
+    """A slip in a key would silently switch its rule off."""
+    for key in sorted(values.keys() - {*_KEYS, "$schema"}):
+        advice = did_you_mean(key, _KEYS) or (f"the keys are {', '.join(_KEYS)}",)
+        return f"the key `{key}` is unknown; {advice[0]}"
+    return None
 
-    for key in sorted(values.keys() - set(_KEYS)):
-        for meant in get_close_matches(key, _KEYS, n=1, cutoff=0.9):
-            return f"the key `{key}` is unknown; did you mean `{meant}`?"
+
+def _switch_fault(id: str, on: Any, is_managed: bool) -> str | None:
+    """Managed settings are Claude Code's too, so there only a denial has to name a plugin."""
+    if not isinstance(on, bool | list if is_managed else bool):
+        return "`enabledPlugins` must map plugin ids to `true` or `false`"
+    try:
+        PluginId.parse(id)
+    except Invalid:
+        if not is_managed or (on is False and not _HOST_ID.fullmatch(id)):
+            return f"`{id}` in `enabledPlugins` names no plugin; write exactly `name@marketplace`"
     return None

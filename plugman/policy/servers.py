@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
 from plugman.model.documents import Json, as_object
 from plugman.model.runs import Server
-from plugman.model.text import without_logins
+from plugman.model.text import MASK, mask_logins, without_logins
 
 Variables = Mapping[str, str]
 
@@ -33,7 +33,7 @@ def entry_fault(entry: Any) -> str | None:
 
 
 def denies(entries: Sequence[Json], server: Server, variables: Variables) -> bool:
-    return any(_matches(entry, server, variables) for entry in entries)
+    return any(_matches(entry, server, variables, without_logins) for entry in entries)
 
 
 def admits(entries: Sequence[Json], server: Server, variables: Variables) -> bool:
@@ -43,15 +43,22 @@ def admits(entries: Sequence[Json], server: Server, variables: Variables) -> boo
     if not _ALLOWABLE_NAME.fullmatch(server.name):
         binding = [entry for entry in binding if "serverName" not in entry]
     return any(
-        _matches(entry, server, variables)
+        _matches(entry, server, variables, _without_plain_logins)
         for entry in binding
         if not _is_reshaped(entry.get("serverUrl", ""), variables)
     )
 
 
-def _matches(entry: Json, server: Server, variables: Variables) -> bool:
+def _without_plain_logins(word: str) -> str:
+    """The lock holds none. Anything else in a login's place may be code, and has to match."""
+    return mask_logins(word).replace(f"://{MASK}", "://")
+
+
+def _matches(
+    entry: Json, server: Server, variables: Variables, normalize: Callable[[str], str]
+) -> bool:
     def expanded(words: Sequence[str]) -> list[str]:
-        return [without_logins(_expand(word, variables)) for word in words]
+        return [normalize(_expand(word, variables)) for word in words]
 
     if "serverName" in entry:
         return entry["serverName"] in (server.name, f"plugin:{server.plugin}:{server.name}")

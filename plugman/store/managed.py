@@ -5,15 +5,17 @@ place, so it can only tighten them.
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.policy_documents import PolicyDocuments, Settings
+from plugman.model.policy_documents import WSL_INHERITS, PolicyDocuments, Settings, combine
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.store.atomic import read_if_present
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
@@ -28,26 +30,38 @@ _SYSTEM_FOLDERS = {
 _PROFILES = Path("/Library/Managed Preferences")
 _PROFILE = "com.anthropic.claudecode.plist"
 _REGISTRY_KEY = r"SOFTWARE\Policies\ClaudeCode"
+_WINDOWS_DRIVE = Path("/mnt/c")
+
+_added_files: list[str] = []
 
 
 def policy_documents(project: Path | None = None) -> PolicyDocuments:
     """Raises if a policy cannot be read. Pass the result to `Policy.of`."""
     claude = ClaudeFiles.locate()
     with _failing_closed():
-        delivered = (s for s in _of_machine() if s.values.keys() - {"wslInheritsWindowsSettings"})
-        managed = [next(delivered, None), _of_file(claude.config / "remote-settings.json")]
+        remote = _of_file(claude.config / "remote-settings.json")
+        machine = _of_machine()
+        ranked = [machine]
         if folder := os.environ.get(_FOLDER_VARIABLE):
             os.listdir(folder)  # A misspelt folder must not pass for an empty policy.
-            managed.append(_of_folder(Path(folder)))
+            ranked.append([_of_folder(Path(folder))])
+        own, *further = (_in_force(sources, remote) for sources in ranked)
+        managed = [*(own or _of_user_registry(machine)), remote, *chain(*further)]
         files = [
             Settings(name, parse_json_object(Path(name).read_bytes(), name))
-            for name in os.environ.get(_FILES_VARIABLE, "").split(os.pathsep)
-            if name
+            for name in _policy_files()
         ]
     in_project = [project / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)] if project else []
     personal = [_of_personal_file(path) for path in (claude.user_settings, *in_project)]
-    in_force = [each for each in managed if each and each.values]
-    return PolicyDocuments(in_force, files, personal, os.environ, personal[0].variables)
+    has_helper = any(each.values.get("policyHelper") for each in chain(*ranked))
+    return PolicyDocuments(
+        [each for each in managed if each.values],
+        files,
+        personal,
+        os.environ,
+        personal[0].variables,
+        is_from_files=not (has_helper or _has_registry()),
+    )
 
 
 def as_judged(source: MarketplaceSource, project: Path) -> Json:
@@ -70,15 +84,18 @@ def policy_paths() -> list[Path]:
     folders = managed_folders()
     folders += [folder / "managed-settings.d" for folder in folders]
     folders += [_PROFILES, *_PROFILES.glob("*/")]
-    named = map(Path, filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep)))
+    named = map(Path, _policy_files())
     inside = (path for folder in folders for path in folder.glob("*"))
     return [*folders, *inside, *named, ClaudeFiles.locate().config / "remote-settings.json"]
 
 
 def add_policy_file(path: str) -> None:
-    """Have this process, and any plugman that it starts, obey one more file."""
-    names = [os.environ.get(_FILES_VARIABLE), path]
-    os.environ[_FILES_VARIABLE] = os.pathsep.join(filter(None, names))
+    """Have this process obey one more file."""
+    _added_files.append(path)
+
+
+def _policy_files() -> list[str]:
+    return [*filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep)), *_added_files]
 
 
 @contextmanager
@@ -93,12 +110,47 @@ def _failing_closed() -> Iterator[None]:
         raise PlugmanError(f"cannot read the policy: {reason}", hint) from None
 
 
-def _of_machine() -> Iterator[Settings]:
-    """In Claude Code's order. The first that holds a policy is the only one that counts."""
-    yield from _of_profiles()
-    yield from _of_registry("HKEY_LOCAL_MACHINE")
-    yield _of_folder(managed_folders()[0])
-    yield from _of_registry("HKEY_CURRENT_USER")
+def _in_force(sources: list[Settings], remote: Settings) -> list[Settings]:
+    top = next((each for each in sources if each.has_policy), None)
+    if top and top.values.get("policyHelper") is not None:
+        from plugman.store.policy_helper import computed_settings
+
+        if computed := computed_settings(top):
+            return [computed]
+    return combine(sources, remote)
+
+
+def _of_machine() -> list[Settings]:
+    """The administrator's sources, as Claude Code ranks them."""
+    if not _is_wsl():
+        return [*_of_profiles(), *_of_registry("HKLM"), _of_folder(managed_folders()[0])]
+    windows = [*_of_registry("HKLM"), _of_folder(_WINDOWS_DRIVE / "Program Files/ClaudeCode")]
+    if not any(map(_is_for_wsl, windows)):
+        windows = []
+    if any(each.has_policy for each in windows):
+        return windows
+    return [*windows, _of_folder(managed_folders()[0])]
+
+
+def _of_user_registry(machine: list[Settings]) -> list[Settings]:
+    """The user can write to it, so it counts only where no administrator's source does."""
+    if not _is_wsl():
+        return _of_registry("HKCU")
+    return [*filter(_is_for_wsl, _of_registry("HKCU"))] if any(map(_is_for_wsl, machine)) else []
+
+
+def _is_for_wsl(source: Settings) -> bool:
+    return source.values.get(WSL_INHERITS) not in (None, False, "false")
+
+
+def _is_wsl() -> bool:
+    return sys.platform == "linux" and (
+        "WSL_DISTRO_NAME" in os.environ or "microsoft" in os.uname().release.lower()
+    )
+
+
+def _has_registry() -> bool:
+    return sys.platform == "win32" or (_is_wsl() and _WINDOWS_DRIVE.is_dir())
 
 
 def _of_file(path: Path) -> Settings:
@@ -148,11 +200,30 @@ def _of_profiles() -> list[Settings]:
 
 
 def _of_registry(hive: str) -> list[Settings]:
+    origin, text = f"{hive}\\{_REGISTRY_KEY}", None
     if sys.platform == "win32":
         import winreg
 
-        origin = f"{hive}\\{_REGISTRY_KEY}"
-        with suppress(FileNotFoundError), winreg.OpenKey(getattr(winreg, hive), _REGISTRY_KEY) as k:
-            text = winreg.QueryValueEx(k, "Settings")[0]
-            return [Settings(origin, parse_json_object(text, origin))]
-    return []
+        root = winreg.HKEY_LOCAL_MACHINE if hive == "HKLM" else winreg.HKEY_CURRENT_USER
+        with suppress(FileNotFoundError), winreg.OpenKey(root, _REGISTRY_KEY) as key:
+            text = winreg.QueryValueEx(key, "Settings")[0]
+    elif _has_registry():
+        text = _query_from_wsl(origin)
+    return [] if text is None else [Settings(origin, parse_json_object(text, origin))]
+
+
+def _query_from_wsl(key: str) -> str | None:
+    import subprocess
+
+    line = [str(_WINDOWS_DRIVE / "Windows/System32/reg.exe"), "query", key, "/v", "Settings"]
+    try:
+        done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+    except subprocess.TimeoutExpired:
+        raise Invalid(f"`reg.exe` did not answer for `{key}`") from None
+    except OSError:
+        # WSL can be set to start no Windows program, and then Claude Code has no registry either.
+        return None
+    value = re.search(r"REG_(?:EXPAND_)?SZ(.*)", done.stdout.decode(errors="replace"), re.DOTALL)
+    if done.returncode == 0 and value is None:
+        raise Invalid(f"`Settings` in `{key}` is not text")
+    return value[1] if value else None
