@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from plugman.hosts.base import Target
+from plugman.hosts.codex_copies import describe_copy, is_current, rescue
 from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.memory import Memory
 from plugman.model.derivation import host_entry
-from plugman.model.digest import digest_of, listing, records_of
 from plugman.model.documents import Json, as_object, decode, parse_toml, pretty_json
 from plugman.model.errors import PlugmanError
 from plugman.model.lock import Locked
@@ -23,9 +23,7 @@ from plugman.model.problems import Problem
 from plugman.model.selection import Selection
 from plugman.model.sources import MarketplaceSource
 from plugman.store.atomic import read_if_present, remove, write_file
-from plugman.store.by_products import is_by_product
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.folders import read_tree
 from plugman.store.locks import locked as file_lock
 from plugman.store.programs import find_program, safe_environment
 
@@ -49,6 +47,9 @@ class Codex:
         name, wanted = self._environment.name, _enabled(selection)
         with file_lock(self._environment.home, "codex", "Codex's files", self._events):
             memory = Memory.load(self._environment, "codex")
+            for plugin, copy in memory.copies.items():
+                if plugin not in wanted or not self._is_copied(wanted[plugin], memory):
+                    rescue(self._environment, plugin, copy, self._events)
             for id in self._strays(wanted):
                 self._run("remove", id)
             memory.copies = {plugin: c for plugin, c in memory.copies.items() if plugin in wanted}
@@ -62,7 +63,7 @@ class Codex:
                 path = json.loads(self._run("add", f"{each.id.name}@{name}", "--json"))[
                     "installedPath"
                 ]
-                memory.copies[each.id.name] = {"of": _content(each), "at": path, "is": _hash(path)}
+                memory.copies[each.id.name] = describe_copy(self._environment, each, path)
             remove(self._environment.folder / "codex")
             memory.save()
             self._switch(self._misswitched(wanted))
@@ -114,11 +115,8 @@ class Codex:
 
     def _is_copied(self, locked: Locked, memory: Memory) -> bool:
         copy = memory.copies.get(locked.id.name, {})
-        return (
-            copy.get("of") == _content(locked)
-            and f"{locked.id.name}@{self._environment.name}" in self._plugins()
-            and copy["is"] == _hash(copy["at"])
-        )
+        is_listed = f"{locked.id.name}@{self._environment.name}" in self._plugins()
+        return is_listed and is_current(self._environment, locked, copy)
 
     def _strays(self, wanted: Mapping[str, Locked]) -> list[str]:
         ids = map(split_id, self._plugins())
@@ -189,13 +187,3 @@ class Codex:
 
 def _enabled(selection: Selection) -> dict[str, Locked]:
     return {id.name: each.locked for id, each in selection.items() if each.enabled}
-
-
-def _content(locked: Locked) -> str:
-    """An editable plugin's digest stands for its folder, whatever that holds."""
-    return _hash(locked.editable) if locked.editable else locked.digest
-
-
-def _hash(folder: str) -> str:
-    tree = {path: file for path, file in read_tree(Path(folder)).items() if not is_by_product(path)}
-    return digest_of(listing(records_of(tree), ""))
