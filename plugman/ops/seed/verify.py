@@ -20,7 +20,7 @@ class Report(NamedTuple):
     plugins: int
 
 
-def verify(target: Path, _: object = None) -> Report:
+def verify(target: Path) -> Report:
     tree = _read(target)
     if INDEX not in tree:
         raise Invalid(
