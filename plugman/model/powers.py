@@ -35,8 +35,12 @@ _INERT_KEYS = frozenset(
 _ONLY_PRINTS = re.compile(r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++""")
 _WORD = re.compile(r"[\w.@+-]+")
 # A shell that is handed text can get it from any file, under a name that it works out.
-_EVALUATES = re.compile(r"""\beval[ \t]++["'$`]|\|[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)""")
-_WILDCARD = re.compile(r"(?<![\w.-])([\w.-]++)(/?)\*|\*(\.\w+)")
+_RUNS_ANY_FILE = re.compile(
+    r"""\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
+    r"""|plugin_root\}?"?/\*(?!\.)"""
+)
+# A variable before a suffix stands for any name, as `*` does.
+_WILDCARD = re.compile(r"""(?<![\w.-])([\w.-]++)"?(/?)(?=\*)|(?:[*?}\]"']|\$\w++)(\.\w+)""")
 
 
 class Powers:
@@ -136,7 +140,7 @@ def _references_to(path: str) -> Iterator[str]:
 def _references_in(code: str) -> Iterator[str]:
     """Its words, its wildcards as `*.md`, `notes*` or `docs/*`, and `*` if it may run any file."""
     code = code.lower()
-    if _EVALUATES.search(code):
+    if _RUNS_ANY_FILE.search(code):
         yield "*"
     yield from (word[0] for word in _WORD.finditer(code))
     for match in _WILDCARD.finditer(code):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from support.files import Executable, hooks
+from support.files import Executable, Link, hooks
 from support.upstream import needs
 from support.world import PLUGMAN, Project
 
@@ -31,6 +31,19 @@ def with_skill(body="", fields=""):
 def hooked(more=None, **manifest):
     return {"files": HOOKED | (more or {}), **manifest}
 
+
+def edited(path, command=None, more=None):
+    """Two versions that differ in one file, and the line that says so."""
+    rest = ({"hooks/hooks.json": hooks(command)} if command else {}) | (more or {})
+    return *({"files": rest | {path: text}} for text in ("one", "two")), f"~ code: {path}"
+
+
+def raw_skill(text):
+    return {"files": {"skills/s/SKILL.md": text}}
+
+
+ROOT = "${CLAUDE_PLUGIN_ROOT}"
+STOP = "{Stop: [{hooks: [{type: command, command: x}]}]}"
 
 # The old plugin, the new one, and a line that the review must show.
 POWERS = {
@@ -72,6 +85,36 @@ POWERS = {
         hooked({"hooks/hooks.json": hooks("sh a.md"), "a.md": "two"}),
         "~ code: a.md",
     ),
+    "script-beside-skills": edited("scripts/do.py"),
+    "data-beside-skills": edited("skills/s/config.yaml"),
+    "text-evaluated": edited("env.txt", f'eval "$(cat {ROOT}/env.txt)"'),
+    "text-beside-a-hook": edited("env.txt", "true"),
+    "prose-substituted": edited("a.md", f"$(cat {ROOT}/a.md)"),
+    "prose-copied": edited("a.md", f"cat {ROOT}/a.md > run; sh run"),
+    "prose-piped": edited("a.md", "cat $(ls) | sh"),
+    "prose-by-wildcard": edited("a.md", f"for f in {ROOT}/*.md; do . $f; done"),
+    "prose-by-folder": edited("lib/a.md", f"for f in {ROOT}/lib/*; do . $f; done"),
+    "prose-by-variable": edited("a.md", f"f=a; . {ROOT}/$f.md"),
+    "prose-in-other-case": edited("a.md", "sh A.MD"),
+    "prose-run-by-a-script": edited("b.md", "sh run.sh", {"run.sh": ". a.md", "a.md": ". b.md"}),
+    "prose-behind-a-link": (*edited("a.md", None, {"do.py": Link("a.md")})[:2], "~ code: do.py"),
+    "prose-in-a-variable": edited("a.md", None, server(env={"BASH_ENV": f"{ROOT}/a.md"})["files"]),
+    "long-fence": (
+        with_skill(),
+        raw_skill(f"---\nhooks: {STOP}\n----\n"),
+        "+ skill s hook Stop: x",
+    ),
+    "escaped-key": (
+        with_skill(),
+        raw_skill(f'---\n"hook\\x73": {STOP}\n---\n'),
+        f'+ skill s unreadable front matter: "hook\\x73": {STOP}',
+    ),
+    "hook-timeout-in-skill": (
+        with_skill(fields=f"hooks: {STOP}\n"),
+        with_skill(fields=f"hooks: {STOP.replace('x}', 'x, timeout: 9}')}\n"),
+        '~ skill s hook Stop: x (timeout: unset -> "9")',
+    ),
+    "mod": ({}, {"files": {"hooks/hooks.json": {"modules": ["./m.js"]}}}, "+ mod: hooks/m.js"),
     "inline-shell": (with_skill(), with_skill("See !`ls`"), "+ skill s shell: ls"),
     "shell-block": (with_skill(), with_skill("```!\nls\n```"), "+ skill s shell: ls"),
     "command-shell": ({}, {"files": {"commands/c.md": "!`ls`"}}, "+ command c shell: ls"),
@@ -91,6 +134,13 @@ POWERS = {
 PROSE = {
     "prose": (with_skill("one\n"), with_skill("two\n")),
     "prose-beside-a-hook": (hooked(), hooked({"README.md": "new"}, description="new")),
+    "skill-beside-a-hook": tuple(hooked(with_skill(text)["files"]) for text in ("one", "two")),
+    "description": tuple(raw_skill(f'---\ndescription: "{x}: --- b"\n---\n') for x in "ab"),
+    "prose-that-a-hook-prints": edited("a.md", f'cat "{ROOT}/a.md"')[:2],
+    "readme-of-a-package": edited("README.md", "true", {"pyproject.toml": "readme = 'README.md'"})[
+        :2
+    ],
+    "text-with-no-code": edited("notes.txt")[:2],
     "prose-beside-shell": (with_skill("one !`ls`"), with_skill("two !`ls`")),
     "hook-reformatted": (
         hooked(),
