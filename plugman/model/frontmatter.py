@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from plugman.model import limits
 from plugman.model.documents import Json, as_list
 
 _OPENING = re.compile(r"---[ \t]*\n")
@@ -127,9 +128,8 @@ def plain_yaml(text: str) -> Any:
             return is_distinct and all(is_plain(value) for _, value in node.value)
         return isinstance(node, yaml.ScalarNode) or all(map(is_plain, node.value))
 
-    marks = (yaml.AnchorToken, yaml.AliasToken, yaml.TagToken)
     try:
-        if len(text) > _YAML_CHARACTERS or any(isinstance(t, marks) for t in yaml.scan(text)):
+        if _is_refused(text, (yaml.AnchorToken, yaml.AliasToken, yaml.TagToken)):
             return None
         node = yaml.compose(text, yaml.BaseLoader)
         return yaml.BaseLoader("").construct_document(node) if node and is_plain(node) else None
@@ -142,10 +142,23 @@ def _yaml(text: str) -> Any:
     import yaml
 
     try:
-        if len(text) > _YAML_CHARACTERS or (
-            "&" in text and any(isinstance(each, yaml.AliasToken) for each in yaml.scan(text))
-        ):
+        if len(text) > _YAML_CHARACTERS or ("&" in text and _is_refused(text, (yaml.AliasToken,))):
             return None
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError):
         return None
+
+
+def _is_refused(text: str, tokens: tuple[type, ...]) -> bool:
+    """Whether it has one of these tokens, or is so long or deep that PyYAML would crawl."""
+    import yaml
+
+    if len(text) > _YAML_CHARACTERS:
+        return True
+    depth = 0
+    for token in yaml.scan(text):
+        depth += isinstance(token, yaml.FlowSequenceStartToken | yaml.FlowMappingStartToken)
+        depth -= isinstance(token, yaml.FlowSequenceEndToken | yaml.FlowMappingEndToken)
+        if isinstance(token, tokens) or not 0 <= depth <= limits.DOCUMENT_DEPTH:
+            return True
+    return False

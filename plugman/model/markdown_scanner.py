@@ -64,7 +64,7 @@ def tool_grant(tools: Iterable[str], where: str) -> Declared:
 def _shell_commands(text: str) -> Iterator[str]:
     for match in _INLINE_SHELL.finditer(text):
         start = max(0, match.start() - _LOOK_BACK)
-        word = re.split(r"[\s\ufeff]", text[start : match.start()])[-1]
+        word = f"{text[start : match.start()]}!".replace("\ufeff", " ").rsplit(None, 1)[-1][:-1]
         if not word or "$" in word or word.endswith("---") or len(word) == _LOOK_BACK:
             yield match[1]
     yield from _SHELL_BLOCK.findall(text)

@@ -40,7 +40,8 @@ _RUNS_ANY_FILE = re.compile(
     r"""|plugin_root\}?"?/\*(?!\.)"""
 )
 # A variable before a suffix stands for any name, as `*` does.
-_WILDCARD = re.compile(r"""(?<![\w.-])([\w.-]++)"?(/?)(?=\*)|(?:[*?}\]"']|\$\w++)(\.\w+)""")
+_WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)""")
+_COMMENT = re.compile(r"^[ \t]*+(?:#|//) .*", re.MULTILINE)
 
 
 class Powers:
@@ -94,7 +95,8 @@ class Powers:
                 if not _ONLY_PRINTS.fullmatch(text):
                     take_references(text)
         while unread and prose:
-            take_references(self._plugin.tree[self._real(unread.pop())].read().decode("latin-1"))
+            code = self._plugin.tree[self._real(unread.pop())].read().decode(errors="replace")
+            take_references(_COMMENT.sub("", code))
         return prose
 
     def _real(self, path: str) -> str:

@@ -140,6 +140,7 @@ PROSE = {
     "readme-of-a-package": edited("README.md", "true", {"pyproject.toml": "readme = 'README.md'"})[
         :2
     ],
+    "prose-in-a-comment": edited("a.md", "sh run.sh", {"run.sh": "# See a.md\nsed s/.*//"})[:2],
     "text-with-no-code": edited("notes.txt")[:2],
     "prose-beside-shell": (with_skill("one !`ls`"), with_skill("two !`ls`")),
     "hook-reformatted": (

@@ -119,7 +119,7 @@ def story(shared_world):
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_listed(story, name):
     changes = story.reviews[f"{name}@m"]["changes"]
-    assert [each["text"] for each in changes] == CASES[name][1]
+    assert [each["text"].partition(" (sha256")[0] for each in changes] == CASES[name][1]
 
 
 @pytest.mark.parametrize("name", ["hook", "grant", "shell", "mod"])
@@ -144,9 +144,11 @@ def test_ordinary_front_matter_needs_no_yaml_parser():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2 False\n"
 
 
-@pytest.mark.parametrize("piece", ["!$a", "`$a", "```!", "!${", "(", "(a(b)", ", ", " \n", '\n "'])
+@pytest.mark.parametrize(
+    "piece", ["!$a", "`$a", "```!", "!${", "(", "[", "(a(b)", ", ", " \n", '\n "']
+)
 def test_time_grows_with_the_file(piece):
     started = time.process_time()
-    for key in ("allowed-tools", "other"):
+    for key in ("allowed-tools", "hooks", "other"):
         list(scan_markdown(f"---\n{key}: {piece * 50_000}\n---\n", ""))
     assert time.process_time() - started < 2
