@@ -123,7 +123,9 @@ class Powers:
             with suppress(Invalid):
                 # A plugin's dependencies are reviewed by themselves, but not a Node package's.
                 reviewed = ["dependencies"] if name == "plugin.json" else []
-                return _essence(parse_json_object(self._plugin.tree[real].read(), path), *reviewed)
+                # Permission rules name a server's tools by the plugin's name.
+                inert = [*reviewed, *([] if self.declarations else ["name"])]
+                return _essence(parse_json_object(self._plugin.tree[real].read(), path), *inert)
         return self._records[real].sha256
 
     @cached_property

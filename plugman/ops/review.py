@@ -11,7 +11,7 @@ from plugman.model.lock import Lock, Locked
 from plugman.model.manifest import Manifest
 from plugman.model.review import Review, Version, review
 from plugman.ops.context import Context
-from plugman.ops.supply import obtain
+from plugman.ops.supply import from_cache, obtain
 from plugman.store.cache import Checked
 
 
@@ -67,7 +67,7 @@ def versions(context: Context, side: Side, blocks: Iterable[Locked]) -> dict[Plu
             # Nothing is fetched from a source that the manifest does not name.
             if not faults[id]:
                 files |= obtain(context, side.manifest, [wanted[id]])
-            elif cached := context.cache.get(wanted[id]):
+            elif cached := from_cache(context, side.manifest, wanted[id]):
                 files[id] = cached
         except PlugmanError as error:
             faults[id] = error.message.removeprefix(f"cannot install {wanted[id]}: ")
