@@ -213,7 +213,8 @@ def test_diff_shows_the_files_themselves_with_patch(story):
     shown = story.project.ok("diff", "HEAD", "--patch").out
 
     assert "prose@m 1.0.0 -> 1.1.0\n  4 files changed, but not what it can run\n" in shown
-    assert "--- a/script@m/run.sh\n+++ b/script@m/run.sh\n@@ -1 +1 @@\n-one\n+two\n" in shown
+    assert "--- a/script@m/run.sh\n+++ b/script@m/run.sh\n@@ -1 +1 @@\n-one\n" in shown
+    assert "-one\n\\ No newline at end of file\n+two\n" in shown
     assert "old mode 100644\nnew mode 100755\n" in shown
     assert "--- a/removed@m/run.sh\n+++ /dev/null\n" in shown
     assert "\x1b" not in shown
