@@ -1,7 +1,6 @@
 """Setting a plugin's options, for the runtime and for Claude Code alike."""
 
 import json
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -9,11 +8,19 @@ from typing import Any, NamedTuple
 
 from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.ops.context import Context
+from plugman.ops.owners import owners_of
 from plugman.ops.runtime import opened
+from plugman.ops.value_copies import save_value
 from plugman.runtime import LoadedPlugin
+from plugman.runtime.host import HostFiles
 from plugman.runtime.options import Option
 from plugman.runtime.variables import as_text
+from plugman.runtime.vault import Vault
+from plugman.store.environment import Environment
 from plugman.store.locks import host_files_locked
+from plugman.store.owners import values_of
+from plugman.store.programs import find_program, safe_environment
+from plugman.store.saved_values import value_key
 
 
 class Setting(NamedTuple):
@@ -43,24 +50,42 @@ def write(context: Context, id: str, key: str, ask: Callable[[Option], Sequence[
     option = _option(plugin, key)
     value = option.parse(ask(option))
     is_in_keyring = option.is_sensitive and plugin.vault.save_in_keyring(option, value)
-    if is_in_keyring and sys.platform == "darwin":
+    is_for_keychain = is_in_keyring and sys.platform == "darwin"
+    for_host = None if is_for_keychain else value
+    _save(context, plugin.environment, plugin.id.name, option, for_host, in_keyring=is_in_keyring)
+    if is_for_keychain:
         _hand_to_keychain(context, plugin, option, value)
-    else:
-        _save_for_host(context, plugin, option, value)
     if option.is_sensitive and not is_in_keyring:
         context.events.note("there is no keyring, so it is only in Claude Code's credentials file")
     return option
 
 
 def clear(context: Context, id: str, key: str) -> Option:
+    if option := _clear_left_behind(context, id.partition("@")[0], key):
+        return option
     plugin = _plugin(context, id)
     option = _option(plugin, key)
     if option.is_sensitive:
         plugin.vault.save_in_keyring(option, None)
         if sys.platform == "darwin":
             context.events.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
-    _save_for_host(context, plugin, option, None)
+    _save(context, plugin.environment, plugin.id.name, option, None)
     return option
+
+
+def _clear_left_behind(context: Context, name: str, key: str) -> Option | None:
+    """Of a plugin that has been removed, so that nothing says what kind of option it is."""
+    owner, root = owners_of(context.environment).current(name), context.project.root
+    if owner is None or any(id.name == name for id in context.environment.active()):
+        return None
+    server, _, bare = key.rpartition(".")
+    vault = Vault(HostFiles(root, root), owner.id, owner.keyring)
+    for option in (Option(bare, {"sensitive": each}, server or None) for each in (True, False)):
+        was_in_keyring = option.is_sensitive and vault.save_in_keyring(option, None)
+        if was_in_keyring or _key(option) in values_of(owner).read():
+            _save(context, context.environment, name, option, None)
+            return option
+    return None
 
 
 def _plugin(context: Context, id: str) -> LoadedPlugin:
@@ -81,17 +106,37 @@ def _option(plugin: LoadedPlugin, key: str) -> Option:
     return found[0]
 
 
-def _save_for_host(context: Context, plugin: LoadedPlugin, option: Option, value: Any) -> None:
+def _key(option: Option) -> str:
+    return value_key(option.key, option.server, is_secret=option.is_sensitive)
+
+
+def _save(
+    context: Context,
+    environment: Environment,
+    name: str,
+    option: Option,
+    value: Any,
+    *,
+    in_keyring: bool = False,
+) -> None:
+    """None deletes it."""
     with host_files_locked(context.home, context.events):
-        plugin.vault.save_for_host(option, value)
+        owners = owners_of(environment)
+        owner = owners.current(name)
+        if owner is None:
+            raise PlugmanError(f"the last change to `{name}` was cut short", "run `plugman sync`")
+        owner.in_keyring |= in_keyring
+        save_value(owners, owner, _key(option), value)
 
 
 def _hand_to_keychain(context: Context, plugin: LoadedPlugin, option: Option, value: Any) -> None:
     """On macOS Claude Code keeps secrets in a Keychain item that only it should write."""
-    if (claude := shutil.which("claude")) and option.server is None:
+    if (claude := find_program("claude")) and option.server is None:
         line = [claude, "plugin", "configure", plugin.host_id, "--values-stdin"]
         given = json.dumps({option.key: as_text(value)}).encode()
-        done = subprocess.run(line, input=given, capture_output=True, cwd=context.project.root)
+        done = subprocess.run(
+            line, input=given, capture_output=True, cwd=context.project.root, env=safe_environment()
+        )
         if done.returncode == 0:
             return
     context.events.warn("Claude Code does not have the value yet", "enter it there, in `/plugin`")

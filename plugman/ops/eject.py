@@ -1,17 +1,24 @@
 """Handing a project back to Claude Code's own installer."""
 
 import shlex
+import time
 from pathlib import Path
 
-from plugman.hosts.base import Target
-from plugman.hosts.claude.carryover import Carryover
 from plugman.hosts.claude.setup import Setup
-from plugman.hosts.memory import Memory
-from plugman.model.selection import select
+from plugman.model.documents import as_object
+from plugman.model.manifest import Manifest
+from plugman.model.selection import Selection, select
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
+from plugman.ops.carryover import Carryover
 from plugman.ops.context import Context
+from plugman.ops.owners import owners_of
+from plugman.ops.publishers import full_offer
 from plugman.ops.transaction import activate, changing
 from plugman.store.claude_files import ClaudeFiles
+from plugman.store.jsonfile import read_json
+from plugman.store.locks import host_files_locked
+from plugman.store.owners import Owner, values_of
+from plugman.store.saved_values import DATA, SavedValues
 
 
 def eject(context: Context) -> list[str]:
@@ -25,9 +32,8 @@ def eject(context: Context) -> list[str]:
         stood_in_for = {each.id.name for each in environment.editables()}
         hidden = {id: s for id, s in select(manifest, lock).items() if id.name in stood_in_for}
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
+        _hand_back(context, active, manifest)
         activate(context, files, files, manifest, lock, {})
-        target = Target(context.project, environment, context.events)
-        Carryover(target, claude, Memory.load(environment)).hand_back(active, manifest.marketplaces)
         have = {each.id for each in Setup(context.project, environment).plugins() if each.record}
     scope = "user" if context.project.is_global else "local"
     missing = [id for id, each in active.items() if each.enabled and str(id) not in have]
@@ -38,6 +44,49 @@ def eject(context: Context) -> list[str]:
     ]
     lines += [["install", str(id)] for id in missing]
     return [shlex.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
+
+
+def _hand_back(context: Context, selection: Selection, manifest: Manifest) -> None:
+    """Give each plugin's values to its original id, unless that is another publisher's."""
+    claude = ClaudeFiles.locate()
+    with host_files_locked(context.home, context.events):
+        owners = owners_of(context.environment)
+        for id, (locked, *_) in selection.items():
+            owner = owners.of_version(id.name, locked.digest)
+            publisher = Carryover(context).native_publisher(full_offer(locked, manifest))
+            if owner and publisher in (None, owner.publisher):
+                _merge(context, owner, SavedValues(claude, str(id)))
+        owners.save()
+
+
+def _merge(context: Context, owner: Owner, native: SavedValues) -> None:
+    """A value of the project's replaces the native one only if it is known to be newer."""
+    mine, records = values_of(owner), read_json(ClaudeFiles.locate().install_records)
+    ours, theirs = mine.hashes(), native.hashes()
+    is_installed = native.id in as_object(records.get("plugins"))
+    given: list[str] = []
+    kept: list[str] = []
+    for key in (key for key in ours if ours[key] != theirs.get(key)):
+        origin, copied = owner.copies.get(key, (None, None))
+        if key not in theirs:
+            was_cleared = is_installed and origin == native.id and ours[key] == copied
+            given += [] if was_cleared else [key]
+        elif ours[key] != copied:
+            is_newer = theirs[key] == copied
+            if key == DATA and origin != native.id:
+                is_newer = mine.data_written_at() > native.data_written_at()
+            (given if is_newer else kept).append(key)
+    if replaced := [key for key in given if key in theirs]:
+        aside = SavedValues(ClaudeFiles.locate(), f"{native.id}-before-{time.time_ns()}")
+        native.move_to(aside, replaced)
+        context.events.note(f"what {native.id} had before is kept under the id `{aside.id}`")
+    mine.copy_to(native, given)
+    owner.copies |= {key: [native.id, ours[key]] for key in ours if key not in kept}
+    if kept:
+        context.events.warn(
+            f"{native.id} keeps its own options and data, which may be newer than this project's",
+            f"this project's stay under the id `{mine.id}`, its data in `{mine.data}`",
+        )
 
 
 def _spelled(source: MarketplaceSource, root: Path) -> str:

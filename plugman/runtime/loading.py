@@ -23,6 +23,7 @@ from plugman.runtime.skills import Skills, find_skills
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.store.managed import as_judged
+from plugman.store.owners import Owner, Owners, marketplace_keyring
 from plugman.store.project import Project
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Runtime:
         self._passed = servers or {}
         self._builtins = tuple(builtins)
         self._opened: list[LoadedPlugin] = []
+        self._owners: dict[str, Owners] = {}
         self._manifests: dict[Project, Manifest] = {}
 
     @cached_property
@@ -160,13 +162,22 @@ class Runtime:
                 environment,
                 self._host,
                 entry=locked.offer.entry,
-                publisher=locked.offer.marketplace.place,
+                owner=self._owner(environment, locked),
             )
         except (Invalid, OSError) as error:
             self._host.warnings.append(f"left out {locked.id}: {error}; run `plugman sync`")
             return None
         self._opened.append(plugin)
         return plugin
+
+    def _owner(self, environment: Environment, locked: Locked) -> Owner:
+        if environment.name not in self._owners:
+            self._owners[environment.name] = Owners(environment)
+        owners, name = self._owners[environment.name], locked.id.name
+        if owner := owners.of_version(name, locked.digest) or owners.current(name):
+            return owner
+        id = owners.host_id(name)
+        return Owner(name, "", id, marketplace_keyring(id, locked.offer.marketplace.place))
 
     def _is_on(self, builtin: Builtin) -> bool:
         """The project's manifest decides, then the user's, then its own default."""

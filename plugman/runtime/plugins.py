@@ -10,7 +10,6 @@ from plugman.model.bundles import Bundle, read_bundles
 from plugman.model.capabilities import CapabilityPlugin
 from plugman.model.components import Components, Hook
 from plugman.model.derivation import host_entry
-from plugman.model.digest import fingerprint
 from plugman.model.documents import Json, as_list, pretty_json
 from plugman.model.ids import PluginId
 from plugman.model.markdown_components import MarkdownComponents, Part
@@ -22,6 +21,7 @@ from plugman.runtime.vault import Vault
 from plugman.store.atomic import publish, staging, write_file
 from plugman.store.environment import Environment
 from plugman.store.folders import read_tree
+from plugman.store.owners import Owner
 
 
 class LoadedPlugin:
@@ -33,17 +33,18 @@ class LoadedPlugin:
         host: HostFiles,
         *,
         entry: str = "{}",
-        publisher: str = "",
+        owner: Owner | None = None,
     ) -> None:
         self.id = id
         self.root = root
         """Its working copy: `${CLAUDE_PLUGIN_ROOT}`."""
         self.host_id = f"{id.name}@{environment.name}"
         """What Claude Code calls it."""
-        self.data = host.files.data_folder(self.host_id)
+        filed_under = owner.id if owner else self.host_id
+        self.data = host.files.data_folder(filed_under)
         """The folder that outlasts updates: `${CLAUDE_PLUGIN_DATA}`."""
-        self.vault = Vault(host, self.host_id, fingerprint(publisher, 8))
-        self._environment = environment
+        self.vault = Vault(host, filed_under, owner.keyring if owner else self.host_id)
+        self.environment = environment
         self._project = host.root
         self._plugin = Plugin(id, read_tree(root), entry)
         self.name = self._plugin.namespace
@@ -157,7 +158,7 @@ class LoadedPlugin:
 
     def beside(self, suffix: str) -> Path:
         """A place for something made from the plugin, which is pruned with its working copy."""
-        return self._environment.folder / "plugins" / self.id.name / f"{self.root.name}.{suffix}"
+        return self.environment.folder / "plugins" / self.id.name / f"{self.root.name}.{suffix}"
 
     def standalone_folder(self) -> Path:
         """A folder that loads with no catalog: `root`, or a copy whose plugin.json is complete."""

@@ -1,31 +1,23 @@
-"""Where one plugin's option values are kept: in the places from which Claude Code reads them.
-
-settings.json       pluginConfigs[id].options[key], or .mcpServers[server][key]
-.credentials.json   pluginSecrets[id][key], or ["id/server"][key]
-the system keyring  each secret again, under plugman's own name
-"""
+"""One plugin's option values: where Claude Code reads them, and each secret also in the keyring."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plugman.model.documents import Json, as_object, canonical_json, parse_json
+from plugman.model.documents import as_object, canonical_json, parse_json
 from plugman.runtime.host import HostFiles
 from plugman.runtime.options import Option
-from plugman.store.jsonfile import edit_json
 
 KEYRING_SERVICE = "plugman"
 
 
 class Vault:
-    def __init__(self, host: HostFiles, id: str, publisher: str) -> None:
-        """`publisher` keeps a plugin from elsewhere from inheriting the keyring's secrets."""
+    def __init__(self, host: HostFiles, id: str, keyring: str) -> None:
+        """`id` and `keyring` are those of the plugin's `Owner`."""
         self._host = host
         self._files = host.files
         self._id = id
-        self._publisher = publisher
+        self._accounts = keyring
 
     def get(self, option: Option) -> Any:
         """None if nothing is saved. Claude Code's copy comes first, as it can be changed there."""
@@ -37,14 +29,6 @@ class Vault:
             return value
         saved = self._keyring("get_password", option)[1]
         return None if saved is None else parse_json(saved, "the keyring")
-
-    def save_for_host(self, option: Option, value: Any) -> None:
-        """None deletes it."""
-        path, keys = self._place(option)
-        if option.is_sensitive and value is not None:
-            with suppress(FileNotFoundError):
-                path.chmod(0o600)
-        edit_json(path, partial(_put, keys, value), private=option.is_sensitive)
 
     def save_in_keyring(self, option: Option, value: Any) -> bool:
         """None deletes it. False if this machine has no keyring that will do it."""
@@ -64,7 +48,7 @@ class Vault:
             import keyring.errors
         except ImportError:
             return False, None
-        account = f"{self._id}/{self._publisher}/{option.name}"
+        account = f"{self._accounts}/{option.name}"
         try:
             return True, getattr(keyring, action)(KEYRING_SERVICE, account, *value)
         except keyring.errors.KeyringError:
@@ -75,16 +59,3 @@ def _dig(value: Any, keys: Sequence[str]) -> Any:
     for key in keys:
         value = as_object(value).get(key)
     return value
-
-
-def _put(keys: Sequence[str], value: Any, table: Json) -> None:
-    """Set or delete a nested value, leaving no empty table behind."""
-    key, *rest = keys
-    if rest:
-        inner = as_object(table.get(key))
-        _put(rest, value, inner)
-        value = inner or None
-    if value is None:
-        table.pop(key, None)
-    else:
-        table[key] = value

@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -83,9 +84,14 @@ def get(context: Context, terminal: Terminal, id: str, key: str | None) -> None:
     elif shown := _shown(settings[0]):
         terminal.line(shown)
     else:
-        raise PlugmanError(f"`{key}` is not set", f"run `plugman config set {id} {key}`")
+        raise PlugmanError(
+            f"`{key}` is not set", f"run `plugman config set {shlex.join([id, key])}`"
+        )
     for name in (each.option.name for each in settings if each.is_missing):
-        terminal.warn(f"`{name}` is required and not set", f"run `plugman config set {id} {name}`")
+        terminal.warn(
+            f"`{name}` is required and not set",
+            f"run `plugman config set {shlex.join([id, name])}`",
+        )
 
 
 @command.command("unset")

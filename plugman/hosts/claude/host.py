@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 from plugman.hosts.base import Target
 from plugman.hosts.claude import launch
-from plugman.hosts.claude.carryover import Carryover
 from plugman.hosts.claude.registry import Registry
 from plugman.hosts.claude.scope import Scope
+from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.memory import Memory
 from plugman.hosts.switches import Switches
 from plugman.model.problems import Problem
@@ -34,13 +34,11 @@ class ClaudeCode:
 
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
         with self._editing() as (memory, switches):
-            carryover = Carryover(self._target, self._files, memory)
-            moved_from = carryover.adopt_moved_project(switches.stale({}))
+            self._adopt_masks(memory, switches)
             if selection:
                 self._registry.register(selection)
             if not self._scope.is_outranked(selection):
                 self._scope.announce_as_guest()
-            carryover.carry(selection, marketplaces, moved_from)
             switches.write(self._wanted(selection), tidy=False)
 
     def finish(self, selection: Selection) -> None:
@@ -83,6 +81,13 @@ class ClaudeCode:
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return launch.command(self._environment, self._scope.switches(selection), arguments)
+
+    def _adopt_masks(self, memory: Memory, switches: Switches) -> None:
+        """Take over from the environments that this settings file had under an earlier path."""
+        names = {split_id(id).marketplace for id in switches.stale({}) if is_project_id(id)}
+        for name in sorted(names - {self._environment.name}):
+            old = Environment(self._environment.home, name)
+            memory.masked = Memory.load(old).masked | memory.masked
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
         return {} if self._scope.is_outranked(selection) else self._scope.switches(selection)
