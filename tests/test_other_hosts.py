@@ -210,3 +210,19 @@ def test_a_dropped_host_loses_the_plugins(project):
     assert read_json(project.machine.claude_home / "plugins/known_marketplaces.json") == {}
     choose(project, "copliot")
     assert "did you mean `copilot`?" in project.fails("sync").err
+
+
+def test_state_in_codex_s_copy_stays_and_is_set_aside_before_codex_deletes_it(project):
+    require("codex")
+    choose(project, "codex")
+    project.ok("install", "a")
+    (copy,) = project.machine.home.glob(".codex/plugins/cache/*/a/*/")
+    write(copy, {"data/memory.db": "memories"})
+    assert project.ok("sync").out.startswith("Up to date")
+    assert (copy / "data/memory.db").exists()
+
+    said = project.ok("remove", "a", "--quiet").err
+
+    (aside,) = project.machine.plugman_home.glob("envs/*/aside/a/*")
+    assert str(aside) in said
+    assert read(aside) == {"data/memory.db": b"memories"}
