@@ -37,8 +37,9 @@ def _depends_on_files_alone(context: Context, selection: Selection) -> bool:
     policy = policy_documents(context.project.root)
     settings = (*policy.managed, *policy.files, *policy.personal)
     return (
-        # Windows keeps policy in the registry, and has no time of last change for a file.
+        # Windows has no time of last change for a file.
         sys.platform != "win32"
+        and policy.is_from_files
         and context.project == Project.around(Path.cwd(), context.home)
         and context.hosts.keys() <= {"claude"}
         and not context.has_consulted_sources
