@@ -4,6 +4,7 @@ import json
 import os
 import plistlib
 import sys
+import time
 
 import pytest
 
@@ -94,8 +95,10 @@ def test_a_helper_replaces_the_managed_files_at_every_command(world, installed):
     write(folder, {"managed-settings.json": helper | deny("a")})
 
     answer.write_text('{"managedSettings": {}}')
-    installed.ok("sync")
-    assert (world.folder / "runs").read_text() == "\n"
+    for _ in range(3):
+        time.sleep(0.05)  # Long enough for the fast path, which must not skip the helper.
+        installed.ok("sync")
+    assert (world.folder / "runs").read_text() == "\n" * 3
     answer.write_text(json.dumps({"managedSettings": deny("a")}))
     assert "helper` blocks it" in installed.fails("sync").err
     answer.write_text("{}")
