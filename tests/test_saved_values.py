@@ -192,6 +192,17 @@ class TestAnotherPublisherGetsNothing:
         project.ok("sync", "--reinstall")
         assert values(project) == ALL
 
+    def test_through_a_commit_that_was_installed_before_there_was_a_secret(self, market, project):
+        commit = market.publish("a", "6.6.6", userConfig=OPTIONS)
+        proposed = use(project, market.source).lock.read_text()
+        write(notes(project, host_id(project)).parent, {"notes": "theirs"})
+        market.git("update-ref", "refs/pull/1/head", commit)
+        market.git("reset", "--hard", "HEAD~")
+        save(use(project, market.source), host_id(project))
+        project.lock.write_text(proposed)
+        project.ok("sync")
+        assert values(project) == NOTHING
+
     def test_nor_does_a_commit_that_cannot_be_checked_yet(self, world, market):
         use_globally(world, market.source)
         market.publish("a", "2.0.0", userConfig=OPTIONS)
@@ -290,6 +301,12 @@ class TestTheSamePublisherKeepsThem:
         assert values(moved) == ALL
         moved.ok("config", "unset", "a", "token")
         assert (holders(moved), read_json(keyring)) == ([], {})
+
+    def test_as_far_as_the_host_s_files_can_be_read(self, market, project):
+        use_natively(project, market.source)
+        write(project.machine.claude_home, {".credentials.json": "{"})
+        assert "could not look for saved options" in project.ok("install", "a@m").err
+        assert notes(project, host_id(project)).read_text() == "mine"
 
     def test_when_plugman_s_home_is_deleted(self, project):
         project.ok("install", "a@m")

@@ -68,6 +68,8 @@ class Carryover:
         with self._exclusive():
             owners, others = self._load(plugins)
             doubted = [each for each in plugins if self._gains_values(owners, others, each)]
+        if any(owners.current(each.name) is None for each in plugins):
+            self._warn_if_unreadable()
         verdicts = {}
         for each in doubted:
             from plugman.ops.authenticity import is_authentic
@@ -158,15 +160,15 @@ class Carryover:
         return owners, [*former, owners_of(Environment(home, GLOBAL_NAME))]
 
     def _gains_values(self, owners: Owners, others: list[Owners], plugin: _Plugin) -> bool:
-        """Whether these files are about to get values that they have not had."""
+        """Whether these files are about to get values that other files had last."""
         name, digest = plugin.name, plugin.locked.digest
         owner, claimant = owners.find(name, plugin.publisher), owners.find(name, plugin.claimant)
         if claimant and owners.of_version(name, digest) is claimant:
             return True
-        if owner and digest not in owner.digests and has_values(owner):
+        if owner and digest not in owner.digests[-1:] and has_values(owner):
             return True
         return not (owner and owner.is_installed) and any(
-            donor is None or (digest not in donor.digests and has_values(donor))
+            donor is None or (digest not in donor.digests[-1:] and has_values(donor))
             for _, _, donor in self._donors(owners, others, plugin)
         )
 
@@ -178,14 +180,12 @@ class Carryover:
             is_authentic = is_same_project(self._environment, self._project, name) or None
         if is_authentic:
             owner = owner or owners.add(name, plugin.publisher)
-            if not has_values(owner):
-                owner.digests = []
         else:
             owner = claimant or owners.add(name, plugin.claimant)
             owner.is_unchecked = is_authentic is None and (not claimant or claimant.is_unchecked)
             self._warn_of_doubt(plugin.locked, is_unchecked=owner.is_unchecked)
-        if plugin.locked.digest not in owner.digests:
-            owner.digests.append(plugin.locked.digest)
+        digest = plugin.locked.digest
+        owner.digests = [*(each for each in owner.digests if each != digest), digest]
         owners.all.remove(owner)
         owners.all.append(owner)
         # Values may outlive plugman's home, and with it the record of whose they are.
@@ -203,6 +203,7 @@ class Carryover:
         if other is None or other is owner:
             return None
         parked = SavedValues(self._files, owners.parked_id(other.name, other.publisher))
+        here.read(strict=True)  # What cannot be read would stay, for the newcomer to find.
         here.move_to(parked)
         other.id = parked.id
         owners.save()
@@ -251,6 +252,12 @@ class Carryover:
             rivals = {o.publisher for o in owners.all if o.name == plugin.name} - {plugin.publisher}
             if not (rivals and is_in_project(plugin.offer.marketplace, self._project)):
                 yield _Donor(native)
+
+    def _warn_if_unreadable(self) -> None:
+        try:
+            SavedValues(self._files, "").read(strict=True)
+        except Invalid as error:
+            self._context.events.warn(f"could not look for saved options: {error.message}")
 
     def _warn_of_doubt(self, locked: Locked, *, is_unchecked: bool) -> None:
         why, hint = "no branch or tag leads to its commit", f"run `plugman update {locked.id}`"

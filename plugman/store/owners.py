@@ -30,7 +30,7 @@ class Owner:
     keyring: str
     """The start of its accounts in the system keyring."""
     digests: list[str] = field(default_factory=list)
-    """The versions that may have the values."""
+    """The versions that have had the values, the latest last."""
     copies: dict[str, list[str]] = field(default_factory=dict)
     """For each value that was copied, the id that it came from and its hash at the time."""
     native: str = ""

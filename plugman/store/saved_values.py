@@ -93,7 +93,7 @@ class SavedValues:
 
     def move_to(self, other: "SavedValues", keys: Sequence[str] | None = None) -> None:
         """By default everything. It can be repeated after a kill."""
-        values = {k: v for k, v in self.read(strict=True).items() if keys is None or k in keys}
+        values = {k: v for k, v in self.read().items() if keys is None or k in keys}
         other.write(values)
         self.write(dict.fromkeys(values))
         if (keys is None or DATA in keys) and self.data.is_dir():
