@@ -14,7 +14,8 @@ from plugman.model.digest import fingerprint
 from plugman.model.documents import canonical_json
 from plugman.model.lock import Locked
 from plugman.model.manifest import Manifest
-from plugman.model.sources import LocalSource
+from plugman.model.offer import Offer
+from plugman.model.sources import LocalSource, NpmSource
 from plugman.ops.context import Context
 from plugman.store.environment import Environment
 
@@ -74,15 +75,22 @@ class CheckedOrigins:
 
     def _claims(self, locked: Locked) -> set[str]:
         """Each trust and rename is a claim of its own, so that dropping one needs no new check."""
-        offer, folder = locked.offer, None
-        holder = offer_of(locked, self._manifest).origin
-        if isinstance(holder, LocalSource) and not offer.is_live:
-            # One path in a lock may be another repository in each project.
-            folder = str((self._context.project.root / Path(holder.path).expanduser()).resolve())
+        offer, here = locked.offer, self._meaning_here(offer_of(locked, self._manifest))
         sources = offer.marketplace.to_json(), offer.source.to_json()
-        origin = [str(locked.id), locked.digest, *sources, folder, *offer.revision, offer.catalog]
+        origin = [str(locked.id), locked.digest, *sources, here, *offer.revision, offer.catalog]
         extras = ["", *locked.trusts, *(f"{old} {new}" for old, new in locked.renames)]
         return {fingerprint(canonical_json([*origin, extra]), 64) for extra in extras}
+
+    def _meaning_here(self, offer: Offer) -> str | None:
+        """What makes the same words in a lock another source in another project."""
+        root, sources = self._context.project.root, (offer.marketplace, offer.source)
+        if isinstance(offer.origin, LocalSource) and not offer.is_live:
+            return str((root / Path(offer.origin.path).expanduser()).resolve())
+        if any(isinstance(each, NpmSource) and not each.registry for each in sources):
+            from plugman.sources.npm.npmrc import project_registries
+
+            return project_registries(root) or None
+        return None
 
     @cached_property
     def _stand_ins(self) -> set[str]:

@@ -121,11 +121,14 @@ def test_they_wait_for_npm_and_are_then_repaired_without_it(locked_by_npm, world
     project.ok("sync")
     file = project.folder_of("a@m") / "node_modules/alias/index.js"
     assert "2.0.0" in file.read_text()
+    (built := file.with_name("built.node")).write_text("state")
     file.write_text("edited")
     (problem,) = project.fails("verify", "--json").json["problems"]
     assert (problem["code"], problem["path"]) == ("modified", "node_modules/alias/index.js")
     project.ok("sync", "--offline", env=without_npm)
     assert "2.0.0" in file.read_text()
+    assert built.read_text() == "state"
+    built.unlink()
 
     # With the installed packages damaged too, the tarballs are enough.
     (cached,) = project.machine.plugman_home.glob("node/*/node_modules/alias/index.js")

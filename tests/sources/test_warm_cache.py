@@ -51,8 +51,10 @@ def test_cached_files_do_not_pass_for_another_publishers(world, impostor, comman
     forged.fails(*command, env=NO_PROGRAMS)
 
 
-def test_diff_does_not_show_cached_files_as_another_publishers(world, impostor):
+@pytest.mark.parametrize("named", ["acme/acme", "other/acme"])
+def test_diff_does_not_show_cached_files_as_another_publishers(world, impostor, named):
     forged = claim_acme(beside(world, impostor))
+    edit(forged.manifest, "acme/acme", named)
     cold = world.teammate(forged)
     for project in (forged, cold):
         project.git("commit", "--quiet", "--allow-empty", "--message=empty")
@@ -146,3 +148,18 @@ def test_one_registrys_tarball_does_not_pass_for_anothers(world, site):
     for key in ("digest", "integrity"):
         edit(projects[0].lock, hashes[0][key], hashes[1][key])
     assert projects[0].fails("sync").err == world.teammate(projects[0]).fails("sync").err
+
+
+def test_a_projects_own_registry_speaks_for_no_other_project(world, site):
+    data, market = packed(plugin_files("a")), world.market()
+    dist = {"tarball": site.put("/other/a.tgz", data), "integrity": integrity(data)}
+    site.put("/other/a", {"versions": {"1.0.0": {"dist": dist}}})
+    market.list("a", {"source": "npm", "package": "a"})
+    (world.machine.home / ".npmrc").write_text(f"registry={site.url}/acme\n")
+    project = world.project(market)
+    (project.path / ".npmrc").write_text(f"registry={site.url}/other\n")
+    project.ok("install", "a@m")
+    other = beside(world, project)
+    other.fails("sync")
+    shutil.copy(project.path / ".npmrc", other.path)
+    other.ok("sync", env=NO_PROGRAMS)

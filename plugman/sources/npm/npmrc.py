@@ -158,6 +158,12 @@ def _from_environment() -> dict[str, _Setting]:
     return settings
 
 
+def project_registries(project: Path) -> str:
+    """The registries that a project's own file names, as text to compare."""
+    settings = sorted(_read(project / ".npmrc", is_project=True).items())
+    return "\n".join(f"{key}={each.value}" for key, each in settings if key.endswith("registry"))
+
+
 def _read(path: Path, *, is_project: bool = False) -> dict[str, _Setting]:
     settings: dict[str, _Setting] = {}
     for line in decode(path.read_bytes(), str(path)).splitlines() if path.is_file() else ():
