@@ -15,27 +15,27 @@ from contextlib import suppress
 
 import pytest
 
-from plugman.model.archives import read_tar, read_zip
 from plugman.model.catalog import Catalog
-from plugman.model.components import Components
 from plugman.model.errors import PlugmanError
-from plugman.model.findings import findings
-from plugman.model.frontmatter import parse_markdown
 from plugman.model.ids import PluginId, Request, Requirement
-from plugman.model.links import extract
-from plugman.model.loadability import check_loadable
-from plugman.model.lock import Locked
-from plugman.model.lockfile import format_lock, inline_toml, parse_lock
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import format_lock, inline_toml, parse_lock
 from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
-from plugman.model.markdown_components import MarkdownComponents
-from plugman.model.offer import Offer, Revision
-from plugman.model.plugin import Plugin
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.frontmatter import parse_markdown
+from plugman.model.plugin.lint import findings
+from plugman.model.plugin.markdown_components import MarkdownComponents
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.validation import check_loadable
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import LocalSource, RelativeSource, parse_marketplace_source
-from plugman.model.tree import File
+from plugman.model.tree.archives import read_tar, read_zip
+from plugman.model.tree.files import File
+from plugman.model.tree.links import extract
 from plugman.model.versions import parse_range, satisfies
-from plugman.sources.spelling import read_source
-from plugman.store.folders import measure
+from plugman.sources.parse import read_source
+from plugman.system.folders import measure
 from support.files import Executable, Link, hooks, skill
 from support.sites import zipped
 

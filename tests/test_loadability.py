@@ -1,12 +1,12 @@
 """plugman refuses exactly the plugins that the real Claude Code would drop."""
 
-from plugman.model.components import Components
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
-from plugman.model.loadability import check_loadable
-from plugman.model.plugin import Plugin
-from plugman.store.folders import read_tree
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.validation import check_loadable
+from plugman.system.folders import read_tree
 from support.files import hooks, skill, write
 from support.upstream import plugin_files
 
@@ -159,7 +159,7 @@ def test_a_manifest_that_names_the_default_hook_file_loads_it_once(market, proje
 
 def test_no_field_of_the_schema_is_taken_for_a_description():
     from plugman.model.catalog import DECLARING_KEYS
-    from plugman.model.host_schema import PluginManifest
+    from plugman.model.plugin.schema import PluginManifest
 
     assert {field.alias for field in PluginManifest.model_fields.values()} - DECLARING_KEYS == {
         "name"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from plugman.store.programs import find_program
+from plugman.system.programs import find_program
 from support.files import Executable, write
 from support.tools import PATH, require
 

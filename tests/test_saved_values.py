@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from plugman.model.digest import fingerprint
+from plugman.model.tree.digest import fingerprint
 from support.daemons import integrity, packed
 from support.files import hooks, read_json, write
 from support.sites import Site

@@ -9,7 +9,7 @@ import pytest
 
 from plugman.cli.terminal import defused
 from plugman.model.text import mask_logins
-from plugman.runtime.hub.troubles import login_hint
+from plugman.runtime.hub.diagnostics import login_hint
 from support.files import hooks, skill
 
 DISGUISED = "echo https://$(touch${IFS}x)@example.com/"

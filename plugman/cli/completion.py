@@ -5,8 +5,8 @@ from collections.abc import Callable
 import click
 
 from plugman.cli.options import flags_of
-from plugman.model.events import Events
-from plugman.ops.context import Context
+from plugman.context import Context
+from plugman.model.reporter import Events
 
 
 def locked_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:

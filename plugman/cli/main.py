@@ -19,8 +19,8 @@ def main() -> None:
 
 
 def _sync(*, quiet: bool, offline: bool) -> None:
+    from plugman.store.fast_path import recall
     from plugman.store.home import Home
-    from plugman.store.settled import recall
 
     if message := recall(Home.locate()):
         sys.stdout.write("" if quiet else f"{message}\n")

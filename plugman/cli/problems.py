@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from plugman.cli.terminal import Terminal
+from plugman.model.diagnostics import Problem
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError
-from plugman.model.problems import Problem
 from plugman.model.text import count
 
 

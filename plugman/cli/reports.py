@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from plugman import __version__
 from plugman.cli.terminal import Styled, Terminal
+from plugman.model.diagnostics import CODES, Problem
 from plugman.model.documents import Json
-from plugman.model.problems import CODES, Problem
 from plugman.model.text import count, mask_logins, printable
-from plugman.ops.places import Places
-from plugman.ops.verify import Report
+from plugman.ops.verify.locations import Places
+from plugman.ops.verify.verify import Report
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _SARIF_SCHEMA = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from plugman.cli.summary import SIGN_COLOURS, change_pieces, review_json
 from plugman.cli.terminal import Piece, Styled, Terminal, Verbatim
-from plugman.model.review import Change, Review
+from plugman.model.lock.diff import Change, Review
 from plugman.model.text import count
 from plugman.ops.diff import patch
 

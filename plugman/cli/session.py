@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from plugman.cli.terminal import Terminal
 from plugman.model.errors import PlugmanError, StartOver, UsageError
-from plugman.model.events import Events
+from plugman.model.reporter import Events
 
 if TYPE_CHECKING:
-    from plugman.ops.context import Context
+    from plugman.context import Context
 
 
 class Flags(NamedTuple):
@@ -35,7 +35,7 @@ class Flags(NamedTuple):
         return "--global" if self.user else ""
 
     def context(self, events: Events) -> "Context":
-        from plugman.ops.context import Context
+        from plugman.context import Context
         from plugman.store.config import boolean_variable
         from plugman.store.home import Home
         from plugman.store.project import Project

@@ -5,16 +5,16 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from plugman.cli.terminal import Styled, Terminal
-from plugman.model.digest import short
+from plugman.installer.changes import Move, Outcome
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
-from plugman.model.lock import Locked
-from plugman.model.runs import Run
+from plugman.model.lock.entry import Locked
+from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
-from plugman.ops.outcome import Move, Outcome
+from plugman.model.tree.digest import short
 
 if TYPE_CHECKING:
-    from plugman.model.review import Change, Review
+    from plugman.model.lock.diff import Change, Review
 
 SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
 

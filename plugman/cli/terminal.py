@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TextIO
 
 from plugman.cli.progress import Progress
 from plugman.model.errors import PlugmanError
-from plugman.model.events import Events
+from plugman.model.reporter import Events
 from plugman.model.text import MASK, mask_logins, printable, without_logins
 
 

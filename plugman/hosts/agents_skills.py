@@ -14,19 +14,19 @@ from pathlib import Path
 
 from plugman.hosts.base import Target
 from plugman.hosts.private_files import safe_path
-from plugman.model.digest import records_of
+from plugman.model.diagnostics import Problem
 from plugman.model.errors import PlugmanError
-from plugman.model.markdown_components import SKILL_FILE, MarkdownComponents
-from plugman.model.plugin import Plugin
-from plugman.model.problems import Problem
-from plugman.model.selection import Selection
+from plugman.model.lock.selection import Selection
+from plugman.model.plugin.markdown_components import SKILL_FILE, MarkdownComponents
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.sources import MarketplaceSource
+from plugman.model.tree.digest import records_of
 from plugman.store.aside import set_aside
-from plugman.store.atomic import publish, read_if_present, remove, staging
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.folders import read_tree
-from plugman.store.locks import host_files_locked
+from plugman.store.file_locks import host_files_locked
+from plugman.system.atomic import publish, read_if_present, remove, staging
+from plugman.system.folders import read_tree
 
 _FOLDER = ".agents/skills"
 _MARK = ".plugman-copy-of"

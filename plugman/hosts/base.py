@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from plugman.model.events import Events
-from plugman.model.problems import Problem
-from plugman.model.selection import Selection
+from plugman.model.diagnostics import Problem
+from plugman.model.lock.selection import Selection
+from plugman.model.reporter import Events
 from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import Environment
 from plugman.store.project import Project

@@ -13,19 +13,19 @@ from pathlib import Path
 from plugman.hosts.base import Target
 from plugman.hosts.codex_copies import describe_copy, is_current, rescue
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.memory import Memory
-from plugman.model.derivation import host_entry
+from plugman.hosts.state import Memory
+from plugman.model.diagnostics import Problem
 from plugman.model.documents import Json, as_object, decode, parse_toml, pretty_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock import Locked
-from plugman.model.plugin import MANIFEST_PATH
-from plugman.model.problems import Problem
-from plugman.model.selection import Selection
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.selection import Selection
+from plugman.model.plugin.plugin import MANIFEST_PATH
+from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
-from plugman.store.atomic import read_if_present, remove, write_file
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.locks import locked as file_lock
-from plugman.store.programs import find_program, safe_environment
+from plugman.store.file_locks import locked as file_lock
+from plugman.system.atomic import read_if_present, remove, write_file
+from plugman.system.programs import find_program, safe_environment
 
 _CATALOG = ".agents/plugins/marketplace.json"
 _TIMEOUT_SECONDS = 120

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.model.digest import digest_of, listing, records_of
-from plugman.model.events import Events
-from plugman.model.lock import Locked
+from plugman.model.lock.entry import Locked
+from plugman.model.reporter import Events
+from plugman.model.tree.digest import digest_of, listing, records_of
 from plugman.store.aside import set_aside
-from plugman.store.by_products import is_by_product
 from plugman.store.environment import Environment
-from plugman.store.folders import read_tree, survey
 from plugman.store.load_paths import component_files
+from plugman.store.receipt import is_by_product
+from plugman.system.folders import read_tree, survey
 
 
 def describe_copy(environment: Environment, locked: Locked, folder: str) -> dict[str, str]:

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from plugman.hosts.base import Target
-from plugman.hosts.memory import Memory
+from plugman.hosts.enabled_plugins import Switches, switches_for
 from plugman.hosts.private_files import safe_path
-from plugman.hosts.switches import Switches, switches_for
-from plugman.model.problems import Problem
-from plugman.model.selection import Selection
+from plugman.hosts.state import Memory
+from plugman.model.diagnostics import Problem
+from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.locks import host_files_locked
+from plugman.store.file_locks import host_files_locked
 
 _LOCAL_SETTINGS = ".github/copilot/settings.local.json"
 _SHARED_SETTINGS = ".github/copilot/settings.json"

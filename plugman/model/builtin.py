@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.components import Components
-from plugman.model.digest import digest_of, listing, records_of
 from plugman.model.ids import PluginId
-from plugman.model.lock import Locked
-from plugman.model.offer import Offer, Revision
-from plugman.model.plugin import Plugin
+from plugman.model.lock.entry import Locked
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import LocalSource, RelativeSource
-from plugman.model.tree import File, Tree
+from plugman.model.tree.digest import digest_of, listing, records_of
+from plugman.model.tree.files import File, Tree
 
 MARKETPLACE = "builtin"
 

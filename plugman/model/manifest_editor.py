@@ -9,7 +9,7 @@ from tomlkit.items import AbstractTable, Comment, InlineTable, Item, Table
 
 from plugman.model.documents import Json, decode
 from plugman.model.ids import PluginId
-from plugman.model.lockfile import inline_toml
+from plugman.model.lock.file import inline_toml
 from plugman.model.manifest import MANIFEST_NAME, declarable
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY

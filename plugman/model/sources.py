@@ -11,11 +11,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid, did_you_mean
-from plugman.model.paths import inner_path
 from plugman.model.text import without_secrets
+from plugman.model.tree.paths import inner_path
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 Headers: TypeAlias = tuple[tuple[str, str], ...]
@@ -33,12 +33,12 @@ class GitSource:
     @property
     def repo(self) -> str | None:
         """`owner/repo`, if the URL is the one that this shorthand stands for."""
-        repo = self.url.removeprefix(addresses.GITHUB).removesuffix(".git")
-        return repo if addresses.is_repo(repo) and self.url == _github_url(repo) else None
+        repo = self.url.removeprefix(urls.GITHUB).removesuffix(".git")
+        return repo if urls.is_repo(repo) and self.url == _github_url(repo) else None
 
     @property
     def place(self) -> str:
-        return f"git {addresses.repository_of(self.url)} {self.path}"
+        return f"git {urls.repository_of(self.url)} {self.path}"
 
     def to_json(self) -> Json:
         kind = {"source": "github", "repo": self.repo} if self.repo else {"source": "git"}
@@ -186,7 +186,7 @@ def parse_marketplace_source(value: Any) -> MarketplaceSource:
             return _npm_source(value)
         case "url":
             url = _text(value, "url")
-            return UrlSource(addresses.check_web_url(url), _headers(value), url)
+            return UrlSource(urls.check_web_url(url), _headers(value), url)
         case "settings":
             return _inline_source(value)
         case kind:
@@ -214,7 +214,7 @@ def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSou
             sha256 = _optional(value, "sha256")
             if sha256 and not re.fullmatch(r"[0-9A-Fa-f]{64}", sha256):
                 raise Invalid("`sha256` must be 64 hex digits")
-            url = addresses.check_web_url(_text(value, "url"))
+            url = urls.check_web_url(_text(value, "url"))
             return ArchiveSource(url, sha256 and sha256.lower())
         case "command":
             raise Invalid(
@@ -228,13 +228,13 @@ def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSou
 def is_local(source: Source | RelativeSource) -> bool:
     """Whether the source is on the user's own disk."""
     if isinstance(source, GitSource):
-        return addresses.is_local(source.url)
+        return urls.is_local(source.url)
     return isinstance(source, LocalSource | InlineSource)
 
 
 def as_locked(source: MarketplaceSource) -> MarketplaceSource:
     """A marketplace's source as the lock records it: with no absolute path, header or catalog."""
-    if isinstance(source, LocalSource) and addresses.is_absolute(source.path):
+    if isinstance(source, LocalSource) and urls.is_absolute(source.path):
         return LocalSource(source.kind, "")
     if isinstance(source, UrlSource):
         return UrlSource(source.url)
@@ -248,8 +248,8 @@ def _npm_source(value: Json) -> NpmSource:
     if version and not re.fullmatch(r"[\w.+*^~<>=| -]+", version):
         raise Invalid(f"`{version}` is neither a version range nor a dist-tag")
     written = _optional(value, "registry")
-    registry = written and addresses.check_web_url(written).rstrip("/")
-    return NpmSource(addresses.check_package(package), version or None, registry, written)
+    registry = written and urls.check_web_url(written).rstrip("/")
+    return NpmSource(urls.check_package(package), version or None, registry, written)
 
 
 def _headers(value: Json) -> Headers:
@@ -296,17 +296,17 @@ def _written_path(text: str, plugin_root: str | None) -> RelativeSource:
 
 def _git_source(value: Json) -> GitSource:
     address = _text(value, "repo" if value["source"] == "github" else "url")
-    if addresses.is_repo(address):
+    if urls.is_repo(address):
         url = _github_url(address.removesuffix(".git"))
     elif value["source"] == "github":
         raise Invalid(f"`{address}` is not of the form `owner/repo`")
     else:
-        url = addresses.check_git_url(address)
+        url = urls.check_git_url(address)
     ref, sha = _optional(value, "ref"), _optional(value, "sha")
     return GitSource(
         url,
-        ref and addresses.check_ref(ref),
-        sha and addresses.check_commit(sha),
+        ref and urls.check_ref(ref),
+        sha and urls.check_commit(sha),
         inner_path(_optional(value, "path") or ""),
         address,
     )
@@ -320,7 +320,7 @@ def _git_plugin_source(value: Json) -> GitSource:
 
 
 def _github_url(repo: str) -> str:
-    return f"{addresses.GITHUB}{repo}.git"
+    return f"{urls.GITHUB}{repo}.git"
 
 
 def _optional(value: Json, key: str) -> str | None:

@@ -6,6 +6,7 @@ and a plugin with no version. A version that is not semver matches no other rang
 
 import re
 from collections.abc import Collection, Iterator
+from enum import IntEnum
 from functools import cache
 
 from plugman.model import limits
@@ -149,3 +150,12 @@ def _npm_spelling(text: str) -> str | None:
         clauses.append(clause.lstrip("=").replace(".*", ".x"))
     spelling = " ".join(clauses).strip()
     return spelling if spelling and is_range(spelling) else None
+
+
+class Reach(IntEnum):
+    RELEASES = 0
+    """`<name>--v<version>` tags, and npm versions."""
+    OTHER_TAGS = 1
+    """Tags spelled otherwise, where the plugin's manifest confirms the version."""
+    HISTORY = 2
+    """The last first-parent commit at which the plugin had each version."""

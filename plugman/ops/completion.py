@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from plugman.context import Context
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.events import Events
 from plugman.model.ids import PluginId
-from plugman.ops.context import Context
+from plugman.model.reporter import Events
 from plugman.ops.search import search
 
 

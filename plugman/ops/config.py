@@ -6,21 +6,21 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from plugman.context import Context
+from plugman.installer.values.copies import save_value
+from plugman.installer.values.owners import owners_of
 from plugman.model.errors import PlugmanError, did_you_mean
-from plugman.ops.context import Context
-from plugman.ops.owners import owners_of
 from plugman.ops.runtime import opened
-from plugman.ops.value_copies import save_value
 from plugman.runtime import LoadedPlugin
-from plugman.runtime.host import HostFiles
+from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.option_store import Vault
 from plugman.runtime.options import Option
 from plugman.runtime.variables import as_text
-from plugman.runtime.vault import Vault
 from plugman.store.environment import Environment
-from plugman.store.locks import host_files_locked
+from plugman.store.file_locks import host_files_locked
 from plugman.store.owners import values_of
-from plugman.store.programs import find_program, safe_environment
 from plugman.store.saved_values import value_key
+from plugman.system.programs import find_program, safe_environment
 
 
 class Setting(NamedTuple):

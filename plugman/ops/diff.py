@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from plugman.context import Context
+from plugman.installer.rescan import rescanned
+from plugman.locking.review import Side, reviews_of, versions
 from plugman.model import limits
-from plugman.model.digest import differences
 from plugman.model.errors import PlugmanError
-from plugman.model.lockfile import LOCK_NAME, parse_lock
+from plugman.model.lock.diff import Change, Review
+from plugman.model.lock.file import LOCK_NAME, parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
-from plugman.model.patch import hunks
-from plugman.model.review import Change, Review
-from plugman.model.tree import File
-from plugman.ops.context import Context
-from plugman.ops.rescan import rescanned
-from plugman.ops.review import Side, reviews_of, versions
-from plugman.store import git
+from plugman.model.tree.digest import differences
+from plugman.model.tree.files import File
+from plugman.model.tree.patch import hunks
 from plugman.store.checkout import Checkout
+from plugman.system import git
 
 _MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 

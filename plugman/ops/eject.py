@@ -4,21 +4,21 @@ import shlex
 import time
 from pathlib import Path
 
-from plugman.hosts.claude.setup import Setup
+from plugman.context import Context
+from plugman.hosts.claude.installed import Setup
+from plugman.installer.transaction import activate, changing
+from plugman.installer.values.carryover import Carryover
+from plugman.installer.values.owners import owners_of
+from plugman.installer.values.publishers import full_offer
 from plugman.model.documents import as_object
+from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
-from plugman.model.selection import Selection, select
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
-from plugman.ops.carryover import Carryover
-from plugman.ops.context import Context
-from plugman.ops.owners import owners_of
-from plugman.ops.publishers import full_offer
-from plugman.ops.transaction import activate, changing
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.jsonfile import read_json
-from plugman.store.locks import host_files_locked
+from plugman.store.file_locks import host_files_locked
 from plugman.store.owners import Owner, values_of
 from plugman.store.saved_values import DATA, SavedValues
+from plugman.system.json_edit import read_json
 
 
 def eject(context: Context) -> list[str]:

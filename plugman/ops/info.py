@@ -4,24 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from plugman.model.agreement import offer_of
-from plugman.model.cost import standing_characters
+from plugman.context import Context
+from plugman.locking.marketplaces import Directory
+from plugman.locking.provider import MarketIndex
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId, Request
-from plugman.model.lock import Locked
-from plugman.model.lockfile import parse_lock
+from plugman.model.lock.consistency import offer_of
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import parse_lock
 from plugman.model.manifest import Manifest, Wanted
-from plugman.model.markdown_components import MarkdownComponents
-from plugman.model.plugin import Plugin
-from plugman.model.reach import Reach
-from plugman.model.versions import ANY, precedence
-from plugman.ops.context import Context
-from plugman.ops.directory import Directory
-from plugman.ops.index import MarketIndex
+from plugman.model.plugin.context_cost import standing_characters
+from plugman.model.plugin.markdown_components import MarkdownComponents
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.versions import ANY, Reach, precedence
 from plugman.ops.search import searchable
 from plugman.resolver.candidates import Candidates
+from plugman.resolver.complete_search import Ask, Clash
 from plugman.resolver.explain import explain
-from plugman.resolver.thorough import Ask, Clash
 
 
 class Info(NamedTuple):

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome
+from plugman.installer.editable import editable_block
+from plugman.installer.transaction import changing
+from plugman.locking.plan import Draft
+from plugman.locking.review import CAUTIOUS, Terms
 from plugman.model.builtin import BUILTINS
 from plugman.model.builtin import MARKETPLACE as BUILTIN
 from plugman.model.errors import PlugmanError
-from plugman.model.graph import chain_to, reach, show_chain
 from plugman.model.ids import PluginId, Request
-from plugman.ops.approval import CAUTIOUS, Terms
-from plugman.ops.context import Context
-from plugman.ops.draft import Draft
-from plugman.ops.editable import editable_block
-from plugman.ops.outcome import Outcome
-from plugman.ops.transaction import changing
+from plugman.model.lock.graph import chain_to, reach, show_chain
 
 
 def install(

@@ -1,16 +1,16 @@
 """Writing or checking the lock, without installing."""
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome
+from plugman.installer.policy import enforce
+from plugman.installer.rescan import fetch_and_recompute, recompute
+from plugman.installer.transaction import changing
+from plugman.locking.freshness import require_fresh
+from plugman.locking.plan import Draft
+from plugman.locking.review import CAUTIOUS, Terms
 from plugman.model.errors import PlugmanError, Unreachable
-from plugman.model.lock import Lock
+from plugman.model.lock.entry import Lock
 from plugman.model.manifest import Manifest
-from plugman.ops.approval import CAUTIOUS, Terms
-from plugman.ops.context import Context
-from plugman.ops.draft import Draft
-from plugman.ops.enforcement import enforce
-from plugman.ops.freshness import require_fresh
-from plugman.ops.outcome import Outcome
-from plugman.ops.rescan import fetch_and_recompute, recompute
-from plugman.ops.transaction import changing
 
 
 def lock(context: Context, terms: Terms = CAUTIOUS) -> Outcome:

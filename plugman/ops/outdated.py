@@ -3,15 +3,14 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
+from plugman.context import Context
+from plugman.locking.marketplaces import Directory
+from plugman.locking.preferences import pins_of, steadied, still_valid
+from plugman.locking.provider import MarketIndex
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.lock import Locked
-from plugman.model.reach import Reach
-from plugman.model.versions import is_prerelease, precedence
-from plugman.ops.context import Context
-from plugman.ops.directory import Directory
-from plugman.ops.index import MarketIndex
-from plugman.ops.pins import pins_of, steadied, still_valid
+from plugman.model.lock.entry import Locked
+from plugman.model.versions import Reach, is_prerelease, precedence
 from plugman.resolver.candidates import Candidates
 
 

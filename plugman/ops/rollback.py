@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome, blocks_of
+from plugman.installer.editable import require_loadable, with_editables
+from plugman.installer.policy import enforce
+from plugman.installer.transaction import activate, advised, changing
 from plugman.model.errors import PlugmanError
-from plugman.model.lockfile import parse_lock
+from plugman.model.lock.file import parse_lock
+from plugman.model.lock.selection import select
 from plugman.model.manifest import Manifest
-from plugman.model.selection import select
-from plugman.ops.context import Context
-from plugman.ops.editable import require_loadable, with_editables
-from plugman.ops.enforcement import enforce
-from plugman.ops.outcome import Outcome, blocks_of
-from plugman.ops.transaction import activate, advised, changing
 
 
 def rollback(context: Context) -> Outcome:

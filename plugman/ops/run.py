@@ -1,11 +1,11 @@
 """Starting a host with exactly this project's plugins."""
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome
 from plugman.model.errors import PlugmanError
 from plugman.model.manifest import HOSTS
-from plugman.ops.context import Context
-from plugman.ops.outcome import Outcome
 from plugman.ops.sync import install_lock
-from plugman.store.programs import find_program
+from plugman.system.programs import find_program
 
 
 def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[Outcome, list[str]]:

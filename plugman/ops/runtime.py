@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from plugman.model.addresses import is_loopback
+from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError, Unreachable, did_you_mean
-from plugman.ops.context import Context
+from plugman.model.urls import is_loopback
 from plugman.runtime import Rendered, Runtime, Skills
 from plugman.runtime.loading import require_extra
-from plugman.store.programs import safe_environment
+from plugman.system.programs import safe_environment
 
 if TYPE_CHECKING:
     from plugman.runtime.hub import Connection, Hub, Settings

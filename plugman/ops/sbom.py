@@ -1,12 +1,24 @@
 """A bill of materials, from the manifest, the lock and the files at hand. It fetches nothing."""
 
-from plugman.model.agreement import disagreements
-from plugman.model.documents import Json
+import base64
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import quote
+
+from plugman import __version__
+from plugman.context import Context
+from plugman.installer.rescan import of_other_scanners, recompute, with_scanned_runs
+from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import PlugmanError
-from plugman.model.sbom import bill_of_materials
+from plugman.model.ids import PluginId
+from plugman.model.lock.consistency import disagreements
+from plugman.model.lock.entry import Lock, Locked
+from plugman.model.sources import RelativeSource, is_local
 from plugman.model.text import count
-from plugman.ops.context import Context
-from plugman.ops.rescan import of_other_scanners, recompute, with_scanned_runs
+
+_PROJECT = "project"
+_ALGORITHMS = {"sha1": "SHA-1", "sha256": "SHA-256", "sha384": "SHA-384", "sha512": "SHA-512"}
 
 
 def sbom(context: Context) -> Json:
@@ -25,3 +37,77 @@ def sbom(context: Context) -> Json:
             "run `plugman sync` first",
         )
     return bill_of_materials(context.project.root.name, manifest.plugins, lock)
+
+
+def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lock) -> Json:
+    def edges(ref: object, ids: Iterable[PluginId]) -> Json:
+        return {"ref": str(ref), "dependsOn": sorted(set(map(str, ids)))}
+
+    blocks = [lock[id] for id in sorted(lock, key=str)]
+    tool = {"type": "application", "name": "plugman", "version": __version__}
+    return {
+        "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "tools": {"components": [tool]},
+            "component": {"type": "application", "bom-ref": _PROJECT, "name": name},
+        },
+        "components": list(map(_component, blocks)),
+        "dependencies": [
+            edges(_PROJECT, direct),
+            *(edges(each.id, (id for id, _ in each.dependencies)) for each in blocks),
+        ],
+    }
+
+
+def _component(locked: Locked) -> Json:
+    offer = locked.offer
+    facts = [
+        ("marketplace", canonical_json(offer.marketplace.to_json())),
+        ("source", canonical_json(offer.source.to_json())),
+        *((key, value) for key, value in offer.revision._asdict().items() if value),
+        *(("runs", str(run)) for run in locked.runs),
+    ]
+    return {
+        "type": "library",
+        "bom-ref": str(locked.id),
+        "group": locked.id.marketplace,
+        "name": locked.id.name,
+        **({"version": locked.version[:1024]} if locked.version else {}),
+        "hashes": [{"alg": "SHA-256", "content": locked.digest.removeprefix("sha256:")}],
+        **({} if is_local(offer.origin) else _whereabouts(locked)),
+        "properties": [{"name": f"plugman:{key}", "value": value} for key, value in facts],
+    }
+
+
+def _whereabouts(locked: Locked) -> Json:
+    offer = locked.offer
+    origin, revision = offer.origin.to_json(), offer.revision
+    folder = offer.source.path if isinstance(offer.source, RelativeSource) else origin.get("path")
+    inside = f"#{quote(folder)}" if folder else ""
+    found: Json = {}
+    if "package" in origin:
+        found["purl"] = (
+            f"pkg:npm/{quote(origin['package'])}@{quote(revision.release or '')}{inside}"
+        )
+    elif "repo" in origin:
+        found["purl"] = f"pkg:github/{origin['repo'].lower()}@{revision.commit}{inside}"
+    if url := getattr(offer.origin, "url", None):
+        # The short form of an SSH address is not a URL.
+        url = url if "://" in url else re.sub(r"(.*?):/?", r"ssh://\1/", url, count=1)
+        reference = {
+            "type": "vcs" if revision.commit else "distribution",
+            "url": quote(url, safe="%/:?#[]@!$&'()*+,;="),
+        }
+        found["externalReferences"] = [reference | _archive_hashes(revision.integrity or "")]
+    return found
+
+
+def _archive_hashes(integrity: str) -> Json:
+    algorithm, _, encoded = integrity.partition("-")
+    with suppress(KeyError, ValueError):
+        content = base64.b64decode(encoded, validate=True).hex()
+        return {"hashes": [{"alg": _ALGORITHMS[algorithm], "content": content}]}
+    return {}

@@ -1,26 +1,28 @@
 """Finding plugins in the catalogs of the project's and the user's marketplaces."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from plugman.context import Context
 from plugman.model.catalog import Catalog
-from plugman.model.documents import Json
+from plugman.model.documents import Json, as_list
 from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
 from plugman.model.manifest import Manifest
 from plugman.model.official import WELL_KNOWN
-from plugman.model.ranking import score, search_words
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.text import show_age
-from plugman.ops.context import Context
 from plugman.store.catalogs import saved_catalog
-from plugman.store.parallel import in_parallel
 from plugman.store.project import Project
+from plugman.system.parallel import in_parallel
 
 # One search is soon followed by the next, which should not wait for the network again.
 RECENT_SECONDS = 600
 _DEFAULT = "claude-plugins-official"
+_WORD = re.compile(r"\w+")
+_LABELS = ("keywords", "tags", "category", "displayName")
 
 
 class Hit(NamedTuple):
@@ -86,3 +88,25 @@ def _shelf(context: Context, name: str, source: MarketplaceSource, refresh: bool
     except PlugmanError as error:
         context.events.warn(f"cannot read the marketplace `{name}`: {error.message}")
     return Shelf(name, Catalog.parse(saved.data, name), age) if saved else Shelf(name, None)
+
+
+def score(name: str, fields: Json, words: Sequence[str]) -> int:
+    """0 unless every word is found. The name counts most, then keywords, then the description."""
+    name = name.casefold()
+    labels = [str(each) for key in _LABELS if key in fields for each in as_list(fields[key])]
+    keywords = " ".join(labels).casefold()
+    description = str(fields.get("description") or "").casefold()
+    if not all(word in name or word in keywords or word in description for word in words):
+        return 0
+    total = 100 if "-".join(words) == name else 0
+    for word in words:
+        total += sum(
+            weight * (2 if word in _WORD.findall(text) else 1)
+            for text, weight in ((name, 10), (keywords, 3), (description, 1))
+            if word in text
+        )
+    return total
+
+
+def search_words(query: Sequence[str]) -> list[str]:
+    return " ".join(query).casefold().split()

@@ -3,19 +3,19 @@
 import time
 from contextlib import suppress
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome
+from plugman.installer.editable import require_loadable, with_editables
+from plugman.installer.fast_path import note_settled
+from plugman.installer.fetch import check_origins, obtain
+from plugman.installer.policy import enforce
+from plugman.installer.transaction import activate, advised, changing
+from plugman.installer.values.carryover import Carryover
+from plugman.locking.freshness import require_fresh
 from plugman.model.errors import PlugmanError
-from plugman.model.lock import Lock
+from plugman.model.lock.entry import Lock
+from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
-from plugman.model.selection import Selection, select
-from plugman.ops.carryover import Carryover
-from plugman.ops.context import Context
-from plugman.ops.editable import require_loadable, with_editables
-from plugman.ops.enforcement import enforce
-from plugman.ops.freshness import require_fresh
-from plugman.ops.outcome import Outcome
-from plugman.ops.settled import note_settled
-from plugman.ops.supply import check_origins, obtain
-from plugman.ops.transaction import activate, advised, changing
 
 
 def sync(context: Context, *, reinstall: bool = False) -> Outcome:

@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.digest import differences
+from plugman.context import Context
+from plugman.installer.local_plugin import Subject, Workshop
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.offer import Revision, release_tag
-from plugman.model.plugin import Plugin
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.resolved_source import Revision, release_tag
+from plugman.model.tree.digest import differences
 from plugman.model.versions import is_version
-from plugman.ops.authoring import Subject, Workshop
-from plugman.ops.context import Context
 from plugman.ops.validate import Validation, check_plugin
-from plugman.store import git
 from plugman.store.checkout import Checkout
-from plugman.store.folders import measure
+from plugman.system import git
+from plugman.system.folders import measure
 
 
 class Tagged(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from plugman.context import Context
+from plugman.installer.changes import Outcome
+from plugman.installer.transaction import changing
+from plugman.locking.plan import Draft
+from plugman.locking.review import CAUTIOUS, Terms
 from plugman.model.errors import Offline, Unreachable
-from plugman.ops.approval import CAUTIOUS, Terms
-from plugman.ops.context import Context
-from plugman.ops.draft import Draft
-from plugman.ops.outcome import Outcome
-from plugman.ops.transaction import changing
 
 
 def update(

@@ -6,23 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.context import Context
+from plugman.installer.local_plugin import STANDALONE, Subject, Workshop
+from plugman.locking.marketplaces import Directory
+from plugman.locking.provider import MarketIndex
 from plugman.model.catalog import CATALOG_PATH, Catalog
-from plugman.model.components import Components
-from plugman.model.digest import differences
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
 from plugman.model.ids import Requirement, check_name
-from plugman.model.loadability import check_loadable
 from plugman.model.manifest import Manifest
-from plugman.model.markdown_components import MarkdownComponents
-from plugman.model.plugin import Plugin
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.markdown_components import MarkdownComponents
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.validation import check_loadable
+from plugman.model.tree.digest import differences
 from plugman.model.versions import is_version
-from plugman.ops.authoring import STANDALONE, Subject, Workshop
-from plugman.ops.context import Context
-from plugman.ops.directory import Directory
-from plugman.ops.index import MarketIndex
 from plugman.resolver.solve import solve
-from plugman.store.folders import measure
+from plugman.system.folders import measure
 
 
 class Remark(NamedTuple):

@@ -8,8 +8,8 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from plugman.model.addresses import GITHUB
 from plugman.model.documents import Json, as_object
+from plugman.model.urls import GITHUB
 
 # The field that each type of entry needs. The last names no source that plugman has.
 _FIELDS = {

@@ -2,9 +2,9 @@
 
 import re
 
-from plugman.model.addresses import repository_of
 from plugman.model.official import RESERVED
 from plugman.model.sources import GitSource, MarketplaceSource
+from plugman.model.urls import repository_of
 
 _LOOK_ALIKES = str.maketrans("01l", "oii", "-_.")
 

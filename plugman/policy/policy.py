@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
+from plugman.model.plugin.runs import Server
 from plugman.model.policy_documents import PolicyDocuments
-from plugman.model.runs import Server
 from plugman.policy import marketplaces, servers
 from plugman.policy.rules import Rules
 

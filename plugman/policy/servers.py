@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from plugman.model.documents import Json, as_object
-from plugman.model.runs import Server
+from plugman.model.plugin.runs import Server
 from plugman.model.text import MASK, mask_logins, without_logins
 
 Variables = Mapping[str, str]

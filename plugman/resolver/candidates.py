@@ -11,9 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.reach import Reach
-from plugman.model.versions import ANY, is_prerelease, overlap, precedence, satisfies
-from plugman.resolver.index import Candidate, Index
+from plugman.model.versions import ANY, Reach, is_prerelease, overlap, precedence, satisfies
+from plugman.resolver.provider import Candidate, Index
 
 
 class Candidates:

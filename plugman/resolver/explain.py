@@ -7,7 +7,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.versions import ANY, precedence
 from plugman.resolver.candidates import Candidates
-from plugman.resolver.thorough import Ask, Clash
+from plugman.resolver.complete_search import Ask, Clash
 
 _MOST_PLUGINS = 5
 _MOST_VERSIONS = 12

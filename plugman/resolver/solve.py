@@ -8,11 +8,11 @@ from typing import NamedTuple
 from plugman.model.errors import Invalid, Offline
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.versions import ANY, precedence, satisfies
-from plugman.resolver import quick, thorough
+from plugman.resolver import complete_search, resolvelib_search
 from plugman.resolver.candidates import Candidates
+from plugman.resolver.complete_search import Clash, GaveUp
 from plugman.resolver.explain import explain
-from plugman.resolver.index import Candidate, Index
-from plugman.resolver.thorough import Clash, GaveUp
+from plugman.resolver.provider import Candidate, Index
 
 Chosen = Mapping[PluginId, Candidate]
 
@@ -63,9 +63,9 @@ def _solve(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
 
 
 def _search(roots: Sequence[Requirement], candidates: Candidates) -> Chosen | list[Clash]:
-    guess = quick.search(roots, candidates)
+    guess = resolvelib_search.search(roots, candidates)
     checked = None if guess is None else _checked(roots, guess, candidates)
-    return thorough.search(roots, candidates) if checked is None else checked
+    return complete_search.search(roots, candidates) if checked is None else checked
 
 
 def _checked(roots: Sequence[Requirement], guess: Chosen, candidates: Candidates) -> Chosen | None:

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plugman.model.bundles import Bundle
-from plugman.model.digest import fingerprint
 from plugman.model.documents import Json, as_list, as_object
-from plugman.runtime.host import HostFiles
+from plugman.model.plugin.bundles import Bundle
+from plugman.model.tree.digest import fingerprint
+from plugman.runtime.claude_settings import HostFiles
 from plugman.runtime.merging import judged, merge, suppress_duplicates
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
 from plugman.runtime.variables import OPTION_PREFIX, Expander, as_text
-from plugman.store.atomic import rename, staging
-from plugman.store.folders import write_tree
-from plugman.store.managed import managed_folders
+from plugman.store.managed_settings import managed_folders
+from plugman.system.atomic import rename, staging
+from plugman.system.folders import write_tree
 
 MANAGED_SERVERS = "managed-mcp.json"
 

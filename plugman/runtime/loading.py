@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 from plugman.model.builtin import BUILTINS, MARKETPLACE, Builtin
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.model.lock import Locked
-from plugman.model.lockfile import parse_lock
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import parse_lock
+from plugman.model.lock.selection import Selected, select
 from plugman.model.manifest import Manifest
-from plugman.model.selection import Selected, select
 from plugman.model.sources import as_locked
+from plugman.runtime.claude_settings import HostFiles
 from plugman.runtime.declarations import gather
-from plugman.runtime.host import HostFiles
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server
 from plugman.runtime.skills import Skills, find_skills
 from plugman.store.environment import Environment
 from plugman.store.home import Home
-from plugman.store.managed import as_judged
+from plugman.store.managed_settings import as_judged
 from plugman.store.owners import Owner, Owners, marketplace_keyring
 from plugman.store.project import Project
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from plugman.model import runs
+from plugman.model.plugin import runs
 from plugman.policy.policy import Policy
 from plugman.runtime.servers import Scope, Server
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.frontmatter import TRUTHS
+from plugman.model.plugin.frontmatter import TRUTHS
 
 
 class Option(NamedTuple):

@@ -6,22 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from plugman.model.bundles import Bundle, read_bundles
-from plugman.model.capabilities import CapabilityPlugin
-from plugman.model.components import Components, Hook
-from plugman.model.derivation import host_entry
 from plugman.model.documents import Json, as_list, pretty_json
 from plugman.model.ids import PluginId
-from plugman.model.markdown_components import MarkdownComponents, Part
-from plugman.model.plugin import MANIFEST_PATH, Plugin
-from plugman.runtime.host import HostFiles
+from plugman.model.plugin.bundles import Bundle, read_bundles
+from plugman.model.plugin.components import Components, Hook
+from plugman.model.plugin.http_capabilities import CapabilityPlugin
+from plugman.model.plugin.markdown_components import MarkdownComponents, Part
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.plugin.transform import host_entry
+from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.option_store import Vault
 from plugman.runtime.options import Option, options_in
 from plugman.runtime.variables import OPTION_PREFIX, Expander
-from plugman.runtime.vault import Vault
-from plugman.store.atomic import publish, staging, write_file
 from plugman.store.environment import Environment
-from plugman.store.folders import read_tree
 from plugman.store.owners import Owner
+from plugman.system.atomic import publish, staging, write_file
+from plugman.system.folders import read_tree
 
 
 class LoadedPlugin:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from plugman.model.frontmatter import Markdown
+from plugman.model.plugin.frontmatter import Markdown
 from plugman.runtime.variables import Expander
 
 Source = Literal["managed", "user", "project", "plugin", "builtin", "mcp"]

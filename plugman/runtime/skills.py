@@ -6,16 +6,16 @@ from pathlib import Path
 
 from plugman.model import builtin
 from plugman.model.errors import PlugmanError, did_you_mean
-from plugman.model.frontmatter import parse_markdown
-from plugman.model.markdown_components import SKILL_FILE
-from plugman.model.tree import File
-from plugman.model.workflows import UNNAMED, parse_workflow
-from plugman.runtime.host import HostFiles
+from plugman.model.plugin.frontmatter import parse_markdown
+from plugman.model.plugin.markdown_components import SKILL_FILE
+from plugman.model.plugin.workflows import UNNAMED, parse_workflow
+from plugman.model.tree.files import File
+from plugman.runtime.claude_settings import HostFiles
 from plugman.runtime.listing import BUDGET, Listing, fit
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.skill import Skill, Source
-from plugman.store.folders import read_chunks
-from plugman.store.managed import managed_folders
+from plugman.store.managed_settings import managed_folders
+from plugman.system.folders import read_chunks
 
 
 class Skills:

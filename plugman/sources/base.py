@@ -1,18 +1,18 @@
 """The interfaces of this layer."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from plugman.model.catalog import Catalog, Entry
-from plugman.model.events import Events
-from plugman.model.node_lock import NodePackage
-from plugman.model.offer import Offer, Revision
-from plugman.model.reach import Reach
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.reporter import Events
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import MarketplaceSource
-from plugman.model.tree import Folder, Tree
-from plugman.sources.logins import Logins
+from plugman.model.tree.files import Folder, Tree
+from plugman.model.versions import Reach
+from plugman.sources.credentials import Logins
 from plugman.store.home import Home
 
 _S = TypeVar("_S", contravariant=True)
@@ -88,3 +88,18 @@ class Origin(Protocol[_S]):
 
     def revisions(self, source: _S, name: str, reach: Reach) -> list[tuple[str | None, Revision]]:
         """Where releases may be, each with the version that it claims. History is newest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pinned(Offer):
+    """By its digest a mirror can serve a lock that was made at a commit it never saw."""
+
+    digest: str
+
+    @classmethod
+    def of(cls, offer: Offer, digest: str) -> "Pinned":
+        return cls(**{f.name: getattr(offer, f.name) for f in fields(Offer)}, digest=digest)
+
+
+class Mirrored(Content):
+    """Files that came from the mirror."""

@@ -1,10 +1,10 @@
 """A catalog that is written in the manifest."""
 
 from plugman.model.catalog import CATALOG_PATH
-from plugman.model.offer import Revision
-from plugman.model.reach import Reach
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import InlineSource
-from plugman.model.tree import File, Folder, nest
+from plugman.model.tree.files import File, Folder, nest
+from plugman.model.versions import Reach
 
 
 class InlineOrigin:

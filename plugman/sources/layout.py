@@ -7,10 +7,10 @@ from typing import NamedTuple
 from plugman.model.catalog import CATALOG_PATH, OTHER_CATALOG_PATHS
 from plugman.model.documents import parse_json_object, pretty_json
 from plugman.model.errors import Invalid
-from plugman.model.links import find_file, find_folder
-from plugman.model.other_layouts import PORTABLE_MANIFEST, is_portable
+from plugman.model.plugin.foreign_formats import PORTABLE_MANIFEST, is_portable
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
-from plugman.model.tree import File, Folder
+from plugman.model.tree.files import File, Folder
+from plugman.model.tree.links import find_file, find_folder
 
 _CATALOG_PATHS = (CATALOG_PATH, *OTHER_CATALOG_PATHS)
 

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from plugman.model.errors import Invalid, Unreachable
-from plugman.model.links import find_folder
-from plugman.model.offer import Revision
-from plugman.model.paths import join
-from plugman.model.reach import Reach
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import GitSource, LocalSource
-from plugman.model.tree import File, Folder
+from plugman.model.tree.files import File, Folder
+from plugman.model.tree.links import find_folder
+from plugman.model.tree.paths import join
+from plugman.model.versions import Reach
 from plugman.sources.base import Access
-from plugman.sources.git.origin import GitOrigin
+from plugman.sources.git.backend import GitOrigin
 from plugman.sources.layout import local_folder
-from plugman.store import git
 from plugman.store.checkout import Checkout
-from plugman.store.folders import disk_file, read_chunks
+from plugman.system import git
+from plugman.system.folders import disk_file, read_chunks
 
 _LINK_MODE, _EXEC_MODE = "120000", "100755"
 

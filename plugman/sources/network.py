@@ -2,7 +2,7 @@
 
 import os
 
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.errors import Invalid
 from plugman.model.manifest import Manifest
 from plugman.model.sources import UrlSource
@@ -56,8 +56,8 @@ def require_trust(access: Access, url: str, asker: str, shown: str) -> None:
         *Config.load(home).trusted_origins,
         *(source.url for source in own if isinstance(source, UrlSource) and source.headers),
     ]
-    origins = {addresses.origin_of(t if "://" in t else f"https://{t}") for t in trusted}
-    if access.project != home.global_project and addresses.origin_of(url) not in origins:
+    origins = {urls.origin_of(t if "://" in t else f"https://{t}") for t in trusted}
+    if access.project != home.global_project and urls.origin_of(url) not in origins:
         raise Invalid(
             f"{asker} would send one of your environment variables to {shown}",
             "if you trust it, add its origin to `PLUGMAN_TRUSTED_ORIGINS`, or to "

@@ -11,10 +11,8 @@ from pathlib import Path
 from plugman.model.catalog import Catalog, Entry
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.links import extract, find_folder
-from plugman.model.node_lock import NodePackage
-from plugman.model.offer import Offer, Revision
-from plugman.model.reach import Reach
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import (
     GitSource,
     InlineSource,
@@ -27,18 +25,19 @@ from plugman.model.sources import (
     is_local,
 )
 from plugman.model.text import show_age
-from plugman.model.tree import File, Folder, walk
-from plugman.model.versions import is_version, precedence
+from plugman.model.tree.files import File, Folder, walk
+from plugman.model.tree.links import extract, find_folder
+from plugman.model.versions import Reach, is_version, precedence
+from plugman.sources.backends import Origins
 from plugman.sources.base import Access, Content, Marketplace, Release
 from plugman.sources.git.submodules import unused_submodules
 from plugman.sources.git.trees import GitFolder, prefetch
 from plugman.sources.http.bundles import Bundles
 from plugman.sources.layout import find_layout
-from plugman.sources.once import Once
-from plugman.sources.origins import Origins
 from plugman.sources.versions import versions_in_marketplace, versions_in_repository
 from plugman.store.catalogs import save_catalog, saved_catalog
-from plugman.store.parallel import in_parallel
+from plugman.system.memo import Once
+from plugman.system.parallel import in_parallel
 
 
 class Upstream:

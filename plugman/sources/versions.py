@@ -7,13 +7,13 @@ from typing import Any
 from plugman.model.catalog import Catalog, Entry
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid
-from plugman.model.links import find_file
-from plugman.model.offer import Revision
-from plugman.model.other_layouts import OTHER_MANIFESTS
-from plugman.model.paths import join
-from plugman.model.plugin import MANIFEST_PATH, declared_version
+from plugman.model.plugin.foreign_formats import OTHER_MANIFESTS
+from plugman.model.plugin.plugin import MANIFEST_PATH, declared_version
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource, RelativeSource
-from plugman.model.tree import File, Folder
+from plugman.model.tree.files import File, Folder
+from plugman.model.tree.links import find_file
+from plugman.model.tree.paths import join
 from plugman.sources.git.trees import prefetch
 from plugman.sources.layout import Layout, find_layout
 

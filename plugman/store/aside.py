@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from plugman.model.events import Events
-from plugman.model.paths import name_some
+from plugman.model.reporter import Events
+from plugman.model.tree.paths import name_some
 from plugman.store.environment import Environment
 
 _AREA = "aside"

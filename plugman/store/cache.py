@@ -12,7 +12,10 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.digest import (
+from plugman.model.errors import Invalid
+from plugman.model.lock.entry import Locked
+from plugman.model.reporter import Events
+from plugman.model.tree.digest import (
     Difference,
     Records,
     differences,
@@ -22,15 +25,12 @@ from plugman.model.digest import (
     records_of,
     short,
 )
-from plugman.model.errors import Invalid
-from plugman.model.events import Events
-from plugman.model.lock import Locked
-from plugman.model.tree import Tree
-from plugman.store.atomic import STAGING, Batch, overlay, read_if_present, remove
-from plugman.store.folders import read_as_written, write_tree, written_tree
+from plugman.model.tree.files import Tree
+from plugman.store.file_locks import locked as file_lock
+from plugman.store.file_locks import take_seat
 from plugman.store.home import Home
-from plugman.store.locks import locked as file_lock
-from plugman.store.locks import take_seat
+from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
+from plugman.system.folders import read_as_written, write_tree, written_tree
 
 
 class WrongDigest(Invalid):

@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.digest import fingerprint
 from plugman.model.documents import canonical_json
-from plugman.model.offer import Revision
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
-from plugman.store.atomic import write_file
+from plugman.model.tree.digest import fingerprint
 from plugman.store.home import Home
+from plugman.system.atomic import write_file
 
 
 class SavedCatalog(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.store import git
-from plugman.store.atomic import clear_leftovers, read_if_present, write_file
+from plugman.system import git
+from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
 
 class Checkout(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
-from plugman.store.jsonfile import read_json
+from plugman.system.json_edit import read_json
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 SHARED_SETTINGS = ".claude/settings.json"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from plugman.model.documents import parse_toml
 from plugman.model.errors import Invalid, did_you_mean
-from plugman.store.atomic import read_if_present
 from plugman.store.home import Home
+from plugman.system.atomic import read_if_present
 
 OWN_AUTHORITY = "if your company has its own authority, set `PLUGMAN_CA_BUNDLE` to its certificate"
 _TRUE, _FALSE = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")

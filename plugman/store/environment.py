@@ -17,17 +17,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from plugman.model.catalog import CATALOG_PATH
-from plugman.model.derivation import host_entry
-from plugman.model.digest import fingerprint, short
 from plugman.model.documents import canonical_json, pretty_json
 from plugman.model.errors import Invalid
-from plugman.model.lock import Locked
-from plugman.model.lockfile import block_from_json, block_to_json
-from plugman.model.selection import Selected, Selection
-from plugman.store.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import block_from_json, block_to_json
+from plugman.model.lock.selection import Selected, Selection
+from plugman.model.plugin.transform import host_entry
+from plugman.model.tree.digest import fingerprint, short
 from plugman.store.cache import folder_name
 from plugman.store.home import Home
-from plugman.store.workcopy import LiveCopy, WorkingCopy
+from plugman.store.working_copy import LiveCopy, WorkingCopy
+from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
 
 GLOBAL_NAME = "plugman-user"
 _LIVE = "editable-"

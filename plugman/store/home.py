@@ -17,7 +17,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.store.atomic import STAGED_FILES, STAGING
+from plugman.system.atomic import STAGED_FILES, STAGING
 
 
 class Home(NamedTuple):

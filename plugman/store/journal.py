@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.store.atomic import write_file
 from plugman.store.environment import Environment
 from plugman.store.project import Files
+from plugman.system.atomic import write_file
 
 ROLLBACK_POINTS = 10
 

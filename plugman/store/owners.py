@@ -7,14 +7,14 @@ only one publisher's are under that id at a time, and any other's are parked und
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 
-from plugman.model.digest import fingerprint
 from plugman.model.documents import pretty_json
-from plugman.store.atomic import write_file
+from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment, is_environment_name
 from plugman.store.home import Home
 from plugman.store.records import read_record
 from plugman.store.saved_values import SavedValues
+from plugman.system.atomic import write_file
 
 _FORMAT = 1
 

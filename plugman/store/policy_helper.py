@@ -10,7 +10,7 @@ from plugman.model import limits
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.policy_documents import Settings
-from plugman.store.programs import safe_environment
+from plugman.system.programs import safe_environment
 
 
 def computed_settings(source: Settings) -> Settings | None:

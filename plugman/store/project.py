@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.errors import PlugmanError
-from plugman.model.lockfile import LOCK_NAME
+from plugman.model.lock.file import LOCK_NAME
 from plugman.model.manifest import MANIFEST_NAME
-from plugman.store.atomic import clear_leftovers, read_if_present, write_file
 from plugman.store.checkout import Checkout
 from plugman.store.home import Home
+from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
 
 class Files(NamedTuple):

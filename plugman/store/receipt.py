@@ -7,14 +7,18 @@ exception is the listing of installed Node packages, which no lock holds.
 
 import base64
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.digest import Records, digest_of, read_listing, sha256
-from plugman.model.tree import File
-from plugman.store.by_products import is_by_product
-from plugman.store.folders import read_tree, records_on_disk, survey
-from plugman.store.modules import records_from_json
+from plugman.model.tree.digest import Records, digest_of, read_listing, sha256
+from plugman.model.tree.files import File
+from plugman.store.node_cache import records_from_json
+from plugman.system.folders import read_tree, records_on_disk, survey
+
+# Whole paths, not folders: a host would load `skills/__pycache__/SKILL.md` like any other skill.
+_CODE = re.compile(r"(.*/)?__pycache__/[^/]+\.pyc|\.mcpb-cache/.+")
+_MARKER = re.compile(r"(.*/)?\.DS_Store|\.in_use/[0-9]+|\.orphaned_at")
 
 
 class Receipt(NamedTuple):
@@ -77,3 +81,12 @@ def written_since(folder: Path) -> list[str]:
     added = (newer if receipt.derived is None else surveyed).keys() - ours.keys()
     touched = records_on_disk(read_tree(folder, {p: s for p, s in newer.items() if p in ours}))
     return sorted(added | {p for p, now in touched.items() if now.sha256 != ours[p].sha256})
+
+
+def is_by_product(path: str) -> bool:
+    return is_cached_code(path) or _MARKER.fullmatch(path) is not None
+
+
+def is_cached_code(path: str) -> bool:
+    """Whether Python or the host may run it in place of a locked file."""
+    return _CODE.fullmatch(path) is not None

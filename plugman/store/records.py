@@ -4,7 +4,7 @@ from pathlib import Path
 
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid
-from plugman.store.atomic import read_if_present
+from plugman.system.atomic import read_if_present
 
 
 def read_record(path: Path, known_format: int) -> Json:

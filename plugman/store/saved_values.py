@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plugman.model.digest import fingerprint
 from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import Invalid
-from plugman.store.atomic import publish, rename, staging
+from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.folders import survey
-from plugman.store.jsonfile import edit_json, read_json
+from plugman.system.atomic import publish, rename, staging
+from plugman.system.folders import survey
+from plugman.system.json_edit import edit_json, read_json
 
 OPTIONS, SECRETS = "pluginConfigs", "pluginSecrets"
 DATA = "data"

@@ -17,18 +17,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model import limits
-from plugman.model.digest import Record, Records, fingerprint, records_of
+from plugman.model.checksummed_json import seal, unseal
 from plugman.model.errors import Invalid
-from plugman.model.events import Events
 from plugman.model.ids import PluginId
-from plugman.model.integrity import algorithm_of, integrity_of
-from plugman.model.lock import Locked
-from plugman.model.paths import inner_path
-from plugman.model.sealed import seal, unseal
+from plugman.model.lock.entry import Locked
+from plugman.model.reporter import Events
 from plugman.model.sources import RelativeSource
-from plugman.model.tree import File, Kind, Tree
-from plugman.store.atomic import read_if_present
-from plugman.store.folders import read_chunks, read_tree
+from plugman.model.tree.digest import Record, Records, fingerprint, records_of
+from plugman.model.tree.files import File, Kind, Tree
+from plugman.model.tree.integrity import algorithm_of, integrity_of
+from plugman.model.tree.paths import inner_path
+from plugman.system.atomic import read_if_present
+from plugman.system.folders import read_chunks, read_tree
 
 FORMAT_VERSION = 1
 INDEX = "plugman-seed.json"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from plugman.model.events import Events
+from plugman.model.reporter import Events
 from plugman.sources.base import Access
 from plugman.store.home import Home
 from support.daemons import Sshd, Verdaccio

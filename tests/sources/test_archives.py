@@ -11,11 +11,11 @@ import zipfile
 import pytest
 
 from plugman.model import limits
-from plugman.model.archives import measure_tar, read_bundle, read_packed, read_tar, read_zip
 from plugman.model.errors import Invalid
-from plugman.model.links import extract
 from plugman.model.sources import ArchiveSource
-from plugman.sources.http.origin import WebOrigin
+from plugman.model.tree.archives import measure_tar, read_bundle, read_packed, read_tar, read_zip
+from plugman.model.tree.links import extract
+from plugman.sources.http.backend import WebOrigin
 from support.daemons import packed
 from support.files import Executable, Link
 from support.sites import zipped

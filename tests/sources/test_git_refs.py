@@ -8,8 +8,8 @@ import tracemalloc
 
 import pytest
 
-from plugman.model.reach import Reach
 from plugman.model.sources import GitSource
+from plugman.model.versions import Reach
 from plugman.sources.upstream import Upstream
 from support.mirrors import inside
 from support.world import edit

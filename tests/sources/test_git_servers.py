@@ -17,7 +17,7 @@ from plugman.model.sources import GitSource, parse_plugin_source
 from plugman.model.text import without_logins
 from plugman.sources.git.repository import Repository
 from plugman.sources.git.submodules import checked_url
-from plugman.sources.spelling import read_source
+from plugman.sources.parse import read_source
 from support.files import Executable, Link, skill, write
 from support.upstream import plugin_files
 from support.world import PLUGMAN, edit

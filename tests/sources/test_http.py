@@ -11,8 +11,8 @@ import pytest
 
 from plugman.model.errors import Gone, Invalid, Offline, Unreachable
 from plugman.model.sources import parse_marketplace_source
+from plugman.sources.http.cache import Kept
 from plugman.sources.http.client import Request, Web
-from plugman.sources.http.kept import Kept
 from plugman.sources.upstream import Upstream
 from support.files import read, write
 from support.sites import Reply

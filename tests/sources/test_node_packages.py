@@ -10,9 +10,9 @@ import pytest
 
 from plugman.model import limits
 from plugman.model.errors import Invalid
-from plugman.model.node_lock import NodePackage, node_packages
-from plugman.model.tree import File, nest
-from plugman.sources.npm.counter import Counter
+from plugman.model.plugin.node_lock import NodePackage, node_packages
+from plugman.model.tree.files import File, nest
+from plugman.sources.npm.local_registry import Counter
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
 from support.sites import as_member

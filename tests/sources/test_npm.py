@@ -9,8 +9,8 @@ import pytest
 
 from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.sources import NpmSource
+from plugman.sources.npm.backend import NpmOrigin
 from plugman.sources.npm.npmrc import Npmrc
-from plugman.sources.npm.origin import NpmOrigin
 from plugman.sources.npm.registry import Registries
 from support.daemons import integrity, packed
 from support.files import write

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from plugman.model.catalog import Catalog
-from plugman.model.components import Components
 from plugman.model.ids import PluginId
-from plugman.model.plugin import Plugin
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.sources import RelativeSource
-from plugman.model.tree import File
+from plugman.model.tree.files import File
 from support.files import Executable, skill
 from support.sites import as_member
 

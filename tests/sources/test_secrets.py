@@ -6,7 +6,7 @@ import re
 import pytest
 
 from plugman.model.errors import Invalid
-from plugman.sources.spelling import read_source
+from plugman.sources.parse import read_source
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
 from support.sites import Reply, zipped

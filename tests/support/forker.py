@@ -62,7 +62,7 @@ def _serve(channel):
     libraries = ["jsonschema", "nodesemver", "packaging.markers", "requests", "tomllib", "yaml"]
     own = (each.name for each in pkgutil.walk_packages(plugman.__path__, "plugman."))
     for name in (*libraries, *own):
-        if name not in ("plugman.__main__", "plugman.runtime.hub.guard"):
+        if name not in ("plugman.__main__", "plugman.runtime.hub.supervisor"):
             importlib.import_module(name)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -5,10 +5,9 @@ import random
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.reach import Reach
-from plugman.model.versions import precedence, satisfies
+from plugman.model.versions import Reach, precedence, satisfies
 from plugman.resolver.explain import Impossible
-from plugman.resolver.index import Candidate
+from plugman.resolver.provider import Candidate
 from plugman.resolver.solve import solve
 
 

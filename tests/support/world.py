@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.runs import Run
+from plugman.model.plugin.runs import Run
 from support import claude, forker
 from support.files import read_json
 from support.tools import PATH, ROOT

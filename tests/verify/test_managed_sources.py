@@ -10,10 +10,10 @@ import pytest
 
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
+from plugman.model.plugin.runs import Server
 from plugman.model.policy_documents import PolicyDocuments, Settings
-from plugman.model.runs import Server
 from plugman.policy.policy import Policy
-from plugman.store import managed
+from plugman.store import managed_settings
 from support.files import Executable, write
 
 MERGE = {"managedSourcesBehavior": "merge"}
@@ -108,14 +108,16 @@ def test_a_helper_replaces_the_managed_files_at_every_command(world, installed):
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """A scratch folder in the place of the machine's own."""
-    monkeypatch.setattr(managed, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin"), tmp_path))
-    monkeypatch.setattr(managed, "_PROFILES", tmp_path)
-    monkeypatch.setattr(managed, "_WINDOWS_DRIVE", tmp_path / "c")
+    monkeypatch.setattr(
+        managed_settings, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin"), tmp_path)
+    )
+    monkeypatch.setattr(managed_settings, "_PROFILES", tmp_path)
+    monkeypatch.setattr(managed_settings, "_WINDOWS_DRIVE", tmp_path / "c")
     return tmp_path
 
 
 def in_force():
-    return Policy.of(managed.policy_documents())
+    return Policy.of(managed_settings.policy_documents())
 
 
 def denied(*names):
@@ -219,4 +221,4 @@ def test_wsl_inherits_from_windows_when_windows_says_so(machine, monkeypatch, so
     write(machine, {places.get(name, name): values for name, values in sources.items()})
 
     assert denied("HKLM", "folder", "etc", "HKCU") == expected
-    assert not managed.policy_documents().is_from_files
+    assert not managed_settings.policy_documents().is_from_files

@@ -13,7 +13,7 @@ import yaml
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
 
-from plugman.model.problems import CODES
+from plugman.model.diagnostics import CODES
 from support.files import Executable, hooks, read_json, write
 from support.reports import forge
 from support.tools import ROOT

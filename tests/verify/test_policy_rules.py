@@ -5,8 +5,8 @@ import pytest
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.official import RESERVED
+from plugman.model.plugin.runs import Server
 from plugman.model.policy_documents import PolicyDocuments, Settings
-from plugman.model.runs import Server
 from plugman.model.sources import parse_marketplace_source
 from plugman.policy.names import name_fault
 from plugman.policy.policy import Policy

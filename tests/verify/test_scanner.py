@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from plugman.model.markdown_scanner import scan_markdown
+from plugman.model.plugin.markdown_scanner import scan_markdown
 from support.files import Link, hooks
 
 STOP = "{Stop: [{hooks: [{type: command, command: x}]}]}"

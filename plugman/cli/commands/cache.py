@@ -4,11 +4,11 @@ import click
 
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
+from plugman.context import Context
 from plugman.model.errors import Invalid
 from plugman.model.manifest import parse_age
 from plugman.model.text import show_size
-from plugman.ops.context import Context
-from plugman.ops.prune import GRACE, prune
+from plugman.ops.cache import GRACE, prune
 
 
 @click.group("cache")

@@ -8,10 +8,10 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
+from plugman.context import Context
 from plugman.model.documents import Json, decode
 from plugman.model.errors import PlugmanError, UsageError
 from plugman.ops import config
-from plugman.ops.context import Context
 from plugman.runtime.options import Option
 from plugman.runtime.variables import as_text
 

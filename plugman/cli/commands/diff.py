@@ -1,10 +1,9 @@
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.options import in_project, policy_option
 from plugman.cli.reviews import show_json, show_markdown, show_text
-from plugman.cli.safeguards import policy_option
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
+from plugman.context import Context
 from plugman.ops.diff import diff
 
 _FORMATS = {"text": show_text, "markdown": show_markdown, "json": show_json}

@@ -4,8 +4,8 @@ from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_outcome
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
-from plugman.ops.switch import switch
+from plugman.context import Context
+from plugman.ops.enable import switch
 
 
 @click.command("disable")

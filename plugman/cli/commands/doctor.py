@@ -3,11 +3,10 @@ import click
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
+from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.text import count
-from plugman.ops.context import Context
-from plugman.ops.doctor import STAGES, Diagnosis, Stop, doctor
-from plugman.ops.repair import repair
+from plugman.ops.doctor.doctor import STAGES, Diagnosis, Stop, doctor, repair
 
 _FINE, _FAULT, _MEANT = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off ", "yellow")
 

@@ -3,8 +3,8 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import outcome_json, show_outcome
 from plugman.cli.terminal import Terminal
-from plugman.ops.adopt import adopt
-from plugman.ops.context import Context
+from plugman.context import Context
+from plugman.ops.import_ import adopt
 
 _MOST_FILES = 5
 

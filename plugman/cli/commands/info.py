@@ -8,10 +8,10 @@ from plugman.cli.options import as_of_option, in_project
 from plugman.cli.summary import block_json, show_run, show_version
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import columns
-from plugman.model.cost import cost_json, show_cost
+from plugman.context import Context
 from plugman.model.documents import Json, as_object
+from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.sources import RelativeSource
-from plugman.ops.context import Context
 from plugman.ops.info import Info, info
 
 _LABEL_WIDTH = 14

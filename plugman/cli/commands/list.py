@@ -4,11 +4,11 @@ from plugman.cli.options import in_project
 from plugman.cli.summary import block_json, show_version
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
-from plugman.model.cost import cost_json, show_cost
+from plugman.context import Context
 from plugman.model.documents import Json
+from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.text import count
-from plugman.ops.context import Context
-from plugman.ops.inventory import Listed, list_plugins
+from plugman.ops.list_ import Listed, list_plugins
 
 
 @click.command("list")

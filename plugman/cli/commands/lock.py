@@ -1,11 +1,10 @@
 import click
 
-from plugman.cli.options import as_of_option, in_project
-from plugman.cli.safeguards import terms_options
+from plugman.cli.options import as_of_option, in_project, terms_options
 from plugman.cli.summary import show_outcome
 from plugman.cli.terminal import Terminal
-from plugman.ops.approval import Terms
-from plugman.ops.context import Context
+from plugman.context import Context
+from plugman.locking.review import Terms
 from plugman.ops.lock import check_lock, lock
 
 

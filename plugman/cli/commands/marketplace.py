@@ -1,13 +1,12 @@
 import click
 
-from plugman.cli.options import common_options, in_project
-from plugman.cli.safeguards import policy_option
+from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Terminal
+from plugman.context import Context
 from plugman.model.text import count
-from plugman.ops import marketplaces
-from plugman.ops.context import Context
-from plugman.sources.spelling import KINDS
+from plugman.ops import marketplace
+from plugman.sources.parse import KINDS
 
 
 @click.group("marketplace")
@@ -49,7 +48,7 @@ def add(
       plugman marketplace add npm:@acme/marketplace@^2
       plugman marketplace add https://example.com/marketplace.json --header 'X-Key: ${KEY}'
     """
-    added = marketplaces.add(context, source, name, kind, headers)
+    added = marketplace.add(context, source, name, kind, headers)
     verb = "Added" if added.is_new else "Already have"
     terminal.result(
         {"name": added.name, "source": added.source.to_json(), "plugins": added.plugins},
@@ -66,7 +65,7 @@ def list_(context: Context, terminal: Terminal) -> None:
     Example:
       plugman marketplace list --json
     """
-    declared = marketplaces.declared(context).items()
+    declared = marketplace.declared(context).items()
     if terminal.wants_json:
         terminal.json({"marketplaces": [{"name": n, "source": s.to_json()} for n, s in declared]})
     elif declared:
@@ -85,5 +84,5 @@ def remove(context: Context, terminal: Terminal, name: str) -> None:
     Example:
       plugman marketplace remove acme
     """
-    marketplaces.remove(context, name)
+    marketplace.remove(context, name)
     terminal.result({"removed": name}, f"Removed `{name}`")

@@ -6,11 +6,11 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_text
+from plugman.context import Context
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, UsageError
 from plugman.model.text import count
 from plugman.ops import runtime
-from plugman.ops.context import Context
 
 _COLOURS = {"connected": "green", "failed": "red", "disabled": "dim", "suppressed": "dim"}
 

@@ -2,13 +2,12 @@ from pathlib import Path
 
 import click
 
-from plugman.cli.options import common_options, in_project
+from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.problems import as_json, show_problems
-from plugman.cli.safeguards import policy_option
 from plugman.cli.terminal import Terminal
+from plugman.context import Context
 from plugman.model.errors import PlugmanError
 from plugman.model.text import count, show_size
-from plugman.ops.context import Context
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _LOCK = click.Path(exists=True, path_type=Path)

@@ -4,8 +4,8 @@ from plugman.cli.options import as_of_option, in_project
 from plugman.cli.summary import show_version
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
+from plugman.context import Context
 from plugman.model.documents import Json
-from plugman.ops.context import Context
 from plugman.ops.outdated import Standing, outdated
 
 

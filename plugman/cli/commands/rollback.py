@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_outcome
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
+from plugman.context import Context
 from plugman.ops.rollback import rollback
 
 

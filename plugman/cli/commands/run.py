@@ -8,9 +8,9 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_changes
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
+from plugman.context import Context
 from plugman.ops.run import launch_command
-from plugman.store.programs import safe_environment
+from plugman.system.programs import safe_environment
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})

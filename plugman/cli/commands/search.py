@@ -3,8 +3,8 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_description
+from plugman.context import Context
 from plugman.model.documents import Json
-from plugman.ops.context import Context
 from plugman.ops.search import Hit, search
 
 

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import click
 
-from plugman.cli.options import common_options, in_project
+from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.problems import show_problems
-from plugman.cli.safeguards import policy_option
 from plugman.cli.terminal import Terminal
+from plugman.context import Context
 from plugman.model.text import count
-from plugman.ops.context import Context
 
 
 @click.group("seed")

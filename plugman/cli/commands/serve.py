@@ -2,8 +2,8 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
+from plugman.context import Context
 from plugman.ops import runtime
-from plugman.ops.context import Context
 
 
 @click.command("serve")

@@ -5,10 +5,10 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_description, show_text
+from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.text import count
 from plugman.ops import runtime
-from plugman.ops.context import Context
 from plugman.runtime import Skill
 from plugman.runtime.listing import BUDGET
 

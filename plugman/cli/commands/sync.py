@@ -1,10 +1,9 @@
 import click
 
-from plugman.cli.options import in_project
-from plugman.cli.safeguards import policy_option
+from plugman.cli.options import in_project, policy_option
 from plugman.cli.summary import show_outcome
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
+from plugman.context import Context
 from plugman.ops.sync import sync
 
 

@@ -5,7 +5,7 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
+from plugman.context import Context
 from plugman.ops.tag import tag
 
 

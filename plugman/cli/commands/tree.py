@@ -3,10 +3,10 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_version
 from plugman.cli.terminal import Styled, Terminal
+from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.versions import ANY
-from plugman.ops.context import Context
-from plugman.ops.inventory import Branch, tree
+from plugman.ops.tree import Branch, tree
 
 
 @click.command("tree")

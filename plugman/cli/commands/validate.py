@@ -4,9 +4,9 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
+from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.text import count
-from plugman.ops.context import Context
 from plugman.ops.validate import Remark, validate
 
 

@@ -1,11 +1,10 @@
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.options import in_project, policy_option
 from plugman.cli.reports import show_github, show_json, show_sarif, show_text
-from plugman.cli.safeguards import policy_option
 from plugman.cli.terminal import Terminal
-from plugman.ops.context import Context
-from plugman.ops.verify import verify
+from plugman.context import Context
+from plugman.ops.verify.verify import verify
 
 _FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github": show_github}
 

@@ -3,11 +3,11 @@ import click
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
+from plugman.context import Context
 from plugman.model.documents import Json
-from plugman.model.graph import show_chain
+from plugman.model.lock.graph import show_chain
 from plugman.model.versions import ANY
-from plugman.ops.context import Context
-from plugman.ops.inventory import Step, why
+from plugman.ops.tree import Step, why
 
 
 @click.command("why")

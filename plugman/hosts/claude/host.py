@@ -11,15 +11,15 @@ from plugman.hosts.base import Target
 from plugman.hosts.claude import launch
 from plugman.hosts.claude.registry import Registry
 from plugman.hosts.claude.scope import Scope
+from plugman.hosts.enabled_plugins import Switches
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.memory import Memory
-from plugman.hosts.switches import Switches
-from plugman.model.problems import Problem
-from plugman.model.selection import Selection
+from plugman.hosts.state import Memory
+from plugman.model.diagnostics import Problem
+from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
-from plugman.store.locks import host_files_locked
+from plugman.store.file_locks import host_files_locked
 
 _IGNORED_BY_GIT = f"**/{LOCAL_SETTINGS}"
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from plugman.hosts.ids import is_project_id
-from plugman.model.digest import fingerprint
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import PlugmanError
-from plugman.store.atomic import write_file
+from plugman.model.tree.digest import fingerprint
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, enabled_plugins
 from plugman.store.environment import Environment
+from plugman.system.atomic import write_file
 
 
 def command(environment: Environment, switches: Mapping[str, bool], rest: list[str]) -> list[str]:

@@ -7,14 +7,14 @@ from functools import partial
 
 from plugman.hosts.base import Target
 from plugman.hosts.claude.repair import read_list
+from plugman.hosts.enabled_plugins import declare
 from plugman.hosts.ids import split_id
-from plugman.hosts.switches import declare
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.selection import Selection
-from plugman.store.atomic import write_file
+from plugman.model.lock.selection import Selection
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.jsonfile import edit_json, has_bom, would_change
+from plugman.system.atomic import write_file
+from plugman.system.json_edit import edit_json, has_bom, would_change
 
 
 class Registry:

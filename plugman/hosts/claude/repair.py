@@ -7,9 +7,9 @@ from pathlib import Path
 
 from plugman.model.documents import Json, pretty_json
 from plugman.model.errors import Invalid
-from plugman.store.atomic import write_file
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.jsonfile import read_json
+from plugman.system.atomic import write_file
+from plugman.system.json_edit import read_json
 
 
 def read_list(path: Path) -> Json:

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from plugman.hosts.base import Target
+from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.memory import Memory
 from plugman.hosts.private_files import safe_path
-from plugman.hosts.switches import host_names, switched_on, switches_for
-from plugman.model.selection import Selection
+from plugman.hosts.state import Memory
+from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import (
     LOCAL_SETTINGS,

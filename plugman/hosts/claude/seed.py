@@ -4,10 +4,10 @@ import json
 from collections import defaultdict
 
 from plugman.model.catalog import CATALOG_PATH
-from plugman.model.derivation import host_entry
 from plugman.model.documents import Json, pretty_json
-from plugman.model.lock import Locked
-from plugman.model.selection import Selected, Selection
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.selection import Selected, Selection
+from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource, is_local
 from plugman.store.cache import folder_name
 

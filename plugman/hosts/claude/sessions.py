@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from plugman.model.errors import Invalid
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.jsonfile import read_json
+from plugman.system.json_edit import read_json
 
 
 def oldest_session_start() -> float | None:

@@ -10,26 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.agreement import source_fault
+from plugman.context import Context
+from plugman.installer.fetch import download, pinned, vouch
 from plugman.model.catalog import Entry
+from plugman.model.diagnostics import Problem
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
+from plugman.model.lock.consistency import source_fault
 from plugman.model.manifest import Manifest
-from plugman.model.offer import Revision
-from plugman.model.problems import Problem
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
-from plugman.ops.context import Context
-from plugman.ops.fetching import download, pinned, vouch
-from plugman.ops.mirror.locks import Block, NamedLock, read_locks
-from plugman.ops.mirror.stock import Stock
-from plugman.ops.mirror.tally import Tally
+from plugman.ops.mirror.lockfiles import Block, NamedLock, read_locks
+from plugman.ops.mirror.populate import Stock
+from plugman.ops.mirror.progress import Tally
 from plugman.sources.base import Marketplace, Supplier
-from plugman.sources.choice import mirror_address
+from plugman.sources.factory import mirror_address
+from plugman.sources.mirror.client import origin_of
 from plugman.sources.mirror.records import source_key, travels_with_project
-from plugman.sources.mirror.supplier import origin_of
 from plugman.sources.mirror.writer import Writer, writing
-from plugman.store import git
-from plugman.store.parallel import in_parallel
+from plugman.system import git
+from plugman.system.parallel import in_parallel
 
 
 class Filter(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.context import Context
+from plugman.installer.fetch import pinned
 from plugman.model.errors import Invalid
-from plugman.ops.context import Context
-from plugman.ops.fetching import pinned
-from plugman.ops.mirror.locks import read_locks
+from plugman.ops.mirror.lockfiles import read_locks
 from plugman.sources.mirror import records
 from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
 from plugman.sources.mirror.writer import files_in, writing

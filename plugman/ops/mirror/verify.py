@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from plugman.model.diagnostics import Problem
 from plugman.model.errors import Invalid
-from plugman.model.events import Events
-from plugman.model.problems import Problem
+from plugman.model.reporter import Events
 from plugman.sources.mirror import records
 from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
 from plugman.sources.mirror.site import Damaged, FolderSite, Missing
 from plugman.sources.mirror.writer import files_in
-from plugman.store.parallel import in_parallel
+from plugman.system.parallel import in_parallel
 
 _T = TypeVar("_T")
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.context import Context
 from plugman.hosts.claude import seed as layout
-from plugman.model.selection import Selection, select
-from plugman.ops.context import Context
-from plugman.ops.enforcement import enforce
-from plugman.ops.freshness import require_fresh
+from plugman.installer.policy import enforce
+from plugman.locking.freshness import require_fresh
+from plugman.model.lock.selection import Selection, select
 from plugman.ops.seed.contents import fill
-from plugman.ops.seed.placing import check_may_replace, is_archive, place, staging_for
-from plugman.store.locks import locked
+from plugman.ops.seed.publish import check_may_replace, is_archive, place, staging_for
+from plugman.store.file_locks import locked
 
 _SUGGESTED_FOLDER = "/opt/claude-seed"
 

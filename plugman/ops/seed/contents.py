@@ -5,25 +5,25 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from plugman.context import Context
 from plugman.hosts.claude import seed as layout
-from plugman.model.digest import records_of
+from plugman.installer.fetch import obtain_with_modules
+from plugman.installer.node_packages import named_packages, tarball_of
 from plugman.model.documents import parse_json_object
-from plugman.model.downloads import start_up_downloads
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.lock import Locked
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
-from plugman.model.node_lock import MODULES
-from plugman.model.selection import Selection
-from plugman.model.tree import File, Tree
-from plugman.ops.context import Context
-from plugman.ops.supply import obtain_with_modules
-from plugman.ops.tarballs import named_packages, tarball_of
+from plugman.model.plugin.launchers import start_up_downloads
+from plugman.model.plugin.node_lock import MODULES
+from plugman.model.tree.digest import records_of
+from plugman.model.tree.files import File, Tree
 from plugman.sources.base import Supplier
-from plugman.store.atomic import Batch, overlay
 from plugman.store.cache import Checked
-from plugman.store.folders import read_tree, write_tree
 from plugman.store.seeds import INDEX, Seeded, SeedIndex, files_of, is_local_addition, tarball_path
-from plugman.store.workcopy import WorkingCopy
+from plugman.store.working_copy import WorkingCopy
+from plugman.system.atomic import Batch, overlay
+from plugman.system.folders import read_tree, write_tree
 
 _PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
 

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model import limits
-from plugman.model.archives import Limits, read_packed
-from plugman.model.digest import differences, digest_of, listing, records_of
+from plugman.model.checksummed_json import TooNew
+from plugman.model.diagnostics import Problem
 from plugman.model.errors import Invalid
-from plugman.model.problems import Problem
-from plugman.model.sealed import TooNew
-from plugman.model.tree import Tree
-from plugman.store.folders import read_tree
+from plugman.model.tree.archives import Limits, read_packed
+from plugman.model.tree.digest import differences, digest_of, listing, records_of
+from plugman.model.tree.files import Tree
 from plugman.store.seeds import INDEX, SeedIndex, files_of
+from plugman.system.folders import read_tree
 
 
 class Report(NamedTuple):

@@ -19,7 +19,7 @@ from mcp.server import Server as McpServer
 
 from plugman.model.documents import Json, as_list, as_object, parse_json
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.runtime.hub.troubles import Failure, describe
+from plugman.runtime.hub.diagnostics import Failure, describe
 from plugman.runtime.servers import Server, Stage
 from plugman.runtime.skill import split_arguments
 

@@ -10,17 +10,17 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 
-from plugman.model.addresses import is_loopback
 from plugman.model.errors import PlugmanError, Unreachable
+from plugman.model.urls import is_loopback
+from plugman.runtime.hub.diagnostics import describe, diagnose, innermost, login_hint
+from plugman.runtime.hub.listing import Offer
 from plugman.runtime.hub.network import Network
 from plugman.runtime.hub.oauth import Login
-from plugman.runtime.hub.offer import Offer
 from plugman.runtime.hub.process import last_lines
 from plugman.runtime.hub.results import Results
 from plugman.runtime.hub.session import Session
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.hub.transports import Link
-from plugman.runtime.hub.troubles import describe, diagnose, innermost, login_hint
 from plugman.runtime.servers import Server, State, Trouble
 from plugman.store.home import Home
 

@@ -14,11 +14,11 @@ from mcp.server.stdio import stdio_server
 
 from plugman import __version__
 from plugman.model.errors import PlugmanError
-from plugman.runtime.hub import skill_offer
+from plugman.runtime.hub import skills
 from plugman.runtime.hub.connection import Connection
 from plugman.runtime.hub.hub import Hub
+from plugman.runtime.hub.listing import Offer
 from plugman.runtime.hub.names import Names
-from plugman.runtime.hub.offer import Offer
 from plugman.runtime.hub.relay import Relay
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.loading import Runtime
@@ -130,11 +130,11 @@ class Gateway:
 
     async def _list_tools(self, *_: Any) -> types.ListToolsResult:
         tools = await self._offered("tools", "name", self._names.name)
-        return types.ListToolsResult(tools=tools + skill_offer.tools(self._skills))
+        return types.ListToolsResult(tools=tools + skills.tools(self._skills))
 
     async def _list_prompts(self, *_: Any) -> types.ListPromptsResult:
         prompts = await self._offered("prompts", "name", self._names.name)
-        return types.ListPromptsResult(prompts=skill_offer.prompts(self._skills) + prompts)
+        return types.ListPromptsResult(prompts=skills.prompts(self._skills) + prompts)
 
     async def _list_resources(self, *_: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(
@@ -157,8 +157,8 @@ class Gateway:
             return result.model_copy(update={"content": content})
 
         try:
-            if request.name == skill_offer.TOOL:
-                return skill_offer.call(self._skills, request.arguments or {})
+            if request.name == skills.TOOL:
+                return skills.call(self._skills, request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)
             return await self._relay.call(context, request, connection.name, call)
         except PlugmanError as error:
@@ -174,7 +174,7 @@ class Gateway:
     ) -> types.GetPromptResult:
         with _as_protocol_errors():
             if request.name in self._skills:
-                return skill_offer.prompt(self._skills[request.name], request.arguments or {})
+                return skills.prompt(self._skills[request.name], request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)
             return await connection.get_prompt(name, request.arguments)
 

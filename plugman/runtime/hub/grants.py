@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from mcp.client import oauth
 
-from plugman.model.addresses import is_loopback
 from plugman.model.documents import Json, as_object
+from plugman.model.urls import is_loopback
 from plugman.runtime.hub.network import Network
 
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"

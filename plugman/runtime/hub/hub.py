@@ -8,7 +8,7 @@ import anyio
 from mcp import types
 
 from plugman.model.errors import PlugmanError, did_you_mean
-from plugman.model.frontmatter import Markdown
+from plugman.model.plugin.frontmatter import Markdown
 from plugman.runtime.hub.capabilities import parse_command
 from plugman.runtime.hub.connection import Connection
 from plugman.runtime.hub.settings import Settings

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from plugman.model.digest import fingerprint
+from plugman.model.tree.digest import fingerprint
 
 _SCHEME = "plugman://"
 # Model APIs refuse a longer tool name.

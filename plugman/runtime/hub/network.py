@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import httpx2
 
-from plugman.model.addresses import is_loopback
 from plugman.model.errors import Invalid
-from plugman.runtime.hub.troubles import Failure
-from plugman.store.certificates import tls_context
+from plugman.model.urls import is_loopback
+from plugman.runtime.hub.diagnostics import Failure
 from plugman.store.home import Home
+from plugman.store.tls import tls_context
 
 if TYPE_CHECKING:
     from websockets.asyncio.client import connect

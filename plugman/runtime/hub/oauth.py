@@ -12,12 +12,12 @@ from typing import Any
 
 from mcp.client import oauth
 
-from plugman.model.digest import fingerprint
 from plugman.model.documents import as_object, canonical_json
 from plugman.model.errors import PlugmanError
+from plugman.model.tree.digest import fingerprint
+from plugman.runtime.hub.diagnostics import Failure, diagnose, login_hint
 from plugman.runtime.hub.grants import Steps, grant_for, signer
 from plugman.runtime.hub.network import Network
-from plugman.runtime.hub.troubles import Failure, diagnose, login_hint
 from plugman.runtime.servers import Server
 from plugman.store.home import Home
 

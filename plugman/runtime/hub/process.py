@@ -14,9 +14,9 @@ from mcp import StdioServerParameters, stdio_client
 
 from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid
-from plugman.runtime.hub.troubles import Failure
+from plugman.runtime.hub.diagnostics import Failure
 from plugman.runtime.servers import Server, is_secret_name
-from plugman.store.programs import find_program, safe_environment
+from plugman.system.programs import find_program, safe_environment
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
@@ -109,5 +109,5 @@ def _guarded(line: list[str]) -> list[str]:
     # On Windows the SDK puts a server in a job object, to the same effect.
     if sys.platform == "win32":
         return line
-    guard = Path(__file__).with_name("guard.py")
+    guard = Path(__file__).with_name("supervisor.py")
     return [sys.executable, "-I", "-S", str(guard), str(os.getpid()), *line]

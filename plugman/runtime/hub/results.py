@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mcp import types
 
-from plugman.model.digest import sha256
 from plugman.model.errors import Invalid
-from plugman.store.atomic import write_file
+from plugman.model.tree.digest import sha256
 from plugman.store.home import Home
+from plugman.system.atomic import write_file
 
 _KEEP_SECONDS = 7 * 86400
 _PREVIEW_CHARACTERS = 2000

@@ -12,7 +12,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from plugman import __version__
 from plugman.model.documents import as_object
-from plugman.runtime.hub.offer import Offer, read_offer
+from plugman.runtime.hub.listing import Offer, read_offer
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.hub.transports import Link
 from plugman.runtime.servers import Server

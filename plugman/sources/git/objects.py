@@ -14,8 +14,8 @@ from subprocess import Popen
 from typing import IO, NamedTuple, NoReturn
 
 from plugman.model import limits
-from plugman.store import git
-from plugman.store.folders import CHUNK_BYTES, too_large
+from plugman.system import git
+from plugman.system.folders import CHUNK_BYTES, too_large
 
 # Each holds three descriptors, and a mirror may read a thousand repositories.
 _MOST_READERS = 32

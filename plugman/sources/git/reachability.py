@@ -7,7 +7,7 @@ able to fetch a commit proves nothing.
 from plugman.model.errors import Gone
 from plugman.sources.base import Access
 from plugman.sources.git.repository import Repository
-from plugman.store import git
+from plugman.system import git
 
 
 class History:

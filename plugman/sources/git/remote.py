@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.model import addresses, limits
+from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.text import without_logins
 from plugman.sources.base import Access
 from plugman.sources.git.objects import Corrupt
 from plugman.sources.network import BE_PATIENT, PAUSES, Pace, TooSlow
-from plugman.store import git
 from plugman.store.config import OWN_AUTHORITY, extra_bundle
+from plugman.system import git
 
 _SETTINGS = (
     "fetch.unpackLimit=1",
@@ -141,6 +141,6 @@ class Remote:
                 "store a login in a git credential helper" if is_web else "set up ssh for this host"
             )
             return Unreachable(message, need, check)
-        if _UNTRUSTED.search(outcome.complaint) and not addresses.is_local(self._url):
+        if _UNTRUSTED.search(outcome.complaint) and not urls.is_local(self._url):
             return Unreachable(message, OWN_AUTHORITY, check)
         return Unreachable(message, check)

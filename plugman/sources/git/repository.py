@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
-from plugman.model import addresses
-from plugman.model.digest import fingerprint
+from plugman.model import urls
 from plugman.model.errors import Gone, Offline, PlugmanError, StartOver
+from plugman.model.tree.digest import fingerprint
 from plugman.sources.base import Access
 from plugman.sources.git.objects import Corrupt, Objects
 from plugman.sources.git.remote import Dumb, Remote
-from plugman.store import git
-from plugman.store.atomic import STAGING, discard, publish, read_if_present, staging, write_file
-from plugman.store.locks import locked, take_seat
+from plugman.store.file_locks import locked, take_seat
+from plugman.system import git
+from plugman.system.atomic import STAGING, discard, publish, read_if_present, staging, write_file
 
 # Progress is how a slow fetch is told from a stalled one.
 _FETCH = ("fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
@@ -75,7 +75,7 @@ class Repository:
 
     def tip(self, ref: str | None, whole: bool) -> str:
         """The commit that a branch or tag names upstream; None is the default branch."""
-        if ref and addresses.COMMIT.fullmatch(ref):
+        if ref and urls.COMMIT.fullmatch(ref):
             return self.ensure(ref, whole)
         local = f"refs/plugman/{fingerprint(ref or 'HEAD')}"
         with self._lock:
@@ -162,7 +162,7 @@ class Repository:
 
     @property
     def _offline(self) -> bool:
-        return self._access.offline and not addresses.is_local(self.url)
+        return self._access.offline and not urls.is_local(self.url)
 
     @property
     def _is_deep(self) -> bool:

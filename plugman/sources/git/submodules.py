@@ -5,13 +5,13 @@ from collections import defaultdict
 from itertools import chain
 from typing import NamedTuple
 
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.errors import Invalid
-from plugman.model.links import find_file
-from plugman.model.plugin import MANIFEST_PATH
-from plugman.model.tree import walk
+from plugman.model.plugin.plugin import MANIFEST_PATH
+from plugman.model.tree.files import walk
+from plugman.model.tree.links import find_file
 from plugman.sources.git.trees import GitFolder, prefetch
-from plugman.store import git
+from plugman.system import git
 
 # All that Claude Code loads from a plugin whose manifest names no path.
 _LOADED = (
@@ -82,7 +82,7 @@ def checked_url(written: str, parent: str) -> str:
                     raise Invalid("its relative address leads above the host")
                 url, separator = above[1], above[2]
         url = f"{url}{separator}{written}"
-    url = addresses.check_git_url(url)
-    if addresses.is_local(url) and not addresses.is_local(parent):
+    url = urls.check_git_url(url)
+    if urls.is_local(url) and not urls.is_local(parent):
         raise Invalid(f"a remote repository cannot point at `{url}`, which is on this machine")
     return url

@@ -6,11 +6,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
-from plugman.model.paths import join
-from plugman.model.tree import File, Folder, Kind
+from plugman.model.tree.files import File, Folder, Kind
+from plugman.model.tree.paths import join
 from plugman.sources.git.repository import Repository
-from plugman.store.folders import CHUNK_BYTES
-from plugman.store.parallel import in_parallel
+from plugman.system.folders import CHUNK_BYTES
+from plugman.system.parallel import in_parallel
 
 _FOLDER, _LINK, _SUBMODULE = 0o040000, 0o120000, 0o160000
 _ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from plugman.model.bundles import remote_bundles
 from plugman.model.errors import Invalid
-from plugman.model.offer import Offer
-from plugman.model.plugin import Plugin
-from plugman.model.tree import File, Tree
+from plugman.model.plugin.bundles import remote_bundles
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.resolved_source import Offer
+from plugman.model.tree.files import File, Tree
 from plugman.sources.base import Access
-from plugman.sources.once import Once
-from plugman.store.folders import read_chunks
+from plugman.system.folders import read_chunks
+from plugman.system.memo import Once
 
 
 class Bundles:
@@ -29,8 +29,8 @@ class Bundles:
         return {**tree, **files} if files else tree
 
     def _chunks(self, url: str) -> Iterator[bytes]:
+        from plugman.sources.http.cache import Kept
         from plugman.sources.http.client import Request, Web, check_zip
-        from plugman.sources.http.kept import Kept
 
         web = self._once("web", partial(Web, self._access))
         download = partial(Kept(self._access, url).latest, web, Request(url, check=check_zip))

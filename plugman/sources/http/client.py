@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from plugman.model import addresses, limits
+from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Offline, PlugmanError, Unreachable
 from plugman.model.text import without_logins, without_secrets
 from plugman.sources.base import Access
 from plugman.sources.network import PAUSES
-from plugman.store.folders import CHUNK_BYTES
+from plugman.system.folders import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from requests import Response
@@ -130,7 +130,7 @@ class Web:
                 raise _Busy(error) from None
             if url.startswith("https:") and not following.startswith("https:"):
                 raise Invalid("it redirects from `https` to `http`")
-            if addresses.origin_of(following) != addresses.origin_of(url):
+            if urls.origin_of(following) != urls.origin_of(url):
                 private = {}
             url = following
         raise Unreachable(f"it redirects more than {limits.REDIRECTS} times")
@@ -139,7 +139,7 @@ class Web:
     def _get(self, url: str, headers: Mapping[str, str]) -> Iterator["Response"]:
         """A transport makes one TLS handshake at a time, so each request has one to itself."""
         from plugman.sources.http.transport import Transport
-        from plugman.store.certificates import tls_context
+        from plugman.store.tls import tls_context
 
         try:
             transport = self._idle.pop()
@@ -173,8 +173,8 @@ def basic(user: str, password: str, *, quoted: bool = False) -> str:
 
 def _checked(url: str, role: str) -> str:
     try:
-        addresses.check_web_url(url)
-        addresses.origin_of(url)
+        urls.check_web_url(url)
+        urls.origin_of(url)
     except Invalid:
         raise Invalid(f"{role} is neither `https` nor `http` on this machine") from None
     return without_logins(url)

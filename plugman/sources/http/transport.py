@@ -14,7 +14,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from plugman import __version__
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.errors import Invalid, Unreachable
 from plugman.sources.network import BE_PATIENT, Pace, TooSlow, patience
 from plugman.store.config import OWN_AUTHORITY
@@ -96,7 +96,7 @@ class Transport(HTTPAdapter):
 
     def _route(self, url: str) -> dict[str, str]:
         # Through a proxy, plain HTTP would leave this machine unencrypted.
-        if url.startswith("http:") and addresses.is_loopback(url):
+        if url.startswith("http:") and urls.is_loopback(url):
             return {}
         if requests.utils.should_bypass_proxies(url, self._proxies.get("no_proxy")):
             return {}

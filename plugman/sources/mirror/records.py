@@ -12,14 +12,12 @@ from pydantic import (
     ValidationError,
 )
 
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.catalog import Catalog
-from plugman.model.digest import DIGEST, fingerprint, sha256
+from plugman.model.checksummed_json import seal, unseal
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
-from plugman.model.integrity import strongest
-from plugman.model.offer import Offer, Revision
-from plugman.model.sealed import seal, unseal
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import (
     GitSource,
     InlineSource,
@@ -30,6 +28,8 @@ from plugman.model.sources import (
     as_locked,
 )
 from plugman.model.text import without_secrets
+from plugman.model.tree.digest import DIGEST, fingerprint, sha256
+from plugman.model.tree.integrity import strongest
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
@@ -39,9 +39,9 @@ FOLDERS = ("archives", "catalogs", "marketplaces", "npm", "versions")
 def _checked(revision: Revision) -> Revision:
     """It goes into a lock, and with fallback to git."""
     if revision.commit is not None:
-        addresses.check_commit(revision.commit)
+        urls.check_commit(revision.commit)
     if revision.tag is not None:
-        addresses.check_ref(revision.tag)
+        urls.check_ref(revision.tag)
     return revision
 
 
@@ -177,7 +177,7 @@ def plugin_key(origin: Source, name: str) -> str:
 def travels_with_project(source: Source) -> bool:
     """Whoever has the project has this source too, so no mirror holds it."""
     if isinstance(source, LocalSource):
-        return not addresses.is_absolute(source.path)
+        return not urls.is_absolute(source.path)
     return isinstance(source, InlineSource)
 
 

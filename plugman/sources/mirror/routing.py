@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from plugman.model.catalog import Entry
 from plugman.model.errors import Gone, NotMirrored, Offline, PlugmanError, Unreachable
-from plugman.model.node_lock import NodePackage
-from plugman.model.offer import Offer, Revision
-from plugman.model.reach import Reach
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.resolved_source import Offer, Revision
 from plugman.model.sources import InlineSource, LocalSource, MarketplaceSource, Source
+from plugman.model.versions import Reach
 from plugman.sources.base import Access, Content, Marketplace, Release, Supplier
-from plugman.sources.mirror.supplier import origin_of
+from plugman.sources.mirror.client import origin_of
 
 _T = TypeVar("_T")
 

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from plugman.model import limits
-from plugman.model.archives import read_packed
 from plugman.model.catalog import Catalog
-from plugman.model.digest import digest_of, listing
+from plugman.model.checksummed_json import TooNew
 from plugman.model.errors import Gone, Invalid, PlugmanError, Unreachable
-from plugman.model.integrity import algorithm_of, from_hex, integrity_of
-from plugman.model.sealed import TooNew
-from plugman.model.tree import Tree
+from plugman.model.tree.archives import read_packed
+from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.files import Tree
+from plugman.model.tree.integrity import algorithm_of, from_hex, integrity_of
 from plugman.sources.base import Access
+from plugman.sources.http.cache import Changed, Kept
 from plugman.sources.http.client import Refused, Request, Web
-from plugman.sources.http.kept import Changed, Kept
 from plugman.sources.mirror import records
 from plugman.sources.mirror.records import INDEX, Copy, Index, Record
-from plugman.store.folders import measure, read_chunks
+from plugman.system.folders import measure, read_chunks
 
 _R = TypeVar("_R", bound=Record)
 _CHECK = "ask whoever keeps the mirror to run `plugman mirror verify`"

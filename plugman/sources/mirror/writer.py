@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from plugman.model.digest import Records, sha256
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.events import Events
-from plugman.model.integrity import integrity_of
-from plugman.model.node_lock import NodePackage
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.reporter import Events
 from plugman.model.sources import MarketplaceSource, Source, as_locked
-from plugman.model.tree import Tree
+from plugman.model.tree.digest import Records, sha256
+from plugman.model.tree.files import Tree
+from plugman.model.tree.integrity import integrity_of
 from plugman.sources.base import Marketplace
 from plugman.sources.mirror import records
 from plugman.sources.mirror.records import (
@@ -27,10 +27,10 @@ from plugman.sources.mirror.records import (
     VersionList,
 )
 from plugman.sources.mirror.site import Damaged, FolderSite, unpacked
-from plugman.sources.once import Once
-from plugman.store.atomic import STAGING, read_if_present, remove, rename
-from plugman.store.folders import read_chunks
-from plugman.store.packing import flush_names, pack
+from plugman.system.atomic import STAGING, read_if_present, remove, rename
+from plugman.system.folders import read_chunks
+from plugman.system.memo import Once
+from plugman.system.packing import flush_names, pack
 
 _OWN = re.compile(r"[0-9a-f]{64}\.(json|tar\.gz)|sha(1|256|384|512)-[0-9a-f]{40,128}\.tgz")
 _R = TypeVar("_R", bound=Record)

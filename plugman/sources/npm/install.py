@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.node_lock import (
+from plugman.model.plugin.node_lock import (
     BUN_BINARY,
     BUN_TEXT,
     LOCKFILES,
@@ -21,10 +21,10 @@ from plugman.model.node_lock import (
     manager_of,
     read_node_lock,
 )
-from plugman.model.tree import File, Tree, nest
-from plugman.sources.npm.counter import Counter
-from plugman.store.folders import read_tree, write_tree
-from plugman.store.programs import find_program, safe_environment
+from plugman.model.tree.files import File, Tree, nest
+from plugman.sources.npm.local_registry import Counter
+from plugman.system.folders import read_tree, write_tree
+from plugman.system.programs import find_program, safe_environment
 
 _LONGEST_SECONDS = 1800
 _CONFIGURATION = (".npmrc", "bunfig.toml", ".bunfig.toml", ".env", "yarn.lock", "pnpm-lock.yaml")

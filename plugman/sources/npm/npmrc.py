@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from plugman.model import addresses
+from plugman.model import urls
 from plugman.model.documents import decode
 from plugman.model.errors import Invalid, Unreachable
 from plugman.sources.base import Access
 from plugman.sources.http.client import basic
 from plugman.sources.network import patience, require_trust
-from plugman.store.programs import find_program, safe_environment
+from plugman.system.programs import find_program, safe_environment
 
 _VARIABLE = re.compile(r"(?<!\\)\$\{([^${}?]+)(\?)?\}")
 _PREFIX = "npm_config_"
@@ -51,7 +51,7 @@ class Npmrc:
     def login(self, url: str, registry: str | None) -> dict[str, str]:
         """That of the longest matching prefix, else the registry's if the origin is the same."""
         found = self._login_for(url)
-        if not found and registry and addresses.origin_of(registry) == addresses.origin_of(url):
+        if not found and registry and urls.origin_of(registry) == urls.origin_of(url):
             found = self._login_for(f"{registry.rstrip('/')}/")
             if not found and (parts := urlsplit(registry)).username:
                 found = basic(parts.username, parts.password or "", quoted=True)
@@ -77,7 +77,7 @@ class Npmrc:
                 for key in ("_authToken", "_auth", "username", "_password")
             ]
             if any(each and each.needs_trust for each in found):
-                self._require_trust(url, shown=addresses.origin_of(url))
+                self._require_trust(url, shown=urls.origin_of(url))
             if token:
                 return f"Bearer {token.value}"
             if auth:
@@ -144,7 +144,7 @@ def _bare(url: str) -> str:
     """`//host/path`, as the keys of logins have it."""
     url = f"https:{url}" if url.startswith("//") else url
     with suppress(Invalid):
-        return f"//{addresses.origin_of(url).partition('//')[2]}{urlsplit(url).path}"
+        return f"//{urls.origin_of(url).partition('//')[2]}{urlsplit(url).path}"
     return "//"
 
 

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model import addresses, limits
+from plugman.model import limits, urls
 from plugman.model.documents import Json, as_object, parse_json_object
 from plugman.model.errors import Gone, Invalid, Offline
-from plugman.model.integrity import from_hex, strongest
-from plugman.model.node_lock import NodePackage
+from plugman.model.plugin.node_lock import NodePackage
 from plugman.model.text import without_logins
+from plugman.model.tree.integrity import from_hex, strongest
 from plugman.model.versions import is_version
 from plugman.sources.base import Access
+from plugman.sources.http.cache import Changed, Kept
 from plugman.sources.http.client import Refused, Request, Web, WrongAnswer, check_gzip
-from plugman.sources.http.kept import Changed, Kept
 from plugman.sources.npm.npmrc import Npmrc
-from plugman.sources.once import Once
+from plugman.system.memo import Once
 
 _BRIEF = "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8"
 
@@ -126,7 +126,7 @@ class Registries:
     def _request(self, url: str, registry: str, package: str) -> tuple[Web, Request]:
         npmrc = self._npmrc
         web = self._once(Web, lambda: Web(self._access, npmrc.bundles, npmrc.proxies))
-        label = f"the npm package `{package}` from {addresses.origin_of(url)}"
+        label = f"the npm package `{package}` from {urls.origin_of(url)}"
         return web, Request(url, npmrc.login(url, registry), label=label, check=check_gzip)
 
 

@@ -1,0 +1,86 @@
+"""What the user has set up with Claude Code's own installer."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plugman.hosts.ids import split_id
+from plugman.hosts.state import Memory
+from plugman.model.documents import Json, as_list, as_object
+from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
+from plugman.store.environment import Environment, is_environment_name
+from plugman.store.project import Project
+from plugman.system.json_edit import read_json
+
+
+class Installed(NamedTuple):
+    id: str
+    enabled: bool
+    record: Json
+    """Empty if settings name the plugin but it was never installed."""
+
+
+class Setup:
+    def __init__(self, project: Project, environment: Environment) -> None:
+        self._project = project
+        self._files = ClaudeFiles.locate()
+        self._masked = Memory.load(environment).masked
+        in_project = [project.root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
+        self._user = read_json(self._files.user_settings)
+        self._settings = [self._user] if project.is_global else [*map(read_json, in_project)]
+
+    def plugins(self) -> list[Installed]:
+        """Those of this scope: the user's for the global project, else the project's and local."""
+        switches: Json = {}
+        for settings in self._settings:
+            table = as_object(settings.get("enabledPlugins"))
+            switches |= {id: on for id, on in table.items() if on or id not in self._masked}
+        switches |= {id: was for id, was in self._masked.items() if was}
+        records = self._records()
+        ids = {id for id, listed in records.items() if any(map(self._is_of_scope, listed))}
+        ids |= {id for id, on in switches.items() if on}
+        found = []
+        for id in sorted(ids):
+            marketplace = split_id(id).marketplace
+            if not is_environment_name(marketplace) and marketplace != "builtin":
+                listed = records.get(id, [])
+                usable = [*filter(self._is_of_scope, listed), *filter(_is_the_user_s, listed), {}]
+                found.append(Installed(id, bool(switches.get(id)), usable[0]))
+        return found
+
+    def marketplaces(self) -> dict[str, Any]:
+        """The sources that this scope's settings declare, as written."""
+        tables = (as_object(each.get("extraKnownMarketplaces")) for each in self._settings)
+        return {
+            name: as_object(each).get("source")
+            for table in tables
+            for name, each in table.items()
+            if not is_environment_name(name)
+        }
+
+    def source_of(self, name: str) -> Any:
+        """The one that the plugins really came from, before any that is merely declared."""
+        declared = as_object(as_object(self._user.get("extraKnownMarketplaces")).get(name))
+        sources = (self._known(name).get("source"), self.marketplaces().get(name))
+        return next(filter(None, sources), declared.get("source"))
+
+    def clone_of(self, name: str) -> Path | None:
+        location = self._known(name).get("installLocation")
+        return Path(location) if isinstance(location, str) and location else None
+
+    def _known(self, name: str) -> Json:
+        return as_object(read_json(self._files.known_marketplaces).get(name))
+
+    def _records(self) -> dict[str, list[Json]]:
+        """Version 1 of the file has one record for each id, with no scope. Version 2 has a list."""
+        plugins = as_object(read_json(self._files.install_records).get("plugins"))
+        return {id: [*map(as_object, as_list(listed))] for id, listed in plugins.items()}
+
+    def _is_of_scope(self, record: Json) -> bool:
+        if self._project.is_global:
+            return _is_the_user_s(record)
+        path = record.get("projectPath")
+        return isinstance(path, str) and Path(path).resolve() == self._project.root
+
+
+def _is_the_user_s(record: Json) -> bool:
+    return record.get("scope") in (None, "user")

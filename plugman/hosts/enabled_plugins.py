@@ -1,0 +1,151 @@
+"""plugman's keys in one settings file of the shape that Claude Code and Copilot share."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from plugman.hosts.ids import is_project_id, split_id
+from plugman.hosts.state import Memory
+from plugman.model.diagnostics import Problem
+from plugman.model.documents import Json, as_object
+from plugman.model.errors import Invalid
+from plugman.model.lock.selection import Selection
+from plugman.store.claude_files import enabled_plugins
+from plugman.store.environment import GLOBAL_NAME, Environment
+from plugman.system.json_edit import edit_json, read_json, would_change
+
+_DECLARATIONS = "extraKnownMarketplaces"
+
+
+def switches_for(
+    selection: Selection,
+    environment: Environment,
+    memory: Memory,
+    files: Iterable[Path],
+    elsewhere: Iterable[str],
+) -> dict[str, bool]:
+    """The environment's plugins on, and off every other copy in `files` or `elsewhere`."""
+    names = host_names(selection)
+    ours = {f"{id.name}@{environment.name}": True for id, each in selection.items() if each.enabled}
+    rivals = [id for path in files for id in switched_on(path) if not is_project_id(id)]
+    # A copy that is off because plugman masked it is still a rival.
+    rivals += [*elsewhere, *(id for id, was in memory.masked.items() if was)]
+    ids = sorted(map(split_id, rivals))
+    return ours | {
+        str(i): False for i in ids if i.name in names and i.marketplace != environment.name
+    }
+
+
+def host_names(selection: Selection) -> set[str]:
+    return {name for id, each in selection.items() for name in (id.name, each.locked.namespace)}
+
+
+def switched_on(settings: Path) -> list[str]:
+    return [id for id, value in enabled_plugins(settings).items() if value]
+
+
+def declare(environment: Environment, wanted: bool, settings: Json) -> None:
+    """List the environment among a settings file's marketplaces, or take it out."""
+    table = as_object(settings.get(_DECLARATIONS))
+    if wanted:
+        source = {"source": {"source": "directory", "path": str(environment.folder)}}
+        settings[_DECLARATIONS] = table | {environment.name: source}
+    elif environment.name in table:
+        settings[_DECLARATIONS] = {k: v for k, v in table.items() if k != environment.name}
+        if not settings[_DECLARATIONS]:
+            del settings[_DECLARATIONS]
+
+
+class Switches:
+    def __init__(self, path: Path, environment: Environment, memory: Memory) -> None:
+        self._path = path
+        self._environment = environment
+        self._memory = memory
+
+    def read(self) -> Json:
+        table = read_json(self._path).get("enabledPlugins", {})
+        if not isinstance(table, dict):
+            raise Invalid(f"`enabledPlugins` in `{self._path}` must be an object", "mend that file")
+        return table
+
+    def stale(self, wanted: Mapping[str, bool]) -> list[str]:
+        """The keys that plugman wrote, here or in a project this file came from, and must drop."""
+        table, own = self.read(), self._environment.name
+        return [
+            id
+            for id, value in table.items()
+            if id not in wanted
+            and (
+                split_id(id).marketplace == own
+                or (value and own != GLOBAL_NAME and is_project_id(id))
+            )
+        ]
+
+    def problems(
+        self, selection: Selection, wanted: Mapping[str, bool], *, declared: bool | None = None
+    ) -> list[Problem]:
+        table, path, ids = self.read(), self._path, {id.name: id for id in selection}
+        problems = [
+            Problem(
+                "host",
+                f"`{id}` is not {'enabled' if on else 'masked'} in `{path}`",
+                ids.get(split_id(id).name),
+            )
+            for id, on in wanted.items()
+            if table.get(id) is not on
+        ]
+        faults = [f"`{id}` does not belong in `{path}`" for id in self.stale(wanted)]
+        if declared is not None and would_change(
+            path, partial(declare, self._environment, declared)
+        ):
+            faults.append(f"`{path}` is wrong about the environment's marketplace")
+        return problems + [Problem("host", fault) for fault in faults]
+
+    def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
+        """Whether every mask is still needed."""
+        return self._memory.masked.keys() <= wanted.keys()
+
+    def write(
+        self, wanted: Mapping[str, bool], *, tidy: bool, declared: bool | None = None
+    ) -> None:
+        """Without `tidy` it only adds. `declared` says whether to list the marketplace here too."""
+        memory, table = self._memory, self.read()
+        for id, on in wanted.items():
+            if not on and table.get(id) is not False:
+                memory.masked[id] = table.get(id)
+        memory.made_file |= bool(wanted) and not self._path.exists()
+        memory.made_table |= bool(wanted) and "enabledPlugins" not in read_json(self._path)
+        memory.save()
+        # Another environment's plugins go at once, or they would load beside ours.
+        own = self._environment.name
+        dropped = [id for id in self.stale(wanted) if tidy or split_id(id).marketplace != own]
+        unmasked = {id: old for id, old in memory.masked.items() if tidy and id not in wanted}
+
+        def change(settings: Json) -> None:
+            table = as_object(settings.get("enabledPlugins")) | dict(wanted)
+            for id in dropped:
+                table.pop(id, None)
+            for id, old in unmasked.items():
+                if table.get(id) is False:
+                    table.pop(id) if old is None else table.update({id: old})
+            if table or ("enabledPlugins" in settings and not memory.made_table):
+                settings["enabledPlugins"] = table
+            else:
+                settings.pop("enabledPlugins", None)
+            if declared or (tidy and declared is not None):
+                declare(self._environment, declared, settings)
+
+        edit_json(self._path, change)
+        if tidy:
+            memory.masked = {id: old for id, old in memory.masked.items() if id not in unmasked}
+            if not wanted:
+                self._leave_no_trace()
+            memory.save()
+
+    def _leave_no_trace(self) -> None:
+        if self._memory.made_file and not self._path.is_symlink() and not read_json(self._path):
+            with suppress(OSError):
+                self._path.unlink()
+                self._path.parent.rmdir()
+        self._memory.made_file = self._memory.made_table = False

@@ -1,0 +1,71 @@
+"""Which hosts a project serves: those that its manifest names, and any that it has just left."""
+
+import importlib
+from collections.abc import Collection, Mapping
+
+from plugman.hosts.base import Host, Target
+from plugman.model.diagnostics import Problem
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.selection import Selection
+from plugman.model.sources import MarketplaceSource
+from plugman.system.atomic import write_file
+
+# Imported only when chosen.
+_CLASSES = {
+    "agents-skills": "agents_skills.AgentsSkills",
+    "claude": "claude.host.ClaudeCode",
+    "codex": "codex.Codex",
+    "copilot": "copilot.Copilot",
+}
+
+
+def hosts_of(target: Target, chosen: Collection[str]) -> dict[str, Host]:
+    served = {marker.name for marker in target.environment.folder.glob("hosts/*")}
+    return {
+        name: _Served(target, name, is_chosen=name in chosen)
+        for name in _CLASSES
+        if name in chosen or name in served
+    }
+
+
+class _Served:
+    """Marks the host as served, so that once it is dropped it is handed the empty set."""
+
+    def __init__(self, target: Target, name: str, *, is_chosen: bool) -> None:
+        module, _, class_name = _CLASSES[name].rpartition(".")
+        build = getattr(importlib.import_module(f"plugman.hosts.{module}"), class_name)
+        self._host: Host = build(target)
+        self._marker = target.environment.folder / "hosts" / name
+        self._is_chosen = is_chosen
+
+    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+        if not self._is_chosen:
+            return
+        was_served = self._marker.exists()
+        write_file(self._marker, b"")
+        try:
+            self._host.prepare(selection, marketplaces)
+        except PlugmanError:
+            # Or a host that refused its first set would go on refusing after it is dropped.
+            write_file(self._marker, b"" if was_served else None)
+            raise
+
+    def finish(self, selection: Selection) -> None:
+        self._host.finish(selection if self._is_chosen else {})
+        write_file(self._marker, b"" if self._is_chosen else None)
+
+    def forget(self) -> None:
+        self._host.forget()
+
+    def is_settled(self, selection: Selection) -> bool:
+        return self._is_chosen and self._host.is_settled(selection)
+
+    def check(self, selection: Selection) -> list[Problem]:
+        return self._host.check(selection if self._is_chosen else {})
+
+    def advise(self, selection: Selection) -> None:
+        if self._is_chosen:
+            self._host.advise(selection)
+
+    def command(self, selection: Selection, arguments: list[str]) -> list[str]:
+        return self._host.command(selection, arguments)

@@ -1,0 +1,40 @@
+"""What plugman remembers of its edits to a host's settings, in order to undo them."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from plugman.model.documents import pretty_json
+from plugman.store.environment import Environment
+from plugman.store.records import read_record
+from plugman.system.atomic import write_file
+
+_FORMAT = 1
+
+
+@dataclass(slots=True)
+class Memory:
+    path: Path
+    masked: dict[str, Any] = field(default_factory=dict)
+    """Each id that plugman set to false, with its earlier value; None if it had none."""
+    publishers: dict[str, str] = field(default_factory=dict)
+    """Each plugin's marketplace, in an environment that has no `Owners` yet."""
+    copies: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For a host that copies plugins: each copy's place, origin and hash."""
+    made_file: bool = False
+    made_table: bool = False
+    unknown: dict[str, Any] = field(default_factory=dict)
+    """The keys that a later plugman added, which are kept."""
+
+    @classmethod
+    def load(cls, environment: Environment, host: str = "claude") -> "Memory":
+        path = environment.folder / f"{host}.json"
+        record = read_record(path, _FORMAT)
+        names = {each.name for each in fields(cls)} - {"path", "unknown"}
+        known = {name: record.pop(name) for name in names & record.keys()}
+        return cls(path, **known, unknown=record)
+
+    def save(self) -> None:
+        record = asdict(self)
+        del record["path"]
+        write_file(self.path, pretty_json({"format": _FORMAT, **record.pop("unknown"), **record}))

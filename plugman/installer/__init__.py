@@ -1,0 +1,1 @@
+"""From a lockfile to the set that the hosts load: fetch, check, build and activate."""

@@ -1,0 +1,70 @@
+"""What a command changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from plugman.model.ids import PluginId
+from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.selection import Selection
+from plugman.model.text import count
+
+if TYPE_CHECKING:
+    from plugman.model.lock.diff import Review
+
+
+class Move(NamedTuple):
+    """A plugin that was added, removed or replaced."""
+
+    id: PluginId
+    old: Locked | None
+    new: Locked | None
+
+    @property
+    def moved_tag(self) -> str | None:
+        """The tag that both name, if upstream has put it on another commit."""
+        if self.old is None or self.new is None:
+            return None
+        before, after = self.old.offer.revision, self.new.offer.revision
+        return before.tag if before.tag == after.tag and before.commit != after.commit else None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    lock: Lock
+    moves: Sequence[Move] = ()
+    selection: Selection | None = None
+    """The set that is now active. None if the command did not install."""
+    switched: Sequence[PluginId] = ()
+    """Plugins that stayed, but were enabled or disabled."""
+    repaired: Sequence[PluginId] = ()
+    refreshed: Sequence[PluginId] = ()
+    """Plugins that stayed, but whose `runs` were corrected in the lock."""
+    reviews: Sequence["Review"] = ()
+    """What changed in what locked plugins can run."""
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.moves or self.switched or self.repaired or self.refreshed)
+
+    def total(self, verb: str = "locked") -> str:
+        """`verb` describes the plugins when the command did not install them."""
+        plugins, state = (
+            (self.lock, verb) if self.selection is None else (self.selection, "installed")
+        )
+        return (
+            f"{'' if self.has_changes else 'Up to date: '}{count(len(plugins), 'plugin')} {state}"
+        )
+
+
+def moves_between(old: Lock, new: Lock) -> list[Move]:
+    moves = (Move(id, old.get(id), new.get(id)) for id in sorted(old.keys() | new.keys(), key=str))
+    return [move for move in moves if _identity(move.old) != _identity(move.new)]
+
+
+def blocks_of(selection: Selection) -> Lock:
+    return {id: each.locked for id, each in selection.items()}
+
+
+def _identity(locked: Locked | None) -> object:
+    return locked and (locked.digest, locked.version, locked.offer)

@@ -1,0 +1,108 @@
+"""Plugins under development, which load live from their author's folder.
+
+They are facts of one machine, so the active set holds them, and neither manifest nor lock does.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from plugman.context import Context
+from plugman.installer.policy import marketplace_violations, policy_of, refusal, server_violations
+from plugman.model.documents import as_list, as_object
+from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId, check_name
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.selection import Selected, Selection
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.reporter import Events
+from plugman.model.resolved_source import Offer, Revision
+from plugman.model.sources import LocalSource, RelativeSource
+from plugman.model.tree.digest import fingerprint
+from plugman.model.versions import satisfies
+
+EDITABLE = "editable"
+
+
+def editable_block(context: Context, folder: Path) -> Locked:
+    """What stands for the folder in an environment, as a block of the lock does for the others."""
+    from plugman.installer.local_plugin import Workshop
+    from plugman.model.plugin.validation import check_loadable
+
+    try:
+        workshop = Workshop(context, folder)
+        subjects = [s for s in workshop.subjects() if workshop.root / s.path == workshop.folder]
+        if len(subjects) != 1:
+            raise Invalid("it is a marketplace", "name the folder of one of its plugins")
+        plugin = workshop.plugin(subjects[0])[0]
+        _check_dependencies_are_bare(plugin)
+        for warning in check_loadable(components := Components(plugin)):
+            context.events.warn(f"{plugin.id.name}: {warning}")
+    except Invalid as error:
+        raise error.within(f"cannot load `{folder}` live") from None
+    id, place = PluginId(check_name(plugin.id.name), EDITABLE), LocalSource("directory", "")
+    offer = Offer(id, place, RelativeSource(""), Revision(), None, subjects[0].entry)
+    block = Locked.describe(offer, f"sha256:{fingerprint(str(workshop.folder), 64)}", components)
+    return replace(block, editable=str(workshop.folder))
+
+
+def with_editables(
+    context: Context, selection: Selection, editables: Iterable[Locked] | None = None
+) -> Selection:
+    """Each takes the place of a locked plugin of its name. By default, those that are active."""
+    editables = context.environment.editables() if editables is None else editables
+    live = [each for each in editables if _may_load(context, each)]
+    names = {name for each in live for name in (each.id.name, each.namespace)}
+    merged = {id: s for id, s in selection.items() if not names & {id.name, s.locked.namespace}}
+    merged |= {each.id: Selected(each, enabled=True, direct=True) for each in live}
+    versions = {id.name: each.locked.version for id, each in merged.items() if each.enabled}
+    for each in live:
+        for need in each.dependencies:
+            if need.id.name not in versions or not satisfies(versions[need.id.name], need.range):
+                raise Invalid(
+                    f"the editable plugin `{each.id.name}` needs `{need.id.name}` {need.range}",
+                    f"install and enable that first, or run `plugman remove {each.id}`",
+                )
+    return dict(sorted(merged.items(), key=lambda item: str(item[0])))
+
+
+def live_fault(context: Context, locked: Locked) -> Invalid | None:
+    """Why the host would drop an editable plugin as its folder stands now."""
+    try:
+        editable_block(replace(context, events=Events()), Path(locked.editable or ""))
+    except Invalid as fault:
+        return fault
+    return None
+
+
+def require_loadable(context: Context, selection: Selection) -> None:
+    """A locked plugin was checked once and for all, but an editable one may have been broken."""
+    for id, each in selection.items():
+        if each.locked.editable and (fault := live_fault(context, each.locked)):
+            raise Invalid(fault.message, *fault.hints, f"mend it, or run `plugman remove {id}`")
+
+
+def _may_load(context: Context, locked: Locked) -> bool:
+    folder, root = locked.editable or "", context.project.root
+    if not Path(folder).is_dir():
+        context.events.warn(f"dropping {locked.id}: `{folder}` is gone")
+        return False
+    source = LocalSource("directory", folder)
+    policy = policy_of(root)
+    problems = marketplace_violations(policy, root, EDITABLE, source)
+    if problems := [*problems, *server_violations(policy, locked)]:
+        raise refusal(problems).within(f"cannot load {locked.id}")
+    return True
+
+
+def _check_dependencies_are_bare(plugin: Plugin) -> None:
+    """A working copy is rid of the others, but an author's own plugin.json is not ours to edit."""
+    for declared in as_list((plugin.manifest or {}).get("dependencies")):
+        marketplace = as_object(declared).get("marketplace")
+        if marketplace or (isinstance(declared, str) and declared.partition("@")[2][:1].isalpha()):
+            raise Invalid(
+                "one of its `dependencies` names a marketplace, and Claude Code would drop it",
+                "add its marketplace's folder with `plugman marketplace add`, install it from "
+                "there, and run `plugman install` after each edit",
+            )

@@ -1,0 +1,96 @@
+"""A folder that an author is working in: a marketplace, or one plugin, perhaps inside one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from plugman.context import Context
+from plugman.model.catalog import CATALOG_PATH, Catalog
+from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId
+from plugman.model.plugin.plugin import Plugin, read_manifest
+from plugman.model.resolved_source import Revision
+from plugman.model.sources import LocalSource, RelativeSource
+from plugman.model.tree.files import Folder
+from plugman.model.tree.links import extract, find_file
+from plugman.model.versions import Reach
+from plugman.sources.base import Access
+from plugman.sources.git.backend import GitOrigin
+from plugman.sources.local import LocalOrigin
+from plugman.store.checkout import Checkout
+
+STANDALONE = "local"
+
+
+class Subject(NamedTuple):
+    """One plugin to look at."""
+
+    name: str
+    path: str
+    """Within the workshop's root."""
+    entry: str = "{}"
+
+
+class Workshop:
+    def __init__(self, context: Context, path: Path) -> None:
+        path = path.resolve()
+        path = path.parent if path.is_file() else path
+        self.folder = path.parent if path.name == ".claude-plugin" else path
+        self.checkout = Checkout.around(self.folder)
+        access = Access(context.home, self.folder, context.events)
+        self._origin = LocalOrigin(access, GitOrigin(access))
+        self.root = next(self._marketplace_roots(), self.folder)
+        self.source = LocalSource("directory", self.root.as_posix())
+        file = find_file(self.files(), CATALOG_PATH)
+        self.catalog = Catalog.parse(file.read(), CATALOG_PATH) if file else None
+
+    @property
+    def is_marketplace(self) -> bool:
+        return self.catalog is not None and self.root == self.folder
+
+    def files(self, revision: Revision | None = None) -> Folder:
+        return self._origin.root(self.source, revision or Revision(), whole=False)
+
+    def subjects(self) -> list[Subject]:
+        """Every plugin that lies in the marketplace, or just the one in this folder."""
+        path = self.folder.relative_to(self.root).as_posix().removesuffix(".")
+        listed = _listed(self.catalog)
+        if self.is_marketplace:
+            return listed
+        own = (read_manifest(self.plugin(Subject("plugin", path))[0].root) or {}).get("name")
+        unlisted = Subject(own if isinstance(own, str) else self.folder.name, path)
+        return [each for each in listed if each.path == path] or [unlisted]
+
+    def plugin(
+        self, subject: Subject, revision: Revision | None = None
+    ) -> tuple[Plugin, list[str]]:
+        """With the warnings about its links. At a revision, that catalog says where it lay."""
+        root = self.files(revision)
+        if revision and (file := find_file(root, CATALOG_PATH)):
+            then = _listed(Catalog.parse(file.read(), CATALOG_PATH))
+            subject = next((each for each in then if each.name == subject.name), subject)
+        tree, warnings = extract(root, subject.path)
+        id = PluginId(subject.name, self.catalog.name if self.catalog else STANDALONE)
+        return Plugin(id, tree, subject.entry), warnings
+
+    def releases(self, name: str) -> dict[str | None, Revision]:
+        return dict(self._origin.revisions(self.source, name, Reach.RELEASES))
+
+    def _marketplace_roots(self) -> Iterator[Path]:
+        for folder in (self.folder, *self.folder.parents):
+            if (folder / CATALOG_PATH).is_file():
+                yield folder
+            if self.checkout and folder == self.checkout.root:
+                return
+
+
+def _listed(catalog: Catalog | None) -> list[Subject]:
+    subjects = []
+    for name in catalog.entries if catalog else ():
+        try:
+            entry = catalog.entry(name) if catalog else None
+        except Invalid:
+            continue
+        if entry and isinstance(entry.source, RelativeSource):
+            subjects.append(Subject(name, entry.source.path, entry.declarations()))
+    return subjects

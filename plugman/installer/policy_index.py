@@ -1,0 +1,70 @@
+"""The supplier as operations see it: policy is asked before anything is fetched."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from plugman.installer.policy import marketplace_violations, plugin_violations, policy_of, refusal
+from plugman.model.catalog import Entry
+from plugman.model.diagnostics import Problem
+from plugman.model.ids import PluginId
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.resolved_source import Offer, Revision
+from plugman.model.sources import MarketplaceSource
+from plugman.model.versions import Reach
+from plugman.sources.base import Access, Content, Marketplace, Release, Supplier
+from plugman.sources.factory import open_supplier
+
+
+def supplier_for(access: Access) -> Supplier:
+    return Guarded(open_supplier(access), access.project)
+
+
+class Guarded:
+    def __init__(self, supplier: Supplier, project: Path) -> None:
+        self._supplier = supplier
+        self._project = project
+        self._policy = policy_of(project)
+        self._own_names: dict[str, str] = {}
+        """What each catalog calls itself, so that adding it under another name evades no rule."""
+
+    def marketplace(
+        self, name: str, source: MarketplaceSource, at: Revision | None = None
+    ) -> Marketplace:
+        """With no name, it is judged by the one that its catalog gives."""
+        _refuse(marketplace_violations(self._policy, self._project, name, source))
+        found = self._supplier.marketplace(name, source, at)
+        if not name:
+            _refuse(marketplace_violations(self._policy, self._project, found.catalog.name, source))
+        self._own_names[name] = found.catalog.name
+        return found
+
+    def current(self, marketplace: Marketplace, entry: Entry) -> Offer:
+        _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
+        return self._supplier.current(marketplace, entry)
+
+    def releases(self, marketplace: Marketplace, entry: Entry, reach: Reach) -> list[Release]:
+        _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
+        return self._supplier.releases(marketplace, entry, reach)
+
+    def prefetch(self, offers: Iterable[Offer]) -> None:
+        self._supplier.prefetch(o for o in offers if not self._violations(o.id, o.marketplace))
+
+    def content(self, offer: Offer) -> Content:
+        _refuse(self._violations(offer.id, offer.marketplace))
+        return self._supplier.content(offer)
+
+    def node_package(self, package: NodePackage) -> Path:
+        return self._supplier.node_package(package)
+
+    def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Problem]:
+        own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))
+        return (
+            marketplace_violations(self._policy, self._project, id.marketplace, source)
+            or plugin_violations(self._policy, id)
+            or plugin_violations(self._policy, own_id)
+        )
+
+
+def _refuse(problems: list[Problem]) -> None:
+    if problems:
+        raise refusal(problems)

@@ -1,0 +1,1 @@
+"""Plugins' options, secrets and data folders, which belong to their publishers."""

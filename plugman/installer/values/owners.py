@@ -1,0 +1,96 @@
+"""Loading an environment's owners, also where only `Memory.publishers` has been written.
+
+That names each plugin's marketplace, by its `place`, and does not say which values are copies.
+"""
+
+from dataclasses import replace
+
+from plugman.hosts.state import Memory
+from plugman.installer.values.publishers import full_offer, publisher_of
+from plugman.model.lock.entry import Locked
+from plugman.model.manifest import Manifest
+from plugman.model.plugin.plugin import MANIFEST_PATH
+from plugman.model.resolved_source import Offer
+from plugman.model.sources import InlineSource, LocalSource, RelativeSource
+from plugman.model.tree.digest import fingerprint
+from plugman.store.checkout import Checkout
+from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
+from plugman.store.environment import GLOBAL_NAME, Environment
+from plugman.store.owners import Owners, marketplace_keyring, values_of
+from plugman.store.project import Project
+from plugman.store.saved_values import SavedValues
+from plugman.system.atomic import read_if_present
+
+
+def owners_of(environment: Environment, project: Project | None = None) -> Owners:
+    """`project` is where it lies now, if it has moved."""
+    owners = Owners(environment)
+    if not owners.exists and (root := environment.project):
+        _migrate(owners, project or Project.at(root, environment.home))
+    return owners
+
+
+def is_same_project(environment: Environment, project: Project, name: str) -> bool:
+    """Whether this project had the plugin, and is no clone made where that one was."""
+    settings, checkout = project.root / LOCAL_SETTINGS, Checkout.around(project.root)
+    return project.is_global or (
+        f"{name}@{environment.name}" in enabled_plugins(settings)
+        and not (checkout and any(map(checkout.tracks, (settings, settings.parent))))
+    )
+
+
+def claim_by_marketplace(owners: Owners, offer: Offer, publisher: str, project: Project) -> None:
+    """Recognise the values of a plugin that was not installed when its owner was worked out."""
+    name, home = offer.id.name, owners.environment.home
+    if owners.find(name, publisher) or isinstance(offer.marketplace, InlineSource):
+        return
+    place = publisher_of(replace(offer, source=RelativeSource("")), project, home)
+    parked = SavedValues(ClaudeFiles.locate(), f"{owners.host_id(name)}-{fingerprint(place, 8)}")
+    if (owner := owners.find(name, place)) and not owner.digests:
+        owner.publisher = publisher
+    elif parked.hashes():
+        owner = owners.add(name, publisher)
+        owner.id, owner.keyring = parked.id, marketplace_keyring(owners.host_id(name), place)
+
+
+def _migrate(owners: Owners, project: Project) -> None:
+    environment = owners.environment
+    places = Memory.load(environment).publishers
+    active = {id.name: each.locked for id, each in environment.active().items()}
+    for name in sorted({*places, *active}):
+        locked, place = active.get(name), places.get(name, "")
+        publisher = _publisher(environment, project, locked, place) if locked else place
+        owner = owners.add(name, publisher)
+        owner.id = owners.host_id(name)
+        if locked:
+            place, owner.native = locked.offer.marketplace.place, str(locked.id)
+            owner.digests, owner.is_installed = [locked.digest], True
+        owner.keyring = marketplace_keyring(owner.id, place)
+        owner.in_keyring = locked is None or _may_have_secrets(environment, locked)
+        mine = values_of(owner).hashes()
+        for id in (owner.native, f"{name}@{GLOBAL_NAME}"):
+            if mine and id not in ("", owner.id):
+                theirs = SavedValues(ClaudeFiles.locate(), id).hashes()
+                owner.copies |= {
+                    key: [id, was] for key, was in mine.items() if theirs.get(key) == was
+                }
+
+
+def _publisher(environment: Environment, project: Project, locked: Locked, place: str) -> str:
+    offer, home = full_offer(locked, Manifest()), environment.home
+    if isinstance(offer.marketplace, LocalSource) and place and not locked.editable:
+        offer = replace(offer, marketplace=replace(offer.marketplace, path=place.partition(" ")[2]))
+    checkout = Checkout.around(project.root)
+    # A guest worktree has no switches to tell by, nor has a project that serves only other hosts.
+    is_known = (
+        is_same_project(environment, project, locked.id.name)
+        or (checkout and checkout.excludes(f"**/{LOCAL_SETTINGS}"))
+        or not (environment.folder / "hosts/claude").exists()
+    ) and project.root.exists()
+    return publisher_of(offer, project if is_known else Project.of_user(home), home)
+
+
+def _may_have_secrets(environment: Environment, locked: Locked) -> bool:
+    folder = environment.working_copy(locked).folder
+    declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.offer.entry.encode()
+    return any(word in declared for word in (b"sensitive", b".mcpb", b".dxt"))

@@ -1,0 +1,174 @@
+"""A plugin's publisher: whoever decides what it runs, and so may have its options and secrets.
+
+That is the source of its files and, if they lie elsewhere, also the catalog that lists them,
+because an entry can add hooks and servers of its own. Versions, branches and tags play no part.
+"""
+
+import json
+import os
+import re
+import secrets
+from dataclasses import replace
+from pathlib import Path
+
+from plugman.context import Context
+from plugman.installer.provenance import check_listed
+from plugman.model.builtin import MARKETPLACE
+from plugman.model.documents import canonical_json
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.consistency import offer_of
+from plugman.model.lock.entry import Locked
+from plugman.model.manifest import Manifest
+from plugman.model.reporter import Events
+from plugman.model.resolved_source import Offer
+from plugman.model.sources import (
+    GitSource,
+    InlineSource,
+    LocalSource,
+    NpmSource,
+    RelativeSource,
+    Source,
+    UrlSource,
+    is_local,
+)
+from plugman.model.text import without_secrets
+from plugman.model.tree.digest import fingerprint
+from plugman.sources.base import Access
+from plugman.sources.factory import allows_fallback, mirror_address
+from plugman.sources.git.reachability import History
+from plugman.sources.git.repository import Repository
+from plugman.sources.npm.registry import Registries
+from plugman.store.checkout import Checkout
+from plugman.store.home import Home
+from plugman.store.project import Project
+from plugman.system.atomic import read_if_present, write_file
+
+# Where forges keep what strangers propose. Git finds such a ref with or without `refs/`.
+_PROPOSAL = re.compile(r"refs/(?!heads/|tags/)|(pull|pull-requests|merge-requests|changes)/\d+/")
+_ID_FILE = "plugman-id"
+
+
+def full_offer(locked: Locked, manifest: Manifest) -> Offer:
+    """A block's offer with all that is known of its source, which the lock shortens."""
+    if locked.editable:
+        return replace(locked.offer, marketplace=LocalSource("directory", locked.editable))
+    return offer_of(locked, manifest)
+
+
+def publisher_of(offer: Offer, project: Project, home: Home, *, is_native: bool = False) -> str:
+    """With `is_native`, as Claude Code's own installer reads the offer."""
+    if offer.id.marketplace == MARKETPLACE:
+        return MARKETPLACE
+
+    def place(source: Source) -> str:
+        if isinstance(source, NpmSource) and not source.registry and not is_native:
+            source = replace(source, registry=_project_registry(source.package, project, home))
+        return _place(source, project)
+
+    origin = place(offer.origin)
+    if isinstance(offer.source, RelativeSource):
+        return origin
+    if not isinstance(offer.marketplace, InlineSource):
+        return f"{origin}, listed by {place(offer.marketplace)}"
+    # Any project can write such a catalog, so only what its entry adds tells two apart.
+    added = {key: value for key, value in json.loads(offer.entry).items() if key != "version"}
+    return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
+
+
+def proposal_ref(source: GitSource) -> str | None:
+    """Its `ref`, if that is neither a branch nor a tag, such as a pull request's."""
+    return source.ref if source.ref and _PROPOSAL.match(source.ref) else None
+
+
+def is_in_project(source: Source, project: Project) -> bool:
+    path = _path(source, project)
+    if path is None or project.is_global:
+        return False
+    checkout = Checkout.around(project.root)
+    return path.is_relative_to(checkout.root if checkout else project.root)
+
+
+def _place(source: Source, project: Project) -> str:
+    place, path = source.place, _path(source, project)
+    if path and is_in_project(source, project):
+        # The project may move, and another may then be made where it was.
+        inner = Path(os.path.relpath(path, project.root)).as_posix()
+        folder = f" {source.path}" if isinstance(source, GitSource) else ""
+        place = f"./{inner}{folder} in project {_project_id(project)}"
+    elif path and isinstance(source, LocalSource):
+        place = replace(source, path=path.as_posix()).place
+    ref = proposal_ref(source) if isinstance(source, GitSource) else None
+    return f"{place} at {ref}" if ref else place
+
+
+def _project_registry(package: str, project: Project, home: Home) -> str | None:
+    """The registry that the project's `.npmrc` puts in the place of the user's."""
+    if project.is_global or not (project.root / ".npmrc").exists():
+        return None
+    from plugman.sources.base import Access
+    from plugman.sources.npm.npmrc import Npmrc
+
+    here, usual = (
+        without_secrets(Npmrc(Access(home, root, Events())).registry(package)).rstrip("/")
+        for root in (project.root, home.global_project)
+    )
+    return None if here == usual else here
+
+
+def _path(source: Source, project: Project) -> Path | None:
+    if isinstance(source, LocalSource):
+        return (project.root / Path(source.path).expanduser()).resolve()
+    if isinstance(source, GitSource) and is_local(source):
+        return Path(source.url.removeprefix("file://")).resolve()
+    return None
+
+
+def _project_id(project: Project) -> str:
+    """A random id, kept where it moves with the project and no clone brings it along."""
+    checkout, path = Checkout.around(project.root), project.root / f".{_ID_FILE}"
+    if checkout and (not path.is_file() or checkout.tracks(path)):
+        path = checkout.common_dir / _ID_FILE
+    if not (id := read_if_present(path)):
+        write_file(path, id := secrets.token_hex(16).encode())
+    return fingerprint(id.decode(errors="replace"), 32)
+
+
+def is_authentic(context: Context, manifest: Manifest, offer: Offer) -> bool | None:
+    """False if only a fork or a pull request holds it. None if that cannot be told now."""
+    catalog, source = offer.marketplace, offer.source
+    is_inside = isinstance(source, RelativeSource)
+    commits = []
+    if isinstance(catalog, GitSource):
+        commits.append((catalog, offer.revision.commit if is_inside else offer.catalog))
+    # A catalog in git vouches for the commit that it names, and is itself checked.
+    if isinstance(source, GitSource) and not (commits and source.sha == offer.revision.commit):
+        commits.append((source, offer.revision.commit))
+    is_mirrored = mirror_address(context.home) and not allows_fallback(context.home)
+    if is_mirrored:
+        # The mirror stands in for upstream, which may not be asked.
+        commits = [each for each in commits if is_local(each[0])]
+    access = Access(context.home, context.project.root, context.events, context.offline)
+    access.logins.learn_marketplace(catalog)
+    try:
+        if not all(_is_own(repository, commit, access) for repository, commit in commits):
+            return False
+        origin, (*_, release, integrity) = offer.origin, offer.revision
+        if isinstance(origin, NpmSource) and release and not is_mirrored:
+            published = Registries(access).published(origin.package, release, origin.registry)
+            if published.integrity != integrity:
+                return None
+        # A catalog at a URL has no past, so a lock could claim any entry of it.
+        if isinstance(catalog, UrlSource) and check_listed(context.supplier(manifest), offer, ()):
+            return None
+    except PlugmanError:
+        return None
+    return True
+
+
+def _is_own(source: GitSource, commit: str | None, access: Access) -> bool:
+    # Most are at the tip, which saves fetching the history.
+    if commit == Repository(source.url, access).tip(proposal_ref(source), whole=False):
+        return True
+    history = History(source.url, access)
+    ref = proposal_ref(source)
+    return commit in history.commits or bool(ref and commit and history.leads_to(ref, commit))

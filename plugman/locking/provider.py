@@ -1,0 +1,177 @@
+"""The resolver's view of the marketplaces and of the lock that is being replaced."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from plugman.context import Context
+from plugman.locking.marketplaces import Directory
+from plugman.locking.metadata import Examined, examine
+from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.ids import PluginId, Requirement
+from plugman.model.lock.entry import Locked
+from plugman.model.manifest import Manifest
+from plugman.model.resolved_source import Offer
+from plugman.model.sources import GitSource
+from plugman.model.versions import ANY, Reach, satisfies
+from plugman.resolver.provider import Candidate
+from plugman.system.memo import Once
+from plugman.system.parallel import in_parallel
+
+
+class MarketIndex:
+    def __init__(
+        self,
+        context: Context,
+        manifest: Manifest,
+        directory: Directory,
+        pins: Mapping[PluginId, Sequence[Locked]],
+        updated: Container[PluginId],
+    ) -> None:
+        self._context = context
+        self._manifest = manifest
+        self._directory = directory
+        self._updated = updated
+        self._once = Once()
+        self._examiners: dict[Candidate, Callable[[], Examined]] = {}
+        self._pins = {
+            id: [
+                self._candidate(id, locked.version, partial(self._examine_pin, locked))
+                for locked in blocks
+                if id not in updated or self._is_floor(locked)
+            ]
+            for id, blocks in pins.items()
+        }
+
+    def locked(self, id: PluginId) -> Sequence[Candidate]:
+        return self._pins.get(id, ())
+
+    def is_updated(self, id: PluginId) -> bool:
+        return id in self._updated
+
+    def current(self, id: PluginId) -> Candidate:
+        def load() -> Candidate:
+            find = partial(
+                self._context.supplier(self._manifest).current, *self._directory.entry(id)
+            )
+            examined = self._examine(str(id), find)
+            return self._candidate(id, examined.locked.version, lambda: examined)
+
+        return self._once(("current", id), load)
+
+    def releases(self, id: PluginId, reach: Reach) -> Sequence[Candidate]:
+        def load() -> list[Candidate]:
+            if self._approved_commit(id):
+                return []
+            found = self._context.supplier(self._manifest).releases(
+                *self._directory.entry(id), reach
+            )
+            return [
+                self._candidate(id, version, partial(self._examine, f"{id} {version}", offer))
+                for version, offer, _ in found
+            ]
+
+        return self._once(("releases", id, reach), load)
+
+    def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:
+        return self.examined(candidate).locked.dependencies
+
+    def advice(self, id: PluginId) -> Sequence[str]:
+        with suppress(PlugmanError):
+            if commit := self._approved_commit(id):
+                return [
+                    f"the catalog approves only commit {commit[:12]} of {id}, and a dependency "
+                    f"cannot move it; to choose for yourself, run `plugman install '{id}@RANGE'`"
+                ]
+        return []
+
+    def examined(self, candidate: Candidate) -> Examined:
+        return self._once(candidate, self._examiners[candidate])
+
+    def actual_id(self, id: PluginId) -> PluginId | None:
+        """What the marketplace calls a plugin now; None if removed. A pin keeps its name."""
+        if self.locked(id) and not self.is_updated(id):
+            return id
+        try:
+            catalog = self._directory.marketplace(id.marketplace).catalog
+        except Invalid:
+            return id
+        name = catalog.current_name(id.name)
+        return None if name is None else PluginId(name, id.marketplace)
+
+    def warm(self, roots: Iterable[Requirement]) -> None:
+        """Fetch in batches what the resolver is most likely to ask for one by one."""
+        wave, seen = list(roots), set[PluginId]()
+        while wave:
+            ranges = {id: range_ for id, range_ in wave if id not in seen}
+            seen.update(ranges)
+            likely = {id: self._pins[id][0] for id in ranges if self._holds(id, ranges[id])}
+            fresh = [id for id in ranges if id not in likely]
+            if fresh:
+                self._directory.fetch(id.marketplace for id in fresh)
+                offers = in_parallel(self._likely_offer, fresh)
+                self._context.supplier(self._manifest).prefetch(filter(None, offers))
+            wave = []
+            for id, range_ in ranges.items():
+                with suppress(PlugmanError):
+                    candidate = likely.get(id) or self.current(id)
+                    if satisfies(candidate.version, range_):
+                        wave += self.dependencies(candidate)
+
+    def _holds(self, id: PluginId, range_: str) -> bool:
+        pins = () if self.is_updated(id) else self.locked(id)
+        return bool(pins) and satisfies(pins[0].version, range_)
+
+    def _is_floor(self, locked: Locked) -> bool:
+        """Whether an update may settle for this block: not once its release is withdrawn."""
+        return self._context.cutoff(self._manifest) is None and not locked.offer.released_version
+
+    def _candidate(
+        self, id: PluginId, version: str | None, examine: Callable[[], Examined]
+    ) -> Candidate:
+        candidate = Candidate(id, version)
+        self._examiners[candidate] = examine
+        return candidate
+
+    def _approved_commit(self, id: PluginId) -> str | None:
+        """The catalog's `sha`, which binds unless the user has a range of their own."""
+        source, wanted = self._directory.entry(id)[1].source, self._manifest.plugins.get(id)
+        binds = wanted is None or wanted.range == ANY
+        return source.sha if binds and isinstance(source, GitSource) else None
+
+    def _likely_offer(self, id: PluginId) -> Offer | None:
+        with suppress(PlugmanError):
+            return self._context.supplier(self._manifest).current(*self._directory.entry(id))
+        return None
+
+    def _examine(self, label: str, find: Callable[[], Offer]) -> Examined:
+        try:
+            offer = find()
+            supplier = self._context.supplier(self._manifest)
+            return examine(supplier, offer, partial(self._dependency_id, dependent=offer.id))
+        except PlugmanError as error:
+            raise error.within(f"cannot install {label}") from None
+
+    def _examine_pin(self, locked: Locked) -> Examined:
+        """A block stays as it is, but for dependencies that are being renamed."""
+        if self.is_updated(locked.id):
+            self._directory.entry(locked.id)
+        now = {id: self.actual_id(id) or id for id, _ in locked.dependencies}
+        declared = {new: old for old, new in locked.renames}
+        renames = {declared.get(id, id): new for id, new in now.items()}
+        return Examined(
+            replace(
+                locked,
+                dependencies=tuple(
+                    sorted({Requirement(now[i], r) for i, r in locked.dependencies})
+                ),
+                renames=tuple(sorted(pair for pair in renames.items() if pair[0] != pair[1])),
+            )
+        )
+
+    def _dependency_id(self, id: PluginId, dependent: PluginId) -> PluginId:
+        # A marketplace added under another name still calls itself by its own.
+        if id.marketplace == self._directory.marketplace(dependent.marketplace).catalog.name:
+            id = PluginId(id.name, dependent.marketplace)
+        return self.actual_id(id) or id

@@ -1,0 +1,122 @@
+"""Reviewing the step from one lock to another."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from plugman.context import Context
+from plugman.installer.fetch import from_cache, obtain
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
+from plugman.model.lock.consistency import source_fault
+from plugman.model.lock.diff import Review, Version, review
+from plugman.model.lock.entry import Lock, Locked
+from plugman.model.manifest import Manifest
+from plugman.model.reporter import Events
+from plugman.store.cache import Checked
+
+if TYPE_CHECKING:
+    from plugman.model.lock.diff import Review
+
+
+class Side(NamedTuple):
+    manifest: Manifest
+    lock: Lock
+    at_hand: Mapping[PluginId, Checked] = {}
+
+
+def reviews_between(
+    context: Context, old: Side, new: Side, former_ids: Mapping[PluginId, PluginId]
+) -> list[Review]:
+    """Of the plugins that were locked and have changed, and of the dependencies that they gain."""
+    former_ids = {**_renamed_dependencies(old.lock, new.lock), **former_ids}
+    before = {id: old.lock.get(id) or old.lock.get(former_ids.get(id, id)) for id in new.lock}
+    moved = [id for id, locked in before.items() if locked and locked != new.lock[id]]
+    for id in moved:
+        gained = (each for each, _ in new.lock[id].dependencies if each in before)
+        moved += [each for each in gained if before[each] is None and each not in moved]
+    return reviews_of(context, old, new, {id: before[id] for id in moved}, former_ids)
+
+
+def reviews_of(
+    context: Context,
+    old: Side,
+    new: Side,
+    before: Mapping[PluginId, Locked | None],
+    former_ids: Mapping[PluginId, PluginId],
+) -> list[Review]:
+    differing = [id for id, was in before.items() if not was or was.digest != new.lock[id].digest]
+    olds = versions(context, old, filter(None, (before[id] for id in differing)))
+    news = versions(context, new, (new.lock[id] for id in differing))
+    return [
+        review(
+            olds.get(was.id, Version(was, {}, {})) if was else None,
+            news.get(id, Version(new.lock[id], {}, {})),
+            former_ids,
+        )
+        for id, was in sorted(before.items(), key=lambda item: str(item[0]))
+    ]
+
+
+def versions(context: Context, side: Side, blocks: Iterable[Locked]) -> dict[PluginId, Version]:
+    wanted = {locked.id: locked for locked in blocks}
+    faults = {id: source_fault(side.manifest, locked) for id, locked in wanted.items()}
+    files = dict(side.at_hand)
+    # Together for speed; then one by one, so that a failure costs only its own plugin.
+    with suppress(PlugmanError):
+        absent = [each for id, each in wanted.items() if id not in files and not faults[id]]
+        files |= obtain(context, side.manifest, absent)
+    for id in wanted.keys() - files.keys():
+        try:
+            # Nothing is fetched from a source that the manifest does not name.
+            if not faults[id]:
+                files |= obtain(context, side.manifest, [wanted[id]])
+            elif cached := from_cache(context, side.manifest, wanted[id]):
+                files[id] = cached
+        except PlugmanError as error:
+            faults[id] = error.message.removeprefix(f"cannot install {wanted[id]}: ")
+    return {
+        id: Version(locked, *files[id]) if id in files else Version(locked, {}, {}, faults[id])
+        for id, locked in wanted.items()
+    }
+
+
+def _renamed_dependencies(old: Lock, new: Lock) -> dict[PluginId, PluginId]:
+    """Each one's former id, so that it is reviewed against what it replaces."""
+    former_ids = {}
+    for id in old.keys() & new.keys():
+        earlier = dict(old[id].renames)
+        for declared, now in new[id].renames:
+            if (former := earlier.get(declared, declared)) in old:
+                former_ids[now] = former
+    return former_ids
+
+
+class Terms(NamedTuple):
+    yes: bool = False
+    strict: bool = False
+    """Whether a finding is fatal."""
+
+
+CAUTIOUS = Terms()
+
+
+def seek_approval(events: Events, reviews: Sequence["Review"], terms: Terms | None) -> None:
+    if (terms and terms.yes) or not any(each.needs_approval for each in reviews):
+        return
+    lines = [
+        line
+        for each in reviews
+        if each.changes
+        for line in (each.title, *(f"  {sign} {text}" for sign, text in each.changes))
+    ]
+    answer = events.confirm("Accept these changes in what plugins can run?", lines)
+    if answer is None:
+        again = "run this again with `--yes`" if terms else "first run `plugman install --yes`"
+        raise PlugmanError(
+            "this changes what plugins can run, and needs a yes; nothing was changed",
+            f"to accept it, {again}",
+            details=lines,
+        )
+    if not answer:
+        raise PlugmanError("not accepted; nothing was changed")

@@ -1,0 +1,46 @@
+"""Trust between marketplaces: only a root plugin's own marketplace can vouch for another."""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from plugman.locking.marketplaces import Directory
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
+from plugman.model.lock.entry import Lock
+from plugman.model.lock.graph import crossings, reach, show_chain
+from plugman.model.manifest import Manifest
+
+
+def with_trust(
+    lock: Lock, manifest: Manifest, directory: Directory, fresh: Container[PluginId]
+) -> Lock:
+    """Refuse a crossing that is not allowed, and record in each root the ones that are.
+
+    A block that is not `fresh` is taken at its word for as long as that is enough.
+    """
+    trusting = {}
+    for id, locked in lock.items():
+        reached = {each.marketplace for each in reach(lock, manifest.plugins.keys() & {id})}
+        reached.discard(id.marketplace)
+        chains = list(crossings(lock, id, manifest.plugins)) if reached else []
+        allowed = frozenset(locked.trusts)
+        if (reached and id in fresh) or any(c[-1].marketplace not in allowed for c in chains):
+            allowed = directory.marketplace(id.marketplace).catalog.trusts
+        for chain in chains:
+            if chain[-1].marketplace not in allowed:
+                raise _refusal(chain)
+        trusting[id] = replace(locked, trusts=tuple(sorted(allowed & reached)))
+    return trusting
+
+
+def _refusal(chain: list[PluginId]) -> PlugmanError:
+    root, target = chain[0], chain[-1]
+    return PlugmanError(
+        f"{root} may not depend on {target}, which is in another marketplace",
+        f"if you trust it, make it your own choice: `plugman install {target} {root}`",
+        details=[
+            show_chain(chain),
+            f"`{root.marketplace}` does not list `{target.marketplace}` "
+            "in `allowCrossMarketplaceDependenciesOn`",
+        ],
+    )

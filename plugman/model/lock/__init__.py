@@ -1,0 +1,1 @@
+"""The lockfile: its entries, its format, and what follows from it and the manifest."""

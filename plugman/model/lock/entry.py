@@ -1,0 +1,98 @@
+"""The lock, as values. lockfile.py reads and writes it; lockfile-spec.md specifies it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from plugman.model.ids import PluginId, Requirement
+from plugman.model.lock import format1
+from plugman.model.plugin import scanner
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.runs import Run
+from plugman.model.resolved_source import Offer
+from plugman.model.sources import as_locked
+
+Renames: TypeAlias = tuple[tuple[PluginId, PluginId], ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Locked:
+    """One block of the lock. What it runs follows from its digest, and has no part in `==`."""
+
+    offer: Offer
+    digest: str
+    version: str | None
+    namespace: str
+    default_enabled: bool
+    dependencies: tuple[Requirement, ...]
+    runs: tuple[Run, ...] = field(compare=False)
+    scanner: int = field(compare=False)
+    """The revision of the scanner that found `runs`."""
+    lines: tuple[str, ...] = field(default=(), compare=False)
+    """The `runs` of a format 1 block, as they were written."""
+    renames: Renames = ()
+    """Dependencies that the plugin declares under another id than the one that is locked."""
+    trusts: tuple[str, ...] = ()
+    """The other marketplaces that its dependencies reach by its catalog's permission."""
+    editable: str | None = None
+    """The author's folder that it loads from, live. No lock holds such a block."""
+
+    @property
+    def id(self) -> PluginId:
+        return self.offer.id
+
+    @property
+    def has_current_scanner(self) -> bool:
+        return self.scanner == scanner.REVISION
+
+    @property
+    def has_newer_scanner(self) -> bool:
+        return self.scanner > scanner.REVISION
+
+    def __str__(self) -> str:
+        return f"{self.id} {self.version}" if self.version else str(self.id)
+
+    @classmethod
+    def describe(
+        cls, offer: Offer, digest: str, components: Components, renames: Renames = ()
+    ) -> "Locked":
+        """The block that these files call for."""
+        plugin, renamed = components.plugin, dict(renames)
+        dependencies = {Requirement(renamed.get(id, id), r) for id, r in plugin.dependencies}
+        return cls(
+            offer=replace(offer, marketplace=as_locked(offer.marketplace)),
+            digest=digest,
+            version=offer.released_version or plugin.version,
+            namespace=plugin.namespace,
+            default_enabled=plugin.default_enabled,
+            dependencies=tuple(sorted(each for each in dependencies if each.id != offer.id)),
+            runs=scanner.scan(components),
+            scanner=scanner.REVISION,
+            renames=renames,
+        )
+
+    def recomputed(self, components: Components) -> "Locked":
+        """This block as the plugin's own files have it."""
+        true = self.describe(self.offer, self.digest, components, self.renames)
+        return replace(true, trusts=self.trusts)
+
+    def with_runs_of(self, other: "Locked") -> "Locked":
+        return replace(self, runs=other.runs, scanner=other.scanner, lines=other.lines)
+
+    def misstatements(self, components: Components) -> list[str]:
+        """The keys of this block that the plugin's own files contradict."""
+        return self.false_keys(self.recomputed(components))
+
+    def false_keys(self, true: "Locked") -> list[str]:
+        facts = ("version", "namespace", "default_enabled", "dependencies")
+        keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
+        return [*keys, "runs"] if self.has_false_runs(true) else keys
+
+    def has_false_runs(self, true: "Locked") -> bool:
+        """Only what its own scanner would have found can be held against a block."""
+        if self.scanner == true.scanner:
+            return self.runs != true.runs
+        return self.scanner == format1.SCANNER and not format1.lines_agree(self.lines, true.runs)
+
+
+Lock: TypeAlias = Mapping[PluginId, Locked]

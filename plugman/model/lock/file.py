@@ -1,0 +1,290 @@
+"""Reading and writing plugman.lock. Equal locks are equal bytes, on every system."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from plugman.model import urls
+from plugman.model.documents import Conflicted, Json, decode, parse_json_object, parse_toml
+from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId, Requirement, check_name
+from plugman.model.lock import format1
+from plugman.model.lock.entry import Lock, Locked
+from plugman.model.plugin.runs import Run
+from plugman.model.resolved_source import Offer, Revision
+from plugman.model.sources import (
+    ArchiveSource,
+    GitSource,
+    InlineSource,
+    LocalSource,
+    MarketplaceSource,
+    NpmSource,
+    UrlSource,
+    parse_marketplace_source,
+    parse_plugin_source,
+)
+from plugman.model.tree.digest import DIGEST
+from plugman.model.tree.integrity import from_hex, is_integrity
+from plugman.model.versions import is_version
+
+LOCK_NAME = "plugman.lock"
+FORMAT_VERSION = 2
+FORMAT_REVISION = 0
+"""Raised when the format gains a key. A reader of the same version reads any revision."""
+
+_FEATURES: tuple[str, ...] = ()
+"""The names in a lock's `requires` that this plugman implements."""
+_HEADER = (
+    "# Written by plugman. Commit this file; do not edit it.\n"
+    f"version = {FORMAT_VERSION}\nrevision = {FORMAT_REVISION}\n"
+)
+_TOP_KEYS = frozenset({"version", "revision", "requires", "plugins"})
+_RUN_KEYS = ("kind", "where", "name", "matcher", "command", "url", "text")
+_RESTORE = "restore it from git, or delete it and run `plugman lock`"
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_T = TypeVar("_T")
+
+
+def parse_lock(data: bytes, where: str = LOCK_NAME) -> Lock:
+    return _parse(data, where)[0]
+
+
+def require_rewritable(data: bytes) -> None:
+    """Writing a lock of a later revision would drop the keys that were skipped in reading it."""
+    if (revision := _parse(data, LOCK_NAME)[1]) > FORMAT_REVISION:
+        raise Invalid(
+            f"cannot change `{LOCK_NAME}`: it has format revision {revision}, and this plugman "
+            f"would drop what was added after revision {FORMAT_REVISION}",
+            "upgrade plugman",
+        )
+
+
+@lru_cache(maxsize=2)
+def _parse(data: bytes, where: str) -> tuple[Lock, int]:
+    try:
+        document = parse_toml(data, where)
+    except Conflicted as error:
+        hint = "run `plugman lock` to mend it, keeping the pins of both sides"
+        raise Conflicted(error.message, hint) from None
+    revision = _check_header(document, where)
+    lock = {}
+    for id, block in document.get("plugins", {}).items():
+        try:
+            locked = block_from_json(id, block, skip_unknown=revision > FORMAT_REVISION)
+        except Invalid as error:
+            raise Invalid(f"`{where}` has a bad block `{id}`: {error.message}", _RESTORE) from None
+        lock[locked.id] = locked
+    return lock, revision
+
+
+def _check_header(document: Json, where: str) -> int:
+    """Returns the revision."""
+    version, blocks = document.get("version"), document.get("plugins", {})
+    if type(version) is int and version > FORMAT_VERSION:
+        raise Invalid(
+            f"`{where}` has format version {version}, which is newer than this plugman reads "
+            f"({FORMAT_VERSION})",
+            "upgrade plugman",
+        )
+    if type(version) is not int or version < 1 or not isinstance(blocks, dict):
+        raise Invalid(
+            f"`{where}` is not a lock: it needs `version` and a `plugins` table", _RESTORE
+        )
+    revision, required = document.get("revision", 0), document.get("requires", [])
+    if type(revision) is not int or revision < 0 or not isinstance(required, list):
+        raise Invalid(f"`{where}` has a bad `revision` or `requires`", _RESTORE)
+    for feature in (each for each in required if each not in _FEATURES):
+        raise Invalid(
+            f"`{where}` requires the feature `{feature}`, which this plugman does not have",
+            "upgrade plugman",
+        )
+    if version > 1 and revision <= FORMAT_REVISION and (unknown := document.keys() - _TOP_KEYS):
+        raise Invalid(f"`{where}` has the unknown key `{min(unknown)}`", _RESTORE)
+    return revision
+
+
+def format_lock(lock: Lock) -> bytes:
+    # Not tomlkit, which is slow to import and to run, and whose layout may change.
+    text = [_HEADER]
+    for id in sorted(lock, key=str):
+        text.append(f"\n[plugins.{inline_toml(str(id))}]\n")
+        for key, value in block_to_json(lock[id]).items():
+            if isinstance(value, list):
+                text.append(
+                    f"{key} = [\n{''.join(f'  {inline_toml(v)},{chr(10)}' for v in value)}]\n"
+                )
+            else:
+                text.append(f"{key} = {inline_toml(value)}\n")
+    return "".join(text).encode()
+
+
+def conflict_sides(data: bytes) -> tuple[bytes, bytes]:
+    """The file as each side of a merge conflict would have it."""
+    ours: list[str] = []
+    theirs: list[str] = []
+    targets = {"<<<<<<<": [ours], "|||||||": [], "=======": [theirs], ">>>>>>>": [ours, theirs]}
+    current = [ours, theirs]
+    for line in decode(data, LOCK_NAME).split("\n"):
+        if line[:7] in targets:
+            current = targets[line[:7]]
+        else:
+            for side in current:
+                side.append(f"{line}\n")
+    return "".join(ours).encode(), "".join(theirs).encode()
+
+
+def block_to_json(locked: Locked) -> Json:
+    offer, has_lines = locked.offer, locked.scanner == format1.SCANNER
+    block = {
+        "version": locked.version,
+        "digest": locked.digest,
+        **offer.revision._asdict(),
+        "catalog": offer.catalog,
+        "namespace": None if locked.namespace == offer.id.name else locked.namespace,
+        "default-enabled": None if locked.default_enabled else False,
+        "entry": None if offer.entry == "{}" else offer.entry,
+        "dependencies": [str(each) for each in locked.dependencies],
+        "renames": {str(old): str(new) for old, new in locked.renames},
+        "trusts": list(locked.trusts),
+        "scanner": None if has_lines else locked.scanner,
+        "runs": list(locked.lines if has_lines else map(_run_to_json, locked.runs)),
+        # Lines that seldom change come last, so that git merges changes to neighbouring blocks.
+        "source": offer.source.to_json(),
+        "marketplace": offer.marketplace.to_json(),
+    }
+    return {key: value for key, value in block.items() if value not in (None, [], {})}
+
+
+def block_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> Locked:
+    if not isinstance(block, dict):
+        raise Invalid("it is not a table")
+    fields = dict(block)
+    offer = _offer(PluginId.parse(name), fields)
+    digest = _take(fields, "digest", str) or ""
+    if not DIGEST.fullmatch(digest):
+        raise Invalid("`digest` must be `sha256:` and 64 hex digits")
+    renames = (_take(fields, "renames", dict) or {}).items()
+    scanner, lines = fields.pop("scanner", format1.SCANNER), []
+    if type(scanner) is not int or scanner < format1.SCANNER:
+        raise Invalid("`scanner` must be a whole number from 1 up")
+    if scanner == format1.SCANNER:
+        lines = sorted(_strings(fields, "runs"))
+        runs = [format1.parse_line(line) for line in lines]
+    else:
+        runs = [_run_from_json(run, skip_unknown) for run in _take(fields, "runs", list) or []]
+    locked = Locked(
+        offer=offer,
+        digest=digest,
+        version=_take(fields, "version", str),
+        namespace=_take(fields, "namespace", str) or offer.id.name,
+        default_enabled=_take(fields, "default-enabled", bool) is not False,
+        dependencies=tuple(sorted(map(Requirement.parse, _strings(fields, "dependencies")))),
+        renames=tuple(sorted((PluginId.parse(a), PluginId.parse(str(b))) for a, b in renames)),
+        trusts=tuple(sorted(check_name(n, "marketplace") for n in _strings(fields, "trusts"))),
+        runs=tuple(sorted(runs)),
+        scanner=scanner,
+        lines=tuple(lines),
+    )
+    if fields and not skip_unknown:
+        raise Invalid(f"the key `{min(fields)}` is unknown")
+    return locked
+
+
+def _run_to_json(run: Run) -> Json:
+    values = {key: getattr(run, key) for key in _RUN_KEYS} | {"command": list(run.command)}
+    return {key: value for key, value in values.items() if value}
+
+
+def _run_from_json(table: Any, skip_unknown: bool) -> Run:
+    if not isinstance(table, dict) or not table.get("kind"):
+        raise Invalid("each of its `runs` must be a table with a `kind`")
+    fields = dict(table)
+    command = tuple(_strings(fields, "command"))
+    texts = {key: _take(fields, key, str) or "" for key in _RUN_KEYS if key != "command"}
+    if fields and not skip_unknown:
+        raise Invalid(f"the key `{min(fields)}` in `runs` is unknown")
+    return Run(command=command, **texts)
+
+
+def _offer(id: PluginId, fields: Json) -> Offer:
+    written = fields.pop("marketplace", None)
+    if written in ({"source": "directory"}, {"source": "file"}):
+        marketplace: MarketplaceSource = LocalSource(written["source"], "")
+    elif written == {"source": "settings"}:
+        marketplace = InlineSource()
+    else:
+        marketplace = parse_marketplace_source(written)
+    offer = Offer(
+        id,
+        marketplace,
+        parse_plugin_source(fields.pop("source", None)),
+        Revision(*(_take(fields, key, str) for key in Revision._fields)),
+        _take(fields, "catalog", str),
+        _take(fields, "entry", str) or "{}",
+    )
+    parse_json_object(offer.entry, "entry")
+    commit, tag = offer.revision.commit, offer.revision.tag
+    needs_commit = commit is not None or isinstance(offer.origin, GitSource)
+    if needs_commit and not urls.COMMIT.fullmatch(commit or ""):
+        raise Invalid("`commit` must be 40 hex digits")
+    if isinstance(marketplace, GitSource) and not urls.COMMIT.fullmatch(offer.catalog or ""):
+        raise Invalid("`catalog` must be 40 hex digits")
+    if tag is not None:
+        urls.check_ref(tag)
+    _check_downloads(offer)
+    return offer
+
+
+def _check_downloads(offer: Offer) -> None:
+    _, _, release, integrity = offer.revision
+    origin, marketplace = offer.origin, offer.marketplace
+    if isinstance(origin, NpmSource) != is_version(release):
+        raise Invalid("`release` must be the version of its npm package, if it has one")
+    if isinstance(origin, NpmSource | ArchiveSource) and not is_integrity(integrity):
+        raise Invalid("`integrity` must be a hash such as `sha512-…`")
+    if (
+        isinstance(origin, ArchiveSource)
+        and origin.sha256
+        and integrity != from_hex(origin.sha256, "sha256")
+    ):
+        raise Invalid("`integrity` is not the `sha256` of its source")
+    if isinstance(origin, UrlSource | InlineSource):
+        raise Invalid("its marketplace has no files, so its `source` cannot be relative")
+    if isinstance(marketplace, NpmSource) and not is_version(offer.catalog):
+        raise Invalid("`catalog` must be a version of the marketplace's package")
+    if isinstance(marketplace, UrlSource) and not is_integrity(offer.catalog):
+        raise Invalid("`catalog` must be a hash such as `sha256-…`")
+
+
+def _take(fields: Json, key: str, kind: type[_T]) -> _T | None:
+    value = fields.pop(key, None)
+    if value is not None and not isinstance(value, kind):
+        raise Invalid(f"`{key}` has the wrong type")
+    return value
+
+
+def _strings(fields: Json, key: str) -> list[str]:
+    values = _take(fields, key, list) or []
+    if not all(isinstance(each, str) for each in values):
+        raise Invalid(f"`{key}` must be a list of strings")
+    return values
+
+
+def inline_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        keys = {key: key if _BARE_KEY.fullmatch(key) else inline_toml(key) for key in value}
+        return f"{{ {', '.join(f'{keys[key]} = {inline_toml(v)}' for key, v in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(inline_toml, value))}]"
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    # JSON's strings and booleans are TOML's too. No character may hide from a reviewer.
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    if character.isprintable():
+        return character
+    return f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"

@@ -1,0 +1,153 @@
+"""Commands that download a package and run it, and whether they name one exact version."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from plugman.model.documents import as_list, as_object
+from plugman.model.errors import Invalid
+from plugman.model.lock.entry import Locked
+from plugman.model.plugin.bundles import read_bundles
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.runs import servers_in
+from plugman.model.tree.files import Tree
+from plugman.model.tree.links import find_file
+
+_NODE = (
+    ("npx",),
+    ("bunx",),
+    ("pnpx",),
+    ("npm", "exec"),
+    ("npm", "x"),
+    ("bun", "x"),
+    ("pnpm", "dlx"),
+    ("yarn", "dlx"),
+)
+_UV_RUN = ("uv", "run")
+_PYTHON = (("uvx",), ("uv", "tool", "run"), ("pipx", "run"), _UV_RUN)
+_WRAPPERS = ("sh", "bash", "zsh", "dash", "cmd", "powershell", "pwsh", "env", "exec")
+_NODE_VALUED = frozenset(
+    ["--registry", "--cache", "--prefix", "--loglevel", "--userconfig", "--node-options", "-w"]
+) | {"--workspace", "-c", "--call", "--shell"}
+_PYTHON_VALUED = frozenset(
+    ["-p", "--python", "-i", "--index", "--index-url", "--default-index", "--extra-index-url"]
+) | {
+    *("-f", "--find-links", "-c", "--constraints", "--overrides", "--with-requirements"),
+    *("--with-editable", "--env-file", "--directory", "--project", "--cache-dir", "--pip-args"),
+    *("--prerelease", "--resolution", "--index-strategy", "--exclude-newer", "--config-file"),
+    *("--python-preference", "--refresh-package", "--link-mode", "--color"),
+}
+_LOCAL = re.compile(r"[./~]|file:|[A-Za-z]:[\\/]|\$\{?CLAUDE_(PLUGIN|PROJECT)_")
+_AT_COMMIT = re.compile(r"[@#][0-9a-f]{40}\b")
+_EXACT_NPM = re.compile(r".@[=v]?[0-9]+\.[0-9]+\.[0-9]+([-+][\w.+-]+)?$")
+_LAUNCHER = re.compile(
+    r"(?:^|[\s/\\;&|(\"'])"
+    r"(npx|bunx|pnpx|uvx|npm (?:exec|x|i|ci|install)|bun (?:x|install)|(?:pnpm|yarn) dlx"
+    r"|uv (?:tool )?run|pipx run|pip3? install|(?:docker|podman) run|go run|deno run|curl|wget)"
+    r"(?:\.cmd|\.exe)?(?:\s|$)"
+)
+_OWN_FILE = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/([^\s\"';&|]+)")
+_SHELL = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
+_SCRIPT_RUNNERS = ("npm", "bun", "pnpm", "yarn")
+
+
+def floating_packages(command: Sequence[str]) -> Iterator[str]:
+    """The packages of which this command may run another version tomorrow."""
+    words = list(command)
+    if words and _program(words[0]) in _WRAPPERS:
+        words = [word for each in words for word in _split(each)]
+        starts = range(1, len(words))
+    else:
+        starts = range(len(words[:1]))
+    for start in starts:
+        program = _program(words[start])
+        for launcher in (each for each in (*_NODE, *_PYTHON) if each[0] == program):
+            is_exact = _EXACT_NPM.search if launcher in _NODE else _is_exact_in_python
+            for package in _packages(words, start, launcher):
+                if not (_LOCAL.match(package) or _AT_COMMIT.search(package) or is_exact(package)):
+                    yield package
+
+
+def _program(word: str) -> str:
+    return re.sub(r"\.(cmd|exe)$", "", re.split(r"[\\/]", word)[-1].lower())
+
+
+def _split(script: str) -> list[str]:
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return list(lexer)
+    except ValueError:
+        return script.split()
+
+
+def _packages(words: list[str], start: int, launcher: tuple[str, ...]) -> list[str]:
+    """Empty, unless the program at `start` is given the launcher's subcommand."""
+    is_node, subcommand = launcher in _NODE, list(launcher[1:])
+    naming = ("-p", "--package") if is_node else ("--from", "--spec")
+    adding = () if is_node else ("--with", "-w")
+    named: list[str] = []
+    added: list[str] = []
+    rest = (words[index] for index in range(start + 1, len(words)))
+    for word in rest:
+        if not word.startswith("-"):
+            if not subcommand:
+                # What `uv run` is given to run is the plugin's own.
+                return added if launcher == _UV_RUN else (named or [word]) + added
+            if word != subcommand.pop(0):
+                return []
+            continue
+        option, equals, value = word.partition("=")
+        if option in ("--no-install", "--no"):
+            return []
+        if option in (*naming, *adding, *(_NODE_VALUED if is_node else _PYTHON_VALUED)):
+            value = value if equals else next(rest, "")
+            named += [value] * (option in naming)
+            added += [value] * (option in adding)
+    return [] if subcommand else named + added
+
+
+def _is_exact_in_python(package: str) -> bool:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        # uv spells an exact version `name@1.2`.
+        specifiers = Requirement(re.sub(r"@(?=v?[0-9])", "==", package)).specifier
+    except InvalidRequirement:
+        return False
+    return any(each.operator in ("==", "===") and "*" not in each.version for each in specifiers)
+
+
+def start_up_downloads(locked: Locked, tree: Tree) -> Iterator[str]:
+    """Pinned or not, a package that a launcher runs is not part of the plugin."""
+    plugin = Plugin(locked.id, tree, locked.offer.entry)
+    for kind, name, command in _servers(locked, plugin):
+        if launcher := _LAUNCHER.search("\n".join(_lines_run(plugin, list(map(str, command))))):
+            yield f"its {kind.upper()} server `{name}` starts with `{launcher[1]}`"
+
+
+def _servers(locked: Locked, plugin: Plugin) -> Iterator[tuple[str, str, Sequence[object]]]:
+    for kind in ("mcp", "lsp"):
+        for server in servers_in(locked.namespace, locked.runs, kind):
+            yield kind, server.name, server.command
+    for bundle in read_bundles(Components(plugin)):
+        launch = bundle.launch(sys.platform)
+        yield "mcp", bundle.name, [launch.get("command"), *as_list(launch.get("args"))]
+
+
+def _lines_run(plugin: Plugin, command: list[str]) -> Iterator[str]:
+    """The command, and the plugin's own shell and package scripts that it names."""
+    yield (line := " ".join(command))
+    if command and command[0] in _SCRIPT_RUNNERS:
+        with suppress(Invalid):
+            scripts = as_object(as_object(plugin.json("package.json")).get("scripts"))
+            yield from (str(scripts[word]) for word in command if word in scripts)
+    for path in _OWN_FILE.findall(line):
+        file = find_file(plugin.root, path)
+        start = next(iter(file.chunks()), b"") if file else b""
+        if path.endswith(".sh") or _SHELL.match(start):
+            lines = start.decode(errors="replace").splitlines()
+            yield from (each for each in lines if not each.lstrip().startswith(("#", "echo ")))

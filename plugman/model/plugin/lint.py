@@ -1,0 +1,46 @@
+"""What is worth knowing about a plugin that is exactly as it was locked."""
+
+from collections.abc import Iterator
+
+from plugman.model.diagnostics import Problem
+from plugman.model.lock.entry import Locked
+from plugman.model.plugin.runs import servers_in
+from plugman.model.tree.files import Tree
+
+_INSTRUCTIONS = (".md", ".mdx", ".markdown", ".txt", "plugin.json", "hooks.json")
+
+
+def findings(locked: Locked, tree: Tree) -> list[Problem]:
+    """With an empty tree, those that the block alone shows."""
+    return [*unpinned_packages(locked), *_hidden_unicode(locked, tree)]
+
+
+def unpinned_packages(locked: Locked) -> Iterator[Problem]:
+    from plugman.model.plugin.launchers import floating_packages
+
+    for kind in ("mcp", "lsp"):
+        for server in servers_in(locked.namespace, locked.runs, kind):
+            for package in floating_packages(server.command):
+                message = (
+                    f"{locked.id}: the {kind.upper()} server `{server.name}` launches the unpinned "
+                    f"package `{package}`, which is outside the lock and needs the network"
+                )
+                yield Problem("unpinned-package", message, locked.id)
+
+
+def _hidden_unicode(locked: Locked, tree: Tree) -> Iterator[Problem]:
+    from plugman.model.plugin.hidden_unicode import hidden_runs, name_of
+
+    for path, file in sorted(tree.items()):
+        if not path.lower().endswith(_INSTRUCTIONS) or "node_modules" in path.split("/"):
+            continue
+        text = file.read().decode(errors="replace")
+        runs = hidden_runs(text)
+        if first := next(runs, None):
+            line = text.count("\n", 0, first.start()) + 1
+            others = len(first[0]) - 1 + sum(len(run[0]) for run in runs)
+            message = (
+                f"{locked.id}: `{path}` holds invisible or direction-changing Unicode: "
+                f"{name_of(first[0][0])} at line {line}{f', and {others:,} more' if others else ''}"
+            )
+            yield Problem("hidden-unicode", message, locked.id, path)

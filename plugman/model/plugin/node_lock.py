@@ -1,0 +1,207 @@
+"""What a plugin's npm or bun lockfile asks for.
+
+Only packages from a registry, and folders of the plugin itself, can be named. Anything else would
+have the package manager fetch, read or run something that plugman has not checked.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from plugman.model import urls
+from plugman.model.documents import Json, as_list, as_object, decode, parse_json_object
+from plugman.model.errors import Invalid
+from plugman.model.tree.files import Folder
+from plugman.model.tree.integrity import strongest
+from plugman.model.tree.links import find_file
+from plugman.model.versions import is_version
+
+MODULES = "node_modules"
+BUN_TEXT, BUN_BINARY = "bun.lock", "bun.lockb"
+# In Claude Code's order of preference.
+LOCKFILES = (BUN_TEXT, BUN_BINARY, "npm-shrinkwrap.json", "package-lock.json")
+
+_DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
+_FROM_REGISTRY = re.compile(r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*")
+_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])')
+
+
+class NodePackage(NamedTuple):
+    name: str
+    version: str
+    integrity: str | None
+    """None leaves it to the registry."""
+    address: str | None
+    """Where the lockfile's author got it."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class NodeLock(NamedTuple):
+    packages: list[NodePackage]
+    """For every platform, so an install needs only some of them."""
+    redirected: Json
+    """The lockfile, with each package at the address that was given for it."""
+
+
+def lockfile_of(root: Folder) -> str | None:
+    """None if there is nothing to install, or the plugin brings its packages itself."""
+    if MODULES in root or "package.json" not in root:
+        return None
+    return next((name for name in LOCKFILES if name in root), None)
+
+
+def manager_of(lockfile: str) -> str:
+    return "bun" if lockfile in (BUN_TEXT, BUN_BINARY) else "npm"
+
+
+def node_packages(root: Folder) -> list[NodePackage]:
+    """Every package that installing this plugin may ask for. Only bun can read a `bun.lockb`."""
+    lockfile = lockfile_of(root)
+    if lockfile is None or lockfile == BUN_BINARY:
+        return []
+    return read_node_lock(root, lockfile, str).packages
+
+
+def read_node_lock(root: Folder, lockfile: str, place: Callable[[NodePackage], str]) -> NodeLock:
+    packages: dict[NodePackage, None] = {}
+
+    def note(name: Any, version: Any, integrity: Any, address: Any) -> str:
+        if not isinstance(version, str) or not is_version(version):
+            raise _not_from_registry(name)
+        if address and not str(address).startswith(("https://", "http://")):
+            raise _not_from_registry(name)
+        package = NodePackage(
+            urls.check_package(str(name)),
+            version,
+            strongest(str(integrity)) if integrity else None,
+            str(address) if address else None,
+        )
+        packages[package] = None
+        return place(package)
+
+    document = _document(root, lockfile)
+    read = _read_bun if lockfile == BUN_TEXT else _read_npm
+    try:
+        for folder in {"", *read(document, note)}:
+            check_package_json(root, folder)
+    except Invalid as error:
+        raise error.within(f"in `{lockfile}`") from None
+    return NodeLock(list(packages), document)
+
+
+def check_package_json(root: Folder, folder: str) -> None:
+    document = _document(root, f"{folder}/package.json".lstrip("/"))
+    _check_declared(document, folder)
+    workspaces = document.get("workspaces")
+    for pattern in as_list(as_object(workspaces).get("packages", workspaces)):
+        if ".." in str(pattern) or urls.is_absolute(str(pattern)):
+            raise Invalid(f"the workspace `{pattern}` lies outside the plugin")
+    for patch in as_object(document.get("patchedDependencies")).values():
+        _inside(str(patch), folder)
+    pending = [document.get("overrides"), document.get("resolutions")]
+    while pending:
+        for name, spec in as_object(pending.pop()).items():
+            if isinstance(spec, dict):
+                pending.append(spec)
+            elif not str(spec).startswith("$"):
+                _check_spec(name, spec, folder)
+
+
+_Note = Callable[[Any, Any, Any, Any], str]
+
+
+def _read_npm(document: Json, note: _Note) -> Iterator[str]:
+    """Yields the plugin's own folders that are packages."""
+    if "packages" not in document:
+        _read_first_npm_format(document, note)
+        return
+    document.pop("dependencies", None)
+    for path, value in as_object(document["packages"]).items():
+        entry = as_object(value)
+        _inside(path)
+        _, installed, name = f"/{path}".rpartition(f"/{MODULES}/")
+        _check_declared(entry, None if installed else path)
+        if not installed:
+            yield path
+        elif entry.get("link"):
+            yield _inside(str(entry.get("resolved")))
+        elif not entry.get("inBundle") or path.count(f"{MODULES}/") == 1:
+            facts = entry.get("version"), entry.get("integrity"), entry.get("resolved")
+            entry["resolved"] = note(entry.get("name", name), *facts)
+        else:
+            entry.pop("resolved", None)
+        # With this, npm would take addresses from a lockfile inside the package.
+        entry.pop("hasShrinkwrap", None)
+
+
+def _read_first_npm_format(parent: Json, note: _Note) -> None:
+    for name, value in as_object(parent.get("dependencies")).items():
+        entry = as_object(value)
+        urls.check_package(name)
+        _check_declared({"dependencies": entry.get("requires")}, None)
+        version = str(entry.get("version"))
+        if version.startswith("npm:"):
+            name, _, version = version.removeprefix("npm:").rpartition("@")
+        if not entry.get("bundled"):
+            entry["resolved"] = note(name, version, entry.get("integrity"), entry.get("resolved"))
+        _read_first_npm_format(entry, note)
+
+
+def _read_bun(document: Json, note: _Note) -> Iterator[str]:
+    """A package is `[name@version, address, what it declares, integrity]`."""
+    for folder, declared in as_object(document.get("workspaces")).items():
+        _check_declared(as_object(declared), folder)
+        yield _inside(folder)
+    for value in as_object(document.get("packages")).values():
+        row = as_list(value)
+        label = str(row[0]) if row else ""
+        name, _, version = label[1:].partition("@")
+        if version.startswith(("workspace:", "file:")):
+            yield _inside(version.partition(":")[2])
+        elif len(row) == 4:
+            _check_declared(as_object(row[2]), None)
+            row[1] = note(label[0] + name, version, row[3], row[1])
+        else:
+            raise _not_from_registry(label[:1] + name)
+
+
+def _check_declared(declaring: Json, folder: str | None) -> None:
+    """`folder` is None for a package that is not part of the plugin."""
+    for field in _DECLARING:
+        for name, spec in as_object(declaring.get(field)).items():
+            _check_spec(name, spec, folder)
+
+
+def _check_spec(name: str, spec: Any, folder: str | None) -> None:
+    kind, _, path = str(spec).partition(":")
+    if folder is not None and kind in ("file", "workspace", "catalog"):
+        _inside(path, folder)
+    elif not _FROM_REGISTRY.fullmatch(str(spec)):
+        raise _not_from_registry(name)
+
+
+def _inside(path: str, start: str = "") -> str:
+    found = posixpath.normpath(posixpath.join(start, path))
+    if found.startswith(("..", "/")) or path.startswith("~/") or set(path) & set("\\:%"):
+        raise Invalid(f"the path `{path}` lies outside the plugin")
+    return "" if found == "." else found
+
+
+def _document(root: Folder, path: str) -> Json:
+    file = find_file(root, path)
+    if file is None:
+        raise Invalid(f"`{path}` is missing")
+    text = decode(file.read(), path)
+    if path == BUN_TEXT:
+        text = _STRING_OR_TRAILING_COMMA.sub(lambda match: match[1] or "", text)
+    return parse_json_object(text, path)
+
+
+def _not_from_registry(name: Any) -> Invalid:
+    return Invalid(
+        f"`{name}` comes from git, a URL or a file, and only a registry's packages can be checked",
+        "its author has to publish that package, or bundle it",
+    )

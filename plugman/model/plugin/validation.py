@@ -1,0 +1,142 @@
+"""Whether Claude Code would load a plugin. The tests hold each rule to the real host."""
+
+import re
+from typing import Any
+
+from plugman.model.catalog import DECLARING_KEYS
+from plugman.model.documents import Json, as_list, as_object
+from plugman.model.errors import Invalid
+from plugman.model.plugin.bundles import read_bundles
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.foreign_formats import HOOKS_PATH
+from plugman.model.plugin.http_capabilities import CapabilityPlugin
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.tree.links import find, find_file
+
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(ext-.*\n)*oid sha256:")
+_PATH_FIELDS = ("skills", "commands", "agents", "outputStyles")
+# The host drops a plugin rather than run it with one of its guards missing.
+_GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+_NEEDED_BY_HOOK_TYPE = {
+    "command": "command",
+    "prompt": "prompt",
+    "agent": "prompt",
+    "http": "url",
+    "mcp_tool": "tool",
+}
+
+
+def check_loadable(components: Components) -> list[str]:
+    """Raise if the host would drop the plugin; else say which parts it would skip."""
+    plugin = components.plugin
+    fault = _schema_fault(plugin) or _strict_conflict(plugin) or _hook_fault(components)
+    if fault:
+        raise Invalid(f"Claude Code would not load it: {fault}", "its author has to mend that")
+    _ = components.hooks, components.mcp_servers, components.lsp_servers, components.monitors
+    read_bundles(components)
+    warnings = [
+        f"Claude Code will skip a part of it: {reason}"
+        for reason in components.skipped + _skipped_parts(plugin)
+    ] + _lfs_pointers(plugin)
+    if CapabilityPlugin.of(plugin):
+        warnings.append(
+            "Claude Code does not load its HTTP capabilities; "
+            "they work through `plugman serve`, `plugman mcp call` and `plugman.runtime`"
+        )
+    return warnings
+
+
+def _lfs_pointers(plugin: Plugin) -> list[str]:
+    paths = sorted(
+        path
+        for path, file in plugin.tree.items()
+        if _LFS_POINTER.match(next(iter(file.chunks()), b""))
+    )
+    more = f" (and {len(paths) - 1:,} more)" if len(paths) > 1 else ""
+    return [
+        f"`{path}`{more} is a Git LFS pointer; its content is not fetched" for path in paths[:1]
+    ]
+
+
+def _schema_fault(plugin: Plugin) -> str | None:
+    # Most plugins declare nothing, and loading pydantic takes longer than installing them.
+    manifest = {"name": plugin.id.name} if plugin.manifest is None else plugin.manifest
+    is_named = isinstance(name := manifest.get("name"), str) and name != "" and " " not in name
+    if is_named and _only_describes(manifest) and _only_describes(plugin.entry):
+        return None
+    from plugman.model.plugin.schema import Declarations, PluginManifest, first_fault
+
+    if plugin.entry and (fault := first_fault(Declarations, plugin.entry)):
+        return f"in its catalog entry, {fault}"
+    if plugin.manifest is not None and (fault := first_fault(PluginManifest, plugin.manifest)):
+        return f"in `{MANIFEST_PATH}`, {fault}"
+    return None
+
+
+def _only_describes(document: Json) -> bool:
+    declared = (DECLARING_KEYS & document.keys()) - {"version", "dependencies"}
+    return not declared and isinstance(document.get("version", ""), str)
+
+
+def _strict_conflict(plugin: Plugin) -> str | None:
+    if plugin.manifest is not None and plugin.entry.get("strict") is False:
+        for field in (*_PATH_FIELDS, "hooks"):
+            if field in plugin.entry:
+                return (
+                    f"its catalog entry has `strict: false` and `{field}`, "
+                    f"which conflicts with its `{MANIFEST_PATH}`"
+                )
+    return None
+
+
+def _hook_fault(components: Components) -> str | None:
+    for path, value in components.hook_documents:
+        document, where = as_object(value), f"`{path or 'hooks'}`"
+        events = document.get("hooks") if path else document
+        if path and events is not None and not isinstance(events, dict):
+            return f"in {where}, `hooks` must be an object"
+        for event in _GUARD_EVENTS:
+            if path and event in document:
+                return f"in {where}, {event} must be inside a `hooks` object"
+            groups = as_object(events).get(event, [])
+            if not isinstance(groups, list) or not all(map(_is_sound_group, groups)):
+                return f"a {event} hook in {where} is malformed"
+    return None
+
+
+def _is_sound_group(group: Any) -> bool:
+    actions = as_object(group).get("hooks")
+    return (
+        isinstance(actions, list)
+        and isinstance(group.get("matcher", ""), str)
+        and all(
+            isinstance(action.get(_NEEDED_BY_HOOK_TYPE.get(str(action.get("type")), "")), str)
+            for action in map(as_object, actions)
+        )
+    )
+
+
+def _skipped_parts(plugin: Plugin) -> list[str]:
+    skipped = [
+        f"`{path}`, named in `{field}`, does not exist"
+        for document in (plugin.manifest or {}, plugin.entry)
+        for field in _PATH_FIELDS
+        for path in as_list(document.get(field))
+        if isinstance(path, str) and find(plugin.root, path) is None
+    ]
+    if plugin.manifest is not None:
+        skipped += [
+            f"`{field}` in its catalog entry, because it has a `{MANIFEST_PATH}`"
+            for field in ("mcpServers", "lspServers")
+            if field in plugin.entry and field not in plugin.manifest
+        ]
+    servers = find_file(plugin.root, ".mcp.json")
+    if plugin.other_manifest is not None:
+        skipped += [
+            f"its `{field}`, which only another agent reads"
+            for field in ("rules", "apps", "hooks")
+            if plugin.other_manifest.get(field) not in (None, HOOKS_PATH, f"./{HOOKS_PATH}")
+        ]
+    elif servers and servers.read().startswith(b"\xef\xbb\xbf"):
+        skipped.append("`.mcp.json` starts with a byte order mark")
+    return skipped

@@ -1,0 +1,1 @@
+"""File trees: their paths, links, digests, archives and patches."""

@@ -1,0 +1,210 @@
+"""Clearing out what no project, rollback point or running agent needs.
+
+Of plugins' data folders and options, only the copies that plugman made are deleted.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from plugman.context import Context
+from plugman.hosts.base import Target
+from plugman.hosts.claude.registry import unregister
+from plugman.hosts.claude.sessions import oldest_session_start
+from plugman.hosts.factory import hosts_of
+from plugman.installer.values.carryover import Carryover
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import parse_lock
+from plugman.model.manifest import MANIFEST_NAME, Manifest
+from plugman.model.tree.digest import short
+from plugman.model.tree.paths import name_some
+from plugman.store.aside import aside_folders
+from plugman.store.catalogs import catalog_file
+from plugman.store.checkout import Checkout
+from plugman.store.claude_files import ClaudeFiles
+from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
+from plugman.store.file_locks import alone, host_files_locked
+from plugman.store.journal import Journal
+from plugman.store.project import Project
+from plugman.store.receipt import written_since
+from plugman.system.atomic import STAGING, discard
+from plugman.system.folders import survey
+
+GRACE = "14d"
+
+# Each fetch adds a pack. Past this many, fetching afresh beats keeping them all.
+_MOST_PACKS = 256
+# Only what plugman would have named goes: its home may be a folder that has a `git/` of its own.
+_HASH = "[0-9a-f]" * 16
+
+
+class Waste(NamedTuple):
+    kind: str
+    path: Path
+    size: int
+
+
+class Loss(NamedTuple):
+    """Files among the waste that a plugin or a person wrote, and that cannot be fetched again."""
+
+    kind: Literal["state", "set-aside"]
+    folder: Path
+    files: list[str]
+
+
+@dataclass(slots=True)
+class Pruned:
+    waste: list[Waste] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+    retired: list[Path] = field(default_factory=list)
+    """The deleted projects whose plugins the hosts no longer list."""
+
+
+def prune(context: Context, grace: float, *, dry_run: bool = False) -> Pruned:
+    """`grace` is how many seconds anything stays after it was last needed."""
+    with alone(context.home, context.events):
+        survey = _Survey(context, grace)
+        found = [Waste(kind, path, _size(path)) for kind, path in survey.waste()]
+        for kind, folder, files in survey.losses:
+            what = "the plugin's own files" if kind == "state" else "what was set aside"
+            verb = "would delete" if dry_run else "deleting"
+            context.events.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
+        if not dry_run:
+            _retire(context, survey.deserted)
+            for each in found:
+                discard(each.path, context.home.cache / STAGING, context.home.path)
+        return Pruned(
+            found, survey.losses, [each.project for each in survey.deserted if each.project]
+        )
+
+
+class _Survey:
+    def __init__(self, context: Context, grace: float) -> None:
+        self._context = context
+        self._home = context.home
+        self._now = time.time()
+        self._horizon = self._now - grace
+        # An agent goes on using the copies that were active when it started.
+        self._oldest_agent = oldest_session_start()
+        self._agents_horizon = min(self._horizon, self._oldest_agent or self._now)
+        self._blocks: list[Locked] = []
+        self._catalogs: set[Path] = set()
+        self.deserted: list[Environment] = []
+        self.losses: list[Loss] = []
+
+    def waste(self) -> Iterator[tuple[str, Path]]:
+        home = self._home
+        yield from (("leftover", each) for each in home.leftovers())
+        for folder in sorted(home.environments.glob("*")):
+            if is_environment_name(folder.name):
+                yield from self._in_environment(Environment(home, folder.name))
+        entries = [self._context.cache.folder(each) for each in self._blocks]
+        cached = home.cache.glob(f"[!.]*/*/*-{_HASH}*")
+        yield from self._stale("cached plugin", _without(cached, entries))
+        digests = {short(each.digest) for each in self._blocks}
+        modules = (
+            p for p in home.modules.glob(f"{_HASH}-*") if p.name.split("-")[0] not in digests
+        )
+        yield from self._stale("Node packages", modules)
+        yield from self._stale("catalog", set(home.catalogs.glob(_HASH)) - self._catalogs)
+        yield from self._stale("download", home.downloads.glob(_HASH * 2))
+        yield from self._stale("leftover", home.settled.glob("[!.]*"))
+        for repository in sorted(home.repositories.glob(f"*-{_HASH}")):
+            packs = len(list(repository.glob("objects/pack/*.pack")))
+            if packs > _MOST_PACKS or _last_written(repository) < self._horizon:
+                yield "git repository", repository
+
+    def _in_environment(self, environment: Environment) -> Iterator[tuple[str, Path]]:
+        journal, active = Journal(environment), environment.active_id()
+        is_deserted = _is_deserted(environment)
+        in_use = set[str | None](environment.active_since(self._agents_horizon)) - {active}
+        if is_deserted and environment.active():
+            self.deserted.append(environment)
+        if not is_deserted or (environment.active() and self._agents_horizon < self._now):
+            in_use.add(active)
+        if change := journal.pending():
+            in_use |= {state.active for state in change}
+        kept = set(in_use)
+        if is_deserted and not any(map(environment.recorded, in_use)):
+            self._note_losses(environment.folder.glob("plugins/*/*"), aside_folders(environment))
+            yield from (("deleted project", each) for each in environment.disposable())
+            return
+        kept |= {state.active for change in journal.history() for state in change}
+        self._note_needs_of(environment.project)
+        sets = {id: (environment.recorded(id) or {}).values() for id in kept}
+        self._blocks += (each.locked for id in kept for each in sets[id])
+        # `rollback` builds a working copy again from the cache.
+        places = [environment.place_of(each.locked) for id in in_use for each in sets[id]]
+        copies = _without(environment.folder.glob("plugins/*/*"), places)
+        # With its record lost, there is no telling what the active set holds.
+        if active is not None and environment.recorded(active) is None:
+            copies = []
+        aside = [each for each in aside_folders(environment) if _last_written(each) < self._horizon]
+        self._note_losses(copies, aside)
+        yield from (("working copy", each) for each in sorted(copies))
+        yield from (("set-aside files", each) for each in aside)
+        leftovers = [*environment.leftovers(), *environment.records_other_than(kept)]
+        yield from (("leftover", each) for each in leftovers)
+        if self._oldest_agent is None:
+            yield from self._stale("leftover", environment.launch_settings.glob("[!.]*"))
+
+    def _note_losses(self, copies: Iterable[Path], aside: Iterable[Path]) -> None:
+        losses = [Loss("state", each, written_since(each)) for each in sorted(copies)]
+        losses += (Loss("set-aside", each, sorted(survey(each))) for each in aside)
+        self.losses += (each for each in losses if each.files)
+
+    def _note_needs_of(self, root: Path | None) -> None:
+        """The lock on disk may be ahead of what is installed."""
+        with suppress(PlugmanError, OSError):
+            manifest, lock = Project.at(root, self._home).read() if root else (None, None)
+            self._blocks += parse_lock(lock).values() if lock else ()
+            sources = Manifest.parse(manifest or b"").marketplaces.values()
+            self._catalogs.update(catalog_file(self._home, source) for source in sources)
+
+    def _stale(self, kind: str, paths: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+        return ((kind, path) for path in sorted(paths) if _last_written(path) < self._horizon)
+
+
+def _is_deserted(environment: Environment) -> bool:
+    root = environment.project
+    if root is None or environment.name == GLOBAL_NAME:
+        return False
+    try:
+        # In a checkout, the manifest may be on another branch.
+        return not (root / MANIFEST_NAME).exists() and not (root.is_dir() and Checkout.around(root))
+    except PermissionError:
+        return False
+
+
+def _retire(context: Context, environments: list[Environment]) -> None:
+    """A project's own folder is left alone: its disk may merely be unplugged."""
+    targets = (Target(Project(e.project or Path()), e, context.events) for e in environments)
+    hosts = {target.environment.name: hosts_of(target, chosen=()) for target in targets}
+    # One at a time, each would rewrite lists that hold all the others.
+    if names := {name for name, served in hosts.items() if "claude" in served}:
+        with host_files_locked(context.home, context.events):
+            unregister(ClaudeFiles.locate(), names)
+    for environment in environments:
+        for host in hosts[environment.name].values():
+            host.forget()
+        Carryover(context).forget(environment)
+        if environment.catalog_file.exists():
+            environment.swap({})
+
+
+def _without(paths: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
+    """All but these folders and the notes that lie beside them."""
+    kept = set(folders)
+    return [path for path in paths if path not in kept and path.with_suffix("") not in kept]
+
+
+def _last_written(path: Path) -> float:
+    return max(each.st_mtime for each in (path.lstat(), *survey(path).values()))
+
+
+def _size(path: Path) -> int:
+    return sum(each.st_size for each in survey(path).values() or [path.lstat()])

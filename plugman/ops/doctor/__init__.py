@@ -1,0 +1,1 @@
+"""`plugman doctor`: why a plugin does not load."""

@@ -1,0 +1,180 @@
+"""What plugins need of this machine: programs, the host's files, policy, seeds and a mirror."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from plugman.context import Context
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.selection import Selection
+from plugman.model.manifest import Manifest
+from plugman.model.plugin.runs import servers_in
+from plugman.model.reporter import Events
+from plugman.model.text import count
+from plugman.sources.base import Access
+from plugman.store.checkout import Checkout
+from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
+from plugman.store.config import Config
+from plugman.store.managed_settings import policy_documents
+from plugman.store.seeds import INDEX, seed_folders
+from plugman.system.programs import find_program, safe_environment
+
+# `--config-env`, which keeps a login off git's command line.
+_OLDEST_GIT = (2, 31)
+
+
+class Check(NamedTuple):
+    subject: str
+    finding: str
+    fix: str | None = None
+    """None if all is well."""
+
+
+def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
+    from plugman.sources.factory import mirror_address
+
+    try:
+        Config.load(context.home)
+    except PlugmanError as error:
+        yield _failed("config", error)
+        return
+    mirror = mirror_address(context.home)
+    yield _git(is_needed=mirror is None)
+    yield Check("node", _version_of("node") or "not installed; only some plugins need it")
+    for host in (each for each in manifest.hosts if each != "agents-skills"):
+        found = find_program(host)
+        yield Check(host, found or "not on `PATH`", None if found else f"install `{host}`")
+    if "claude" in manifest.hosts:
+        yield _attempt("host files", partial(_host_files, context.project.root))
+    yield _attempt("policy", partial(_policy, context))
+    for folder in seed_folders():
+        yield _attempt("seed", partial(_seed, context, folder))
+    if mirror is not None:
+        yield _attempt("mirror", partial(_mirror, context, mirror))
+
+
+def check_hosts(context: Context, selection: Selection) -> Iterator[Check]:
+    """What `sync` can only warn of, such as a worktree in which the main checkout's set loads."""
+    advice = _Advice()
+    for name, host in replace(context, events=advice).hosts.items() if selection else ():
+        # A host that cannot even be asked is among the problems of `verify`.
+        with suppress(PlugmanError):
+            host.advise(selection)
+        while advice.given:
+            yield Check(name, *advice.given.pop(0))
+
+
+class _Advice(Events):
+    def __init__(self) -> None:
+        self.given: list[tuple[str, str | None]] = []
+
+    def warn(self, message: str, *hints: str) -> None:
+        self.given.append((message, hints[0] if hints else None))
+
+
+def check_programs(selection: Selection) -> Iterator[Check]:
+    """Those that servers start. One in the plugin, or in a variable, is not looked for."""
+    users: dict[str, list[str]] = {}
+    for id, (locked, enabled, _) in selection.items():
+        for kind in ("mcp", "lsp") if enabled else ():
+            for server in servers_in(locked.namespace, locked.runs, kind):
+                if (
+                    server.command
+                    and not server.command[0].startswith(".")
+                    and "$" not in server.command[0]
+                ):
+                    users.setdefault(server.command[0], []).append(f"`{server.name}` of {id}")
+    for program, servers in sorted(users.items()):
+        if found := find_program(program):
+            yield Check(program, found)
+        else:
+            finding = f"not on `PATH`, so the server {servers[0]} cannot start"
+            yield Check(program, finding, f"install `{program}`")
+
+
+def check_servers(context: Context) -> Iterator[Check]:
+    from plugman.ops.runtime import list_servers
+
+    for server in list_servers(context):
+        if server["state"] == "connected":
+            yield Check(server["name"], f"connected, with {count(len(server['tools']), 'tool')}")
+        else:
+            finding = f"{server['state']} at {server['stage']}: {server['cause']}"
+            is_meant = server["state"] in ("disabled", "suppressed")
+            yield Check(server["name"], finding, None if is_meant else server["fix"])
+
+
+def _attempt(subject: str, look: Callable[[], str]) -> Check:
+    try:
+        return Check(subject, look())
+    except PlugmanError as error:
+        return _failed(subject, error)
+
+
+def _failed(subject: str, error: PlugmanError) -> Check:
+    return Check(subject, error.message, error.hints[0] if error.hints else "mend that")
+
+
+def _git(*, is_needed: bool) -> Check:
+    version = _version_of("git")
+    if version is None:
+        return Check("git", "not installed", "install git" if is_needed else None)
+    numbers = tuple(int(part) for part in version.split()[2].split(".")[:2])
+    fix = f"install git {'.'.join(map(str, _OLDEST_GIT))} or later"
+    return Check(
+        "git", version.removeprefix("git version "), fix if numbers < _OLDEST_GIT else None
+    )
+
+
+def _version_of(program: str) -> str | None:
+    found = find_program(program)
+    if found is None:
+        return None
+    command = [found, "--version"]
+    done = subprocess.run(command, env=safe_environment(), capture_output=True, text=True)
+    return done.stdout.strip() if done.returncode == 0 else None
+
+
+def _host_files(root: Path) -> str:
+    from plugman.hosts.claude.repair import read_list
+
+    files = ClaudeFiles.locate()
+    for path in (files.known_marketplaces, files.install_records):
+        read_list(path)
+    checkout = Checkout.around(root)
+    if checkout and checkout.tracks(root / LOCAL_SETTINGS):
+        raise PlugmanError(
+            f"git tracks `{LOCAL_SETTINGS}`, whose plugin ids are of this machine alone",
+            f"run `git rm --cached {LOCAL_SETTINGS}`",
+        )
+    return "readable"
+
+
+def _policy(context: Context) -> str:
+    documents = policy_documents(context.project.root)
+    return ", ".join(each.origin for each in (*documents.managed, *documents.files)) or "none"
+
+
+def _seed(context: Context, folder: Path) -> str:
+    from plugman.ops.seed.verify import verify
+
+    if not os.path.isdir(folder):
+        raise PlugmanError(f"`{folder}` is not a folder", "check `PLUGMAN_SEED_DIR`")
+    if not (folder / INDEX).exists():
+        return f"{folder}: not plugman's own, so each plugin is checked when it is used"
+    problems, plugins = verify(folder)
+    if problems:
+        raise PlugmanError(f"{folder}: {problems[0].message}", "build the seed again")
+    return f"{folder}: {count(plugins, 'plugin')}"
+
+
+def _mirror(context: Context, address: Path | str) -> str:
+    from plugman.sources.mirror.site import open_site
+
+    access = Access(context.home, context.project.root, context.events, context.offline)
+    return f"holds {count(len(open_site(access, address).index().marketplaces), 'marketplace')}"

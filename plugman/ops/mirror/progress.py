@@ -1,0 +1,53 @@
+"""Progress and failures of a build. A plugin that fails costs only itself."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from plugman.model.diagnostics import Problem
+from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.ids import PluginId
+from plugman.model.reporter import Events
+from plugman.policy.policy import Refused
+
+_REPORT_SECONDS = 2
+
+
+class Tally:
+    """How a build is going. Called from any thread."""
+
+    def __init__(self, events: Events) -> None:
+        self.failures: dict[str, Problem] = {}
+        self.refused: set[str] = set()
+        self._events = events
+        self._expected = self._done = 0
+        self._reported = time.monotonic()
+
+    def expect(self, number: int) -> None:
+        self._expected += number
+
+    def advance(self, number: int = 1) -> None:
+        self._done += number
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._events.note(f"mirrored {self._done:,} of {self._expected:,} plugins")
+
+    @contextmanager
+    def attempt(
+        self, label: str, id: PluginId | None = None, *, is_locked: bool = False
+    ) -> Iterator[None]:
+        """Policy is a filter, but where it forbids what a lock needs, that is a failure."""
+        try:
+            with self._events.activity(f"Mirroring {label}"):
+                yield
+        except PlugmanError as error:
+            if isinstance(error, Refused) and not is_locked:
+                self.refused.add(label)
+                self._events.note(f"left out {label}: {' '.join(error.details) or error.message}")
+            else:
+                self.fail(label, id, error)
+
+    def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
+        kinds = {Refused: "policy", Invalid: "invalid", PlugmanError: "unreachable"}
+        code = next(code for kind, code in kinds.items() if isinstance(error, kind))
+        self.failures[label] = Problem(code, f"cannot mirror {label}: {error.message}", id)

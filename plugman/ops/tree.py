@@ -1,0 +1,65 @@
+"""What a project has, and why."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plugman.context import Context
+from plugman.model.ids import PluginId, Requirement, identify
+from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.graph import chain_to, reach
+
+
+class Branch(NamedTuple):
+    requirement: Requirement
+    locked: Locked | None
+    depth: int
+    is_last: bool
+    is_repeat: bool
+    """Its dependencies have been shown already."""
+
+
+class Step(NamedTuple):
+    locked: Locked
+    ranges: Sequence[str]
+    """What the step before it, or the manifest, asks of it."""
+
+
+def tree(context: Context) -> list[Branch]:
+    """The dependency graph, depth first."""
+    manifest, lock = context.load()
+    branches, shown = [], set[PluginId]()
+
+    def siblings(some: Sequence[Requirement], depth: int) -> list[tuple[Requirement, int, bool]]:
+        return [(each, depth, each == some[-1]) for each in reversed(some)]
+
+    pending = siblings(manifest.requirements, 0)
+    while pending:
+        requirement, depth, is_last = pending.pop()
+        locked = lock.get(requirement.id)
+        is_repeat = bool(locked and locked.dependencies and locked.id in shown)
+        branches.append(Branch(requirement, locked, depth, is_last, is_repeat))
+        if locked and not is_repeat:
+            shown.add(locked.id)
+            pending += siblings(locked.dependencies, depth + 1)
+    return branches
+
+
+def why(context: Context, name: str) -> list[list[Step]]:
+    """A shortest chain from the manifest through each plugin that requires this one."""
+    manifest, lock = context.load()
+    id = identify(name, lock.keys())
+    parents = reach(lock, sorted(manifest.plugins))
+    chains = [[id]] if id in manifest.plugins else []
+    chains += [[*chain_to(each, parents), id] for each in parents if _ranges(lock, each, id)]
+    return [
+        [
+            Step(lock[chain[0]], [manifest.plugins[chain[0]].range]),
+            *(Step(lock[b], _ranges(lock, a, b)) for a, b in itertools.pairwise(chain)),
+        ]
+        for chain in chains
+    ]
+
+
+def _ranges(lock: Lock, dependent: PluginId, id: PluginId) -> list[str]:
+    return [each.range for each in lock[dependent].dependencies if each.id == id]

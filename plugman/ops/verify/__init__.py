@@ -1,0 +1,1 @@
+"""`plugman verify`: the lockfile against the manifest, policy, installed files and upstream."""

@@ -1,0 +1,179 @@
+"""A complete search: conflict-directed backjumping. Its "impossible" comes with the reasons."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId, Requirement
+from plugman.model.versions import ANY, satisfies
+from plugman.resolver.candidates import Candidates
+from plugman.resolver.provider import Candidate
+
+STEPS = 200_000
+# A dead end with more causes than this is unlikely to be met again.
+_MOST_CAUSES = 4
+
+
+class GaveUp(PlugmanError):
+    """The search used all its steps."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ask:
+    """A requirement, and how it came about."""
+
+    id: PluginId
+    range: str
+    by: Candidate | None = None
+    """None for the manifest."""
+    because: "Ask | None" = None
+    """What asked for `by`."""
+
+
+class Clash(NamedTuple):
+    """Requirements on one plugin that could not be met together."""
+
+    id: PluginId
+    asks: tuple[Ask, ...]
+
+
+class _DeadEnd(NamedTuple):
+    """Candidates that are known not to work together."""
+
+    together: list[Candidate]
+    clashes: dict[object, Clash]
+
+
+@dataclass(slots=True)
+class _Decision:
+    id: PluginId
+    untried: Iterator[Candidate]
+    blamed: set[PluginId]
+    """The earlier decisions that ruled out its candidates so far."""
+    made: list[Ask] = field(default_factory=list)
+    clashes: dict[object, Clash] = field(default_factory=dict)
+
+
+def search(
+    roots: Sequence[Requirement], candidates: Candidates
+) -> dict[PluginId, Candidate] | list[Clash]:
+    return _Search(candidates).run(roots)
+
+
+class _Search:
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates = candidates
+        self._asks = defaultdict[PluginId, list[Ask]](list)
+        self._chosen: dict[PluginId, Candidate] = {}
+        self._open: dict[PluginId, int] = {}
+        self._troubled: set[PluginId] = set()
+        self._dead_ends = defaultdict[Candidate, list[_DeadEnd]](list)
+        self._steps = 0
+
+    def run(self, roots: Sequence[Requirement]) -> dict[PluginId, Candidate] | list[Clash]:
+        for root in roots:
+            self._add(Ask(*root))
+        stack: list[_Decision] = []
+        while self._open:
+            stack.append(self._next_decision())
+            while not self._advance(stack[-1]):
+                failed = stack.pop()
+                self._troubled |= {failed.id, *failed.blamed}
+                # Decisions that played no part in the failure could not mend it.
+                while stack and stack[-1].id not in failed.blamed:
+                    self._undo(stack.pop())
+                if not stack:
+                    return list(failed.clashes.values())
+                dead_end = _DeadEnd([self._chosen[id] for id in failed.blamed], failed.clashes)
+                if len(dead_end.together) <= _MOST_CAUSES:
+                    self._dead_ends[self._chosen[stack[-1].id]].append(dead_end)
+                self._turn_back(stack[-1], dead_end)
+        return self._chosen
+
+    def _next_decision(self) -> _Decision:
+        self._spend(len(self._open) // 100)
+        among = [id for id in self._open if id in self._troubled] or self._open
+        id = min(among, key=self._open.__getitem__)
+        decision = _Decision(id, self._matching(id), self._askers(id))
+        if next(self._matching(id), None) is None:
+            self._note_clash(decision, id)
+        return decision
+
+    def _advance(self, decision: _Decision) -> bool:
+        """Choose its next candidate that does not clash at once."""
+        asks = self._asks[decision.id]
+        because = next((ask for ask in asks if ask.range != ANY), asks[0])
+        for candidate in decision.untried:
+            self._spend(1)
+            self._chosen[decision.id] = candidate
+            del self._open[decision.id]
+            if dead_end := self._known_dead_end(candidate):
+                self._turn_back(decision, dead_end)
+                continue
+            for id, range_ in self._candidates.dependencies(candidate):
+                decision.made.append(ask := Ask(id, range_, candidate, because))
+                self._add(ask)
+                if (blamed := self._blame(ask)) is not None:
+                    decision.blamed |= blamed - {decision.id}
+                    self._note_clash(decision, id)
+                    break
+            else:
+                return True
+            self._undo(decision)
+        return False
+
+    def _known_dead_end(self, candidate: Candidate) -> _DeadEnd | None:
+        self._spend(len(self._dead_ends[candidate]) // 5)
+        for dead_end in self._dead_ends[candidate]:
+            if all(self._chosen.get(each.id) is each for each in dead_end.together):
+                return dead_end
+        return None
+
+    def _turn_back(self, decision: _Decision, dead_end: _DeadEnd) -> None:
+        self._undo(decision)
+        decision.blamed |= {each.id for each in dead_end.together} - {decision.id}
+        decision.clashes |= dead_end.clashes
+
+    def _blame(self, ask: Ask) -> set[PluginId] | None:
+        """The decisions that keep a new requirement from being met; None if it can be."""
+        if ask.id in self._chosen:
+            return None if satisfies(self._chosen[ask.id].version, ask.range) else {ask.id}
+        return None if next(self._matching(ask.id), None) else self._askers(ask.id)
+
+    def _askers(self, id: PluginId) -> set[PluginId]:
+        """The decisions that make a plugin needed, or that limit its versions."""
+        first, *later = self._asks[id]
+        binding = [first, *(ask for ask in later if ask.range != ANY)]
+        return {ask.by.id for ask in binding if ask.by}
+
+    def _matching(self, id: PluginId) -> Iterator[Candidate]:
+        return self._candidates.matching(id, {ask.range for ask in self._asks[id]})
+
+    def _note_clash(self, decision: _Decision, id: PluginId) -> None:
+        asks = tuple(self._asks[id])
+        decision.clashes[id, frozenset((ask.range, ask.by) for ask in asks)] = Clash(id, asks)
+
+    def _add(self, ask: Ask) -> None:
+        self._asks[ask.id].append(ask)
+        if ask.id not in self._chosen:
+            self._open[ask.id] = self._candidates.priority(ask.id)
+
+    def _undo(self, decision: _Decision) -> None:
+        while decision.made:
+            id = decision.made.pop().id
+            self._asks[id].pop()
+            if not self._asks[id]:
+                del self._open[id]
+        del self._chosen[decision.id]
+        self._open[decision.id] = self._candidates.priority(decision.id)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > STEPS:
+            busiest = ", ".join(sorted(map(str, self._troubled))[:5])
+            raise GaveUp(
+                f"gave up after trying {STEPS:,} combinations of versions",
+                f"narrow the search with ranges in `plugman.toml`, starting with {busiest}",
+            )

@@ -1,0 +1,98 @@
+"""What Claude Code's own files say about a folder. A file that does not parse costs only itself."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from plugman.model.documents import Json, as_list, as_object
+from plugman.model.errors import Invalid
+from plugman.model.policy_documents import PolicyDocuments
+from plugman.policy.policy import Policy
+from plugman.store.checkout import Checkout
+from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
+from plugman.store.managed_settings import policy_documents
+from plugman.system.json_edit import read_json
+
+
+class HostFiles:
+    def __init__(self, folder: Path, root: Path) -> None:
+        self.folder = folder
+        self.root = root
+        self.files = ClaudeFiles.locate()
+        self.warnings: list[str] = []
+
+    def read(self, path: Path) -> Json:
+        try:
+            return read_json(path) if path.is_file() else {}
+        except (Invalid, OSError) as error:
+            self.warnings.append(f"left out `{path}`: {error}")
+            return {}
+
+    @cached_property
+    def _documents(self) -> PolicyDocuments:
+        return policy_documents(self.root)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Unlike the rest, a policy that cannot be read is an error."""
+        return Policy.of(self._documents)
+
+    @property
+    def managed(self) -> list[Json]:
+        """An administrator's settings, the machine's own first."""
+        return [each.values for each in self._documents.managed]
+
+    @cached_property
+    def checkout(self) -> Checkout | None:
+        return Checkout.around(self.folder)
+
+    @cached_property
+    def project_folders(self) -> list[Path]:
+        """From this folder up to the top of the project."""
+        top = self.checkout.root if self.checkout else self.root
+        return [each for each in (self.folder, *self.folder.parents) if each.is_relative_to(top)]
+
+    @cached_property
+    def state(self) -> Json:
+        """`.claude.json`, which holds the user's own servers."""
+        moved = os.environ.get("CLAUDE_CONFIG_DIR")
+        return self.read((self.files.config if moved else Path.home()) / ".claude.json")
+
+    @cached_property
+    def project_state(self) -> Json:
+        """Claude Code files a repository under its main checkout."""
+        key = (self.checkout.main_root or self.checkout.root) if self.checkout else self.root
+        return as_object(as_object(self.state.get("projects")).get(key.as_posix()))
+
+    def approval(self, server: str) -> bool | None:
+        """Whether the user has let a server from `.mcp.json` run. None if they have not said."""
+        own = [*self.managed, self.read(self.files.user_settings), self.project_state]
+        of_project = {path: self.read(path) for path in self._project_settings}
+        if any(
+            server in as_list(s.get("disabledMcpjsonServers")) for s in (*own, *of_project.values())
+        ):
+            return False
+        if any(_approves(s, server) for s in own) or any(
+            _approves(s, server) and self._is_believed(path) for path, s in of_project.items()
+        ):
+            return True
+        return None
+
+    @property
+    def _project_settings(self) -> list[Path]:
+        names = (SHARED_SETTINGS, LOCAL_SETTINGS)
+        return [folder / name for folder in self.project_folders for name in names]
+
+    def _is_believed(self, settings: Path) -> bool:
+        """A clone cannot approve its own servers."""
+        if self.project_state.get("hasTrustDialogAccepted") is True:
+            return True
+        if self.checkout is None or not settings.match(LOCAL_SETTINGS):
+            return False
+        # A link or a submodule would bring the file along without git tracking it by this path.
+        return not any(map(self.checkout.tracks, (settings, settings.parent)))
+
+
+def _approves(settings: Json, server: str) -> bool:
+    every = settings.get("enableAllProjectMcpServers") is True
+    return every or server in as_list(settings.get("enabledMcpjsonServers"))

@@ -1,0 +1,41 @@
+"""Which supplier serves a command."""
+
+import os
+from pathlib import Path
+
+from plugman.sources.base import Access, Supplier
+from plugman.sources.upstream import Upstream
+from plugman.store.config import Config, boolean_variable
+from plugman.store.home import Home
+
+
+def open_supplier(access: Access) -> Supplier:
+    address = mirror_address(access.home)
+    if address is None:
+        return Upstream(access)
+    # Imported here, so that only those who use a mirror pay for it.
+    from plugman.sources.mirror.client import Mirror
+    from plugman.sources.mirror.routing import Routed
+    from plugman.sources.mirror.site import open_site
+
+    site = open_site(access, address)
+    return Routed(access, Mirror(access, site), Upstream(access), allows_fallback(access.home))
+
+
+def mirror_address(home: Home) -> Path | str | None:
+    """A folder or a URL. The variable outranks the configuration, even when it is empty."""
+    text, start = os.environ.get("PLUGMAN_MIRROR"), Path.cwd()
+    if text is None:
+        text, start = Config.load(home).mirror, home.path
+    if text.startswith("file://"):
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(text.removeprefix("file://").removeprefix("localhost")))
+    if "://" in text:
+        return text
+    return start / Path(text).expanduser() if text else None
+
+
+def allows_fallback(home: Home) -> bool:
+    said = boolean_variable("PLUGMAN_MIRROR_FALLBACK")
+    return Config.load(home).mirror_fallback if said is None else said

@@ -1,0 +1,94 @@
+"""Sources that are one file at a URL: a catalog, or a zip archive of a plugin."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from plugman.model import limits, urls
+from plugman.model.catalog import CATALOG_PATH, Catalog
+from plugman.model.errors import Invalid
+from plugman.model.resolved_source import Revision
+from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
+from plugman.model.tree.archives import read_zip, sole_folder
+from plugman.model.tree.files import File, Folder, nest
+from plugman.model.tree.integrity import from_hex
+from plugman.model.versions import Reach
+from plugman.sources.base import Access
+from plugman.sources.http.cache import Changed, Kept
+from plugman.sources.http.client import Refused, Request, Web, check_zip
+from plugman.sources.network import require_trust
+from plugman.system.folders import read_chunks
+
+# A lone folder of one of these names is a part of the plugin, not a wrapper around it.
+_PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
+
+
+class WebOrigin:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._web = Web(access)
+
+    def latest(self, source: UrlSource | ArchiveSource, whole: bool) -> Revision:
+        kept = Kept(self._access, source.url)
+        try:
+            if isinstance(source, ArchiveSource) and source.sha256:
+                integrity = from_hex(source.sha256, "sha256")
+                kept.exact(integrity, partial(self._request, source))
+                return Revision(integrity=integrity)
+            if self._access.cutoff is not None:
+                self._access.events.warn(
+                    f"{source} has no history, so `minimum-age` and `--as-of` cannot hold it back"
+                )
+            return Revision(integrity=kept.latest(*self._request(source)).integrity)
+        except Changed:
+            raise Invalid(
+                f"{source} has the wrong checksum: it is not the `sha256` that its catalog gives",
+                "tell the marketplace's maintainer",
+            ) from None
+        except Refused as error:
+            hint = "give its marketplace `headers`, or put a login for its host in `~/.netrc`"
+            raise Refused(error.message, hint) from None
+
+    def root(self, source: UrlSource | ArchiveSource, revision: Revision, whole: bool) -> Folder:
+        assert revision.integrity
+        try:
+            kept = Kept(self._access, source.url)
+            path = kept.exact(revision.integrity, partial(self._request, source))
+        except Changed:
+            raise Changed(f"{source} has changed: its checksum is not the locked one") from None
+        if isinstance(source, UrlSource):
+            return nest({CATALOG_PATH: File("file", partial(read_chunks, path))})
+        return _plugin_in(path)
+
+    def revisions(
+        self, source: UrlSource | ArchiveSource, name: str, reach: Reach
+    ) -> list[tuple[str | None, Revision]]:
+        return []
+
+    def _request(self, source: UrlSource | ArchiveSource) -> tuple[Web, Request]:
+        logins = self._access.logins
+        templates = () if self._access.offline else logins.headers(source.url)
+        headers = {name: self._expanded(value, name, source.url) for name, value in templates}
+        request = Request(logins.restored(source.url), headers, check=check_zip)
+        if isinstance(source, UrlSource):
+            request = request._replace(limit=limits.DOCUMENT_BYTES, check=_check_catalog)
+        return self._web, request
+
+    def _expanded(self, template: str, header: str, url: str) -> str:
+        for name in VARIABLE.findall(template):
+            require_trust(self._access, url, f"the header `{header}`", urls.origin_of(url))
+            if not os.environ.get(name):
+                raise Invalid(f"the header `{header}` needs `{name}`, which is not set", "set it")
+        return VARIABLE.sub(lambda match: os.environ[match[1]].strip(), template)
+
+
+def _check_catalog(body: Path) -> None:
+    Catalog.parse(body.read_bytes(), CATALOG_PATH)
+
+
+def _plugin_in(archive: Path) -> Folder:
+    everything = read_zip(archive)
+    is_bare = any(
+        name in _PARTS or (name.endswith("-plugin") and name[0] == ".") for name in everything
+    )
+    return everything if is_bare else sole_folder(everything) or everything

@@ -1,0 +1,95 @@
+"""Downloads that are kept, so that they are asked for conditionally and serve offline.
+
+downloads/<name>/<hash>        each body that the name has had; hashed again at every use
+downloads/<name>/latest.json   which of them came last, with its validators
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from plugman.model.errors import Gone, Invalid
+from plugman.model.tree.digest import fingerprint
+from plugman.model.tree.integrity import algorithm_of, integrity_of
+from plugman.sources.base import Access
+from plugman.sources.http.client import Request, Validators, Web, WrongAnswer
+from plugman.store.file_locks import take_seat
+from plugman.system.atomic import STAGING, rename, staging, write_file
+from plugman.system.folders import read_chunks
+
+
+class Changed(Gone):
+    """An address holds other bytes than were asked for."""
+
+
+class Body(NamedTuple):
+    path: Path
+    integrity: str
+
+
+class Kept:
+    """All that was downloaded under one name. Only a hash of the name is stored."""
+
+    def __init__(self, access: Access, name: str) -> None:
+        self._access = access
+        self._area = access.home.downloads
+        take_seat(access.home, access.events)
+        self._folder = self._area / fingerprint(name, 32)
+        self._record = self._folder / "latest.json"
+
+    def latest(self, web: Web, request: Request) -> Body:
+        """What the server has now. Offline, what it had last."""
+        last, known = None, None
+        with suppress(OSError, ValueError, TypeError):
+            integrity, *validators = json.loads(self._record.read_bytes())
+            if path := self.find(str(integrity)):
+                last, known = Body(path, integrity), Validators(*validators)
+        if last and self._access.offline:
+            return last
+        with staging(self._area / STAGING) as staged:
+            fresh = web.download(request, staged / "body", known)
+            if fresh is None:
+                assert last
+                return last
+            _check_kind(request, staged / "body")
+            integrity = integrity_of(read_chunks(staged / "body"), "sha256")
+            body = Body(self._keep(staged / "body", integrity), integrity)
+        write_file(self._record, json.dumps([integrity, *fresh]).encode())
+        return body
+
+    def exact(self, integrity: str, locate: Callable[[], tuple[Web, Request]]) -> Path:
+        """The bytes with this hash. `locate` is called only if they have to be downloaded."""
+        if path := self.find(integrity):
+            return path
+        web, request = locate()
+        with staging(self._area / STAGING) as staged:
+            web.download(request, staged / "body")
+            found = integrity_of(read_chunks(staged / "body"), algorithm_of(integrity))
+            if found != integrity:
+                _check_kind(request, staged / "body")
+                raise Changed(f"{request} has the wrong checksum: {found}, not {integrity}")
+            return self._keep(staged / "body", integrity)
+
+    def find(self, integrity: str) -> Path | None:
+        path = self._path(integrity)
+        if path.is_file() and integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:
+            return path
+        return None
+
+    def _keep(self, staged: Path, integrity: str) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        rename(staged, self._path(integrity))
+        return self._path(integrity)
+
+    def _path(self, integrity: str) -> Path:
+        return self._folder / fingerprint(integrity, 32)
+
+
+def _check_kind(request: Request, body: Path) -> None:
+    """A login or error page must neither replace what is kept nor count as a changed file."""
+    try:
+        request.check(body)
+    except Invalid as error:
+        raise WrongAnswer.of(f"could not fetch {request}: {error.message}") from None

@@ -1,0 +1,109 @@
+"""A registry on loopback that hands a package manager the tarballs of one lockfile.
+
+The manager asks only for those that this platform needs. It is also the manager's proxy, and
+refuses as one, so that nothing else can be reached.
+"""
+
+import json
+import secrets
+import shutil
+import threading
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from plugman.model import limits
+from plugman.model.documents import Json, parse_json_object
+from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.tree.archives import measure_tar, read_tar, sole_folder
+from plugman.model.tree.links import find_file
+
+
+class Counter(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, tarball: Callable[[NodePackage], Path]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.origin = f"http://127.0.0.1:{self.server_port}"
+        # Other users of this machine cannot guess it.
+        self.registry = f"{self.origin}/{secrets.token_hex(16)}/"
+        self.failures: list[PlugmanError | OSError] = []
+        self.packages: dict[str, NodePackage] = {}
+        self._tarball = tarball
+        self._sizes: dict[NodePackage, tuple[int, int]] = {}
+
+    def __enter__(self) -> "Counter":
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_: Any) -> None:
+        """A manager that gives up drops its connections, and says why itself."""
+
+    def offer(self, package: NodePackage) -> str:
+        name, version = package.name, package.version
+        url = f"{self.registry}{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+        self.packages.setdefault(url, package)
+        return url
+
+    def checked(self, package: NodePackage) -> Path:
+        path = self._tarball(package)
+        try:
+            self._sizes[package] = measure_tar(path)
+        except Invalid as error:
+            raise error.within(f"in `{package}`") from None
+        files, size = map(sum, zip(*self._sizes.copy().values(), strict=True))
+        if files > limits.NODE_FILES or size > limits.NODE_BYTES:
+            raise Invalid(
+                f"they are over the limit of {limits.NODE_FILES:,} files "
+                f"or {limits.NODE_BYTES // limits.MIB:,} MiB"
+            )
+        return path
+
+    def packument(self, url: str) -> Json | None:
+        """npm asks for these to fill in a lockfile of its first format."""
+        versions = {}
+        for address, package in self.packages.items():
+            if url == f"{self.registry}{package.name}":
+                file = find_file(sole_folder(read_tar(self.checked(package))) or {}, "package.json")
+                declared = parse_json_object(file.read(), "package.json") if file else {}
+                versions[package.version] = declared | {"dist": {"tarball": address}}
+        return {"versions": versions} if versions else None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Counter
+
+    def do_GET(self) -> None:
+        counter = self.server
+        url = counter.origin + unquote(self.path).removeprefix(counter.origin)
+        try:
+            package = None if counter.failures else counter.packages.get(url)
+            path = package and counter.checked(package)
+            document = None if path or counter.failures else counter.packument(url)
+        except (PlugmanError, OSError) as error:
+            counter.failures.append(error)
+            path = document = None
+        if path:
+            self._begin(path.stat().st_size)
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, self.wfile)
+        elif document:
+            self._begin(len(body := json.dumps(document).encode()))
+            self.wfile.write(body)
+        else:
+            self.send_error(404)
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+    def _begin(self, length: int) -> None:
+        self.send_response(200)
+        self.send_header("Content-Length", str(length))
+        self.end_headers()

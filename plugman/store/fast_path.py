@@ -1,0 +1,91 @@
+"""A note that `sync` had nothing to do, which holds for as long as nothing that it looked at moves.
+
+Checking one takes only file metadata, and none of the rest of plugman has to be imported.
+A path that ends with a separator is a folder whose list of names matters too. In a working
+copy only the names of components do, so that a plugin may write its state as often as it likes.
+"""
+
+import json
+import os
+import stat
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from plugman import __version__
+from plugman.store.home import Home
+from plugman.store.load_paths import component_files
+from plugman.system.atomic import write_file
+
+_VARIABLES = ("PLUGMAN_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_PLUGIN_", "HOME")
+_SECOND = 10**9
+
+
+def recall(home: Home) -> str | None:
+    """What `sync` said here last time, if it would say the same now."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        situation, message, facts, copies = json.loads(_note(home).read_bytes())
+        if (
+            situation == _situation(home)
+            and all(_facts(path) == old for path, old in facts.items())
+            and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
+        ):
+            return str(message)
+    return None
+
+
+def remember(
+    home: Home,
+    message: str,
+    paths: Iterable[str],
+    copies: Sequence[tuple[str, Sequence[str], list[str]]],
+    since_ns: int,
+) -> None:
+    """`copies` has each working copy's folder, load patterns and components.
+
+    `since_ns` is when `sync` began to look. Nothing is noted if a path changed around then.
+    """
+    with suppress(OSError):
+        facts = {path: _facts(path) for path in paths}
+        if all(_is_older(path, since_ns) for path in facts):
+            note = json.dumps([_situation(home), message, facts, copies])
+            write_file(_note(home), note.encode(), private=True)
+
+
+def _situation(home: Home) -> str:
+    """A checksum, because a variable may hold a secret."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    return f"{os.getcwd()} {__version__} {_checksum(repr((home, variables)))}"
+
+
+def _note(home: Home) -> Path:
+    return home.settled / _checksum(os.getcwd())
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)):08x}"
+
+
+def _facts(path: str) -> list[int]:
+    try:
+        found = os.lstat(path)
+        facts = _of(found, path)
+        return facts + _of(os.stat(path), path) if stat.S_ISLNK(found.st_mode) else facts
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _of(found: os.stat_result, path: str) -> list[int]:
+    if stat.S_ISDIR(found.st_mode) and not path.endswith(os.sep):
+        return [found.st_mode, found.st_ino]
+    return [found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def _is_older(path: str, moment: int) -> bool:
+    """By more than a tick of the disk's clock, within which a second edit would leave no trace."""
+    if os.path.isdir(path) and not path.endswith(os.sep):
+        return True
+    # A deletion shows in the nearest folder that is left.
+    changed = next(filter(Path.exists, (Path(path), *Path(path).parents))).stat().st_ctime_ns
+    return changed < moment - (_SECOND // 50 if changed % _SECOND else 2 * _SECOND)

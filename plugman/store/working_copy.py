@@ -1,0 +1,320 @@
+"""The writable copy of a plugin that the host loads.
+
+A file added where no host looks is the plugin's state: it is never read, and it stays. An added
+component, or a locked file that is changed or gone, is damage.
+
+Beside the copy lie its receipt (receipt.py) and its stamp, which holds the metadata that the locked
+files had when they were last hashed.
+"""
+
+import json
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple, NoReturn, TypeVar
+
+from plugman import __version__
+from plugman.model.documents import canonical_json
+from plugman.model.errors import Invalid
+from plugman.model.lock.entry import Locked
+from plugman.model.lock.file import block_to_json
+from plugman.model.plugin.components import Components
+from plugman.model.plugin.load_paths import load_patterns
+from plugman.model.plugin.node_lock import MODULES, lockfile_of
+from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.transform import derive
+from plugman.model.tree.digest import (
+    Difference,
+    Records,
+    differences,
+    fingerprint,
+    listing,
+    read_listing,
+    records_of,
+)
+from plugman.model.tree.files import File, Tree
+from plugman.model.tree.links import without_links
+from plugman.store.cache import Checked
+from plugman.store.load_paths import component_files
+from plugman.store.receipt import Receipt, receipt_file
+from plugman.system.atomic import Batch, overlay
+from plugman.system.disk import disk_at
+from plugman.system.folders import read_as_written, records_on_disk, write_installed, write_tree
+
+_T = TypeVar("_T")
+
+
+class Stamp(NamedTuple):
+    paths: list[str]
+    """The locked files, and the folders that hold them."""
+    metadata: str
+    patterns: Sequence[str]
+    components: list[str]
+    """What `component_files` found with those patterns."""
+
+
+class Inspection(NamedTuple):
+    differences: list[Difference]
+    files: Tree
+    """The locked files that are there."""
+    extras: Tree
+    """State and by-products."""
+    misstatements: list[str]
+    """The keys of the block that the plugin's files contradict."""
+    published: Tree | None
+    """What those were recomputed from. None if a file needed is in neither copy nor receipt."""
+    lacks_modules: bool
+    """Whether its Node packages are still to be installed."""
+    stamp: Stamp
+
+    @property
+    def is_as_locked(self) -> bool:
+        return self.published is not None and not self.differences and not self.misstatements
+
+
+class _NotAtHand(Exception):
+    """A published file cannot be read back."""
+
+
+class WorkingCopy:
+    def __init__(self, locked: Locked, folder: Path) -> None:
+        self.locked = locked
+        self.folder = folder
+        self._stamp_file = folder.with_name(f"{folder.name}.stamp")
+
+    def build(
+        self,
+        published: Checked,
+        batch: Batch,
+        modules: Checked | None = None,
+        *,
+        set_aside: Callable[[list[str]], None] | None = None,
+        keep_state: bool = True,
+    ) -> None:
+        """It is in place once the batch has ended.
+
+        Where there is a copy already, `set_aside` must move out the paths that it is given.
+        """
+        if false_keys := self._misstatements(published.tree):
+            relock = "lock" if false_keys == ["runs"] else f"update {self.locked.id}"
+            raise Invalid(
+                f"the lock does not tell the truth about its {' and '.join(false_keys)}",
+                f"restore `plugman.lock` from git, or run `plugman {relock}`",
+            )
+        originals: dict[str, bytes] = {}
+        plugin = self._plugin(_noting_reads(published.tree, originals))
+        changes, patterns = derive(plugin), load_patterns(plugin)
+        for path in changes.keys() & published.tree.keys():
+            originals[path] = b"".join(published.tree[path].chunks())
+        tree = {path: file for path, file in {**published.tree, **changes}.items() if file}
+        expected = _derived(published.records, changes)
+        has_links = any(record.kind == "link" for record in expected.values())
+        if copies_links := has_links and not disk_at(batch.area).has_links:
+            tree, expected = _copying_links(plugin, tree), _copying_links(plugin, expected)
+        receipt = Receipt(
+            listing(published.records, self.locked.offer.entry),
+            originals,
+            modules.records if modules else None,
+            copies_links,
+            {path: r for path, r in expected.items() if r != published.records.get(path)},
+        )
+        written = {**(receipt.modules or {}), **expected}
+
+        def publish(staged: Path) -> None:
+            # Without a stamp, every `sync` looks at it again.
+            self._stamp_file.unlink(missing_ok=True)
+            if set_aside and (paths := self._in_the_way(written, patterns, keep_state)):
+                set_aside(paths)
+            components = component_files(staged, patterns)
+            overlay(staged, self.folder, keep_extras=True)
+            receipt.write(self.folder)
+            if modules or lockfile_of(plugin.root) is None:
+                paths = _with_folders(written)
+                self._write_stamp(Stamp(paths, self._metadata(paths)[0], patterns, components))
+
+        with batch.stage(publish) as staged:
+            if write_tree(tree, staged) != expected or (
+                modules and write_installed(modules.tree, staged) != modules.records
+            ):
+                raise Invalid("its files changed while they were being copied", "try again")
+
+    def stamp(self) -> Stamp | None:
+        try:
+            return Stamp(*json.loads(self._stamp_file.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def is_unchanged(self) -> bool:
+        """Whether it is known from file metadata alone to be as it was when last checked."""
+        if (stamp := self.stamp()) is None or not stamp.metadata:
+            return False
+        metadata, newest = self._metadata(stamp.paths)
+        return (
+            metadata == stamp.metadata
+            # An edit in the same tick of the clock as the stamp would leave no trace.
+            and newest < self._stamp_file.stat().st_mtime_ns
+            and component_files(self.folder, stamp.patterns) == stamp.components
+        )
+
+    def is_sound(self) -> bool:
+        """Like `is_unchanged`, but hashes the files before it says no."""
+        if self.is_unchanged():
+            return True
+        found = self.inspect()
+        if found is None or not found.is_as_locked or found.lacks_modules:
+            return False
+        self._write_stamp(found.stamp)
+        return True
+
+    def inspect(self) -> Inspection | None:
+        """Hash every locked byte. None if it is not installed, or its receipt is damaged."""
+        receipt = Receipt.read(self.folder)
+        try:
+            return self._inspect(receipt) if receipt and self.folder.is_dir() else None
+        except (Invalid, _NotAtHand):
+            return None
+
+    def _inspect(self, receipt: Receipt) -> Inspection:
+        records = read_listing(receipt.listing, self.locked.digest)
+        originals = receipt.sound_originals(records)
+        plugin = self._plugin(_published(records, originals))
+        expected = _derived(records, derive(plugin))
+        if receipt.copies_links:
+            expected = _copying_links(plugin, expected)
+        if needs_modules := lockfile_of(plugin.root):
+            modules = (receipt.modules or {}).items()
+            expected = {**{p: r for p, r in modules if MODULES in p.split("/")}, **expected}
+
+        paths = _with_folders(expected)
+        metadata = self._metadata(paths)[0]
+        tree = read_as_written(self.folder, expected, self.folder.parent)
+        files = {path: file for path, file in tree.items() if path in expected}
+        actual = records_on_disk(files)
+        at_hand = {p: files[p] for p, record in actual.items() if record == records.get(p)}
+        at_hand |= originals
+        # An older receipt lacks most links, and one that was damaged leads nowhere.
+        readable = {p: r for p, r in records.items() if r.kind != "link" or p in at_hand}
+        patterns = load_patterns(self._plugin(_published(readable, at_hand)))
+        components = component_files(self.folder, patterns)
+        added = _added(tree, expected, components)
+        found = [*differences(expected, actual), *(Difference("added", path) for path in added)]
+
+        published: Tree | None
+        try:
+            false_keys = self._misstatements(published := _published(records, at_hand))
+        except _NotAtHand:
+            false_keys, published = [], None
+        if listing(records, self.locked.offer.entry) != receipt.listing:
+            false_keys.append("entry")
+        return Inspection(
+            sorted(found, key=lambda each: each.path),
+            files,
+            {path: tree[path] for path in sorted(tree.keys() - expected.keys() - added)},
+            false_keys,
+            published,
+            bool(needs_modules) and receipt.modules is None,
+            Stamp(paths, metadata, patterns, components),
+        )
+
+    def _in_the_way(self, written: Records, patterns: Sequence[str], keep_state: bool) -> list[str]:
+        """What has to leave the folder before these files go in. It needs no receipt."""
+        tree = read_as_written(self.folder, written, self.folder.parent)
+        actual = records_on_disk({path: file for path, file in tree.items() if path in written})
+        changed = {p for p, now in actual.items() if now.sha256 != written[p].sha256}
+        # Left behind, a SQLite journal would be replayed into the wrong database.
+        journals = {path + suffix for path in changed for suffix in ("-wal", "-shm", "-journal")}
+        changed |= (journals & tree.keys()) - written.keys()
+        if keep_state:
+            return sorted(
+                {*changed, *_added(tree, written, component_files(self.folder, patterns))}
+            )
+        # Whole folders, so that a database and its journal move together.
+        ours = set(_with_folders(written)) - written.keys()
+        extras = (_ancestry(path) for path in tree.keys() - written.keys())
+        return sorted({*changed, *(next((p for p in e if p not in ours), e[-1]) for e in extras)})
+
+    def _misstatements(self, published: Tree) -> list[str]:
+        return self.locked.misstatements(Components(self._plugin(published)))
+
+    def _plugin(self, tree: Tree) -> Plugin:
+        return Plugin(self.locked.id, tree, self.locked.offer.entry)
+
+    def _write_stamp(self, stamp: Stamp) -> None:
+        self._stamp_file.write_text(json.dumps(stamp))
+
+    def _metadata(self, paths: list[str]) -> tuple[str, int]:
+        """Its fingerprint, and when a file last changed. State changes a folder's times."""
+        try:
+            found = [os.lstat(self.folder), *(os.lstat(f"{self.folder}/{p}") for p in paths)]
+            receipt = receipt_file(self.folder).stat()
+        except OSError:
+            return "", 0
+        files = [s for s in found if not stat.S_ISDIR(s.st_mode)]
+        facts = [
+            [(s.st_mode, s.st_ino) for s in found],
+            [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (*files, receipt)],
+        ]
+        # Another version of plugman may judge the same files otherwise.
+        text = canonical_json([__version__, block_to_json(self.locked), facts])
+        return fingerprint(text, 64), max((s.st_ctime_ns for s in files), default=0)
+
+
+class LiveCopy(WorkingCopy):
+    """An author's own folder, which is right whatever it holds."""
+
+    def is_unchanged(self) -> bool:
+        return True
+
+    def stamp(self) -> None:
+        return None
+
+
+def _added(tree: Tree, expected: Records, components: Iterable[str]) -> set[str]:
+    """The added files that are not state: components, and whatever has a locked file's place."""
+    added = set(components) - expected.keys()
+    # In any case, since the disk may ignore it.
+    missing = {path.casefold() for path in expected.keys() - tree.keys()}
+    needed = set(_with_folders(missing))
+    for path in tree.keys() - expected.keys() if missing else ():
+        if path.casefold() in needed or missing.intersection(_ancestry(path.casefold())):
+            added.add(path)
+    return added
+
+
+def _ancestry(path: str) -> list[str]:
+    """`a`, `a/b` and `a/b/c`, for `a/b/c`."""
+    return list(accumulate(path.split("/"), "{}/{}".format))
+
+
+def _with_folders(files: Collection[str]) -> list[str]:
+    parents = {path.rpartition("/")[0] for path in files} - {""}
+    return sorted({*files, *(folder for each in parents for folder in _ancestry(each))})
+
+
+def _copying_links(plugin: Plugin, files: Mapping[str, _T]) -> dict[str, _T]:
+    """For a disk that has no links: a copy of its target stands in for each."""
+    originals = without_links(plugin.tree).items()
+    return {path: files[original] for path, original in originals if original in files}
+
+
+def _derived(records: Records, changes: Mapping[str, File | None]) -> Records:
+    kept = {path: record for path, record in records.items() if path not in changes}
+    return {**kept, **records_of({path: file for path, file in changes.items() if file})}
+
+
+def _noting_reads(tree: Tree, contents: dict[str, bytes]) -> Tree:
+    def noting(path: str, file: File) -> File:
+        return File(file.kind, lambda: (contents.setdefault(path, file.read()),))
+
+    return {path: noting(path, file) for path, file in tree.items()}
+
+
+def _published(records: Records, at_hand: Tree) -> Tree:
+    """Every published path. Reading one that is not at hand raises `_NotAtHand`."""
+
+    def refuse() -> NoReturn:
+        raise _NotAtHand
+
+    return {path: at_hand.get(path) or File(each.kind, refuse) for path, each in records.items()}

@@ -1,0 +1,152 @@
+"""Trees to folders and back. This is the one writer, so its rules hold for every source."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from plugman.model import limits
+from plugman.model.errors import Invalid
+from plugman.model.tree.digest import Record, Records, sha256
+from plugman.model.tree.files import File, Kind, Tree
+from plugman.model.tree.paths import check_tree_paths
+from plugman.system.disk import disk_at
+
+CHUNK_BYTES = 256 * 1024
+
+
+def measure(tree: Tree) -> Records:
+    """Hash a tree under the rules that `write_tree` applies."""
+    check_tree_paths(tree)
+    budget = _Budget()
+    return {path: Record(file.kind, sha256(budget.spend(file))) for path, file in tree.items()}
+
+
+def write_tree(tree: Tree, folder: Path) -> Records:
+    """Fill an empty folder, and say what was really written."""
+    check_tree_paths(tree)
+    return _write(tree, folder, _Budget())
+
+
+def write_installed(tree: Tree, folder: Path) -> Records:
+    """Add Node packages, which were laid out on this machine and have limits of their own."""
+    return _write(tree, folder, _Budget(limits.NODE_BYTES))
+
+
+def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
+    for parent in sorted({path.rpartition("/")[0] for path in tree}):
+        os.makedirs(os.path.join(folder, parent), exist_ok=True)
+    records = {}
+    # Links come last, so that nothing is ever written through one.
+    for path, file in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
+        target, hasher = os.path.join(folder, path), hashlib.sha256()
+        # Where there are no links, one is kept as git keeps it: as a file that holds its target.
+        if file.kind == "link" and disk_at(folder.parent).has_links:
+            hasher.update(content := file.read())
+            os.symlink(content, os.fsencode(target))
+        else:
+            opener = partial(os.open, mode=0o777 if file.kind == "exec" else 0o666)
+            with open(target, "xb", opener=opener) as written:
+                for chunk in budget.spend(file):
+                    hasher.update(chunk)
+                    written.write(chunk)
+        records[path] = Record(file.kind, hasher.hexdigest())
+    return records
+
+
+def survey(folder: Path) -> dict[str, os.stat_result]:
+    """Everything below a folder but the folders themselves. A link in its place holds nothing.
+
+    A running plugin may be writing there: what vanishes meanwhile is left out, and a folder that
+    cannot be read is listed itself.
+    """
+    found = {}
+    pending = [""] if folder.is_dir() and not folder.is_symlink() else []
+    while pending:
+        prefix = pending.pop()
+        try:
+            children = list(os.scandir(os.path.join(folder, prefix)))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            if not prefix:
+                raise
+            found[prefix[:-1]] = os.lstat(os.path.join(folder, prefix))
+            continue
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                pending.append(f"{prefix}{child.name}/")
+            else:
+                with suppress(FileNotFoundError):
+                    found[prefix + child.name] = child.stat(follow_symlinks=False)
+    return found
+
+
+def read_tree(folder: Path, surveyed: Mapping[str, os.stat_result] | None = None) -> Tree:
+    surveyed = survey(folder) if surveyed is None else surveyed
+    return {path: disk_file(os.path.join(folder, path), s.st_mode) for path, s in surveyed.items()}
+
+
+def read_as_written(folder: Path, records: Records, staging_area: Path) -> Tree:
+    """With the links and executable bits that the disk could not keep."""
+    tree = dict(read_tree(folder))
+    for path in tree.keys() & records.keys():
+        written, seen = records[path].kind, tree[path].kind
+        if written != seen and disk_at(staging_area).could_show(written, seen):
+            tree[path] = tree[path]._replace(kind=written)
+    return tree
+
+
+def records_on_disk(tree: Tree) -> Records:
+    """A file that has gone since it was listed, or that may not be read, matches no hash."""
+    records = {}
+    for path, file in tree.items():
+        try:
+            records[path] = Record(file.kind, sha256(file.chunks()))
+        except (FileNotFoundError, PermissionError):
+            records[path] = Record(file.kind, "")
+    return records
+
+
+def written_tree(folder: Path, records: Records) -> Tree:
+    """What `write_tree` wrote, without looking at the folder until a file is read."""
+
+    def chunks(path: str) -> Iterable[bytes]:
+        target = os.path.join(folder, path)
+        return disk_file(target, os.lstat(target).st_mode).chunks()
+
+    return {path: File(record.kind, partial(chunks, path)) for path, record in records.items()}
+
+
+def disk_file(path: str, mode: int) -> File:
+    if stat.S_ISLNK(mode):
+        return File("link", lambda: (os.readlink(os.fsencode(path)),))
+    if not stat.S_ISREG(mode):
+        # Reading a pipe or a device could block. As a link with no target it equals nothing.
+        return File.of(b"", "link")
+    kind: Kind = "exec" if mode & stat.S_IXUSR else "file"
+    return File(kind, partial(read_chunks, path))
+
+
+def read_chunks(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def too_large() -> Invalid:
+    return Invalid(f"it is over the limit of {limits.PLUGIN_BYTES // limits.MIB:,} MiB")
+
+
+class _Budget:
+    def __init__(self, size: int = limits.PLUGIN_BYTES) -> None:
+        self._left = size
+
+    def spend(self, file: File) -> Iterator[bytes]:
+        for chunk in file.chunks():
+            self._left -= len(chunk)
+            if self._left < 0:
+                raise too_large()
+            yield chunk
