@@ -130,11 +130,11 @@ def main(world, marketplace, runs):
             f"{seconds[work, t]:.2f} s ({ratios[t]:.1f}x)" if t in ratios else ""
             for t in ("claude", "apm")
         ]
-        outcome = (
+        changes = (
             verdict(all(ratios[t] >= goals[t] for t in goals))
             if goals.keys() <= ratios.keys()
             else "not run"
         )
         goal = ", ".join(f"{times}x {tool}" for tool, times in goals.items())
-        rows.append([work, f"{ours:.3f} s", *cells, f"{goal}: {outcome}"])
+        rows.append([work, f"{ours:.3f} s", *cells, f"{goal}: {changes}"])
     print_table(["Work", "plugman", "`claude plugin`", "APM", "Goal"], rows)

@@ -32,15 +32,15 @@ def distant_repositories(world, runs):
 
     lines = plugman("marketplace", "add", market.repo), plugman("install", *ids)
     ours = median(run(project(), *lines) for _ in range(runs)).seconds
-    result, outcome = f"{ours:.2f} s", "not run"
+    result, changes = f"{ours:.2f} s", "not run"
     if shutil.which("claude", path=PATH):
         lines = [["claude", "plugin", "marketplace", "add", market.url]]
         lines += [["claude", "plugin", "install", id] for id in ids]
         theirs = median(run(project(), *lines) for _ in range(runs)).seconds
         result += f"; `claude plugin` {theirs:.1f} s ({theirs / ours:.1f}x)"
-        outcome = verdict(theirs / ours >= 5)
+        changes = verdict(theirs / ours >= 5)
     site.stop()
-    return ["30 plugins in 30 repositories, 100 ms a request", result, f"5x: {outcome}"]
+    return ["30 plugins in 30 repositories, 100 ms a request", result, f"5x: {changes}"]
 
 
 def many_plugins(world, runs):

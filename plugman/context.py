@@ -9,34 +9,34 @@ from plugman.hosts.base import Host, Target
 from plugman.hosts.factory import hosts_of
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Lock
+from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import LOCK_NAME, parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.store.cache import Cache
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.store.journal import Journal
-from plugman.store.project import Files, Project
+from plugman.store.project import Project, ProjectFiles
 
 if TYPE_CHECKING:
-    from plugman.sources.base import Supplier
+    from plugman.sources.base import PluginIndex
 
 
 class Loaded(NamedTuple):
     manifest: Manifest
-    lock: Lock
+    lock: Lockfile
 
 
 @dataclass
 class Context:
     home: Home
     project: Project
-    events: Events = field(default_factory=Events)
+    reporter: Reporter = field(default_factory=Reporter)
     offline: bool = False
     as_of: float | None = None
     """Resolve as at this moment, whatever the manifest's `minimum-age`."""
-    _suppliers: dict[int | None, "Supplier"] = field(default_factory=dict, init=False)
+    _suppliers: dict[int | None, "PluginIndex"] = field(default_factory=dict, init=False)
 
     @cached_property
     def environment(self) -> Environment:
@@ -48,13 +48,13 @@ class Context:
 
     @cached_property
     def cache(self) -> Cache:
-        return Cache(self.home, self.events)
+        return Cache(self.home, self.reporter)
 
     @property
     def hosts(self) -> dict[str, Host]:
         """By the manifest as it is on disk at this moment."""
         chosen = Manifest.parse(self.project.read().manifest or b"").hosts
-        return hosts_of(Target(self.project, self.environment, self.events), chosen)
+        return hosts_of(Target(self.project, self.environment, self.reporter), chosen)
 
     @property
     def has_consulted_sources(self) -> bool:
@@ -71,18 +71,20 @@ class Context:
             return time.time() - manifest.minimum_age
         return self.as_of
 
-    def supplier(self, manifest: Manifest) -> "Supplier":
+    def supplier(self, manifest: Manifest) -> "PluginIndex":
         # Imported here, so that a command with nothing to fetch does not pay for it.
         from plugman.installer.policy_index import supplier_for
-        from plugman.sources.base import Access
+        from plugman.sources.base import FetchOptions
 
         if manifest.minimum_age not in self._suppliers:
             cutoff = self.cutoff(manifest)
-            access = Access(self.home, self.project.root, self.events, self.offline, cutoff)
-            self._suppliers[manifest.minimum_age] = supplier_for(access)
+            options = FetchOptions(
+                self.home, self.project.root, self.reporter, self.offline, cutoff
+            )
+            self._suppliers[manifest.minimum_age] = supplier_for(options)
         return self._suppliers[manifest.minimum_age]
 
-    def manifest(self, files: Files) -> Manifest:
+    def manifest(self, files: ProjectFiles) -> Manifest:
         if files.manifest is None:
             raise PlugmanError(
                 f"there is no `{MANIFEST_NAME}` in `{self.project.root}`",
@@ -91,7 +93,7 @@ class Context:
             )
         return Manifest.parse(files.manifest)
 
-    def load(self, files: Files | None = None) -> Loaded:
+    def load(self, files: ProjectFiles | None = None) -> Loaded:
         """The manifest and the lock, both of which must exist."""
         files = files or self.project.read()
         manifest = self.manifest(files)

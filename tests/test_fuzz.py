@@ -17,8 +17,8 @@ import pytest
 
 from plugman.model.catalog import Catalog
 from plugman.model.errors import PlugmanError
-from plugman.model.ids import PluginId, Request, Requirement
-from plugman.model.lock.entry import Locked
+from plugman.model.ids import PluginId, PluginRequest, Requirement
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import format_lock, inline_toml, parse_lock
 from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
@@ -28,7 +28,7 @@ from plugman.model.plugin.lint import findings
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource, parse_marketplace_source
 from plugman.model.tree.archives import read_tar, read_zip
 from plugman.model.tree.files import File
@@ -183,7 +183,7 @@ def spoilt_file(document, write, chance):
 
 def ids(chance, _):
     text = scrambled("name@market@>=1.2.3-rc.1 <2 || ~3.x", chance)
-    for parse in (PluginId.parse, Request.parse, Requirement.parse):
+    for parse in (PluginId.parse, PluginRequest.parse, Requirement.parse):
         with suppress(PlugmanError):
             parse(text)
     satisfies(scrambled("1.2.3-rc.1+b", chance), parse_range(text.rpartition("@")[2]))
@@ -232,7 +232,7 @@ def lock(chance, _):
 def plugin(chance, _):
     files = {path: json.dumps(each).encode() for path, each in mutated(PLUGIN, chance).items()}
     tree = {path: File.of(data) for path, data in (files | {"skills/s/SKILL.md": b"x"}).items()}
-    offer = Offer(
+    resolved = ResolvedSource(
         PluginId("a", "m"),
         LocalSource("directory", "."),
         RelativeSource("a"),
@@ -240,10 +240,10 @@ def plugin(chance, _):
         None,
         "{}",
     )
-    components = Components(Plugin(offer.id, tree, "{}"))
+    components = Components(Plugin(resolved.id, tree, "{}"))
     check_loadable(components)
-    locked = Locked.describe(offer, BLOCK["digest"], components)
-    assert parse_lock(format_lock({offer.id: locked}))[offer.id].runs == locked.runs
+    locked = LockedPlugin.describe(resolved, BLOCK["digest"], components)
+    assert parse_lock(format_lock({resolved.id: locked}))[resolved.id].runs == locked.runs
     findings(locked, tree)
     assert MarkdownComponents(components.plugin).skills is not None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from plugman.model.errors import Invalid
-from plugman.model.ids import Request
+from plugman.model.ids import PluginRequest
 from plugman.model.versions import is_range, overlap, parse_range, precedence, satisfies
 from support.tools import require
 
@@ -74,4 +74,4 @@ def test_pip_s_spelling_gets_npm_s_as_a_hint(pip, npm_spelling):
     ],
 )
 def test_ids_on_the_command_line(text, meaning):
-    assert Request.parse(text) == meaning
+    assert PluginRequest.parse(text) == meaning

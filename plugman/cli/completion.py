@@ -6,7 +6,7 @@ import click
 
 from plugman.cli.options import flags_of
 from plugman.context import Context
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 
 
 def locked_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
@@ -24,4 +24,4 @@ def catalog_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
 def _starting_with(
     typed: str, ids: Callable[[Context], list[str]], ctx: click.Context
 ) -> list[str]:
-    return [id for id in ids(flags_of(ctx).context(Events())) if id.startswith(typed)]
+    return [id for id in ids(flags_of(ctx).context(Reporter())) if id.startswith(typed)]

@@ -28,8 +28,8 @@ def _sync(*, quiet: bool, offline: bool) -> None:
     from plugman.cli.session import Flags, perform, reporting_failure
 
     with reporting_failure():
-        from plugman.cli.summary import show_outcome
+        from plugman.cli.summary import show_result
         from plugman.ops.sync import sync
 
         flags = Flags(quiet=quiet, offline=offline)
-        perform(lambda context, terminal: show_outcome(terminal, sync(context)), flags)
+        perform(lambda context, terminal: show_result(terminal, sync(context)), flags)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from plugman import __version__
 from plugman.cli.terminal import Styled, Terminal
-from plugman.model.diagnostics import CODES, Problem
+from plugman.model.diagnostics import CODES, Diagnostic
 from plugman.model.documents import Json
 from plugman.model.text import count, mask_logins, printable
 from plugman.ops.verify.locations import Places
@@ -58,7 +58,7 @@ def show_github(terminal: Terminal, report: Report, project: Path) -> None:
 def show_sarif(terminal: Terminal, report: Report, project: Path) -> None:
     places = Places(project, report.files)
 
-    def result(problem: Problem) -> Json:
+    def result(problem: Diagnostic) -> Json:
         file, line = places.of(problem)
         place = {"artifactLocation": {"uri": quote(file)}, "region": {"startLine": line}}
         return {

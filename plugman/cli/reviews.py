@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from plugman.cli.summary import SIGN_COLOURS, change_pieces, review_json
 from plugman.cli.terminal import Piece, Styled, Terminal, Verbatim
-from plugman.model.lock.diff import Change, Review
+from plugman.model.lock.diff import Review, RunChange
 from plugman.model.text import count
 from plugman.ops.diff import patch
 
@@ -50,12 +50,12 @@ def show_json(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -
     terminal.json({"review": [review_json(each) | extra(each) for each in reviews]})
 
 
-def _changes(review: Review) -> Iterator[Change]:
-    old, new = (each and each.offer for each in (review.old, review.new))
+def _changes(review: Review) -> Iterator[RunChange]:
+    old, new = (each and each.resolved for each in (review.old, review.new))
     if new and not old:
-        yield Change("+", f"source: {new.origin}")
+        yield RunChange("+", f"source: {new.origin}")
     elif old and new and old.origin.place != new.origin.place:
-        yield Change("~", f"source: {old.origin} -> {new.origin}")
+        yield RunChange("~", f"source: {old.origin} -> {new.origin}")
     yield from review.changes
 
 

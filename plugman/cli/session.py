@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from plugman.cli.terminal import Terminal
 from plugman.model.errors import PlugmanError, StartOver, UsageError
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 
 if TYPE_CHECKING:
     from plugman.context import Context
@@ -34,7 +34,7 @@ class Flags(NamedTuple):
             return f"--project {shlex.quote(str(self.project))}"
         return "--global" if self.user else ""
 
-    def context(self, events: Events) -> "Context":
+    def context(self, reporter: Reporter) -> "Context":
         from plugman.context import Context
         from plugman.store.config import boolean_variable
         from plugman.store.home import Home
@@ -48,7 +48,7 @@ class Flags(NamedTuple):
         else:
             project = Project.around(Path.cwd(), home)
         offline = bool(boolean_variable("PLUGMAN_OFFLINE"))
-        return Context(home, project, events, offline or self.offline, self.as_of)
+        return Context(home, project, reporter, offline or self.offline, self.as_of)
 
 
 def perform(work: Callable[["Context", Terminal], None], flags: Flags) -> None:

@@ -5,16 +5,16 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from plugman.cli.terminal import Styled, Terminal
-from plugman.installer.changes import Move, Outcome
+from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
 from plugman.model.tree.digest import short
 
 if TYPE_CHECKING:
-    from plugman.model.lock.diff import Change, Review
+    from plugman.model.lock.diff import Review, RunChange
 
 SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
 
@@ -23,19 +23,19 @@ _COUNTED = {"allowed-tools": "tool grant", "executable": "executable", "shell": 
 _REMARKS = {"mod": " (code that runs inside Claude Code)", "unreadable": " (counts as code)"}
 
 
-def show_outcome(terminal: Terminal, outcome: Outcome, verb: str = "locked") -> None:
+def show_result(terminal: Terminal, changes: Changes, verb: str = "locked") -> None:
     if terminal.wants_json:
-        terminal.json(outcome_json(outcome))
+        terminal.json(changes_json(changes))
         return
-    show_changes(terminal, outcome)
-    total = outcome.total(verb)
-    terminal.summary(Styled(total, "bold") if outcome.has_changes else total)
+    show_changes(terminal, changes)
+    total = changes.total(verb)
+    terminal.summary(Styled(total, "bold") if changes.has_changes else total)
 
 
-def show_changes(terminal: Terminal, outcome: Outcome) -> None:
-    selection = outcome.selection
-    reviews = {each.id: each for each in outcome.reviews}
-    for move in outcome.moves:
+def show_changes(terminal: Terminal, changes: Changes) -> None:
+    selection = changes.selection
+    reviews = {each.id: each for each in changes.reviews}
+    for move in changes.moves:
         remark = ""
         if selection is not None and move.new:
             chosen = selection.get(move.id)
@@ -47,16 +47,16 @@ def show_changes(terminal: Terminal, outcome: Outcome) -> None:
         if move.id in reviews and not terminal.has_asked:
             for change in reviews[move.id].changes:
                 terminal.summary("    ", *change_pieces(change))
-    for id in outcome.switched:
+    for id in changes.switched:
         state = "enabled" if selection and selection[id].enabled else "disabled"
         terminal.summary(Styled("~", "yellow"), f" {id} {state}")
-    for id in outcome.repaired:
+    for id in changes.repaired:
         terminal.summary(Styled("~", "yellow"), f" {id} reinstalled")
-    for id in outcome.refreshed:
+    for id in changes.refreshed:
         terminal.summary(Styled("~", "yellow"), f" {id} has its `runs` refreshed")
 
 
-def _show_move(terminal: Terminal, move: Move, remark: str, *, lists_runs: bool) -> None:
+def _show_move(terminal: Terminal, move: PluginChange, remark: str, *, lists_runs: bool) -> None:
     old, new = move.old, move.new
     if new is None:
         terminal.summary(Styled("-", "red"), f" {old}")
@@ -97,58 +97,58 @@ def show_run(run: Run) -> str:
     return f"{run}{_REMARKS.get(run.kind, '')}"
 
 
-def change_pieces(change: "Change") -> tuple[Styled, str]:
+def change_pieces(change: "RunChange") -> tuple[Styled, str]:
     return Styled(change.sign, SIGN_COLOURS[change.sign]), f" {change.text}"
 
 
 def review_json(review: "Review") -> Json:
     return {
         "id": str(review.id),
-        "old": review.old and block_json(review.old),
-        "new": review.new and block_json(review.new),
+        "old": review.old and locked_json(review.old),
+        "new": review.new and locked_json(review.new),
         "needs_approval": review.needs_approval,
         "changes": [{"sign": sign, "text": mask_logins(text)} for sign, text in review.changes],
         "files": [each._asdict() for each in review.files],
     }
 
 
-def show_version(locked: Locked, *, exact: bool = False) -> str:
+def show_version(locked: LockedPlugin, *, exact: bool = False) -> str:
     """A plugin with no version is known by its commit, or else its digest."""
-    mark = (locked.offer.revision.commit or short(locked.digest))[:7]
+    mark = (locked.resolved.revision.commit or short(locked.digest))[:7]
     if locked.version is None:
         return f"({mark})"
     return f"{locked.version} ({mark})" if exact else locked.version
 
 
-def block_json(locked: Locked) -> Json:
-    offer = locked.offer
+def locked_json(locked: LockedPlugin) -> Json:
+    resolved = locked.resolved
     return {
         "id": str(locked.id),
         "version": locked.version,
-        "commit": offer.revision.commit,
-        "tag": offer.revision.tag,
+        "commit": resolved.revision.commit,
+        "tag": resolved.revision.tag,
         "digest": locked.digest,
-        "source": offer.source.to_json(),
-        "marketplace": offer.marketplace.to_json(),
+        "source": resolved.source.to_json(),
+        "marketplace": resolved.marketplace.to_json(),
         "dependencies": sorted({str(each.id) for each in locked.dependencies}),
         "runs": sorted(map(str, locked.runs)),
     }
 
 
-def outcome_json(outcome: Outcome) -> Json:
+def changes_json(changes: Changes) -> Json:
     return {
         "changes": [
             {
                 "id": str(move.id),
                 "action": "add" if move.old is None else "remove" if move.new is None else "update",
-                "old": move.old and block_json(move.old),
-                "new": move.new and block_json(move.new),
+                "old": move.old and locked_json(move.old),
+                "new": move.new and locked_json(move.new),
                 "moved_tag": move.moved_tag,
             }
-            for move in outcome.moves
+            for move in changes.moves
         ],
-        "review": list(map(review_json, outcome.reviews)),
-        "switched": list(map(str, outcome.switched)),
-        "repaired": list(map(str, outcome.repaired)),
-        **({"refreshed": list(map(str, outcome.refreshed))} if outcome.refreshed else {}),
+        "review": list(map(review_json, changes.reviews)),
+        "switched": list(map(str, changes.switched)),
+        "repaired": list(map(str, changes.repaired)),
+        **({"refreshed": list(map(str, changes.refreshed))} if changes.refreshed else {}),
     }

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TextIO
 
 from plugman.cli.progress import Progress
 from plugman.model.errors import PlugmanError
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.text import MASK, mask_logins, printable, without_logins
 
 
@@ -37,7 +37,7 @@ _LINE_COMMAND = re.compile(rf"^((?: |{_SKIPPED})*):(?={_SKIPPED}*:.*:{_SKIPPED}*
 _INLINE_COMMAND = re.compile(rf"#(?={_SKIPPED}*#(?:[a-z]|{_SKIPPED})*\[)")
 
 
-class Terminal(Events):
+class Terminal(Reporter):
     def __init__(
         self, *, json: bool = False, quiet: bool = False, verbose: bool = False, scope: str = ""
     ) -> None:

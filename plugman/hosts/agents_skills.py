@@ -14,7 +14,7 @@ from pathlib import Path
 
 from plugman.hosts.base import Target
 from plugman.hosts.private_files import safe_path
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.markdown_components import SKILL_FILE, MarkdownComponents
@@ -24,7 +24,7 @@ from plugman.model.tree.digest import records_of
 from plugman.store.aside import set_aside
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 from plugman.system.atomic import publish, read_if_present, remove, staging
 from plugman.system.folders import read_tree
 
@@ -37,7 +37,7 @@ _INTO_AN_ENVIRONMENT = re.compile(r"[\\/]envs[\\/](plugman-\w+)[\\/]plugins[\\/]
 class AgentsSkills:
     def __init__(self, target: Target) -> None:
         self._project, self._environment = target.project, target.environment
-        self._events = target.events
+        self._reporter = target.reporter
 
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
         self._folder()
@@ -47,12 +47,12 @@ class AgentsSkills:
         checkout = None if self._project.is_global else Checkout.around(self._project.root)
         # Git knows a file by its real path, and the folder may be the user's link to another.
         if checkout and (real := folder.resolve()).is_relative_to(checkout.root):
-            with host_files_locked(self._environment.home, self._events):
+            with host_files_lock(self._environment.home, self._reporter):
                 checkout.exclude_exactly(self._environment.name, (real / name for name in wanted))
         for name, target in present.items():
             if wanted.get(name) != target:
                 if target.endswith(_EDITED):
-                    set_aside(self._environment, name, folder, [name], self._events)
+                    set_aside(self._environment, name, folder, [name], self._reporter)
                 remove(folder / name)
         for name, target in wanted.items():
             if present.get(name) != target:
@@ -69,14 +69,14 @@ class AgentsSkills:
     def is_settled(self, selection: Selection) -> bool:
         return not self.check(selection)
 
-    def check(self, selection: Selection) -> list[Problem]:
+    def check(self, selection: Selection) -> list[Diagnostic]:
         wrong = {name for name, _ in self._wanted(selection).items() ^ self._present().items()}
         folder = self._folder()
-        return [Problem("host", f"`{folder / name}` is not as locked") for name in sorted(wrong)]
+        return [Diagnostic("host", f"`{folder / name}` is not as locked") for name in sorted(wrong)]
 
     def advise(self, selection: Selection) -> None:
         for name in self._skills(selection).keys() - self._wanted(selection).keys():
-            self._events.warn(f"`{_FOLDER}/{name}` is your own, so it hides the plugin's skill")
+            self._reporter.warn(f"`{_FOLDER}/{name}` is your own, so it hides the plugin's skill")
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         raise PlugmanError("`agents-skills` is a folder, not a program", "start your agent itself")
@@ -110,7 +110,7 @@ class AgentsSkills:
         found = []
         for locked, *_ in (each for each in selection.values() if each.enabled):
             root = self._environment.place_of(locked)
-            plugin = Plugin(locked.id, read_tree(root.resolve()), locked.offer.entry)
+            plugin = Plugin(locked.id, read_tree(root.resolve()), locked.resolved.entry)
             for skill in MarkdownComponents(plugin).skills:
                 name = skill.name.rpartition(":")[2]
                 found.append((locked.id.name, name, root / skill.path.removesuffix(SKILL_FILE)))

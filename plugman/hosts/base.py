@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import Environment
 from plugman.store.project import Project
@@ -20,7 +20,7 @@ from plugman.store.project import Project
 class Target:
     project: Project
     environment: Environment
-    events: Events
+    reporter: Reporter
 
 
 class Host(Protocol):
@@ -36,7 +36,7 @@ class Host(Protocol):
     def is_settled(self, selection: Selection) -> bool:
         """Whether `finish` would change nothing."""
 
-    def check(self, selection: Selection) -> list[Problem]:
+    def check(self, selection: Selection) -> list[Diagnostic]:
         """Why the host would not load exactly this set."""
 
     def advise(self, selection: Selection) -> None:

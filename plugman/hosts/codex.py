@@ -13,17 +13,17 @@ from pathlib import Path
 from plugman.hosts.base import Target
 from plugman.hosts.codex_copies import describe_copy, is_current, rescue
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.state import Memory
-from plugman.model.diagnostics import Problem
+from plugman.hosts.state import HostState
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object, decode, parse_toml, pretty_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.file_locks import locked as file_lock
+from plugman.store.file_locks import file_lock as file_lock
 from plugman.system.atomic import read_if_present, remove, write_file
 from plugman.system.programs import find_program, safe_environment
 
@@ -34,7 +34,7 @@ _TIMEOUT_SECONDS = 120
 class Codex:
     def __init__(self, target: Target) -> None:
         self._environment = target.environment
-        self._events = target.events
+        self._reporter = target.reporter
         self._config = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "config.toml"
         self._program = find_program("codex")
 
@@ -45,11 +45,11 @@ class Codex:
         if self._program is None:
             return
         name, wanted = self._environment.name, _enabled(selection)
-        with file_lock(self._environment.home, "codex", "Codex's files", self._events):
-            memory = Memory.load(self._environment, "codex")
+        with file_lock(self._environment.home, "codex", "Codex's files", self._reporter):
+            memory = HostState.load(self._environment, "codex")
             for plugin, copy in memory.copies.items():
                 if plugin not in wanted or not self._is_copied(wanted[plugin], memory):
-                    rescue(self._environment, plugin, copy, self._events)
+                    rescue(self._environment, plugin, copy, self._reporter)
             for id in self._strays(wanted):
                 self._run("remove", id)
             memory.copies = {plugin: c for plugin, c in memory.copies.items() if plugin in wanted}
@@ -74,12 +74,12 @@ class Codex:
     def is_settled(self, selection: Selection) -> bool:
         return not self.check(selection)
 
-    def check(self, selection: Selection) -> list[Problem]:
+    def check(self, selection: Selection) -> list[Diagnostic]:
         if self._program is None:
             return []
-        wanted, memory = _enabled(selection), Memory.load(self._environment, "codex")
+        wanted, memory = _enabled(selection), HostState.load(self._environment, "codex")
         problems = [
-            Problem("host", f"Codex does not have the locked copy of {each.id}", each.id)
+            Diagnostic("host", f"Codex does not have the locked copy of {each.id}", each.id)
             for each in wanted.values()
             if not self._is_copied(each, memory)
         ]
@@ -87,11 +87,11 @@ class Codex:
         faults = [f"`{id}` is switched the wrong way in `{self._config}`" for id in ids]
         if self._registered() != self._source(wanted):
             faults.append(f"`{self._config}` is wrong about the environment's marketplace")
-        return problems + [Problem("host", fault) for fault in faults]
+        return problems + [Diagnostic("host", fault) for fault in faults]
 
     def advise(self, selection: Selection) -> None:
         if self._program is None and selection:
-            self._events.warn(
+            self._reporter.warn(
                 "`codex` is one of the hosts, but is not installed",
                 "after installing it, run `plugman sync`",
             )
@@ -99,7 +99,7 @@ class Codex:
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return ["codex", *arguments]
 
-    def _offer(self, wanted: Mapping[str, Locked], stale: list[Locked]) -> None:
+    def _offer(self, wanted: Mapping[str, LockedPlugin], stale: list[LockedPlugin]) -> None:
         """A catalog of its own, because Codex refuses a plugin that has no plugin.json."""
         entries, root = [], self._environment.folder
         remove(root / "codex")
@@ -107,24 +107,24 @@ class Codex:
             folder = self._environment.place_of(each)
             if each in stale and not (folder / MANIFEST_PATH).exists():
                 folder = shutil.copytree(folder, root / "codex" / name, symlinks=True)
-                manifest = {"name": name, **host_entry(json.loads(each.offer.entry))}
+                manifest = {"name": name, **host_entry(json.loads(each.resolved.entry))}
                 write_file(folder / MANIFEST_PATH, pretty_json(manifest))
             source = {"source": "local", "path": f"./{folder.relative_to(root).as_posix()}"}
             entries.append({"name": name, "source": source})
         write_file(root / _CATALOG, pretty_json({"name": root.name, "plugins": entries}))
 
-    def _is_copied(self, locked: Locked, memory: Memory) -> bool:
+    def _is_copied(self, locked: LockedPlugin, memory: HostState) -> bool:
         copy = memory.copies.get(locked.id.name, {})
         is_listed = f"{locked.id.name}@{self._environment.name}" in self._plugins()
         return is_listed and is_current(self._environment, locked, copy)
 
-    def _strays(self, wanted: Mapping[str, Locked]) -> list[str]:
+    def _strays(self, wanted: Mapping[str, LockedPlugin]) -> list[str]:
         ids = map(split_id, self._plugins())
         return [
             str(i) for i in ids if i.marketplace == self._environment.name and i.name not in wanted
         ]
 
-    def _misswitched(self, wanted: Mapping[str, Locked]) -> dict[str, bool]:
+    def _misswitched(self, wanted: Mapping[str, LockedPlugin]) -> dict[str, bool]:
         """How plugman's ids must change for one project's plugins to be on, and no name twice."""
         now, own = self._plugins(), self._environment.name
         takes_over = own != GLOBAL_NAME and bool(wanted)
@@ -156,7 +156,7 @@ class Codex:
         marketplaces = as_object(self._read_config().get("marketplaces"))
         return as_object(marketplaces.get(self._environment.name)).get("source")
 
-    def _source(self, wanted: Mapping[str, Locked]) -> str | None:
+    def _source(self, wanted: Mapping[str, LockedPlugin]) -> str | None:
         return str(self._environment.folder) if wanted else None
 
     def _read_config(self) -> Json:
@@ -185,5 +185,5 @@ class Codex:
         return done.stdout
 
 
-def _enabled(selection: Selection) -> dict[str, Locked]:
+def _enabled(selection: Selection) -> dict[str, LockedPlugin]:
     return {id.name: each.locked for id, each in selection.items() if each.enabled}

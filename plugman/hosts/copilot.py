@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from plugman.hosts.base import Target
-from plugman.hosts.enabled_plugins import Switches, switches_for
+from plugman.hosts.enabled_plugins import EnabledPlugins, switches_for
 from plugman.hosts.private_files import safe_path
-from plugman.hosts.state import Memory
-from plugman.model.diagnostics import Problem
+from plugman.hosts.state import HostState
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 
 _LOCAL_SETTINGS = ".github/copilot/settings.local.json"
 _SHARED_SETTINGS = ".github/copilot/settings.json"
@@ -22,7 +22,7 @@ _SHARED_SETTINGS = ".github/copilot/settings.json"
 class Copilot:
     def __init__(self, target: Target) -> None:
         self._project, self._environment = target.project, target.environment
-        self._events = target.events
+        self._reporter = target.reporter
         self._config = Path(os.environ.get("COPILOT_HOME") or Path.home() / ".copilot")
         self._checkout = None if self._project.is_global else Checkout.around(self._project.root)
 
@@ -38,14 +38,14 @@ class Copilot:
     def is_settled(self, selection: Selection) -> bool:
         return not self.check(selection) and self._switches().is_tidy(self._wanted(selection))
 
-    def check(self, selection: Selection) -> list[Problem]:
+    def check(self, selection: Selection) -> list[Diagnostic]:
         return self._switches().problems(
             selection, self._wanted(selection), declared=bool(selection)
         )
 
     def advise(self, selection: Selection) -> None:
         if selection and self._checkout and self._checkout.root != self._project.root:
-            self._events.warn(
+            self._reporter.warn(
                 "plain `copilot` reads its settings at the repository's root, not here",
                 "run `plugman run copilot` to start it with this folder's plugins",
             )
@@ -60,22 +60,22 @@ class Copilot:
         return ["copilot", *(f"--plugin-dir={folder}" for folder in folders), *arguments]
 
     def _write(self, selection: Selection, *, tidy: bool) -> None:
-        with host_files_locked(self._environment.home, self._events):
+        with host_files_lock(self._environment.home, self._reporter):
             switches = self._switches()
             if self._checkout:
                 self._checkout.exclude(f"**/{_LOCAL_SETTINGS}")
             switches.write(self._wanted(selection), tidy=tidy, declared=bool(selection))
 
-    def _switches(self) -> Switches:
+    def _switches(self) -> EnabledPlugins:
         path = self._config / "settings.json"
         if not self._project.is_global:
             path = safe_path(self._project.root, _LOCAL_SETTINGS)
-        return Switches(path, self._environment, Memory.load(self._environment, "copilot"))
+        return EnabledPlugins(path, self._environment, HostState.load(self._environment, "copilot"))
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
         files, elsewhere = [self._config / "settings.json"], []
         if not self._project.is_global:
             files += [self._project.root / name for name in (_SHARED_SETTINGS, _LOCAL_SETTINGS)]
             elsewhere = [f"{id.name}@{GLOBAL_NAME}" for id in selection]
-        memory = Memory.load(self._environment, "copilot")
+        memory = HostState.load(self._environment, "copilot")
         return switches_for(selection, self._environment, memory, files, elsewhere)

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.state import Memory
-from plugman.model.diagnostics import Problem
+from plugman.hosts.state import HostState
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.lock.selection import Selection
@@ -21,7 +21,7 @@ _DECLARATIONS = "extraKnownMarketplaces"
 def switches_for(
     selection: Selection,
     environment: Environment,
-    memory: Memory,
+    memory: HostState,
     files: Iterable[Path],
     elsewhere: Iterable[str],
 ) -> dict[str, bool]:
@@ -57,8 +57,8 @@ def declare(environment: Environment, wanted: bool, settings: Json) -> None:
             del settings[_DECLARATIONS]
 
 
-class Switches:
-    def __init__(self, path: Path, environment: Environment, memory: Memory) -> None:
+class EnabledPlugins:
+    def __init__(self, path: Path, environment: Environment, memory: HostState) -> None:
         self._path = path
         self._environment = environment
         self._memory = memory
@@ -84,10 +84,10 @@ class Switches:
 
     def problems(
         self, selection: Selection, wanted: Mapping[str, bool], *, declared: bool | None = None
-    ) -> list[Problem]:
+    ) -> list[Diagnostic]:
         table, path, ids = self.read(), self._path, {id.name: id for id in selection}
         problems = [
-            Problem(
+            Diagnostic(
                 "host",
                 f"`{id}` is not {'enabled' if on else 'masked'} in `{path}`",
                 ids.get(split_id(id).name),
@@ -100,7 +100,7 @@ class Switches:
             path, partial(declare, self._environment, declared)
         ):
             faults.append(f"`{path}` is wrong about the environment's marketplace")
-        return problems + [Problem("host", fault) for fault in faults]
+        return problems + [Diagnostic("host", fault) for fault in faults]
 
     def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
         """Whether every mask is still needed."""

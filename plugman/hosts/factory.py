@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Collection, Mapping
 
 from plugman.hosts.base import Host, Target
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
@@ -60,7 +60,7 @@ class _Served:
     def is_settled(self, selection: Selection) -> bool:
         return self._is_chosen and self._host.is_settled(selection)
 
-    def check(self, selection: Selection) -> list[Problem]:
+    def check(self, selection: Selection) -> list[Diagnostic]:
         return self._host.check(selection if self._is_chosen else {})
 
     def advise(self, selection: Selection) -> None:

@@ -13,7 +13,7 @@ _FORMAT = 1
 
 
 @dataclass(slots=True)
-class Memory:
+class HostState:
     path: Path
     masked: dict[str, Any] = field(default_factory=dict)
     """Each id that plugman set to false, with its earlier value; None if it had none."""
@@ -27,7 +27,7 @@ class Memory:
     """The keys that a later plugman added, which are kept."""
 
     @classmethod
-    def load(cls, environment: Environment, host: str = "claude") -> "Memory":
+    def load(cls, environment: Environment, host: str = "claude") -> "HostState":
         path = environment.folder / f"{host}.json"
         record = read_record(path, _FORMAT)
         names = {each.name for each in fields(cls)} - {"path", "unknown"}

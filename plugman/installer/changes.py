@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection
 from plugman.model.text import count
 
@@ -13,26 +13,26 @@ if TYPE_CHECKING:
     from plugman.model.lock.diff import Review
 
 
-class Move(NamedTuple):
+class PluginChange(NamedTuple):
     """A plugin that was added, removed or replaced."""
 
     id: PluginId
-    old: Locked | None
-    new: Locked | None
+    old: LockedPlugin | None
+    new: LockedPlugin | None
 
     @property
     def moved_tag(self) -> str | None:
         """The tag that both name, if upstream has put it on another commit."""
         if self.old is None or self.new is None:
             return None
-        before, after = self.old.offer.revision, self.new.offer.revision
+        before, after = self.old.resolved.revision, self.new.resolved.revision
         return before.tag if before.tag == after.tag and before.commit != after.commit else None
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    lock: Lock
-    moves: Sequence[Move] = ()
+class Changes:
+    lock: Lockfile
+    moves: Sequence[PluginChange] = ()
     selection: Selection | None = None
     """The set that is now active. None if the command did not install."""
     switched: Sequence[PluginId] = ()
@@ -57,14 +57,17 @@ class Outcome:
         )
 
 
-def moves_between(old: Lock, new: Lock) -> list[Move]:
-    moves = (Move(id, old.get(id), new.get(id)) for id in sorted(old.keys() | new.keys(), key=str))
+def moves_between(old: Lockfile, new: Lockfile) -> list[PluginChange]:
+    moves = (
+        PluginChange(id, old.get(id), new.get(id))
+        for id in sorted(old.keys() | new.keys(), key=str)
+    )
     return [move for move in moves if _identity(move.old) != _identity(move.new)]
 
 
-def blocks_of(selection: Selection) -> Lock:
+def lockfile_of_selection(selection: Selection) -> Lockfile:
     return {id: each.locked for id, each in selection.items()}
 
 
-def _identity(locked: Locked | None) -> object:
-    return locked and (locked.digest, locked.version, locked.offer)
+def _identity(locked: LockedPlugin | None) -> object:
+    return locked and (locked.digest, locked.version, locked.resolved)

@@ -12,12 +12,12 @@ from plugman.installer.policy import marketplace_violations, policy_of, refusal,
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, check_name
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.reporter import Events
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.reporter import Reporter
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import satisfies
@@ -25,30 +25,32 @@ from plugman.model.versions import satisfies
 EDITABLE = "editable"
 
 
-def editable_block(context: Context, folder: Path) -> Locked:
+def editable_block(context: Context, folder: Path) -> LockedPlugin:
     """What stands for the folder in an environment, as a block of the lock does for the others."""
-    from plugman.installer.local_plugin import Workshop
+    from plugman.installer.local_plugin import AuthorFolder
     from plugman.model.plugin.validation import check_loadable
 
     try:
-        workshop = Workshop(context, folder)
+        workshop = AuthorFolder(context, folder)
         subjects = [s for s in workshop.subjects() if workshop.root / s.path == workshop.folder]
         if len(subjects) != 1:
             raise Invalid("it is a marketplace", "name the folder of one of its plugins")
         plugin = workshop.plugin(subjects[0])[0]
         _check_dependencies_are_bare(plugin)
         for warning in check_loadable(components := Components(plugin)):
-            context.events.warn(f"{plugin.id.name}: {warning}")
+            context.reporter.warn(f"{plugin.id.name}: {warning}")
     except Invalid as error:
         raise error.within(f"cannot load `{folder}` live") from None
     id, place = PluginId(check_name(plugin.id.name), EDITABLE), LocalSource("directory", "")
-    offer = Offer(id, place, RelativeSource(""), Revision(), None, subjects[0].entry)
-    block = Locked.describe(offer, f"sha256:{fingerprint(str(workshop.folder), 64)}", components)
+    resolved = ResolvedSource(id, place, RelativeSource(""), Revision(), None, subjects[0].entry)
+    block = LockedPlugin.describe(
+        resolved, f"sha256:{fingerprint(str(workshop.folder), 64)}", components
+    )
     return replace(block, editable=str(workshop.folder))
 
 
 def with_editables(
-    context: Context, selection: Selection, editables: Iterable[Locked] | None = None
+    context: Context, selection: Selection, editables: Iterable[LockedPlugin] | None = None
 ) -> Selection:
     """Each takes the place of a locked plugin of its name. By default, those that are active."""
     editables = context.environment.editables() if editables is None else editables
@@ -67,10 +69,10 @@ def with_editables(
     return dict(sorted(merged.items(), key=lambda item: str(item[0])))
 
 
-def live_fault(context: Context, locked: Locked) -> Invalid | None:
+def live_fault(context: Context, locked: LockedPlugin) -> Invalid | None:
     """Why the host would drop an editable plugin as its folder stands now."""
     try:
-        editable_block(replace(context, events=Events()), Path(locked.editable or ""))
+        editable_block(replace(context, reporter=Reporter()), Path(locked.editable or ""))
     except Invalid as fault:
         return fault
     return None
@@ -83,10 +85,10 @@ def require_loadable(context: Context, selection: Selection) -> None:
             raise Invalid(fault.message, *fault.hints, f"mend it, or run `plugman remove {id}`")
 
 
-def _may_load(context: Context, locked: Locked) -> bool:
+def _may_load(context: Context, locked: LockedPlugin) -> bool:
     folder, root = locked.editable or "", context.project.root
     if not Path(folder).is_dir():
-        context.events.warn(f"dropping {locked.id}: `{folder}` is gone")
+        context.reporter.warn(f"dropping {locked.id}: `{folder}` is gone")
         return False
     source = LocalSource("directory", folder)
     policy = policy_of(root)

@@ -13,10 +13,10 @@ from plugman.model.resolved_source import Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.files import Folder
 from plugman.model.tree.links import extract, find_file
-from plugman.model.versions import Reach
-from plugman.sources.base import Access
-from plugman.sources.git.backend import GitOrigin
-from plugman.sources.local import LocalOrigin
+from plugman.model.versions import SearchDepth
+from plugman.sources.base import FetchOptions
+from plugman.sources.git.backend import GitBackend
+from plugman.sources.local import LocalBackend
 from plugman.store.checkout import Checkout
 
 STANDALONE = "local"
@@ -31,14 +31,14 @@ class Subject(NamedTuple):
     entry: str = "{}"
 
 
-class Workshop:
+class AuthorFolder:
     def __init__(self, context: Context, path: Path) -> None:
         path = path.resolve()
         path = path.parent if path.is_file() else path
         self.folder = path.parent if path.name == ".claude-plugin" else path
         self.checkout = Checkout.around(self.folder)
-        access = Access(context.home, self.folder, context.events)
-        self._origin = LocalOrigin(access, GitOrigin(access))
+        options = FetchOptions(context.home, self.folder, context.reporter)
+        self._origin = LocalBackend(options, GitBackend(options))
         self.root = next(self._marketplace_roots(), self.folder)
         self.source = LocalSource("directory", self.root.as_posix())
         file = find_file(self.files(), CATALOG_PATH)
@@ -74,7 +74,7 @@ class Workshop:
         return Plugin(id, tree, subject.entry), warnings
 
     def releases(self, name: str) -> dict[str | None, Revision]:
-        return dict(self._origin.revisions(self.source, name, Reach.RELEASES))
+        return dict(self._origin.revisions(self.source, name, SearchDepth.RELEASES))
 
     def _marketplace_roots(self) -> Iterator[Path]:
         for folder in (self.folder, *self.folder.parents):

@@ -7,7 +7,7 @@ from plugman.model.errors import NotMirrored, Offline, PlugmanError
 from plugman.model.ids import Requirement
 
 
-class Absences:
+class Missing:
     """Leaving it raises one error that lists everything that was missed inside."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Absences:
         except NotMirrored as error:
             self._not_mirrored.append(error)
 
-    def __enter__(self) -> "Absences":
+    def __enter__(self) -> "Missing":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

@@ -8,21 +8,21 @@ from pathlib import Path
 
 from plugman.context import Context
 from plugman.installer.rescan import fetch_and_recompute, from_tree, of_other_scanners, recompute
-from plugman.model.diagnostics import CODES, Problem
+from plugman.model.diagnostics import CODES, Diagnostic
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import source_fault
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.consistency import source_mismatch
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.lint import unpinned_packages
-from plugman.model.plugin.runs import Server, servers_in
+from plugman.model.plugin.runs import DeclaredServer, servers_in
 from plugman.model.sources import MarketplaceSource
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.policy.names import name_fault
-from plugman.policy.policy import Policy, Refused
+from plugman.policy.policy import Policy, PolicyViolation
 from plugman.store.environment import Environment
 from plugman.store.managed_settings import as_judged, policy_documents
 
@@ -31,7 +31,9 @@ def policy_of(project: Path) -> Policy:
     return Policy.of(policy_documents(project))
 
 
-def enforce(context: Context, manifest: Manifest, lock: Lock, *, installing: bool = True) -> None:
+def enforce(
+    context: Context, manifest: Manifest, lock: Lockfile, *, installing: bool = True
+) -> None:
     policy, selection = policy_of(context.project.root), select(manifest, lock)
     problems = violations(policy, context.project.root, manifest, lock, selection)
     serves_claude = installing and "claude" in manifest.hosts
@@ -44,22 +46,24 @@ def enforce(context: Context, manifest: Manifest, lock: Lock, *, installing: boo
     for warning in (
         _cautions(policy.managed, context.environment, selection) if serves_claude else ()
     ):
-        context.events.warn(warning)
+        context.reporter.warn(warning)
 
 
-def refusal(problems: list[Problem]) -> Refused:
+def refusal(problems: list[Diagnostic]) -> PolicyViolation:
     hints = [CODES[each.code].remedy for each in problems]
     if len(problems) == 1:
-        return Refused(problems[0].message, *hints)
-    return Refused("policy forbids this", *hints, details=[each.message for each in problems])
+        return PolicyViolation(problems[0].message, *hints)
+    return PolicyViolation(
+        "policy forbids this", *hints, details=[each.message for each in problems]
+    )
 
 
 def violations(
-    policy: Policy, project: Path, manifest: Manifest, lock: Lock, selection: Selection
-) -> list[Problem]:
-    problems: list[Problem] = []
+    policy: Policy, project: Path, manifest: Manifest, lock: Lockfile, selection: Selection
+) -> list[Diagnostic]:
+    problems: list[Diagnostic] = []
     for id, locked in lock.items():
-        source = manifest.marketplaces.get(id.marketplace, locked.offer.marketplace)
+        source = manifest.marketplaces.get(id.marketplace, locked.resolved.marketplace)
         problems += (
             problem._replace(message=f"{id}: {problem.message}", plugin=id)
             for problem in marketplace_violations(policy, project, id.marketplace, source)
@@ -68,30 +72,30 @@ def violations(
         problems += server_violations(policy, locked)
     for id, each in selection.items():
         if not each.enabled and (reason := policy.disabling_refusal(id)):
-            problems.append(Problem("policy-plugin", f"{id} may not be disabled: {reason}", id))
+            problems.append(Diagnostic("policy-plugin", f"{id} may not be disabled: {reason}", id))
     return problems
 
 
 def marketplace_violations(
     policy: Policy, project: Path, name: str, source: MarketplaceSource
-) -> list[Problem]:
+) -> list[Diagnostic]:
     problems = []
     if fault := name_fault(name, source):
-        problems.append(Problem("reserved-name", fault))
+        problems.append(Diagnostic("reserved-name", fault))
     if reason := policy.marketplace_refusal(as_judged(source, project)):
         message = f"policy forbids the marketplace {source}: {reason}"
-        problems.append(Problem("policy-marketplace", message))
+        problems.append(Diagnostic("policy-marketplace", message))
     return problems
 
 
-def plugin_violations(policy: Policy, id: PluginId) -> list[Problem]:
+def plugin_violations(policy: Policy, id: PluginId) -> list[Diagnostic]:
     reason = policy.plugin_refusal(id)
-    return [Problem("policy-plugin", f"policy forbids {id}: {reason}", id)] if reason else []
+    return [Diagnostic("policy-plugin", f"policy forbids {id}: {reason}", id)] if reason else []
 
 
 def host_violations(
     policy: Policy, environment: Environment, selection: Selection
-) -> list[Problem]:
+) -> list[Diagnostic]:
     """Why managed settings would make Claude Code drop what plugman hands it."""
     loaded = [id for id, each in selection.items() if each.enabled]
     managed = policy.managed
@@ -109,19 +113,19 @@ def host_violations(
             f"Claude Code would not load plugman's marketplace `{environment.folder}`: {reason}; "
             f"this entry must be in `strictKnownMarketplaces`, and not blocked: {entry}"
         )
-        problems.append(Problem("policy-host", message))
+        problems.append(Diagnostic("policy-host", message))
     return problems
 
 
-def server_violations(policy: Policy, locked: Locked) -> Iterator[Problem]:
+def server_violations(policy: Policy, locked: LockedPlugin) -> Iterator[Diagnostic]:
     id = locked.id
     for server in servers_in(locked.namespace, locked.runs):
         if reason := policy.server_refusal(server, personal=False):
             message = f"policy forbids the MCP server `{server.name}` of {id}: {reason}"
-            yield Problem("policy-server", message, id)
+            yield Diagnostic("policy-server", message, id)
     if reason := policy.unpinned_refusal():
         for finding in unpinned_packages(locked):
-            yield Problem("policy-server", f"{finding.message}; {reason}", id)
+            yield Diagnostic("policy-server", f"{finding.message}; {reason}", id)
 
 
 def _judges_servers(policy: Policy) -> bool:
@@ -132,18 +136,18 @@ def _judges_servers(policy: Policy) -> bool:
 
 
 def _unlisted_violations(
-    context: Context, policy: Policy, manifest: Manifest, lock: Lock, selection: Selection
-) -> list[Problem]:
+    context: Context, policy: Policy, manifest: Manifest, lock: Lockfile, selection: Selection
+) -> list[Diagnostic]:
     """A block of another scanner need not list every server, so its files are judged too."""
-    blocks = [each for each in of_other_scanners(lock) if not source_fault(manifest, each)]
+    blocks = [each for each in of_other_scanners(lock) if not source_mismatch(manifest, each)]
     found = fetch_and_recompute(context, manifest, [b for b in blocks if b.id in selection])
     found |= recompute(context, [b for b in blocks if b.id not in selection])
     return [problem for true in found.values() for problem in server_violations(policy, true)]
 
 
 def unlisted_problems(
-    context: Context, policy: Policy | None, lock: Lock, proved: Mapping[Locked, Tree]
-) -> Iterator[Problem]:
+    context: Context, policy: Policy | None, lock: Lockfile, proved: Mapping[LockedPlugin, Tree]
+) -> Iterator[Diagnostic]:
     """For `verify`: what the files at hand show that blocks of another scanner do not."""
     blocks = of_other_scanners(lock)
     found = recompute(context, [each for each in blocks if each not in proved])
@@ -158,7 +162,7 @@ def unlisted_problems(
                 f"{id}: a newer plugman wrote its `runs`, which cannot be checked, and which lack "
                 f"{count(len(unlisted), 'line')} that this one finds, such as `{min(unlisted)}`"
             )
-            yield Problem("unverifiable", message, id)
+            yield Diagnostic("unverifiable", message, id)
 
 
 def _cautions(policy: Policy, environment: Environment, selection: Selection) -> Iterator[str]:
@@ -171,7 +175,7 @@ def _cautions(policy: Policy, environment: Environment, selection: Selection) ->
                 yield f"Claude Code will not start the MCP server `{server.name}` of {id}: {reason}"
 
 
-def _as_claude_sees(server: Server, root: Path) -> Server:
+def _as_claude_sees(server: DeclaredServer, root: Path) -> DeclaredServer:
     """It knows a plugin's server by its full name alone, and fills in the plugin's folder first."""
     command = tuple(word.replace("${CLAUDE_PLUGIN_ROOT}", str(root)) for word in server.command)
     return server._replace(name=f"plugin:{server.plugin}:{server.name}", command=command)

@@ -4,23 +4,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plugman.installer.policy import marketplace_violations, plugin_violations, policy_of, refusal
-from plugman.model.catalog import Entry
-from plugman.model.diagnostics import Problem
+from plugman.model.catalog import CatalogEntry
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
 from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
-from plugman.model.versions import Reach
-from plugman.sources.base import Access, Content, Marketplace, Release, Supplier
-from plugman.sources.factory import open_supplier
+from plugman.model.versions import SearchDepth
+from plugman.sources.base import Content, FetchOptions, Marketplace, PluginIndex, Release
+from plugman.sources.factory import open_index
 
 
-def supplier_for(access: Access) -> Supplier:
-    return Guarded(open_supplier(access), access.project)
+def supplier_for(options: FetchOptions) -> PluginIndex:
+    return PolicyIndex(open_index(options), options.project)
 
 
-class Guarded:
-    def __init__(self, supplier: Supplier, project: Path) -> None:
+class PolicyIndex:
+    def __init__(self, supplier: PluginIndex, project: Path) -> None:
         self._supplier = supplier
         self._project = project
         self._policy = policy_of(project)
@@ -38,25 +38,29 @@ class Guarded:
         self._own_names[name] = found.catalog.name
         return found
 
-    def current(self, marketplace: Marketplace, entry: Entry) -> Offer:
+    def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
         _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
         return self._supplier.current(marketplace, entry)
 
-    def releases(self, marketplace: Marketplace, entry: Entry, reach: Reach) -> list[Release]:
+    def releases(
+        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+    ) -> list[Release]:
         _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
         return self._supplier.releases(marketplace, entry, reach)
 
-    def prefetch(self, offers: Iterable[Offer]) -> None:
-        self._supplier.prefetch(o for o in offers if not self._violations(o.id, o.marketplace))
+    def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
+        self._supplier.prefetch(
+            o for o in resolved_sources if not self._violations(o.id, o.marketplace)
+        )
 
-    def content(self, offer: Offer) -> Content:
-        _refuse(self._violations(offer.id, offer.marketplace))
-        return self._supplier.content(offer)
+    def content(self, resolved: ResolvedSource) -> Content:
+        _refuse(self._violations(resolved.id, resolved.marketplace))
+        return self._supplier.content(resolved)
 
     def node_package(self, package: NodePackage) -> Path:
         return self._supplier.node_package(package)
 
-    def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Problem]:
+    def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Diagnostic]:
         own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))
         return (
             marketplace_violations(self._policy, self._project, id.marketplace, source)
@@ -65,6 +69,6 @@ class Guarded:
         )
 
 
-def _refuse(problems: list[Problem]) -> None:
+def _refuse(problems: list[Diagnostic]) -> None:
     if problems:
         raise refusal(problems)

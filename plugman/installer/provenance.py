@@ -9,10 +9,10 @@ from plugman.context import Context
 from plugman.model.builtin import BUILTINS
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Gone, Invalid
-from plugman.model.lock.consistency import offer_of
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.consistency import resolved_source_of
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import GitSource, LocalSource, NpmSource, RelativeSource, UrlSource
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import is_range, satisfies
@@ -28,27 +28,29 @@ class NotListed(Invalid):
     """The lock says something that the marketplace does not."""
 
 
-def check_listed(supplier: "Catalogs", offer: Offer, trusts: Collection[str]) -> str | None:
+def check_listed(
+    supplier: "Catalogs", resolved: ResolvedSource, trusts: Collection[str]
+) -> str | None:
     """Raise if the catalog contradicts the block. Say why, if it can no longer be checked."""
-    name, source = offer.id.marketplace, offer.marketplace
+    name, source = resolved.id.marketplace, resolved.marketplace
     doubt = None
     try:
-        marketplace = supplier.marketplace(name, source, _catalog_revision(offer))
-        fault = _contradiction(marketplace, offer)
+        marketplace = supplier.marketplace(name, source, _catalog_revision(resolved))
+        fault = _contradiction(marketplace, resolved)
     except Gone:
         marketplace, fault = supplier.marketplace(name, source), None
-        if _contradiction(marketplace, offer):
+        if _contradiction(marketplace, resolved):
             doubt = f"the revision of `{name}` that listed it is gone"
         # A made-up revision must not be a way to send the fetch somewhere else.
         # A catalog at a URL never has a past, so there the digest alone has to vouch.
         if (
             doubt
-            and not isinstance(offer.source, RelativeSource)
+            and not isinstance(resolved.source, RelativeSource)
             and not isinstance(source, UrlSource)
         ):
-            entry = marketplace.catalog.entry(offer.id.name)
-            if entry is None or entry.source.place != offer.source.place:
-                fault = f"{doubt}, and `{name}` does not list {offer.source} now"
+            entry = marketplace.catalog.entry(resolved.id.name)
+            if entry is None or entry.source.place != resolved.source.place:
+                fault = f"{doubt}, and `{name}` does not list {resolved.source} now"
     allowed = marketplace.catalog.trusts
     if not allowed.issuperset(trusts):
         allowed |= supplier.marketplace(name, source).catalog.trusts
@@ -57,34 +59,34 @@ def check_listed(supplier: "Catalogs", offer: Offer, trusts: Collection[str]) ->
     if fault:
         raise NotListed(
             f"the lock disagrees with the marketplace: {fault}",
-            f"find out who edited `plugman.lock`, or run `plugman update {offer.id}`",
+            f"find out who edited `plugman.lock`, or run `plugman update {resolved.id}`",
         )
     return doubt
 
 
-def _catalog_revision(offer: Offer) -> Revision:
-    if isinstance(offer.source, RelativeSource):
-        return offer.revision
-    match offer.marketplace:
+def _catalog_revision(resolved: ResolvedSource) -> Revision:
+    if isinstance(resolved.source, RelativeSource):
+        return resolved.revision
+    match resolved.marketplace:
         case GitSource():
-            return Revision(offer.catalog)
+            return Revision(resolved.catalog)
         case NpmSource():
-            return Revision(release=offer.catalog)
+            return Revision(release=resolved.catalog)
         case UrlSource():
-            return Revision(integrity=offer.catalog)
+            return Revision(integrity=resolved.catalog)
     return Revision()
 
 
-def _contradiction(marketplace: "Marketplace", offer: Offer) -> str | None:
-    entry = marketplace.catalog.entry(offer.id.name)
+def _contradiction(marketplace: "Marketplace", resolved: ResolvedSource) -> str | None:
+    entry = marketplace.catalog.entry(resolved.id.name)
     if entry is None:
         return f"`{marketplace.name}` does not list it"
-    if entry.source != offer.source:
-        return f"`{marketplace.name}` lists another source than {offer.source}"
+    if entry.source != resolved.source:
+        return f"`{marketplace.name}` lists another source than {resolved.source}"
     range_ = entry.source.version if isinstance(entry.source, NpmSource) else None
-    if range_ and is_range(range_) and not satisfies(offer.revision.release, range_):
-        return f"`{marketplace.name}` lists only {range_}, not {offer.revision.release}"
-    if offer.entry not in (entry.declarations(), entry.declarations(versioned=False)):
+    if range_ and is_range(range_) and not satisfies(resolved.revision.release, range_):
+        return f"`{marketplace.name}` lists only {range_}, not {resolved.revision.release}"
+    if resolved.entry not in (entry.declarations(), entry.declarations(versioned=False)):
         return f"its entry in `{marketplace.name}` declares something else"
     return None
 
@@ -98,9 +100,9 @@ class CheckedOrigins:
     def __init__(self, context: Context, manifest: Manifest) -> None:
         self._context = context
         self._manifest = manifest
-        self._installed: dict[str, list[Locked]] = {}
+        self._installed: dict[str, list[LockedPlugin]] = {}
 
-    def holds(self, locked: Locked) -> bool:
+    def holds(self, locked: LockedPlugin) -> bool:
         """Whether the block was checked against upstream, or a seed or mirror that is in use."""
         if locked.id in BUILTINS:
             return True
@@ -108,14 +110,14 @@ class CheckedOrigins:
         unproved = claims - {claim for claim, source in checks if source == UPSTREAM}
         return not unproved or unproved <= {c for c, source in checks if source in self._stand_ins}
 
-    def once_held(self, locked: Locked) -> bool:
+    def once_held(self, locked: LockedPlugin) -> bool:
         """Whether it was checked at all, if only against a seed or mirror that has gone."""
         return self._claims(locked) <= {claim for claim, _ in self._checks(locked)}
 
-    def record(self, locked: Locked, source: str) -> None:
+    def record(self, locked: LockedPlugin, source: str) -> None:
         self._context.cache.add_checks(locked, {(c, source) for c in self._claims(locked)})
 
-    def _checks(self, locked: Locked) -> set[tuple[str, str]]:
+    def _checks(self, locked: LockedPlugin) -> set[tuple[str, str]]:
         context, cache = self._context, self._context.cache
         if (checks := cache.checks(locked)) is not None:
             return checks
@@ -133,26 +135,36 @@ class CheckedOrigins:
             cache.add_checks(locked, checks)
         return checks
 
-    def _installed_in(self, name: str) -> list[Locked]:
+    def _installed_in(self, name: str) -> list[LockedPlugin]:
         if name not in self._installed:
             environment = Environment(self._context.home, name)
             sets = filter(None, map(environment.recorded, environment.active_since(0)))
             self._installed[name] = [each.locked for found in sets for each in found.values()]
         return self._installed[name]
 
-    def _claims(self, locked: Locked) -> set[str]:
+    def _claims(self, locked: LockedPlugin) -> set[str]:
         """Each trust and rename is a claim of its own, so that dropping one needs no new check."""
-        offer, here = locked.offer, self._meaning_here(offer_of(locked, self._manifest))
-        sources = offer.marketplace.to_json(), offer.source.to_json()
-        origin = [str(locked.id), locked.digest, *sources, here, *offer.revision, offer.catalog]
+        resolved, here = (
+            locked.resolved,
+            self._meaning_here(resolved_source_of(locked, self._manifest)),
+        )
+        sources = resolved.marketplace.to_json(), resolved.source.to_json()
+        origin = [
+            str(locked.id),
+            locked.digest,
+            *sources,
+            here,
+            *resolved.revision,
+            resolved.catalog,
+        ]
         extras = ["", *locked.trusts, *(f"{old} {new}" for old, new in locked.renames)]
         return {fingerprint(canonical_json([*origin, extra]), 64) for extra in extras}
 
-    def _meaning_here(self, offer: Offer) -> str | None:
+    def _meaning_here(self, resolved: ResolvedSource) -> str | None:
         """What makes the same words in a lock another source in another project."""
-        root, sources = self._context.project.root, (offer.marketplace, offer.source)
-        if isinstance(offer.origin, LocalSource) and not offer.is_live:
-            return str((root / Path(offer.origin.path).expanduser()).resolve())
+        root, sources = self._context.project.root, (resolved.marketplace, resolved.source)
+        if isinstance(resolved.origin, LocalSource) and not resolved.is_live:
+            return str((root / Path(resolved.origin.path).expanduser()).resolve())
         if any(isinstance(each, NpmSource) and not each.registry for each in sources):
             from plugman.sources.npm.npmrc import project_registries
 

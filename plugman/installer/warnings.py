@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from plugman.context import Context
-from plugman.installer.changes import Outcome
+from plugman.installer.changes import Changes
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.context_cost import standing_characters
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
@@ -16,7 +16,7 @@ from plugman.system.atomic import read_if_present
 from plugman.system.folders import read_tree
 
 
-def cost_of(context: Context, locked: Locked) -> int:
+def cost_of(context: Context, locked: LockedPlugin) -> int:
     """In characters; 0 if it is not installed. Worked out once per working copy."""
     folder = context.environment.working_copy(locked).folder
     note = folder.with_name(f"{folder.name}.cost")
@@ -35,11 +35,11 @@ def cost_of(context: Context, locked: Locked) -> int:
     return characters
 
 
-def warn_if_over_budget(context: Context, costs: Iterable[tuple[Locked, int]]) -> None:
+def warn_if_over_budget(context: Context, costs: Iterable[tuple[LockedPlugin, int]]) -> None:
     budget = Manifest.parse(context.project.read().manifest or b"").context_budget
     largest = sorted(costs, key=lambda pair: -pair[1])
     if (total := sum(characters for _, characters in largest)) > budget:
-        context.events.warn(
+        context.reporter.warn(
             f"skill descriptions take {total:,} characters, over the budget of {budget:,}; "
             "the host may shorten or hide some",
             "the largest are " + ", ".join(f"{each.id} ({n:,})" for each, n in largest[:3]),
@@ -47,26 +47,26 @@ def warn_if_over_budget(context: Context, costs: Iterable[tuple[Locked, int]]) -
         )
 
 
-def _measured(locked: Locked, folder: Path) -> int:
+def _measured(locked: LockedPlugin, folder: Path) -> int:
     from plugman.model.plugin.markdown_components import MarkdownComponents
 
-    plugin = Plugin(locked.id, read_tree(folder), locked.offer.entry)
+    plugin = Plugin(locked.id, read_tree(folder), locked.resolved.entry)
     return standing_characters(MarkdownComponents(plugin, folder.name))
 
 
-def warn_of_unset_options(context: Context, outcome: Outcome) -> None:
-    selection = outcome.selection or {}
-    for id in sorted({*outcome.switched, *(move.id for move in outcome.moves)} & selection.keys()):
+def warn_of_unset_options(context: Context, changes: Changes) -> None:
+    selection = changes.selection or {}
+    for id in sorted({*changes.switched, *(move.id for move in changes.moves)} & selection.keys()):
         # The change has been made, so nothing here may fail the command.
         with suppress(PlugmanError, OSError):
             if selection[id].enabled and _may_have_options(context, selection[id].locked):
                 _warn(context, str(id))
 
 
-def _may_have_options(context: Context, locked: Locked) -> bool:
+def _may_have_options(context: Context, locked: LockedPlugin) -> bool:
     """Few do, and the others should not pay for loading the runtime."""
     folder = context.environment.working_copy(locked).folder
-    declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.offer.entry.encode()
+    declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.resolved.entry.encode()
     return b"userConfig" in declared or any(run.kind == "bundle" for run in locked.runs)
 
 
@@ -75,7 +75,7 @@ def _warn(context: Context, id: str) -> None:
 
     plugin = Runtime(context.home, context.project, context.project.root).plugin(id)
     for option in filter(plugin.lacks, plugin.options()):
-        context.events.warn(
+        context.reporter.warn(
             f"{id} requires the option `{option.name}`, which is not set",
             f"run `plugman config set {id} {shlex.quote(option.name)}`",
         )

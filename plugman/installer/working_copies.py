@@ -3,7 +3,7 @@
 from functools import partial
 
 from plugman.context import Context
-from plugman.installer.fetch import check_origins, obtain_with_modules
+from plugman.installer.fetch import check_origins, fetch_with_node_packages
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
@@ -23,7 +23,7 @@ def build_copies(
     blocks = (each.locked for each in selection.values() if not each.locked.editable)
     copies = map(environment.working_copy, blocks)
     needed = [copy for copy in copies if reinstall or not copy.is_sound()]
-    provided = obtain_with_modules(context, manifest, [copy.locked for copy in needed])
+    provided = fetch_with_node_packages(context, manifest, [copy.locked for copy in needed])
     check_origins(context, manifest, (each.locked for each in selection.values()))
     built = []
     with Batch(environment.staging_area) as batch:
@@ -32,7 +32,7 @@ def build_copies(
             if modules is None and not reinstall and _lacks_only_modules(copy):
                 continue
             name = copy.locked.id.name
-            move = partial(set_aside, environment, name, copy.folder, events=context.events)
+            move = partial(set_aside, environment, name, copy.folder, reporter=context.reporter)
             try:
                 copy.build(files, batch, modules, set_aside=move, keep_state=not reinstall)
             except Invalid as error:
@@ -48,7 +48,7 @@ def warn_of_state_left_behind(context: Context, previous: Selection, selection: 
     for locked in (each.locked for each in previous.values()):
         folder = place_of(locked)
         if folder not in in_use and (paths := written_since(folder)):
-            context.events.warn(
+            context.reporter.warn(
                 f"{locked} is no longer in use, and leaves {name_some(paths)} in `{folder}`",
                 "copy what you need before `plugman cache prune` deletes that folder",
             )

@@ -1,11 +1,11 @@
 """Whether the lock is still the answer to the manifest. Local sources are looked at again."""
 
 from plugman.context import Context
-from plugman.installer.fetch import obtain
-from plugman.model.diagnostics import Problem
+from plugman.installer.fetch import fetch
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
-from plugman.model.lock.consistency import disagreements, offer_of, source_fault
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.consistency import inconsistencies, resolved_source_of, source_mismatch
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
@@ -14,17 +14,17 @@ from plugman.model.tree.digest import digest_of, listing
 from plugman.system.folders import measure
 
 
-def staleness(context: Context, manifest: Manifest, lock: Lock) -> list[Problem]:
-    problems = disagreements(manifest, lock)
+def staleness(context: Context, manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
+    problems = inconsistencies(manifest, lock)
     for id, locked in lock.items():
-        if source_fault(manifest, locked) is None and has_changed_locally(
+        if source_mismatch(manifest, locked) is None and has_changed_locally(
             context, manifest, locked
         ):
-            problems.append(Problem("local-change", f"{id} has changed in its local source", id))
+            problems.append(Diagnostic("local-change", f"{id} has changed in its local source", id))
     return problems
 
 
-def require_fresh(context: Context, manifest: Manifest, lock: Lock) -> None:
+def require_fresh(context: Context, manifest: Manifest, lock: Lockfile) -> None:
     if problems := staleness(context, manifest, lock):
         raise PlugmanError(
             "`plugman.lock` is out of date",
@@ -33,32 +33,34 @@ def require_fresh(context: Context, manifest: Manifest, lock: Lock) -> None:
         )
 
 
-def has_changed_locally(context: Context, manifest: Manifest, locked: Locked) -> bool:
-    offer = offer_of(locked, manifest)
-    is_release = isinstance(offer.source, RelativeSource) and not offer.is_live
-    if not isinstance(offer.marketplace, LocalSource | InlineSource) or is_release:
+def has_changed_locally(context: Context, manifest: Manifest, locked: LockedPlugin) -> bool:
+    resolved = resolved_source_of(locked, manifest)
+    is_release = isinstance(resolved.source, RelativeSource) and not resolved.is_live
+    if not isinstance(resolved.marketplace, LocalSource | InlineSource) or is_release:
         return False
     supplier = context.supplier(manifest)
     try:
-        catalog = supplier.marketplace(offer.id.marketplace, offer.marketplace).catalog
+        catalog = supplier.marketplace(resolved.id.marketplace, resolved.marketplace).catalog
     except Unreachable as error:
         # Like a remote that is down: the locked bytes may still be in the cache.
-        context.events.warn(f"cannot tell if `{offer.id.marketplace}` has changed: {error.message}")
+        context.reporter.warn(
+            f"cannot tell if `{resolved.id.marketplace}` has changed: {error.message}"
+        )
         return False
     try:
-        entry = catalog.entry(offer.id.name)
+        entry = catalog.entry(resolved.id.name)
         if (
             entry is None
-            or entry.source != offer.source
+            or entry.source != resolved.source
             or not catalog.trusts >= set(locked.trusts)
         ):
             return True
-        if not offer.is_live:
-            return offer.entry not in (entry.declarations(), entry.declarations(versioned=False))
-        tree = dict(supplier.content(offer).tree)
+        if not resolved.is_live:
+            return resolved.entry not in (entry.declarations(), entry.declarations(versioned=False))
+        tree = dict(supplier.content(resolved).tree)
         # A bundle at a URL is no local file: it stays as it was locked until an update.
-        if bundles := remote_bundles(Plugin(offer.id, tree, offer.entry)):
-            pinned = obtain(context, manifest, [locked])[offer.id].tree
+        if bundles := remote_bundles(Plugin(resolved.id, tree, resolved.entry)):
+            pinned = fetch(context, manifest, [locked])[resolved.id].tree
             tree |= {path: pinned[path] for path in bundles if path in pinned}
         records = measure(tree)
     except Invalid:

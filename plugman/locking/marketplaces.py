@@ -6,7 +6,7 @@ from pathlib import Path
 
 from plugman.context import Context
 from plugman.model import builtin
-from plugman.model.catalog import Entry
+from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
 from plugman.model.manifest import Manifest
@@ -18,7 +18,7 @@ from plugman.store.project import Project
 from plugman.system.parallel import in_parallel
 
 
-class Directory:
+class Marketplaces:
     """A name that the manifest lacks is looked up in the user's own configuration."""
 
     def __init__(self, context: Context, manifest: Manifest) -> None:
@@ -62,7 +62,7 @@ class Directory:
         self._context.supplier(self._manifest)
         in_parallel(attempt, set(names))
 
-    def entry(self, id: PluginId) -> tuple[Marketplace, Entry]:
+    def entry(self, id: PluginId) -> tuple[Marketplace, CatalogEntry]:
         marketplace = self.marketplace(id.marketplace)
         catalog = marketplace.catalog
         try:

@@ -6,46 +6,46 @@ from dataclasses import replace
 from functools import partial
 
 from plugman.context import Context
-from plugman.locking.marketplaces import Directory
-from plugman.locking.metadata import Examined, examine
+from plugman.locking.marketplaces import Marketplaces
+from plugman.locking.metadata import Metadata, read_metadata
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import GitSource
-from plugman.model.versions import ANY, Reach, satisfies
+from plugman.model.versions import ANY, SearchDepth, satisfies
 from plugman.resolver.provider import Candidate
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
 
 
-class MarketIndex:
+class MarketplaceProvider:
     def __init__(
         self,
         context: Context,
         manifest: Manifest,
-        directory: Directory,
-        pins: Mapping[PluginId, Sequence[Locked]],
+        directory: Marketplaces,
+        preferences: Mapping[PluginId, Sequence[LockedPlugin]],
         updated: Container[PluginId],
     ) -> None:
         self._context = context
         self._manifest = manifest
         self._directory = directory
         self._updated = updated
-        self._once = Once()
-        self._examiners: dict[Candidate, Callable[[], Examined]] = {}
-        self._pins = {
+        self._memo = Memo()
+        self._examiners: dict[Candidate, Callable[[], Metadata]] = {}
+        self._preferences = {
             id: [
                 self._candidate(id, locked.version, partial(self._examine_pin, locked))
                 for locked in blocks
                 if id not in updated or self._is_floor(locked)
             ]
-            for id, blocks in pins.items()
+            for id, blocks in preferences.items()
         }
 
     def locked(self, id: PluginId) -> Sequence[Candidate]:
-        return self._pins.get(id, ())
+        return self._preferences.get(id, ())
 
     def is_updated(self, id: PluginId) -> bool:
         return id in self._updated
@@ -58,9 +58,9 @@ class MarketIndex:
             examined = self._examine(str(id), find)
             return self._candidate(id, examined.locked.version, lambda: examined)
 
-        return self._once(("current", id), load)
+        return self._memo(("current", id), load)
 
-    def releases(self, id: PluginId, reach: Reach) -> Sequence[Candidate]:
+    def releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
         def load() -> list[Candidate]:
             if self._approved_commit(id):
                 return []
@@ -68,11 +68,11 @@ class MarketIndex:
                 *self._directory.entry(id), reach
             )
             return [
-                self._candidate(id, version, partial(self._examine, f"{id} {version}", offer))
-                for version, offer, _ in found
+                self._candidate(id, version, partial(self._examine, f"{id} {version}", resolved))
+                for version, resolved, _ in found
             ]
 
-        return self._once(("releases", id, reach), load)
+        return self._memo(("releases", id, reach), load)
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:
         return self.examined(candidate).locked.dependencies
@@ -86,8 +86,8 @@ class MarketIndex:
                 ]
         return []
 
-    def examined(self, candidate: Candidate) -> Examined:
-        return self._once(candidate, self._examiners[candidate])
+    def examined(self, candidate: Candidate) -> Metadata:
+        return self._memo(candidate, self._examiners[candidate])
 
     def actual_id(self, id: PluginId) -> PluginId | None:
         """What the marketplace calls a plugin now; None if removed. A pin keeps its name."""
@@ -106,12 +106,12 @@ class MarketIndex:
         while wave:
             ranges = {id: range_ for id, range_ in wave if id not in seen}
             seen.update(ranges)
-            likely = {id: self._pins[id][0] for id in ranges if self._holds(id, ranges[id])}
+            likely = {id: self._preferences[id][0] for id in ranges if self._holds(id, ranges[id])}
             fresh = [id for id in ranges if id not in likely]
             if fresh:
                 self._directory.fetch(id.marketplace for id in fresh)
-                offers = in_parallel(self._likely_offer, fresh)
-                self._context.supplier(self._manifest).prefetch(filter(None, offers))
+                resolved_sources = in_parallel(self._likely_offer, fresh)
+                self._context.supplier(self._manifest).prefetch(filter(None, resolved_sources))
             wave = []
             for id, range_ in ranges.items():
                 with suppress(PlugmanError):
@@ -120,15 +120,15 @@ class MarketIndex:
                         wave += self.dependencies(candidate)
 
     def _holds(self, id: PluginId, range_: str) -> bool:
-        pins = () if self.is_updated(id) else self.locked(id)
-        return bool(pins) and satisfies(pins[0].version, range_)
+        preferences = () if self.is_updated(id) else self.locked(id)
+        return bool(preferences) and satisfies(preferences[0].version, range_)
 
-    def _is_floor(self, locked: Locked) -> bool:
+    def _is_floor(self, locked: LockedPlugin) -> bool:
         """Whether an update may settle for this block: not once its release is withdrawn."""
-        return self._context.cutoff(self._manifest) is None and not locked.offer.released_version
+        return self._context.cutoff(self._manifest) is None and not locked.resolved.released_version
 
     def _candidate(
-        self, id: PluginId, version: str | None, examine: Callable[[], Examined]
+        self, id: PluginId, version: str | None, examine: Callable[[], Metadata]
     ) -> Candidate:
         candidate = Candidate(id, version)
         self._examiners[candidate] = examine
@@ -140,27 +140,29 @@ class MarketIndex:
         binds = wanted is None or wanted.range == ANY
         return source.sha if binds and isinstance(source, GitSource) else None
 
-    def _likely_offer(self, id: PluginId) -> Offer | None:
+    def _likely_offer(self, id: PluginId) -> ResolvedSource | None:
         with suppress(PlugmanError):
             return self._context.supplier(self._manifest).current(*self._directory.entry(id))
         return None
 
-    def _examine(self, label: str, find: Callable[[], Offer]) -> Examined:
+    def _examine(self, label: str, find: Callable[[], ResolvedSource]) -> Metadata:
         try:
-            offer = find()
+            resolved = find()
             supplier = self._context.supplier(self._manifest)
-            return examine(supplier, offer, partial(self._dependency_id, dependent=offer.id))
+            return read_metadata(
+                supplier, resolved, partial(self._dependency_id, dependent=resolved.id)
+            )
         except PlugmanError as error:
             raise error.within(f"cannot install {label}") from None
 
-    def _examine_pin(self, locked: Locked) -> Examined:
+    def _examine_pin(self, locked: LockedPlugin) -> Metadata:
         """A block stays as it is, but for dependencies that are being renamed."""
         if self.is_updated(locked.id):
             self._directory.entry(locked.id)
         now = {id: self.actual_id(id) or id for id, _ in locked.dependencies}
         declared = {new: old for old, new in locked.renames}
         renames = {declared.get(id, id): new for id, new in now.items()}
-        return Examined(
+        return Metadata(
             replace(
                 locked,
                 dependencies=tuple(

@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.context import Context
-from plugman.installer.fetch import from_cache, obtain
+from plugman.installer.fetch import fetch, from_cache
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import source_fault
+from plugman.model.lock.consistency import source_mismatch
 from plugman.model.lock.diff import Review, Version, review
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
-from plugman.model.reporter import Events
-from plugman.store.cache import Checked
+from plugman.model.reporter import Reporter
+from plugman.store.cache import VerifiedTree
 
 if TYPE_CHECKING:
     from plugman.model.lock.diff import Review
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 class Side(NamedTuple):
     manifest: Manifest
-    lock: Lock
-    at_hand: Mapping[PluginId, Checked] = {}
+    lock: Lockfile
+    at_hand: Mapping[PluginId, VerifiedTree] = {}
 
 
 def reviews_between(
@@ -42,7 +42,7 @@ def reviews_of(
     context: Context,
     old: Side,
     new: Side,
-    before: Mapping[PluginId, Locked | None],
+    before: Mapping[PluginId, LockedPlugin | None],
     former_ids: Mapping[PluginId, PluginId],
 ) -> list[Review]:
     differing = [id for id, was in before.items() if not was or was.digest != new.lock[id].digest]
@@ -58,19 +58,21 @@ def reviews_of(
     ]
 
 
-def versions(context: Context, side: Side, blocks: Iterable[Locked]) -> dict[PluginId, Version]:
+def versions(
+    context: Context, side: Side, blocks: Iterable[LockedPlugin]
+) -> dict[PluginId, Version]:
     wanted = {locked.id: locked for locked in blocks}
-    faults = {id: source_fault(side.manifest, locked) for id, locked in wanted.items()}
+    faults = {id: source_mismatch(side.manifest, locked) for id, locked in wanted.items()}
     files = dict(side.at_hand)
     # Together for speed; then one by one, so that a failure costs only its own plugin.
     with suppress(PlugmanError):
         absent = [each for id, each in wanted.items() if id not in files and not faults[id]]
-        files |= obtain(context, side.manifest, absent)
+        files |= fetch(context, side.manifest, absent)
     for id in wanted.keys() - files.keys():
         try:
             # Nothing is fetched from a source that the manifest does not name.
             if not faults[id]:
-                files |= obtain(context, side.manifest, [wanted[id]])
+                files |= fetch(context, side.manifest, [wanted[id]])
             elif cached := from_cache(context, side.manifest, wanted[id]):
                 files[id] = cached
         except PlugmanError as error:
@@ -81,7 +83,7 @@ def versions(context: Context, side: Side, blocks: Iterable[Locked]) -> dict[Plu
     }
 
 
-def _renamed_dependencies(old: Lock, new: Lock) -> dict[PluginId, PluginId]:
+def _renamed_dependencies(old: Lockfile, new: Lockfile) -> dict[PluginId, PluginId]:
     """Each one's former id, so that it is reviewed against what it replaces."""
     former_ids = {}
     for id in old.keys() & new.keys():
@@ -92,16 +94,18 @@ def _renamed_dependencies(old: Lock, new: Lock) -> dict[PluginId, PluginId]:
     return former_ids
 
 
-class Terms(NamedTuple):
+class ApprovalOptions(NamedTuple):
     yes: bool = False
     strict: bool = False
     """Whether a finding is fatal."""
 
 
-CAUTIOUS = Terms()
+CAUTIOUS = ApprovalOptions()
 
 
-def seek_approval(events: Events, reviews: Sequence["Review"], terms: Terms | None) -> None:
+def seek_approval(
+    reporter: Reporter, reviews: Sequence["Review"], terms: ApprovalOptions | None
+) -> None:
     if (terms and terms.yes) or not any(each.needs_approval for each in reviews):
         return
     lines = [
@@ -110,7 +114,7 @@ def seek_approval(events: Events, reviews: Sequence["Review"], terms: Terms | No
         if each.changes
         for line in (each.title, *(f"  {sign} {text}" for sign, text in each.changes))
     ]
-    answer = events.confirm("Accept these changes in what plugins can run?", lines)
+    answer = reporter.confirm("Accept these changes in what plugins can run?", lines)
     if answer is None:
         again = "run this again with `--yes`" if terms else "first run `plugman install --yes`"
         raise PlugmanError(

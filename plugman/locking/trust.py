@@ -3,24 +3,24 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from plugman.locking.marketplaces import Directory
+from plugman.locking.marketplaces import Marketplaces
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Lock
-from plugman.model.lock.graph import crossings, reach, show_chain
+from plugman.model.lock.entry import Lockfile
+from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest
 
 
 def with_trust(
-    lock: Lock, manifest: Manifest, directory: Directory, fresh: Container[PluginId]
-) -> Lock:
+    lock: Lockfile, manifest: Manifest, directory: Marketplaces, fresh: Container[PluginId]
+) -> Lockfile:
     """Refuse a crossing that is not allowed, and record in each root the ones that are.
 
     A block that is not `fresh` is taken at its word for as long as that is enough.
     """
     trusting = {}
     for id, locked in lock.items():
-        reached = {each.marketplace for each in reach(lock, manifest.plugins.keys() & {id})}
+        reached = {each.marketplace for each in reachable(lock, manifest.plugins.keys() & {id})}
         reached.discard(id.marketplace)
         chains = list(crossings(lock, id, manifest.plugins)) if reached else []
         allowed = frozenset(locked.trusts)

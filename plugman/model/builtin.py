@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.digest import digest_of, listing, records_of
 from plugman.model.tree.files import File, Tree
@@ -37,12 +37,14 @@ class Builtin(NamedTuple):
         files = filter(Path.is_file, self.folder.rglob("*"))
         return {f.relative_to(self.folder).as_posix(): File.of(f.read_bytes()) for f in files}
 
-    def block(self) -> Locked:
+    def block(self) -> LockedPlugin:
         """What stands for it in an environment, as a block of the lock does for the others."""
         tree, place = self.tree(), LocalSource("directory", "")
-        offer = Offer(self.id, place, RelativeSource(self.name), Revision(), None, "{}")
-        digest = digest_of(listing(records_of(tree), offer.entry))
-        return Locked.describe(offer, digest, Components(Plugin(self.id, tree, offer.entry)))
+        resolved = ResolvedSource(self.id, place, RelativeSource(self.name), Revision(), None, "{}")
+        digest = digest_of(listing(records_of(tree), resolved.entry))
+        return LockedPlugin.describe(
+            resolved, digest, Components(Plugin(self.id, tree, resolved.entry))
+        )
 
 
 BUILTINS = {

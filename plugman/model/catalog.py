@@ -45,7 +45,7 @@ DECLARING_KEYS = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CatalogEntry:
     name: str
     source: PluginSource
     fields: Json
@@ -98,7 +98,7 @@ class Catalog:
             as_object(document.get("renames")),
         )
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> CatalogEntry | None:
         fields = self.entries.get(name)
         if fields is None:
             return None
@@ -108,7 +108,7 @@ class Catalog:
                 f"its source `{source}` is relative, and this catalog came without its files",
                 "add the marketplace by its git repository instead",
             )
-        return Entry(check_name(name), source, fields)
+        return CatalogEntry(check_name(name), source, fields)
 
     def bad_entries(self) -> dict[str, Invalid]:
         bad = {}

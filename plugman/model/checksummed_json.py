@@ -9,12 +9,12 @@ class TooNew(Invalid):
     """A later plugman wrote it."""
 
 
-def seal(body: Json, version: int) -> bytes:
+def dump_checksummed(body: Json, version: int) -> bytes:
     document = {"format": version, **body}
     return pretty_json(document | {"checksum": _checksum(document)})
 
 
-def unseal(data: bytes, version: int, where: str) -> Json:
+def load_checksummed(data: bytes, version: int, where: str) -> Json:
     document = parse_json_object(data, where)
     found = document.get("format")
     if type(found) is int and found > version:

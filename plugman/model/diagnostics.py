@@ -5,7 +5,7 @@ from typing import NamedTuple
 from plugman.model.ids import PluginId
 
 
-class Problem(NamedTuple):
+class Diagnostic(NamedTuple):
     code: str
     """Stable, for programs to match on. One of `CODES`."""
     message: str

@@ -53,7 +53,7 @@ class Requirement(NamedTuple):
         return cls(PluginId.parse("@".join(parts[:2])), parse_range("".join(parts[2:])))
 
 
-class Request(NamedTuple):
+class PluginRequest(NamedTuple):
     """A plugin as the command line names it: the marketplace and the range are optional."""
 
     name: str
@@ -61,7 +61,7 @@ class Request(NamedTuple):
     range: str | None = None
 
     @classmethod
-    def parse(cls, text: str, marketplaces: Container[str] = ()) -> "Request":
+    def parse(cls, text: str, marketplaces: Container[str] = ()) -> "PluginRequest":
         if "://" in text:
             raise Invalid("a URL is not a plugin id", "pass it to `plugman marketplace add` first")
         if "/" in text.partition("@")[0]:
@@ -86,7 +86,7 @@ class Request(NamedTuple):
 
 def identify(text: str, known: Collection[PluginId]) -> PluginId:
     """The one of a project's plugins that the command line names."""
-    request = Request.parse(text, {id.marketplace for id in known})
+    request = PluginRequest.parse(text, {id.marketplace for id in known})
     found = sorted(filter(request.fits, known))
     if request.range is not None:
         hint = f"to change a range, run `plugman install {shlex.quote(text)}`"

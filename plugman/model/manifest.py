@@ -28,7 +28,7 @@ _SECONDS = {"h": 3600, "d": 86400, "w": 604800}
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class PluginSpec:
     range: str = ANY
     markers: str | None = None
     enabled: bool | None = None
@@ -52,17 +52,17 @@ class Wanted:
 @dataclass(frozen=True, slots=True)
 class Manifest:
     marketplaces: Mapping[str, MarketplaceSource] = field(default_factory=dict)
-    plugins: Mapping[PluginId, Wanted] = field(default_factory=dict)
+    plugins: Mapping[PluginId, PluginSpec] = field(default_factory=dict)
     minimum_age: int | None = None
     """In seconds."""
     hosts: tuple[str, ...] = HOSTS[:1]
     context_budget: int = CONTEXT_BUDGET
     """How many characters of skill descriptions may stand in every conversation."""
-    builtins: Mapping[PluginId, Wanted] = field(default_factory=dict)
+    builtins: Mapping[PluginId, PluginSpec] = field(default_factory=dict)
     """The built-in plugins that it switches. They are not among `plugins`, which are resolved."""
 
     @property
-    def wanted(self) -> Mapping[PluginId, Wanted]:
+    def wanted(self) -> Mapping[PluginId, PluginSpec]:
         return {**self.plugins, **self.builtins}
 
     @property
@@ -73,7 +73,11 @@ class Manifest:
     @lru_cache(maxsize=4)
     def parse(cls, data: bytes, where: str = MANIFEST_NAME) -> "Manifest":
         document = parse_toml(data, where)
-        marketplaces, plugins, builtins = {}, dict[PluginId, Wanted](), dict[PluginId, Wanted]()
+        marketplaces, plugins, builtins = (
+            {},
+            dict[PluginId, PluginSpec](),
+            dict[PluginId, PluginSpec](),
+        )
         with _at(f"in `{where}`"):
             # First, because a newer plugman may know keys that this one does not.
             _check_own_version(document.get("requires-plugman"))
@@ -130,7 +134,7 @@ def _check_keys(table: Json, known: Collection[str]) -> None:
             raise Invalid(f"the key `{key}` is unknown", *hints)
 
 
-def _wanted(value: Any) -> Wanted:
+def _wanted(value: Any) -> PluginSpec:
     table = value if isinstance(value, dict) else {"version": value}
     _check_keys(table, _PLUGIN_KEYS)
     version, markers, enabled = table.get("version", ANY), *map(table.get, _PLUGIN_KEYS[1:])
@@ -138,7 +142,7 @@ def _wanted(value: Any) -> Wanted:
         raise Invalid('its version must be a range in quotes, such as `"^1.2"` or `"*"`')
     if not isinstance(markers, str | None) or not isinstance(enabled, bool | None):
         raise Invalid("`markers` must be a string, and `enabled` must be `true` or `false`")
-    wanted = Wanted(parse_range(version), markers, enabled)
+    wanted = PluginSpec(parse_range(version), markers, enabled)
     _ = wanted.applies_here
     return wanted
 

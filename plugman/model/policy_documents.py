@@ -11,7 +11,7 @@ _BEHAVIOR = "managedSourcesBehavior"
 _SERVER_LOCK = "allowManagedMcpServersOnly"
 
 
-class Settings(NamedTuple):
+class SettingsDocument(NamedTuple):
     origin: str
     """Where it was read, for messages."""
     values: Json
@@ -30,11 +30,11 @@ class Settings(NamedTuple):
 
 
 class PolicyDocuments(NamedTuple):
-    managed: Sequence[Settings] = ()
+    managed: Sequence[SettingsDocument] = ()
     """An administrator's, which Claude Code enforces too."""
-    files: Sequence[Settings] = ()
+    files: Sequence[SettingsDocument] = ()
     """From `--policy` and `PLUGMAN_POLICY`, which only plugman enforces."""
-    personal: Sequence[Settings] = ()
+    personal: Sequence[SettingsDocument] = ()
     """The user's and the project's Claude Code settings. Only their MCP lists count."""
     variables: Mapping[str, str] = {}
     user_variables: Mapping[str, str] = {}
@@ -43,7 +43,9 @@ class PolicyDocuments(NamedTuple):
     """False if a helper program or the Windows registry has a say."""
 
 
-def combine(sources: Sequence[Settings], remote: Settings) -> list[Settings]:
+def combine(
+    sources: Sequence[SettingsDocument], remote: SettingsDocument
+) -> list[SettingsDocument]:
     """What counts of each of the machine's sources. They come highest first, below `remote`."""
     merges = False
     for ranked in ([remote], sources):
@@ -53,7 +55,7 @@ def combine(sources: Sequence[Settings], remote: Settings) -> list[Settings]:
     shared: Json = {"env": {k: v for each in sources[::-1] for k, v in each.variables.items()}}
     if any(each.values.get(_SERVER_LOCK, False) is not False for each in (remote, *sources)):
         shared[_SERVER_LOCK] = True
-    layers: list[Settings] = []
+    layers: list[SettingsDocument] = []
     for origin, values in sources:
         if layers and not merges:
             keys = ["deniedMcpServers", *(["allowedMcpServers"] if _SERVER_LOCK in shared else [])]
@@ -61,7 +63,7 @@ def combine(sources: Sequence[Settings], remote: Settings) -> list[Settings]:
         for higher in layers:
             values = _not_overridden(values, higher.values)
         if values:
-            layers.append(Settings(origin, values | shared))
+            layers.append(SettingsDocument(origin, values | shared))
     return layers
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 
-class Events:
+class Reporter:
     """Ignores everything; the CLI passes a subclass that renders. Called from any thread."""
 
     has_spoken = False

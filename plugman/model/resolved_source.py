@@ -32,7 +32,7 @@ class Revision(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ResolvedSource:
     id: PluginId
     marketplace: MarketplaceSource
     source: PluginSource

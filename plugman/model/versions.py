@@ -152,7 +152,7 @@ def _npm_spelling(text: str) -> str | None:
     return spelling if spelling and is_range(spelling) else None
 
 
-class Reach(IntEnum):
+class SearchDepth(IntEnum):
     RELEASES = 0
     """`<name>--v<version>` tags, and npm versions."""
     OTHER_TAGS = 1

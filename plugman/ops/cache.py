@@ -17,7 +17,7 @@ from plugman.hosts.claude.sessions import oldest_session_start
 from plugman.hosts.factory import hosts_of
 from plugman.installer.values.carryover import Carryover
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.tree.digest import short
@@ -27,7 +27,7 @@ from plugman.store.catalogs import catalog_file
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
-from plugman.store.file_locks import alone, host_files_locked
+from plugman.store.file_locks import exclusive_lock, host_files_lock
 from plugman.store.journal import Journal
 from plugman.store.project import Project
 from plugman.store.receipt import written_since
@@ -57,27 +57,27 @@ class Loss(NamedTuple):
 
 
 @dataclass(slots=True)
-class Pruned:
+class PrunedCache:
     waste: list[Waste] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     retired: list[Path] = field(default_factory=list)
     """The deleted projects whose plugins the hosts no longer list."""
 
 
-def prune(context: Context, grace: float, *, dry_run: bool = False) -> Pruned:
+def prune(context: Context, grace: float, *, dry_run: bool = False) -> PrunedCache:
     """`grace` is how many seconds anything stays after it was last needed."""
-    with alone(context.home, context.events):
+    with exclusive_lock(context.home, context.reporter):
         survey = _Survey(context, grace)
         found = [Waste(kind, path, _size(path)) for kind, path in survey.waste()]
         for kind, folder, files in survey.losses:
             what = "the plugin's own files" if kind == "state" else "what was set aside"
             verb = "would delete" if dry_run else "deleting"
-            context.events.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
+            context.reporter.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
         if not dry_run:
             _retire(context, survey.deserted)
             for each in found:
                 discard(each.path, context.home.cache / STAGING, context.home.path)
-        return Pruned(
+        return PrunedCache(
             found, survey.losses, [each.project for each in survey.deserted if each.project]
         )
 
@@ -91,7 +91,7 @@ class _Survey:
         # An agent goes on using the copies that were active when it started.
         self._oldest_agent = oldest_session_start()
         self._agents_horizon = min(self._horizon, self._oldest_agent or self._now)
-        self._blocks: list[Locked] = []
+        self._blocks: list[LockedPlugin] = []
         self._catalogs: set[Path] = set()
         self.deserted: list[Environment] = []
         self.losses: list[Loss] = []
@@ -182,11 +182,11 @@ def _is_deserted(environment: Environment) -> bool:
 
 def _retire(context: Context, environments: list[Environment]) -> None:
     """A project's own folder is left alone: its disk may merely be unplugged."""
-    targets = (Target(Project(e.project or Path()), e, context.events) for e in environments)
+    targets = (Target(Project(e.project or Path()), e, context.reporter) for e in environments)
     hosts = {target.environment.name: hosts_of(target, chosen=()) for target in targets}
     # One at a time, each would rewrite lists that hold all the others.
     if names := {name for name, served in hosts.items() if "claude" in served}:
-        with host_files_locked(context.home, context.events):
+        with host_files_lock(context.home, context.reporter):
             unregister(ClaudeFiles.locate(), names)
     for environment in environments:
         for host in hosts[environment.name].values():

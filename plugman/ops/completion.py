@@ -6,7 +6,7 @@ from dataclasses import replace
 from plugman.context import Context
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.ops.search import search
 
 
@@ -19,7 +19,9 @@ def locked_ids(context: Context) -> list[str]:
 def catalog_ids(context: Context) -> list[str]:
     ids = []
     with suppress(PlugmanError, OSError):
-        for name, catalog, _ in search(replace(context, offline=True, events=Events()), []).shelves:
+        for name, catalog, _ in search(
+            replace(context, offline=True, reporter=Reporter()), []
+        ).shelves:
             for plugin in catalog.entries if catalog else ():
                 # The shell is given only names that are safe in a command line.
                 with suppress(Invalid):

@@ -12,12 +12,12 @@ from plugman.installer.values.owners import owners_of
 from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.ops.runtime import opened
 from plugman.runtime import LoadedPlugin
-from plugman.runtime.claude_settings import HostFiles
-from plugman.runtime.option_store import Vault
+from plugman.runtime.claude_settings import ClaudeSettings
+from plugman.runtime.option_store import OptionStore
 from plugman.runtime.options import Option
 from plugman.runtime.variables import as_text
 from plugman.store.environment import Environment
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import values_of
 from plugman.store.saved_values import value_key
 from plugman.system.programs import find_program, safe_environment
@@ -56,7 +56,9 @@ def write(context: Context, id: str, key: str, ask: Callable[[Option], Sequence[
     if is_for_keychain:
         _hand_to_keychain(context, plugin, option, value)
     if option.is_sensitive and not is_in_keyring:
-        context.events.note("there is no keyring, so it is only in Claude Code's credentials file")
+        context.reporter.note(
+            "there is no keyring, so it is only in Claude Code's credentials file"
+        )
     return option
 
 
@@ -68,7 +70,7 @@ def clear(context: Context, id: str, key: str) -> Option:
     if option.is_sensitive:
         plugin.vault.save_in_keyring(option, None)
         if sys.platform == "darwin":
-            context.events.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
+            context.reporter.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
     _save(context, plugin.environment, plugin.id.name, option, None)
     return option
 
@@ -79,7 +81,7 @@ def _clear_left_behind(context: Context, name: str, key: str) -> Option | None:
     if owner is None or any(id.name == name for id in context.environment.active()):
         return None
     server, _, bare = key.rpartition(".")
-    vault = Vault(HostFiles(root, root), owner.id, owner.keyring)
+    vault = OptionStore(ClaudeSettings(root, root), owner.id, owner.keyring)
     for option in (Option(bare, {"sensitive": each}, server or None) for each in (True, False)):
         was_in_keyring = option.is_sensitive and vault.save_in_keyring(option, None)
         if was_in_keyring or _key(option) in values_of(owner).read():
@@ -120,7 +122,7 @@ def _save(
     in_keyring: bool = False,
 ) -> None:
     """None deletes it."""
-    with host_files_locked(context.home, context.events):
+    with host_files_lock(context.home, context.reporter):
         owners = owners_of(environment)
         owner = owners.current(name)
         if owner is None:
@@ -139,4 +141,4 @@ def _hand_to_keychain(context: Context, plugin: LoadedPlugin, option: Option, va
         )
         if done.returncode == 0:
             return
-    context.events.warn("Claude Code does not have the value yet", "enter it there, in `/plugin`")
+    context.reporter.warn("Claude Code does not have the value yet", "enter it there, in `/plugin`")

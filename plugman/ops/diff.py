@@ -10,7 +10,7 @@ from plugman.installer.rescan import rescanned
 from plugman.locking.review import Side, reviews_of, versions
 from plugman.model import limits
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.diff import Change, Review
+from plugman.model.lock.diff import Review, RunChange
 from plugman.model.lock.file import LOCK_NAME, parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.tree.digest import differences
@@ -32,7 +32,7 @@ def diff(context: Context, revision: str, *, with_removed_files: bool = False) -
     removed = [locked for id, locked in old.lock.items() if id not in new.lock]
     had = versions(context, old, removed if with_removed_files else ())
     for locked in (rescanned(context, each) for each in removed):
-        gone = Review(locked.id, locked, None, [Change("-", str(run)) for run in locked.runs])
+        gone = Review(locked.id, locked, None, [RunChange("-", str(run)) for run in locked.runs])
         if version := had.get(locked.id):
             gone = gone._replace(files=differences(version.records, {}), trees=(version.tree, {}))
         reviews.append(gone)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from plugman.context import Context
-from plugman.hosts.claude.installed import Setup
+from plugman.hosts.claude.installed import NativeInstall
 from plugman.installer.transaction import activate, changing
 from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
@@ -15,7 +15,7 @@ from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, values_of
 from plugman.store.saved_values import DATA, SavedValues
 from plugman.system.json_edit import read_json
@@ -34,7 +34,9 @@ def eject(context: Context) -> list[str]:
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
         _hand_back(context, active, manifest)
         activate(context, files, files, manifest, lock, {})
-        have = {each.id for each in Setup(context.project, environment).plugins() if each.record}
+        have = {
+            each.id for each in NativeInstall(context.project, environment).plugins() if each.record
+        }
     scope = "user" if context.project.is_global else "local"
     missing = [id for id, each in active.items() if each.enabled and str(id) not in have]
     unknown = sorted({id.marketplace for id in missing if not claude.known_source(id.marketplace)})
@@ -49,7 +51,7 @@ def eject(context: Context) -> list[str]:
 def _hand_back(context: Context, selection: Selection, manifest: Manifest) -> None:
     """Give each plugin's values to its original id, unless that is another publisher's."""
     claude = ClaudeFiles.locate()
-    with host_files_locked(context.home, context.events):
+    with host_files_lock(context.home, context.reporter):
         owners = owners_of(context.environment)
         for id, (locked, *_) in selection.items():
             owner = owners.of_version(id.name, locked.digest)
@@ -79,11 +81,11 @@ def _merge(context: Context, owner: Owner, native: SavedValues) -> None:
     if replaced := [key for key in given if key in theirs]:
         aside = SavedValues(ClaudeFiles.locate(), f"{native.id}-before-{time.time_ns()}")
         native.move_to(aside, replaced)
-        context.events.note(f"what {native.id} had before is kept under the id `{aside.id}`")
+        context.reporter.note(f"what {native.id} had before is kept under the id `{aside.id}`")
     mine.copy_to(native, given)
     owner.copies |= {key: [native.id, ours[key]] for key in ours if key not in kept}
     if kept:
-        context.events.warn(
+        context.reporter.warn(
             f"{native.id} keeps its own options and data, which may be newer than this project's",
             f"this project's stay under the id `{mine.id}`, its data in `{mine.data}`",
         )

@@ -3,35 +3,35 @@
 from collections.abc import Sequence
 
 from plugman.context import Context
-from plugman.installer.changes import Outcome
+from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
-from plugman.locking.plan import Draft
+from plugman.locking.plan import Plan
 from plugman.model.builtin import BUILTINS
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.graph import reach
+from plugman.model.lock.graph import reachable
 from plugman.model.lock.selection import select
 
 
-def switch(context: Context, names: Sequence[str], *, enabled: bool) -> Outcome:
+def switch(context: Context, names: Sequence[str], *, enabled: bool) -> Changes:
     with changing(context) as files:
         manifest, lock = context.load(files)
-        draft = Draft(context, files)
-        for id in filter(None, map(draft.editable_named, names)):
+        plan = Plan(context, files)
+        for id in filter(None, map(plan.editable_named, names)):
             raise PlugmanError(
                 f"{id} is editable, and so always enabled",
                 f"to stop loading it, run `plugman remove {id}`",
             )
-        ids = sorted({draft.identify(name, BUILTINS) for name in names})
+        ids = sorted({plan.identify(name, BUILTINS) for name in names})
         now = select(manifest, lock)
         for id in ids:
             as_wanted = id in now and now[id].enabled == enabled
             if id in manifest.wanted or not as_wanted:
                 starts_on = lock[id].default_enabled if id in lock else id in BUILTINS
                 is_default = enabled and starts_on
-                draft.editor.require(id)
-                draft.editor.set_enabled(id, None if is_default else enabled)
-        for id in reach(lock, ids).keys() - ids if enabled else ():
+                plan.editor.require(id)
+                plan.editor.set_enabled(id, None if is_default else enabled)
+        for id in reachable(lock, ids).keys() - ids if enabled else ():
             if id in manifest.plugins and manifest.plugins[id].enabled is False:
-                draft.editor.set_enabled(id, None)
-        draft.resolve(look_again=False)
-        return draft.install()
+                plan.editor.set_enabled(id, None)
+        plan.resolve(look_again=False)
+        return plan.install()

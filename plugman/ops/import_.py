@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import Context
-from plugman.hosts.claude.installed import Installed, Setup
-from plugman.installer.changes import Outcome
+from plugman.hosts.claude.installed import Installed, NativeInstall
+from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
 from plugman.locking.marketplaces import rooted
-from plugman.locking.metadata import examine
-from plugman.locking.plan import Draft
+from plugman.locking.metadata import read_metadata
+from plugman.locking.plan import Plan
 from plugman.model import urls
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Gone, Invalid, PlugmanError
 from plugman.model.ids import PluginId, check_name
-from plugman.model.lock.entry import Locked
-from plugman.model.lock.graph import reach
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.graph import reachable
 from plugman.model.manifest import Manifest
 from plugman.model.official import WELL_KNOWN
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
     MarketplaceSource,
@@ -31,9 +31,9 @@ from plugman.model.sources import (
 )
 from plugman.model.tree.digest import Difference, differences, records_of
 from plugman.model.tree.files import Tree
-from plugman.model.versions import Reach, is_version
+from plugman.model.versions import SearchDepth, is_version
 from plugman.sources.base import Marketplace
-from plugman.store.project import Files
+from plugman.store.project import ProjectFiles
 from plugman.store.receipt import is_by_product
 from plugman.system import git
 from plugman.system.atomic import read_if_present
@@ -45,7 +45,7 @@ _DAYS_BACK = (0, 1, 3, 7, 30)
 
 @dataclass(slots=True)
 class Adopted:
-    outcome: Outcome = field(default_factory=lambda: Outcome({}))
+    changes: Changes = field(default_factory=lambda: Changes({}))
     left_out: dict[str, str] = field(default_factory=dict)
     """What could not be locked, and why. Claude Code goes on loading those itself."""
     edited: dict[PluginId, list[Difference]] = field(default_factory=dict)
@@ -53,13 +53,13 @@ class Adopted:
 
 class _Found(NamedTuple):
     installed: Installed
-    locked: Locked
+    locked: LockedPlugin
     source: MarketplaceSource
 
 
 def adopt(context: Context) -> Adopted:
     with changing(context) as files:
-        setup, result = Setup(context.project, context.environment), Adopted()
+        setup, result = NativeInstall(context.project, context.environment), Adopted()
         manifest = Manifest.parse(files.manifest or b"")
         found = []
         for installed in setup.plugins():
@@ -70,11 +70,11 @@ def adopt(context: Context) -> Adopted:
                     found.append(_Found(installed, locked, source))
             except PlugmanError as error:
                 result.left_out[installed.id] = error.message
-        draft = _largest_draft(context, files, found, result)
-        for name in setup.marketplaces().keys() - draft.manifest.marketplaces.keys():
+        plan = _largest_draft(context, files, found, result)
+        for name in setup.marketplaces().keys() - plan.manifest.marketplaces.keys():
             try:
                 source = _source(context, setup, manifest, check_name(name, "marketplace"))
-                draft.editor.add_marketplace(name, source)
+                plan.editor.add_marketplace(name, source)
             except Invalid as error:
                 result.left_out[name] = error.message
         if not found and not setup.marketplaces() and files.manifest is None:
@@ -83,11 +83,13 @@ def adopt(context: Context) -> Adopted:
                 *([] if context.project.is_global else ["for your own plugins, add `--global`"]),
                 details=[f"{id}: {why}" for id, why in result.left_out.items()],
             )
-        result.outcome = draft.install()
+        result.changes = plan.install()
         return result
 
 
-def _source(context: Context, setup: Setup, manifest: Manifest, name: str) -> MarketplaceSource:
+def _source(
+    context: Context, setup: NativeInstall, manifest: Manifest, name: str
+) -> MarketplaceSource:
     written, root = setup.source_of(name), context.project.root
     source = (
         rooted(parse_marketplace_source(written), root, root) if written else WELL_KNOWN.get(name)
@@ -102,25 +104,29 @@ def _source(context: Context, setup: Setup, manifest: Manifest, name: str) -> Ma
 
 def _lock(
     context: Context,
-    setup: Setup,
+    setup: NativeInstall,
     id: PluginId,
     source: MarketplaceSource,
     installed: Installed,
     result: Adopted,
-) -> Locked:
+) -> LockedPlugin:
     supplier = context.supplier(Manifest())
-    offer = installed_offer(context, id, source, installed.record, setup.clone_of(id.marketplace))
-    locked = examine(supplier, offer).locked
-    if offer.is_off_approved_commit and not is_version(locked.version):
+    resolved = installed_offer(
+        context, id, source, installed.record, setup.clone_of(id.marketplace)
+    )
+    locked = read_metadata(supplier, resolved).locked
+    if resolved.is_off_approved_commit and not is_version(locked.version):
         raise Invalid("its catalog no longer approves the installed commit, and it has no version")
     if not installed.record:
-        context.events.note(f"{id} was never installed, so it is locked as its catalog offers it")
-    if edits := local_edits(installed.record, supplier.content(offer).tree):
+        context.reporter.note(f"{id} was never installed, so it is locked as its catalog offers it")
+    if edits := local_edits(installed.record, supplier.content(resolved).tree):
         result.edited[id] = edits
     return locked
 
 
-def _largest_draft(context: Context, files: Files, found: list[_Found], result: Adopted) -> Draft:
+def _largest_draft(
+    context: Context, files: ProjectFiles, found: list[_Found], result: Adopted
+) -> Plan:
     """With all of them if that resolves; else without each one that breaks it."""
     try:
         return _draft(context, files, found, found)
@@ -135,29 +141,31 @@ def _largest_draft(context: Context, files: Files, found: list[_Found], result: 
         return _draft(context, files, kept, found)
 
 
-def _draft(context: Context, files: Files, chosen: list[_Found], pinned: list[_Found]) -> Draft:
+def _draft(
+    context: Context, files: ProjectFiles, chosen: list[_Found], pinned: list[_Found]
+) -> Plan:
     blocks = {each.locked.id: each.locked for each in pinned}
-    draft = Draft(context, files)
-    draft.prefer(blocks)
+    plan = Plan(context, files)
+    plan.prefer(blocks)
     asked_for = [each.locked.id for each in chosen if not each.installed.record.get("auto")]
-    needed = reach(blocks, asked_for)
-    running = reach(blocks, [each.locked.id for each in chosen if each.installed.enabled])
+    needed = reachable(blocks, asked_for)
+    running = reachable(blocks, [each.locked.id for each in chosen if each.installed.enabled])
     for name, source in {each.locked.id.marketplace: each.source for each in chosen}.items():
-        if name not in draft.manifest.marketplaces:
-            draft.editor.add_marketplace(name, source)
+        if name not in plan.manifest.marketplaces:
+            plan.editor.add_marketplace(name, source)
     for installed, locked, _ in chosen:
-        off_approved = locked.offer.is_off_approved_commit
+        off_approved = locked.resolved.is_off_approved_commit
         if locked.id in asked_for or locked.id not in needed or off_approved:
-            draft.editor.require(locked.id, locked.version if off_approved else None)
+            plan.editor.require(locked.id, locked.version if off_approved else None)
             if (enabled := installed.enabled or locked.id in running) != locked.default_enabled:
-                draft.editor.set_enabled(locked.id, enabled)
-    draft.resolve()
-    return draft
+                plan.editor.set_enabled(locked.id, enabled)
+    plan.resolve()
+    return plan
 
 
 def installed_offer(
     context: Context, id: PluginId, source: MarketplaceSource, record: Json, clone: Path | None
-) -> Offer:
+) -> ResolvedSource:
     supplier, commit = context.supplier(Manifest()), str(record.get("gitCommitSha"))
     released = record.get("resolvedVersion") or _package_version(record)
     fallback = None
@@ -166,7 +174,7 @@ def installed_offer(
         if entry is None:
             continue
         if released:
-            for version, load, _ in supplier.releases(marketplace, entry, Reach.RELEASES):
+            for version, load, _ in supplier.releases(marketplace, entry, SearchDepth.RELEASES):
                 if version == released and load().revision.commit in (commit, None):
                     return load()
         if not urls.COMMIT.fullmatch(commit):
@@ -174,13 +182,15 @@ def installed_offer(
         if isinstance(entry.source, RelativeSource) and isinstance(source, GitSource):
             then = supplier.marketplace(id.marketplace, source, Revision(commit))
             return supplier.current(then, then.catalog.entry(id.name) or entry)
-        offer = supplier.current(marketplace, entry)
-        if not isinstance(entry.source, GitSource) or offer.revision.commit == commit:
-            return offer
-        offer = replace(offer, revision=Revision(commit), entry=entry.declarations(versioned=False))
-        if not offer.is_off_approved_commit:
-            return offer
-        fallback = fallback or offer
+        resolved = supplier.current(marketplace, entry)
+        if not isinstance(entry.source, GitSource) or resolved.revision.commit == commit:
+            return resolved
+        resolved = replace(
+            resolved, revision=Revision(commit), entry=entry.declarations(versioned=False)
+        )
+        if not resolved.is_off_approved_commit:
+            return resolved
+        fallback = fallback or resolved
     if fallback is None:
         raise Invalid(f"the marketplace `{id.marketplace}` does not list it")
     return fallback

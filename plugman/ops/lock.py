@@ -1,41 +1,41 @@
 """Writing or checking the lock, without installing."""
 
 from plugman.context import Context
-from plugman.installer.changes import Outcome
+from plugman.installer.changes import Changes
 from plugman.installer.policy import enforce
 from plugman.installer.rescan import fetch_and_recompute, recompute
 from plugman.installer.transaction import changing
 from plugman.locking.freshness import require_fresh
-from plugman.locking.plan import Draft
-from plugman.locking.review import CAUTIOUS, Terms
+from plugman.locking.plan import Plan
+from plugman.locking.review import CAUTIOUS, ApprovalOptions
 from plugman.model.errors import PlugmanError, Unreachable
-from plugman.model.lock.entry import Lock
+from plugman.model.lock.entry import Lockfile
 from plugman.model.manifest import Manifest
 
 
-def lock(context: Context, terms: Terms = CAUTIOUS) -> Outcome:
+def lock(context: Context, terms: ApprovalOptions = CAUTIOUS) -> Changes:
     with changing(context) as files:
         context.manifest(files)
-        draft = Draft(context, files, mend=True, terms=terms)
-        draft.resolve()
-        draft.refresh_runs()
-        return draft.save()
+        plan = Plan(context, files, mend=True, terms=terms)
+        plan.resolve()
+        plan.refresh_runs()
+        return plan.save()
 
 
-def check_lock(context: Context) -> Outcome:
+def check_lock(context: Context) -> Changes:
     manifest, locked = context.load()
     enforce(context, manifest, locked, installing=False)
     require_fresh(context, manifest, locked)
     _require_true(context, manifest, locked)
-    return Outcome(locked)
+    return Changes(locked)
 
 
-def _require_true(context: Context, manifest: Manifest, lock: Lock) -> None:
+def _require_true(context: Context, manifest: Manifest, lock: Lockfile) -> None:
     """As `sync` does, hold each block against its plugin's files."""
     try:
         found = fetch_and_recompute(context, manifest, lock.values())
     except Unreachable as error:
-        context.events.warn(f"cannot check every block against its files: {error.message}")
+        context.reporter.warn(f"cannot check every block against its files: {error.message}")
         found = recompute(context, lock.values())
     false = [(id, key) for id, true in found.items() for key in lock[id].false_keys(true)]
     if false:

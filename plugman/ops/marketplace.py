@@ -51,11 +51,11 @@ def add(
             )
         bad = catalog.bad_entries()
         for plugin, fault in list(bad.items())[:_MOST_WARNINGS]:
-            context.events.warn(f"`{plugin}` cannot be installed: {fault.message}", *fault.hints)
+            context.reporter.warn(f"`{plugin}` cannot be installed: {fault.message}", *fault.hints)
         if len(bad) > _MOST_WARNINGS:
-            context.events.warn(f"{len(bad) - _MOST_WARNINGS} more entries cannot be installed")
+            context.reporter.warn(f"{len(bad) - _MOST_WARNINGS} more entries cannot be installed")
         if without_secrets(text) != text:
-            context.events.warn(
+            context.reporter.warn(
                 "the login in that address was used once, and is not saved",
                 "for later commands, store it in a git credential helper or `~/.netrc`",
             )

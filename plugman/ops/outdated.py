@@ -4,18 +4,18 @@ from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from plugman.context import Context
-from plugman.locking.marketplaces import Directory
-from plugman.locking.preferences import pins_of, steadied, still_valid
-from plugman.locking.provider import MarketIndex
+from plugman.locking.marketplaces import Marketplaces
+from plugman.locking.preferences import preferences_of, steadied, still_valid
+from plugman.locking.provider import MarketplaceProvider
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.lock.entry import Locked
-from plugman.model.versions import Reach, is_prerelease, precedence
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.versions import SearchDepth, is_prerelease, precedence
 from plugman.resolver.candidates import Candidates
 
 
 class Standing(NamedTuple):
-    locked: Locked
+    locked: LockedPlugin
     status: Literal["current", "outdated", "held", "renamed", "removed", "error"]
     """`held` means that there is a newer version, but not within the ranges."""
     allowed: str | None = None
@@ -25,15 +25,17 @@ class Standing(NamedTuple):
 
 def outdated(context: Context) -> list[Standing]:
     manifest, lock = context.load()
-    pins = still_valid(context, manifest, pins_of(lock), look_again=True)
-    index = MarketIndex(context, manifest, Directory(context, manifest), pins, updated=lock)
+    preferences = still_valid(context, manifest, preferences_of(lock), look_again=True)
+    index = MarketplaceProvider(
+        context, manifest, Marketplaces(context, manifest), preferences, updated=lock
+    )
     index.warm(Requirement(id) for id in lock)
     candidates = Candidates(index)
     ranges = defaultdict[PluginId, set[str]](set)
     for id, range_ in (*manifest.requirements, *(r for b in lock.values() for r in b.dependencies)):
         ranges[id].add(range_)
 
-    def standing(locked: Locked) -> Standing:
+    def standing(locked: LockedPlugin) -> Standing:
         id = locked.id
         if (actual := index.actual_id(id)) != id:
             return Standing(
@@ -42,10 +44,10 @@ def outdated(context: Context) -> list[Standing]:
         best = next(candidates.matching(id, ranges[id]), None)
         if best is None:
             raise candidates.faults.get(id) or Invalid("no version satisfies its ranges any more")
-        others = [*index.releases(id, Reach.RELEASES), *candidates.known(id)]
+        others = [*index.releases(id, SearchDepth.RELEASES), *candidates.known(id)]
         versions = [best.version, *(c.version for c in others if not is_prerelease(c.version))]
         newest = max(versions, key=precedence)
-        if steadied(index.examined(best).locked, pins[id]) != locked:
+        if steadied(index.examined(best).locked, preferences[id]) != locked:
             remark = "changed under the same version" if best.version == locked.version else None
             return Standing(locked, "outdated", best.version, newest, remark)
         return Standing(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from plugman.context import Context
-from plugman.installer.changes import Outcome, blocks_of
+from plugman.installer.changes import Changes, lockfile_of_selection
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.policy import enforce
 from plugman.installer.transaction import activate, advised, changing
@@ -13,7 +13,7 @@ from plugman.model.lock.selection import select
 from plugman.model.manifest import Manifest
 
 
-def rollback(context: Context) -> Outcome:
+def rollback(context: Context) -> Changes:
     context = replace(context, offline=True)
     with changing(context) as files:
         history = context.journal.history()
@@ -34,7 +34,11 @@ def rollback(context: Context) -> Outcome:
             # A folder may have gone since, and then the plugin that it stood in for comes back.
             selection = select(manifest, parse_lock(before.files.lock))
         selection = {id: each for id, each in selection.items() if not each.locked.editable}
-        lock = {id: b for id, b in blocks_of(selection).items() if id not in manifest.builtins}
+        lock = {
+            id: b
+            for id, b in lockfile_of_selection(selection).items()
+            if id not in manifest.builtins
+        }
         enforce(context, manifest, lock)
         selection = with_editables(context, selection, editables)
         require_loadable(context, selection)

@@ -1,14 +1,14 @@
 """Starting a host with exactly this project's plugins."""
 
 from plugman.context import Context
-from plugman.installer.changes import Outcome
+from plugman.installer.changes import Changes
 from plugman.model.errors import PlugmanError
 from plugman.model.manifest import HOSTS
 from plugman.ops.sync import install_lock
 from plugman.system.programs import find_program
 
 
-def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[Outcome, list[str]]:
+def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[Changes, list[str]]:
     """Sync, and give the command line to run."""
     chosen = context.manifest(context.project.read()).hosts
     if host not in chosen:
@@ -16,9 +16,9 @@ def launch_command(context: Context, host: str, arguments: list[str]) -> tuple[O
             f"`{host}` is not one of this project's hosts ({', '.join(chosen)})",
             f"`hosts` in `plugman.toml` may list {', '.join(HOSTS)}",
         )
-    outcome = install_lock(context)
-    name, *rest = context.hosts[host].command(outcome.selection or {}, arguments)
+    changes = install_lock(context)
+    name, *rest = context.hosts[host].command(changes.selection or {}, arguments)
     program = find_program(name)
     if program is None:
         raise PlugmanError(f"`{name}` was not found", "install it and put it on `PATH`")
-    return outcome, [program, *rest]
+    return changes, [program, *rest]

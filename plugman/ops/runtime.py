@@ -35,7 +35,7 @@ def opened(context: Context) -> Iterator[Runtime]:
         yield runtime
     finally:
         for warning in runtime.warnings:
-            context.events.warn(warning)
+            context.reporter.warn(warning)
 
 
 def list_skills(context: Context, *, connect: bool) -> Skills:
@@ -96,7 +96,7 @@ def sign_in(context: Context, name: str, *, browser: bool) -> str:
     async def open_url(url: str) -> None:
         import webbrowser
 
-        context.events.note(f"to sign in, open {url}")
+        context.reporter.note(f"to sign in, open {url}")
         if browser:
             # `webbrowser` starts programs by bare name.
             os.environ.update(safe_environment())
@@ -145,7 +145,7 @@ def _connected(
         async with runtime.connect(*names, settings=_settings(context, reconnects=0)) as hub:
             return await work(hub)
 
-    with context.events.activity("connecting"):
+    with context.reporter.activity("connecting"):
         return anyio.run(run)
 
 
@@ -169,7 +169,7 @@ def _warn_if_down(context: Context, connection: "Connection") -> None:
         try:
             connection.require_connected()
         except Unreachable as error:
-            context.events.warn(" | ".join([error.message, *error.details]), *error.hints)
+            context.reporter.warn(" | ".join([error.message, *error.details]), *error.hints)
 
 
 def _with_login(

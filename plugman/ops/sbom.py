@@ -12,8 +12,8 @@ from plugman.installer.rescan import of_other_scanners, recompute, with_scanned_
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import disagreements
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.consistency import inconsistencies
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.sources import RelativeSource, is_local
 from plugman.model.text import count
 
@@ -23,7 +23,7 @@ _ALGORITHMS = {"sha1": "SHA-1", "sha256": "SHA-256", "sha384": "SHA-384", "sha51
 
 def sbom(context: Context) -> Json:
     manifest, lock = context.load()
-    if problems := disagreements(manifest, lock):
+    if problems := inconsistencies(manifest, lock):
         raise PlugmanError(
             "`plugman.lock` is out of date, so a bill made from it would be wrong",
             "run `plugman lock` first",
@@ -31,7 +31,7 @@ def sbom(context: Context) -> Json:
         )
     lock = with_scanned_runs(lock, recompute(context, lock.values()))
     if unscanned := of_other_scanners(lock):
-        context.events.warn(
+        context.reporter.warn(
             f"what {count(len(unscanned), 'plugin')} can run is listed as another version of "
             "plugman locked it, and may be incomplete",
             "run `plugman sync` first",
@@ -39,7 +39,7 @@ def sbom(context: Context) -> Json:
     return bill_of_materials(context.project.root.name, manifest.plugins, lock)
 
 
-def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lock) -> Json:
+def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lockfile) -> Json:
     def edges(ref: object, ids: Iterable[PluginId]) -> Json:
         return {"ref": str(ref), "dependsOn": sorted(set(map(str, ids)))}
 
@@ -62,12 +62,12 @@ def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lock) -> Json
     }
 
 
-def _component(locked: Locked) -> Json:
-    offer = locked.offer
+def _component(locked: LockedPlugin) -> Json:
+    resolved = locked.resolved
     facts = [
-        ("marketplace", canonical_json(offer.marketplace.to_json())),
-        ("source", canonical_json(offer.source.to_json())),
-        *((key, value) for key, value in offer.revision._asdict().items() if value),
+        ("marketplace", canonical_json(resolved.marketplace.to_json())),
+        ("source", canonical_json(resolved.source.to_json())),
+        *((key, value) for key, value in resolved.revision._asdict().items() if value),
         *(("runs", str(run)) for run in locked.runs),
     ]
     return {
@@ -77,15 +77,17 @@ def _component(locked: Locked) -> Json:
         "name": locked.id.name,
         **({"version": locked.version[:1024]} if locked.version else {}),
         "hashes": [{"alg": "SHA-256", "content": locked.digest.removeprefix("sha256:")}],
-        **({} if is_local(offer.origin) else _whereabouts(locked)),
+        **({} if is_local(resolved.origin) else _whereabouts(locked)),
         "properties": [{"name": f"plugman:{key}", "value": value} for key, value in facts],
     }
 
 
-def _whereabouts(locked: Locked) -> Json:
-    offer = locked.offer
-    origin, revision = offer.origin.to_json(), offer.revision
-    folder = offer.source.path if isinstance(offer.source, RelativeSource) else origin.get("path")
+def _whereabouts(locked: LockedPlugin) -> Json:
+    resolved = locked.resolved
+    origin, revision = resolved.origin.to_json(), resolved.revision
+    folder = (
+        resolved.source.path if isinstance(resolved.source, RelativeSource) else origin.get("path")
+    )
     inside = f"#{quote(folder)}" if folder else ""
     found: Json = {}
     if "package" in origin:
@@ -94,7 +96,7 @@ def _whereabouts(locked: Locked) -> Json:
         )
     elif "repo" in origin:
         found["purl"] = f"pkg:github/{origin['repo'].lower()}@{revision.commit}{inside}"
-    if url := getattr(offer.origin, "url", None):
+    if url := getattr(resolved.origin, "url", None):
         # The short form of an SSH address is not a URL.
         url = url if "://" in url else re.sub(r"(.*?):/?", r"ssh://\1/", url, count=1)
         reference = {

@@ -25,7 +25,7 @@ _WORD = re.compile(r"\w+")
 _LABELS = ("keywords", "tags", "category", "displayName")
 
 
-class Hit(NamedTuple):
+class SearchHit(NamedTuple):
     id: PluginId
     fields: Json
     is_installed: bool
@@ -39,13 +39,13 @@ class Shelf(NamedTuple):
     """In seconds, if it was not fetched just now."""
 
 
-class Found(NamedTuple):
-    hits: list[Hit]
+class SearchResults(NamedTuple):
+    hits: list[SearchHit]
     shelves: list[Shelf]
     hints: Sequence[str] = ()
 
 
-def search(context: Context, query: Sequence[str], *, refresh: bool = False) -> Found:
+def search(context: Context, query: Sequence[str], *, refresh: bool = False) -> SearchResults:
     words, sources = search_words(query), searchable(context)
     shelves = in_parallel(lambda name: _shelf(context, name, sources[name], refresh), sources)
     catalogs = {name: catalog for name, catalog, _ in shelves if catalog}
@@ -59,11 +59,13 @@ def search(context: Context, query: Sequence[str], *, refresh: bool = False) -> 
         return search(context, query, refresh=True)
     for name, _, age in shelves:
         if age is not None and (age >= 60 or context.offline):
-            context.events.note(f"the catalog of `{name}` was fetched {show_age(age)} ago")
+            context.reporter.note(f"the catalog of `{name}` was fetched {show_age(age)} ago")
     active = context.environment.active()
-    hits = [Hit(id, catalogs[id.marketplace].entries[id.name], id in active) for _, id in scored]
+    hits = [
+        SearchHit(id, catalogs[id.marketplace].entries[id.name], id in active) for _, id in scored
+    ]
     names = (name for catalog in catalogs.values() for name in catalog.entries)
-    return Found(hits, shelves, () if hits else did_you_mean("-".join(words), names))
+    return SearchResults(hits, shelves, () if hits else did_you_mean("-".join(words), names))
 
 
 def searchable(context: Context) -> Mapping[str, MarketplaceSource]:
@@ -86,7 +88,7 @@ def _shelf(context: Context, name: str, source: MarketplaceSource, refresh: bool
         if not saved or not (context.offline or (age < RECENT_SECONDS and not refresh)):
             return Shelf(name, context.supplier(Manifest()).marketplace(name, source).catalog)
     except PlugmanError as error:
-        context.events.warn(f"cannot read the marketplace `{name}`: {error.message}")
+        context.reporter.warn(f"cannot read the marketplace `{name}`: {error.message}")
     return Shelf(name, Catalog.parse(saved.data, name), age) if saved else Shelf(name, None)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import Context
-from plugman.installer.local_plugin import Subject, Workshop
+from plugman.installer.local_plugin import AuthorFolder, Subject
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import Revision, release_tag
@@ -22,7 +22,7 @@ class Tagged(NamedTuple):
 
 
 def tag(context: Context, path: Path, name: str | None, *, strict: bool, dry_run: bool) -> Tagged:
-    workshop = Workshop(context, path)
+    workshop = AuthorFolder(context, path)
     subject, checkout = _subject(workshop, name), workshop.checkout
     if checkout is None:
         raise Invalid(f"`{path}` is not in a git repository", "commit the plugin first")
@@ -31,7 +31,7 @@ def tag(context: Context, path: Path, name: str | None, *, strict: bool, dry_run
         details = [each.message for each in remarks]
         raise PlugmanError(f"`{subject.name}` is not ready", "mend that first", details=details)
     for remark in remarks:
-        context.events.warn(remark.message)
+        context.reporter.warn(remark.message)
     plugin = workshop.plugin(subject)[0]
     if plugin.version is None or not is_version(plugin.version):
         raise Invalid(
@@ -48,7 +48,7 @@ def tag(context: Context, path: Path, name: str | None, *, strict: bool, dry_run
     return Tagged(release, commit)
 
 
-def _subject(workshop: Workshop, name: str | None) -> Subject:
+def _subject(workshop: AuthorFolder, name: str | None) -> Subject:
     subjects = [each for each in workshop.subjects() if name in (None, each.name)]
     if len(subjects) != 1:
         raise Invalid(
@@ -58,7 +58,7 @@ def _subject(workshop: Workshop, name: str | None) -> Subject:
     return subjects[0]
 
 
-def _is_committed(workshop: Workshop, subject: Subject, plugin: Plugin, commit: str) -> bool:
+def _is_committed(workshop: AuthorFolder, subject: Subject, plugin: Plugin, commit: str) -> bool:
     try:
         committed = workshop.plugin(subject, Revision(commit))[0]
     except Invalid:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from plugman.context import Context
 from plugman.model.ids import PluginId, Requirement, identify
-from plugman.model.lock.entry import Lock, Locked
-from plugman.model.lock.graph import chain_to, reach
+from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.graph import chain_to, reachable
 
 
 class Branch(NamedTuple):
     requirement: Requirement
-    locked: Locked | None
+    locked: LockedPlugin | None
     depth: int
     is_last: bool
     is_repeat: bool
@@ -20,7 +20,7 @@ class Branch(NamedTuple):
 
 
 class Step(NamedTuple):
-    locked: Locked
+    locked: LockedPlugin
     ranges: Sequence[str]
     """What the step before it, or the manifest, asks of it."""
 
@@ -49,7 +49,7 @@ def why(context: Context, name: str) -> list[list[Step]]:
     """A shortest chain from the manifest through each plugin that requires this one."""
     manifest, lock = context.load()
     id = identify(name, lock.keys())
-    parents = reach(lock, sorted(manifest.plugins))
+    parents = reachable(lock, sorted(manifest.plugins))
     chains = [[id]] if id in manifest.plugins else []
     chains += [[*chain_to(each, parents), id] for each in parents if _ranges(lock, each, id)]
     return [
@@ -61,5 +61,5 @@ def why(context: Context, name: str) -> list[list[Step]]:
     ]
 
 
-def _ranges(lock: Lock, dependent: PluginId, id: PluginId) -> list[str]:
+def _ranges(lock: Lockfile, dependent: PluginId, id: PluginId) -> list[str]:
     return [each.range for each in lock[dependent].dependencies if each.id == id]

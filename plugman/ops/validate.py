@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import Context
-from plugman.installer.local_plugin import STANDALONE, Subject, Workshop
-from plugman.locking.marketplaces import Directory
-from plugman.locking.provider import MarketIndex
+from plugman.installer.local_plugin import STANDALONE, AuthorFolder, Subject
+from plugman.locking.marketplaces import Marketplaces
+from plugman.locking.provider import MarketplaceProvider
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
@@ -42,7 +42,7 @@ class Validation(NamedTuple):
 
 def validate(context: Context, path: Path) -> Validation:
     try:
-        workshop = Workshop(context, path)
+        workshop = AuthorFolder(context, path)
         subjects = workshop.subjects()
     except Invalid as error:
         return Validation(0, [Remark(True, "unreadable", error.message)])
@@ -54,7 +54,7 @@ def validate(context: Context, path: Path) -> Validation:
     return Validation(len(subjects), remarks)
 
 
-def check_plugin(context: Context, workshop: Workshop, subject: Subject) -> list[Remark]:
+def check_plugin(context: Context, workshop: AuthorFolder, subject: Subject) -> list[Remark]:
     remarks = []
     try:
         check_name(subject.name)
@@ -127,7 +127,7 @@ def _runs_anything(components: Components) -> bool:
     return bool(components.hooks or components.mcp_servers or components.lsp_servers)
 
 
-def _of_release(workshop: Workshop, subject: Subject, plugin: Plugin) -> Iterator[Remark]:
+def _of_release(workshop: AuthorFolder, subject: Subject, plugin: Plugin) -> Iterator[Remark]:
     revision = workshop.releases(subject.name).get(plugin.version)
     if revision is not None:
         released = workshop.plugin(subject, revision)[0]
@@ -139,19 +139,19 @@ def _of_release(workshop: Workshop, subject: Subject, plugin: Plugin) -> Iterato
             yield Remark(True, "unreleased-change", message)
 
 
-def _of_dependencies(context: Context, workshop: Workshop, plugin: Plugin) -> Iterator[Remark]:
+def _of_dependencies(context: Context, workshop: AuthorFolder, plugin: Plugin) -> Iterator[Remark]:
     needs = plugin.dependencies
     if workshop.catalog is None:
         for id, _ in (each for each in needs if each.id.marketplace == STANDALONE):
-            context.events.note(f"`{id.name}` was not checked: validate the marketplace for that")
+            context.reporter.note(f"`{id.name}` was not checked: validate the marketplace for that")
         needs = tuple(each for each in needs if each.id.marketplace != STANDALONE)
     if not needs:
         return
     manifest = Manifest.parse(context.project.read().manifest or b"")
     sources = {**manifest.marketplaces, plugin.id.marketplace: workshop.source}
     manifest = replace(Manifest(), marketplaces=sources)
-    directory = Directory(context, manifest)
-    index = MarketIndex(context, manifest, directory, {}, ())
+    directory = Marketplaces(context, manifest)
+    index = MarketplaceProvider(context, manifest, directory, {}, ())
     try:
         for name in {id.marketplace for id, _ in needs}:
             try:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.plugin.runs import Server
+from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.policy_documents import PolicyDocuments
 from plugman.policy import marketplaces, servers
 from plugman.policy.rules import Rules
 
 
-class Refused(PlugmanError):
+class PolicyViolation(PlugmanError):
     """Policy forbids it. Not `Invalid`, which the resolver would quietly work around."""
 
 
@@ -64,7 +64,7 @@ class Policy:
         origin = next((rules.origin for rules in self.layers if rules.forbids_unpinned), None)
         return origin and f"`forbidUnpinnedPackages` in `{origin}` forbids that"
 
-    def server_refusal(self, server: Server, *, personal: bool = True) -> str | None:
+    def server_refusal(self, server: DeclaredServer, *, personal: bool = True) -> str | None:
         """Without `personal`, a server that only the user or project has turned down passes."""
         for rules in (*self.layers, *(self.personal if personal else ())):
             pinned = self._variables(rules)

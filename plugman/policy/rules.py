@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
-from plugman.model.policy_documents import ALLOWLIST, ALLOWLIST_ALIAS, Settings
+from plugman.model.policy_documents import ALLOWLIST, ALLOWLIST_ALIAS, SettingsDocument
 from plugman.policy import marketplaces, servers
 
 _HOST_ID = re.compile(r"[^@*\s]+@[^@*\s]+")
@@ -38,7 +38,7 @@ class Rules(NamedTuple):
     variables: Mapping[str, str] = {}
 
     @classmethod
-    def parse(cls, settings: Settings, *, is_managed: bool) -> "Rules":
+    def parse(cls, settings: SettingsDocument, *, is_managed: bool) -> "Rules":
         origin, values = settings
 
         def unreadable(fault: str) -> PlugmanError:
@@ -79,7 +79,7 @@ class Rules(NamedTuple):
         )
 
     @classmethod
-    def personal(cls, settings: Settings) -> "Rules":
+    def personal(cls, settings: SettingsDocument) -> "Rules":
         """The MCP lists of a user's or a project's settings, less any malformed entry."""
 
         def entries(key: str) -> list[Json]:

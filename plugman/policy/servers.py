@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from plugman.model.documents import Json, as_object
-from plugman.model.plugin.runs import Server
+from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.text import MASK, mask_logins, without_logins
 
 Variables = Mapping[str, str]
@@ -32,11 +32,11 @@ def entry_fault(entry: Any) -> str | None:
     return None if is_command else "its `serverCommand` must be a list of strings"
 
 
-def denies(entries: Sequence[Json], server: Server, variables: Variables) -> bool:
+def denies(entries: Sequence[Json], server: DeclaredServer, variables: Variables) -> bool:
     return any(_matches(entry, server, variables, without_logins) for entry in entries)
 
 
-def admits(entries: Sequence[Json], server: Server, variables: Variables) -> bool:
+def admits(entries: Sequence[Json], server: DeclaredServer, variables: Variables) -> bool:
     """A name counts only while the list has no entry of the stricter kind for this server."""
     stricter = "serverCommand" if server.url is None else "serverUrl"
     binding = [entry for entry in entries if stricter in entry] or entries
@@ -55,7 +55,7 @@ def _without_plain_logins(word: str) -> str:
 
 
 def _matches(
-    entry: Json, server: Server, variables: Variables, normalize: Callable[[str], str]
+    entry: Json, server: DeclaredServer, variables: Variables, normalize: Callable[[str], str]
 ) -> bool:
     def expanded(words: Sequence[str]) -> list[str]:
         return [normalize(_expand(word, variables)) for word in words]

@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.versions import ANY, Reach, is_prerelease, overlap, precedence, satisfies
-from plugman.resolver.provider import Candidate, Index
+from plugman.model.versions import ANY, SearchDepth, is_prerelease, overlap, precedence, satisfies
+from plugman.resolver.provider import Candidate, Provider
 
 
 class Candidates:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Provider) -> None:
         self.index = index
         self.fixed: dict[PluginId, Candidate] = {}
         """Plugins that may have one candidate only."""
@@ -27,8 +27,8 @@ class Candidates:
         self.faults: dict[PluginId | Candidate, Invalid] = {}
         """Why a plugin's current copy, or some other candidate, cannot be used."""
         self.widenings = 0
-        self._reach = defaultdict[PluginId, Reach](lambda: Reach.RELEASES)
-        self._orders: dict[tuple[PluginId, bool, Reach], list[Candidate]] = {}
+        self._reach = defaultdict[PluginId, SearchDepth](lambda: SearchDepth.RELEASES)
+        self._orders: dict[tuple[PluginId, bool, SearchDepth], list[Candidate]] = {}
         self._dependencies: dict[Candidate, Sequence[Requirement] | None] = {}
         self._considered: set[tuple[PluginId, frozenset[str]]] = set()
 
@@ -36,12 +36,14 @@ class Candidates:
         """Lower is decided sooner, and so gets its way: updates, then pins, then what is new."""
         return 0 if self.index.is_updated(id) else 1 if self.index.locked(id) else 2
 
-    def pins(self, id: PluginId) -> Sequence[Candidate]:
+    def preferences(self, id: PluginId) -> Sequence[Candidate]:
         return () if self.index.is_updated(id) else self.index.locked(id)
 
     def matching(self, id: PluginId, ranges: Collection[str]) -> Iterator[Candidate]:
         ranges = set(ranges) - {ANY}
-        yield from self._usable([self.fixed[id]] if id in self.fixed else self.pins(id), ranges)
+        yield from self._usable(
+            [self.fixed[id]] if id in self.fixed else self.preferences(id), ranges
+        )
         if self._is_held(id):
             return
         for range_ in sorted(ranges):
@@ -66,18 +68,18 @@ class Candidates:
             return
         self._considered.add(key)
         locked = self.index.locked(id)
-        while self._reach[id] < Reach.HISTORY:
+        while self._reach[id] < SearchDepth.HISTORY:
             upstream = (each for each in self._order(id, ranged=True) if each not in locked)
             if next(self._usable(upstream, ranges), None) or not overlap(ranges):
                 return
-            self._reach[id] = Reach(self._reach[id] + 1)
+            self._reach[id] = SearchDepth(self._reach[id] + 1)
             self.widenings += 1
 
     def known(self, id: PluginId) -> list[Candidate]:
-        return [*self.pins(id), *self._order(id, ranged=True)]
+        return [*self.preferences(id), *self._order(id, ranged=True)]
 
     def _is_held(self, id: PluginId) -> bool:
-        may_move = self.movable is None or id in self.movable or not self.pins(id)
+        may_move = self.movable is None or id in self.movable or not self.preferences(id)
         return id in self.fixed or not may_move
 
     def _order(self, id: PluginId, ranged: bool) -> list[Candidate]:
@@ -85,10 +87,12 @@ class Candidates:
         if key not in self._orders:
             current = self._current(id)
             first = [
-                *self._releases(id, Reach.RELEASES),
+                *self._releases(id, SearchDepth.RELEASES),
                 *([current] if ranged and current else []),
             ]
-            further = [c for r in Reach if 0 < r <= self._reach[id] for c in self._releases(id, r)]
+            further = [
+                c for r in SearchDepth if 0 < r <= self._reach[id] for c in self._releases(id, r)
+            ]
             # An update must not fall below what is locked just because that was never tagged.
             kept = self.index.locked(id) if self.index.is_updated(id) else ()
             order = _newest_first([*first, *further, *kept])
@@ -108,7 +112,7 @@ class Candidates:
                 return current
         return None
 
-    def _releases(self, id: PluginId, reach: Reach) -> Sequence[Candidate]:
+    def _releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
         try:
             return self.index.releases(id, reach)
         except Invalid as fault:

@@ -21,29 +21,29 @@ class GaveUp(PlugmanError):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Ask:
+class Constraint:
     """A requirement, and how it came about."""
 
     id: PluginId
     range: str
     by: Candidate | None = None
     """None for the manifest."""
-    because: "Ask | None" = None
+    because: "Constraint | None" = None
     """What asked for `by`."""
 
 
-class Clash(NamedTuple):
+class Conflict(NamedTuple):
     """Requirements on one plugin that could not be met together."""
 
     id: PluginId
-    asks: tuple[Ask, ...]
+    asks: tuple[Constraint, ...]
 
 
 class _DeadEnd(NamedTuple):
     """Candidates that are known not to work together."""
 
     together: list[Candidate]
-    clashes: dict[object, Clash]
+    clashes: dict[object, Conflict]
 
 
 @dataclass(slots=True)
@@ -52,29 +52,29 @@ class _Decision:
     untried: Iterator[Candidate]
     blamed: set[PluginId]
     """The earlier decisions that ruled out its candidates so far."""
-    made: list[Ask] = field(default_factory=list)
-    clashes: dict[object, Clash] = field(default_factory=dict)
+    made: list[Constraint] = field(default_factory=list)
+    clashes: dict[object, Conflict] = field(default_factory=dict)
 
 
 def search(
     roots: Sequence[Requirement], candidates: Candidates
-) -> dict[PluginId, Candidate] | list[Clash]:
+) -> dict[PluginId, Candidate] | list[Conflict]:
     return _Search(candidates).run(roots)
 
 
 class _Search:
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
-        self._asks = defaultdict[PluginId, list[Ask]](list)
+        self._asks = defaultdict[PluginId, list[Constraint]](list)
         self._chosen: dict[PluginId, Candidate] = {}
         self._open: dict[PluginId, int] = {}
         self._troubled: set[PluginId] = set()
         self._dead_ends = defaultdict[Candidate, list[_DeadEnd]](list)
         self._steps = 0
 
-    def run(self, roots: Sequence[Requirement]) -> dict[PluginId, Candidate] | list[Clash]:
+    def run(self, roots: Sequence[Requirement]) -> dict[PluginId, Candidate] | list[Conflict]:
         for root in roots:
-            self._add(Ask(*root))
+            self._add(Constraint(*root))
         stack: list[_Decision] = []
         while self._open:
             stack.append(self._next_decision())
@@ -113,7 +113,7 @@ class _Search:
                 self._turn_back(decision, dead_end)
                 continue
             for id, range_ in self._candidates.dependencies(candidate):
-                decision.made.append(ask := Ask(id, range_, candidate, because))
+                decision.made.append(ask := Constraint(id, range_, candidate, because))
                 self._add(ask)
                 if (blamed := self._blame(ask)) is not None:
                     decision.blamed |= blamed - {decision.id}
@@ -136,7 +136,7 @@ class _Search:
         decision.blamed |= {each.id for each in dead_end.together} - {decision.id}
         decision.clashes |= dead_end.clashes
 
-    def _blame(self, ask: Ask) -> set[PluginId] | None:
+    def _blame(self, ask: Constraint) -> set[PluginId] | None:
         """The decisions that keep a new requirement from being met; None if it can be."""
         if ask.id in self._chosen:
             return None if satisfies(self._chosen[ask.id].version, ask.range) else {ask.id}
@@ -153,9 +153,9 @@ class _Search:
 
     def _note_clash(self, decision: _Decision, id: PluginId) -> None:
         asks = tuple(self._asks[id])
-        decision.clashes[id, frozenset((ask.range, ask.by) for ask in asks)] = Clash(id, asks)
+        decision.clashes[id, frozenset((ask.range, ask.by) for ask in asks)] = Conflict(id, asks)
 
-    def _add(self, ask: Ask) -> None:
+    def _add(self, ask: Constraint) -> None:
         self._asks[ask.id].append(ask)
         if ask.id not in self._chosen:
             self._open[ask.id] = self._candidates.priority(ask.id)

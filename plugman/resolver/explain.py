@@ -7,7 +7,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.versions import ANY, precedence
 from plugman.resolver.candidates import Candidates
-from plugman.resolver.complete_search import Ask, Clash
+from plugman.resolver.complete_search import Conflict, Constraint
 
 _MOST_PLUGINS = 5
 _MOST_VERSIONS = 12
@@ -20,14 +20,14 @@ class Impossible(PlugmanError):
     """The manifest's plugins that lead to the conflict."""
 
 
-def explain(clashes: Sequence[Clash], candidates: Candidates) -> Impossible:
+def explain(clashes: Sequence[Conflict], candidates: Candidates) -> Impossible:
     error = _describe(clashes, candidates)
     error.roots = sorted({_top(ask).id for clash in clashes for ask in clash.asks})
     return error
 
 
-def _describe(clashes: Sequence[Clash], candidates: Candidates) -> Impossible:
-    asks = defaultdict[PluginId, list[Ask]](list)
+def _describe(clashes: Sequence[Conflict], candidates: Candidates) -> Impossible:
+    asks = defaultdict[PluginId, list[Constraint]](list)
     for clash in clashes:
         asks[clash.id] += clash.asks
     details: list[str] = []
@@ -52,9 +52,9 @@ def _describe(clashes: Sequence[Clash], candidates: Candidates) -> Impossible:
     return Impossible(f"{subject} satisfies every requirement", *hints, details=details)
 
 
-def _requirements(asks: Iterable[Ask]) -> Iterator[str]:
+def _requirements(asks: Iterable[Constraint]) -> Iterator[str]:
     """One line per asker and range, however many of the asker's versions say the same."""
-    alike = defaultdict[tuple[PluginId | None, str], list[Ask]](list)
+    alike = defaultdict[tuple[PluginId | None, str], list[Constraint]](list)
     for ask in asks:
         alike[ask.by.id if ask.by else None, ask.range].append(ask)
     for group in alike.values():
@@ -80,7 +80,7 @@ def _offered(id: PluginId, candidates: Candidates) -> Iterator[str]:
         yield f"  {candidates.faults[candidate].message}"
 
 
-def _remedies(id: PluginId, asks: Sequence[Ask]) -> Iterator[str]:
+def _remedies(id: PluginId, asks: Sequence[Constraint]) -> Iterator[str]:
     tops = {_top(ask).id: _top(ask) for ask in asks if ask.range != ANY}
     for top in tops.values():
         if top.range != ANY:
@@ -90,13 +90,13 @@ def _remedies(id: PluginId, asks: Sequence[Ask]) -> Iterator[str]:
         yield f"leave out {' or '.join(others)}, or ask for a release that accepts another {id}"
 
 
-def _top(ask: Ask) -> Ask:
+def _top(ask: Constraint) -> Constraint:
     while ask.because:
         ask = ask.because
     return ask
 
 
-def _with_range(ask: Ask) -> str:
+def _with_range(ask: Constraint) -> str:
     return str(ask.id) if ask.range == ANY else f"{ask.id} {ask.range}"
 
 

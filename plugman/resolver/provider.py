@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.versions import Reach
+from plugman.model.versions import SearchDepth
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,7 +19,7 @@ class Candidate:
         return f"{self.id} {self.version}" if self.version else str(self.id)
 
 
-class Index(Protocol):
+class Provider(Protocol):
     """Gives the same objects each time it is asked.
 
     `Invalid` means that the plugin or candidate cannot be used, so another is tried. Any other
@@ -35,7 +35,7 @@ class Index(Protocol):
     def current(self, id: PluginId) -> Candidate:
         """The copy that its catalog offers."""
 
-    def releases(self, id: PluginId, reach: Reach) -> Sequence[Candidate]:
+    def releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
         """What exactly this step finds, in any order."""
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]: ...

@@ -10,9 +10,9 @@ from plugman.model.ids import PluginId, Requirement
 from plugman.model.versions import ANY, precedence, satisfies
 from plugman.resolver import complete_search, resolvelib_search
 from plugman.resolver.candidates import Candidates
-from plugman.resolver.complete_search import Clash, GaveUp
+from plugman.resolver.complete_search import Conflict, GaveUp
 from plugman.resolver.explain import explain
-from plugman.resolver.provider import Candidate, Index
+from plugman.resolver.provider import Candidate, Provider
 
 Chosen = Mapping[PluginId, Candidate]
 
@@ -25,7 +25,7 @@ class Solution(NamedTuple):
     """Why versions of chosen plugins could not be considered."""
 
 
-def solve(roots: Sequence[Requirement], index: Index) -> Solution:
+def solve(roots: Sequence[Requirement], index: Provider) -> Solution:
     """Raises `Impossible` or `GaveUp`."""
     candidates = Candidates(index)
     chosen = _solve(roots, candidates)
@@ -37,7 +37,7 @@ def solve(roots: Sequence[Requirement], index: Index) -> Solution:
     held_back = {
         id: best
         for id, ranges in _ranges(roots, chosen, candidates).items()
-        if (best := next(candidates.matching(id, ranges))) not in candidates.pins(id)
+        if (best := next(candidates.matching(id, ranges))) not in candidates.preferences(id)
         and precedence(best.version) > precedence(chosen[id].version)
     }
     faults = [
@@ -51,18 +51,18 @@ def solve(roots: Sequence[Requirement], index: Index) -> Solution:
 def _solve(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
     while True:
         widenings = candidates.widenings
-        outcome = _search(roots, candidates)
-        if not isinstance(outcome, list):
-            return outcome
+        changes = _search(roots, candidates)
+        if not isinstance(changes, list):
+            return changes
         # Each range may have its releases while the ranges together have none.
-        for id, asks in outcome:
+        for id, asks in changes:
             for ranges in [*([ask.range] for ask in asks), [ask.range for ask in asks]]:
                 candidates.widen_for(id, ranges)
         if candidates.widenings == widenings:
-            raise explain(outcome, candidates)
+            raise explain(changes, candidates)
 
 
-def _search(roots: Sequence[Requirement], candidates: Candidates) -> Chosen | list[Clash]:
+def _search(roots: Sequence[Requirement], candidates: Candidates) -> Chosen | list[Conflict]:
     guess = resolvelib_search.search(roots, candidates)
     checked = None if guess is None else _checked(roots, guess, candidates)
     return complete_search.search(roots, candidates) if checked is None else checked
@@ -108,14 +108,16 @@ def _restore_pins(roots: Sequence[Requirement], chosen: Chosen, candidates: Cand
     """Put back each locked plugin that moved although it did not have to."""
 
     def moved() -> set[PluginId]:
-        return {id for id, each in chosen.items() if each not in (candidates.pins(id) or [each])}
+        return {
+            id for id, each in chosen.items() if each not in (candidates.preferences(id) or [each])
+        }
 
     for id in sorted(moved()):
         if id in moved():
             candidates.fixed = {i: c for i, c in chosen.items() if candidates.index.is_updated(i)}
             candidates.movable = moved() - {id}
             with suppress(GaveUp, Offline):
-                outcome = _search(roots, candidates)
-                chosen = chosen if isinstance(outcome, list) else outcome
+                changes = _search(roots, candidates)
+                chosen = chosen if isinstance(changes, list) else changes
     candidates.fixed, candidates.movable = {}, None
     return chosen

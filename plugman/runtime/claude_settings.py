@@ -14,7 +14,7 @@ from plugman.store.managed_settings import policy_documents
 from plugman.system.json_edit import read_json
 
 
-class HostFiles:
+class ClaudeSettings:
     def __init__(self, folder: Path, root: Path) -> None:
         self.folder = folder
         self.root = root

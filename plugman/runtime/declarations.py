@@ -12,7 +12,7 @@ from typing import Any
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.plugin.bundles import Bundle
 from plugman.model.tree.digest import fingerprint
-from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.merging import judged, merge, suppress_duplicates
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
@@ -26,12 +26,14 @@ MANAGED_SERVERS = "managed-mcp.json"
 _WHOLE_REFERENCE = re.compile(r"\$\{([^{}]+)\}")
 
 
-def gather(host: HostFiles, plugins: list[LoadedPlugin], passed: Mapping[str, Any]) -> list[Server]:
+def gather(
+    host: ClaudeSettings, plugins: list[LoadedPlugin], passed: Mapping[str, Any]
+) -> list[Server]:
     return [judged(server, host.policy) for server in _merged(host, plugins, passed)]
 
 
 def _merged(
-    host: HostFiles, plugins: list[LoadedPlugin], passed: Mapping[str, Any]
+    host: ClaudeSettings, plugins: list[LoadedPlugin], passed: Mapping[str, Any]
 ) -> list[Server]:
     for managed in (folder / MANAGED_SERVERS for folder in managed_folders()):
         if managed.exists():
@@ -60,7 +62,7 @@ def _table(document: Json) -> Json:
     return {name: each for name, each in named.items() if isinstance(each, dict)}
 
 
-def _manual(host: HostFiles, scope: Scope, origin: str, table: Any) -> Iterator[Server]:
+def _manual(host: ClaudeSettings, scope: Scope, origin: str, table: Any) -> Iterator[Server]:
     variables = {"CLAUDE_PROJECT_DIR": str(host.root)}
     for name, written in table.items() if isinstance(table, Mapping) else ():
         server = Server(name=name, scope=scope, origin=origin, variables=variables)
@@ -70,7 +72,7 @@ def _manual(host: HostFiles, scope: Scope, origin: str, table: Any) -> Iterator[
             yield configure(server, written, {**os.environ, **variables})
 
 
-def _of_project(host: HostFiles) -> Iterator[Server]:
+def _of_project(host: ClaudeSettings) -> Iterator[Server]:
     for folder in (host.folder, *host.folder.parents):
         file = folder / ".mcp.json"
         for server in _manual(host, "project", f"`{file}`", _table(host.read(file))):

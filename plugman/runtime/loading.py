@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from plugman.model.builtin import BUILTINS, MARKETPLACE, Builtin
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import parse_lock
 from plugman.model.lock.selection import Selected, select
 from plugman.model.manifest import Manifest
 from plugman.model.sources import as_locked
-from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.declarations import gather
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server
@@ -59,7 +59,7 @@ class Runtime:
     ) -> None:
         self.home = home
         self.root = folder if project.is_global else project.root
-        self._host = HostFiles(folder, self.root)
+        self._host = ClaudeSettings(folder, self.root)
         self._projects = list(dict.fromkeys([project, Project.of_user(home)]))
         self._passed = servers or {}
         self._builtins = tuple(builtins)
@@ -161,7 +161,7 @@ class Runtime:
                 folder,
                 environment,
                 self._host,
-                entry=locked.offer.entry,
+                entry=locked.resolved.entry,
                 owner=self._owner(environment, locked),
             )
         except (Invalid, OSError) as error:
@@ -170,14 +170,14 @@ class Runtime:
         self._opened.append(plugin)
         return plugin
 
-    def _owner(self, environment: Environment, locked: Locked) -> Owner:
+    def _owner(self, environment: Environment, locked: LockedPlugin) -> Owner:
         if environment.name not in self._owners:
             self._owners[environment.name] = Owners(environment)
         owners, name = self._owners[environment.name], locked.id.name
         if owner := owners.of_version(name, locked.digest) or owners.current(name):
             return owner
         id = owners.host_id(name)
-        return Owner(name, "", id, marketplace_keyring(id, locked.offer.marketplace.place))
+        return Owner(name, "", id, marketplace_keyring(id, locked.resolved.marketplace.place))
 
     def _is_on(self, builtin: Builtin) -> bool:
         """The project's manifest decides, then the user's, then its own default."""
@@ -191,8 +191,8 @@ class Runtime:
             self._host.warnings.append(f"left out {plugin.id}: {reason}")
         return not reason
 
-    def _is_from_allowed_source(self, project: Project, locked: Locked) -> bool:
-        source = locked.offer.marketplace
+    def _is_from_allowed_source(self, project: Project, locked: LockedPlugin) -> bool:
+        source = locked.resolved.marketplace
         # Only the manifest has a local folder's absolute path, or an inline catalog.
         declared = self._manifest(project).marketplaces.get(locked.id.marketplace)
         if declared and as_locked(declared) == source:

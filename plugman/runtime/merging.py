@@ -47,7 +47,9 @@ def judged(server: Server, policy: Policy) -> Server:
     if server.state != "pending":
         return server
     plugin, name = server.name.split(":", 2)[1:] if server.scope == "plugin" else ("", server.name)
-    reason = policy.server_refusal(runs.Server(plugin, name, server.command_line, server.url))
+    reason = policy.server_refusal(
+        runs.DeclaredServer(plugin, name, server.command_line, server.url)
+    )
     return server.held("disabled", reason, "ask whoever keeps that file") if reason else server
 
 

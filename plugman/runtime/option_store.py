@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from plugman.model.documents import as_object, canonical_json, parse_json
-from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.options import Option
 
 KEYRING_SERVICE = "plugman"
 
 
-class Vault:
-    def __init__(self, host: HostFiles, id: str, keyring: str) -> None:
+class OptionStore:
+    def __init__(self, host: ClaudeSettings, id: str, keyring: str) -> None:
         """`id` and `keyring` are those of the plugin's `Owner`."""
         self._host = host
         self._files = host.files

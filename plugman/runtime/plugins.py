@@ -14,8 +14,8 @@ from plugman.model.plugin.http_capabilities import CapabilityPlugin
 from plugman.model.plugin.markdown_components import MarkdownComponents, Part
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.transform import host_entry
-from plugman.runtime.claude_settings import HostFiles
-from plugman.runtime.option_store import Vault
+from plugman.runtime.claude_settings import ClaudeSettings
+from plugman.runtime.option_store import OptionStore
 from plugman.runtime.options import Option, options_in
 from plugman.runtime.variables import OPTION_PREFIX, Expander
 from plugman.store.environment import Environment
@@ -30,7 +30,7 @@ class LoadedPlugin:
         id: PluginId,
         root: Path,
         environment: Environment,
-        host: HostFiles,
+        host: ClaudeSettings,
         *,
         entry: str = "{}",
         owner: Owner | None = None,
@@ -43,7 +43,7 @@ class LoadedPlugin:
         filed_under = owner.id if owner else self.host_id
         self.data = host.files.data_folder(filed_under)
         """The folder that outlasts updates: `${CLAUDE_PLUGIN_DATA}`."""
-        self.vault = Vault(host, filed_under, owner.keyring if owner else self.host_id)
+        self.vault = OptionStore(host, filed_under, owner.keyring if owner else self.host_id)
         self.environment = environment
         self._project = host.root
         self._plugin = Plugin(id, read_tree(root), entry)

@@ -10,7 +10,7 @@ from plugman.model.plugin.frontmatter import parse_markdown
 from plugman.model.plugin.markdown_components import SKILL_FILE
 from plugman.model.plugin.workflows import UNNAMED, parse_workflow
 from plugman.model.tree.files import File
-from plugman.runtime.claude_settings import HostFiles
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.listing import BUDGET, Listing, fit
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.skill import Skill, Source
@@ -57,7 +57,7 @@ class Skills:
         return fit(self, budget)
 
 
-def find_skills(host: HostFiles, plugins: Iterable[LoadedPlugin]) -> Iterator[Skill]:
+def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterator[Skill]:
     folders: list[tuple[Source, Path]] = [
         *(("managed", folder / ".claude") for folder in managed_folders()),
         ("user", host.files.config),
@@ -107,7 +107,7 @@ def _files_in(folder: Path) -> Iterator[tuple[str, str, Path]]:
         yield "workflow", script.stem, script
 
 
-def _read(source: Source, kind: str, name: str, path: Path, host: HostFiles) -> Skill:
+def _read(source: Source, kind: str, name: str, path: Path, host: ClaudeSettings) -> Skill:
     # A cloned project could link a skill to a key file, to have it sent to a model.
     is_disguised = source == "project" and path.resolve().suffix.lower() != path.suffix.lower()
     if is_disguised or not path.is_file():

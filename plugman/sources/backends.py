@@ -4,45 +4,45 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from plugman.model.sources import GitSource, InlineSource, LocalSource, NpmSource, Source
-from plugman.sources.base import Access, Origin
-from plugman.sources.git.backend import GitOrigin
-from plugman.sources.inline import InlineOrigin
-from plugman.system.memo import Once
+from plugman.sources.base import Backend, FetchOptions
+from plugman.sources.git.backend import GitBackend
+from plugman.sources.inline import InlineBackend
+from plugman.system.memo import Memo
 
 if TYPE_CHECKING:
     from plugman.sources.npm.registry import Registries
 
 
-class Origins:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._git = GitOrigin(access)
-        self._once = Once()
+class Backends:
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
+        self._git = GitBackend(options)
+        self._memo = Memo()
 
-    def of(self, source: Source) -> Origin[Any]:
-        return self._once(type(source).__name__, partial(self._open, source))
+    def of(self, source: Source) -> Backend[Any]:
+        return self._memo(type(source).__name__, partial(self._open, source))
 
     @property
     def registries(self) -> "Registries":
         from plugman.sources.npm.registry import Registries
 
-        return self._once("registries", partial(Registries, self._access))
+        return self._memo("registries", partial(Registries, self._options))
 
-    def _open(self, source: Source) -> Origin[Any]:
+    def _open(self, source: Source) -> Backend[Any]:
         match source:
             case GitSource():
                 return self._git
             case InlineSource():
-                return InlineOrigin()
+                return InlineBackend()
             case LocalSource():
-                from plugman.sources.local import LocalOrigin
+                from plugman.sources.local import LocalBackend
 
-                return LocalOrigin(self._access, self._git)
+                return LocalBackend(self._options, self._git)
             case NpmSource():
-                from plugman.sources.npm.backend import NpmOrigin
+                from plugman.sources.npm.backend import NpmBackend
 
-                return NpmOrigin(self._access, self.registries)
+                return NpmBackend(self._options, self.registries)
             case _:
-                from plugman.sources.http.backend import WebOrigin
+                from plugman.sources.http.backend import HttpBackend
 
-                return WebOrigin(self._access)
+                return HttpBackend(self._options)

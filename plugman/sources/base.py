@@ -5,31 +5,31 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
-from plugman.model.catalog import Catalog, Entry
+from plugman.model.catalog import Catalog, CatalogEntry
 from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.reporter import Events
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.reporter import Reporter
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.files import Folder, Tree
-from plugman.model.versions import Reach
-from plugman.sources.credentials import Logins
+from plugman.model.versions import SearchDepth
+from plugman.sources.credentials import Credentials
 from plugman.store.home import Home
 
 _S = TypeVar("_S", contravariant=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class FetchOptions:
     """The terms on which one command reaches its sources."""
 
     home: Home
     project: Path
     """Where relative paths start."""
-    events: Events
+    reporter: Reporter
     offline: bool = False
     cutoff: float | None = None
     """Anything published after this moment does not exist yet."""
-    logins: Logins = field(default_factory=Logins, compare=False)
+    credentials: Credentials = field(default_factory=Credentials, compare=False)
 
 
 class Marketplace(NamedTuple):
@@ -41,7 +41,7 @@ class Marketplace(NamedTuple):
 
 class Release(NamedTuple):
     version: str
-    offer: Callable[[], Offer]
+    resolved: Callable[[], ResolvedSource]
     """May fetch. Raises `Invalid` if the release turns out not to hold the plugin."""
     revision: Revision | None = None
     """Where it is, if that is known without fetching."""
@@ -59,25 +59,27 @@ class Catalogs(Protocol):
         """The catalog as it is now, or as it was. Raises `Gone` if that cannot be had."""
 
 
-class Supplier(Catalogs, Protocol):
+class PluginIndex(Catalogs, Protocol):
     """Safe to call from several threads. Nothing is fetched twice."""
 
-    def current(self, marketplace: Marketplace, entry: Entry) -> Offer:
+    def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
         """The copy that the entry points at."""
 
-    def releases(self, marketplace: Marketplace, entry: Entry, reach: Reach) -> list[Release]:
+    def releases(
+        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+    ) -> list[Release]:
         """The versions that exactly this step finds, in any order."""
 
-    def prefetch(self, offers: Iterable[Offer]) -> None:
+    def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
         """Fetch many at once, for speed. A failure waits for the call to `content`."""
 
-    def content(self, offer: Offer) -> Content: ...
+    def content(self, resolved: ResolvedSource) -> Content: ...
 
     def node_package(self, package: NodePackage) -> Path:
         """The tarball of a package that a plugin's lockfile names, checked against its hash."""
 
 
-class Origin(Protocol[_S]):
+class Backend(Protocol[_S]):
     """One kind of source. `whole` says that all of it will be read, not just a folder or two."""
 
     def latest(self, source: _S, whole: bool) -> Revision:
@@ -86,19 +88,23 @@ class Origin(Protocol[_S]):
     def root(self, source: _S, revision: Revision, whole: bool) -> Folder:
         """All that the source holds. Links may lead anywhere in it."""
 
-    def revisions(self, source: _S, name: str, reach: Reach) -> list[tuple[str | None, Revision]]:
+    def revisions(
+        self, source: _S, name: str, reach: SearchDepth
+    ) -> list[tuple[str | None, Revision]]:
         """Where releases may be, each with the version that it claims. History is newest first."""
 
 
 @dataclass(frozen=True, slots=True)
-class Pinned(Offer):
+class Pinned(ResolvedSource):
     """By its digest a mirror can serve a lock that was made at a commit it never saw."""
 
     digest: str
 
     @classmethod
-    def of(cls, offer: Offer, digest: str) -> "Pinned":
-        return cls(**{f.name: getattr(offer, f.name) for f in fields(Offer)}, digest=digest)
+    def of(cls, resolved: ResolvedSource, digest: str) -> "Pinned":
+        return cls(
+            **{f.name: getattr(resolved, f.name) for f in fields(ResolvedSource)}, digest=digest
+        )
 
 
 class Mirrored(Content):

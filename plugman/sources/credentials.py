@@ -10,7 +10,7 @@ from plugman.model.sources import Headers, MarketplaceSource, UrlSource
 from plugman.model.text import without_secrets
 
 
-class Logins:
+class Credentials:
     def __init__(self) -> None:
         self._written: dict[str, str] = {}
         self._headers: dict[str, Headers] = {}

@@ -3,23 +3,23 @@
 import os
 from pathlib import Path
 
-from plugman.sources.base import Access, Supplier
+from plugman.sources.base import FetchOptions, PluginIndex
 from plugman.sources.upstream import Upstream
 from plugman.store.config import Config, boolean_variable
 from plugman.store.home import Home
 
 
-def open_supplier(access: Access) -> Supplier:
-    address = mirror_address(access.home)
+def open_index(options: FetchOptions) -> PluginIndex:
+    address = mirror_address(options.home)
     if address is None:
-        return Upstream(access)
+        return Upstream(options)
     # Imported here, so that only those who use a mirror pay for it.
     from plugman.sources.mirror.client import Mirror
     from plugman.sources.mirror.routing import Routed
     from plugman.sources.mirror.site import open_site
 
-    site = open_site(access, address)
-    return Routed(access, Mirror(access, site), Upstream(access), allows_fallback(access.home))
+    site = open_site(options, address)
+    return Routed(options, Mirror(options, site), Upstream(options), allows_fallback(options.home))
 
 
 def mirror_address(home: Home) -> Path | str | None:

@@ -4,10 +4,10 @@ from plugman.model.catalog import CATALOG_PATH
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import InlineSource
 from plugman.model.tree.files import File, Folder, nest
-from plugman.model.versions import Reach
+from plugman.model.versions import SearchDepth
 
 
-class InlineOrigin:
+class InlineBackend:
     def latest(self, source: InlineSource, whole: bool) -> Revision:
         return Revision()
 
@@ -15,6 +15,6 @@ class InlineOrigin:
         return nest({CATALOG_PATH: File.of(source.as_written.encode())})
 
     def revisions(
-        self, source: InlineSource, name: str, reach: Reach
+        self, source: InlineSource, name: str, reach: SearchDepth
     ) -> list[tuple[str | None, Revision]]:
         return []

@@ -17,9 +17,9 @@ from plugman.model.sources import GitSource, LocalSource
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_folder
 from plugman.model.tree.paths import join
-from plugman.model.versions import Reach
-from plugman.sources.base import Access
-from plugman.sources.git.backend import GitOrigin
+from plugman.model.versions import SearchDepth
+from plugman.sources.base import FetchOptions
+from plugman.sources.git.backend import GitBackend
 from plugman.sources.layout import local_folder
 from plugman.store.checkout import Checkout
 from plugman.system import git
@@ -28,9 +28,9 @@ from plugman.system.folders import disk_file, read_chunks
 _LINK_MODE, _EXEC_MODE = "120000", "100755"
 
 
-class LocalOrigin:
-    def __init__(self, access: Access, git_origin: GitOrigin) -> None:
-        self._access = access
+class LocalBackend:
+    def __init__(self, options: FetchOptions, git_origin: GitBackend) -> None:
+        self._options = options
         self._git = git_origin
         self._roots: dict[Path, Folder] = {}
 
@@ -38,7 +38,7 @@ class LocalOrigin:
         return Revision()
 
     def root(self, source: LocalSource, revision: Revision, whole: bool) -> Folder:
-        folder = local_folder(source, self._access.project)
+        folder = local_folder(source, self._options.project)
         if not folder.is_dir():
             raise Unreachable(f"the folder `{folder}` does not exist", "check the path")
         if revision.commit is None:
@@ -53,9 +53,9 @@ class LocalOrigin:
         return found
 
     def revisions(
-        self, source: LocalSource, name: str, reach: Reach
+        self, source: LocalSource, name: str, reach: SearchDepth
     ) -> list[tuple[str | None, Revision]]:
-        checkout = Checkout.around(local_folder(source, self._access.project))
+        checkout = Checkout.around(local_folder(source, self._options.project))
         if checkout is None:
             return []
         has_commits = [*checkout.arguments, "rev-parse", "--quiet", "--verify", "HEAD"]
@@ -79,7 +79,7 @@ class LocalOrigin:
 class _View:
     """What git says about the files below one folder."""
 
-    def __init__(self, origin: LocalOrigin, folder: Path, arguments: list[str]) -> None:
+    def __init__(self, origin: LocalBackend, folder: Path, arguments: list[str]) -> None:
         self.origin = origin
         self.folder = folder
         self._arguments = arguments

@@ -6,7 +6,7 @@ from plugman.model import urls
 from plugman.model.errors import Invalid
 from plugman.model.manifest import Manifest
 from plugman.model.sources import UrlSource
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.store.config import Config
 from plugman.store.project import Project
 
@@ -47,9 +47,9 @@ def patience() -> float:
     return float(text)
 
 
-def require_trust(access: Access, url: str, asker: str, shown: str) -> None:
+def require_trust(options: FetchOptions, url: str, asker: str, shown: str) -> None:
     """A project may have a variable sent only to an origin that the user has named themselves."""
-    home = access.home
+    home = options.home
     own = Manifest.parse(Project.of_user(home).read().manifest or b"").marketplaces.values()
     trusted = [
         *os.environ.get("PLUGMAN_TRUSTED_ORIGINS", "").replace(",", " ").split(),
@@ -57,7 +57,7 @@ def require_trust(access: Access, url: str, asker: str, shown: str) -> None:
         *(source.url for source in own if isinstance(source, UrlSource) and source.headers),
     ]
     origins = {urls.origin_of(t if "://" in t else f"https://{t}") for t in trusted}
-    if access.project != home.global_project and urls.origin_of(url) not in origins:
+    if options.project != home.global_project and urls.origin_of(url) not in origins:
         raise Invalid(
             f"{asker} would send one of your environment variables to {shown}",
             "if you trust it, add its origin to `PLUGMAN_TRUSTED_ORIGINS`, or to "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from plugman.model.catalog import Catalog, Entry
+from plugman.model.catalog import Catalog, CatalogEntry
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.foreign_formats import OTHER_MANIFESTS
@@ -43,7 +43,7 @@ def versions_in_marketplace(
                 yield None
 
     prefetch([layout.catalog for layout in layouts() if layout])
-    entries: dict[Any, Entry | None] = {}
+    entries: dict[Any, CatalogEntry | None] = {}
 
     def whereabouts(layout: Layout | None) -> _Whereabouts:
         if layout and layout.catalog.key not in entries:
@@ -61,7 +61,7 @@ def _manifest(root: Folder, plugin: str) -> File | None:
     return next(filter(None, files), None)
 
 
-def _entry(layout: Layout, name: str) -> Entry | None:
+def _entry(layout: Layout, name: str) -> CatalogEntry | None:
     catalog = layout.catalog.read()
     with suppress(Invalid):
         if f'"{name}"'.encode() in catalog:

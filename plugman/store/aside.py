@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.tree.paths import name_some
 from plugman.store.environment import Environment
 
@@ -23,7 +23,7 @@ def aside_folders(environment: Environment) -> list[Path]:
 
 
 def set_aside(
-    environment: Environment, plugin: str, folder: Path, paths: Sequence[str], events: Events
+    environment: Environment, plugin: str, folder: Path, paths: Sequence[str], reporter: Reporter
 ) -> None:
     """Move these out of a plugin's folder. After a kill each is whole, here or there."""
     if not paths:
@@ -31,7 +31,7 @@ def set_aside(
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     destination = environment.folder / _AREA / plugin / name
     # Said first, so that not even a kill moves a file in silence.
-    events.warn(
+    reporter.warn(
         f"{plugin}: moving {name_some(paths)}, which the lock does not hold, to `{destination}`"
     )
     for path in paths:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
-from plugman.model.reporter import Events
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import (
     Difference,
     Records,
@@ -26,8 +26,8 @@ from plugman.model.tree.digest import (
     short,
 )
 from plugman.model.tree.files import Tree
-from plugman.store.file_locks import locked as file_lock
-from plugman.store.file_locks import take_seat
+from plugman.store.file_locks import file_lock as file_lock
+from plugman.store.file_locks import hold_shared_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
 from plugman.system.folders import read_as_written, write_tree, written_tree
@@ -37,42 +37,42 @@ class WrongDigest(Invalid):
     """The files are not the ones that the lock names."""
 
 
-class Checked(NamedTuple):
+class VerifiedTree(NamedTuple):
     """Files that were found to have a block's digest."""
 
     tree: Tree
     records: Records
 
 
-def folder_name(locked: Locked) -> str:
+def folder_name(locked: LockedPlugin) -> str:
     version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (locked.version or "unversioned")[:40])
     return f"{version}-{short(locked.digest)}"
 
 
 class Cache:
-    def __init__(self, home: Home, events: Events) -> None:
+    def __init__(self, home: Home, reporter: Reporter) -> None:
         self._home = home
-        self._events = events
+        self._reporter = reporter
         self._staging_area = home.cache / STAGING
 
-    def folder(self, locked: Locked) -> Path:
+    def folder(self, locked: LockedPlugin) -> Path:
         return self._home.cache / locked.id.marketplace / locked.id.name / folder_name(locked)
 
-    def get(self, locked: Locked) -> Checked | None:
+    def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
         folder = self.folder(locked)
         if not folder.exists():
             return None
         found = self._sound_entry(locked)
         if found is None:
-            self._events.warn(f"the cached copy of {locked} is damaged, and will be replaced")
+            self._reporter.warn(f"the cached copy of {locked} is damaged, and will be replaced")
         return found
 
     def batch(self) -> Batch:
-        take_seat(self._home, self._events)
+        hold_shared_lock(self._home, self._reporter)
         return Batch(self._staging_area, self._exclusive())
 
-    def put(self, locked: Locked, tree: Tree, batch: Batch) -> Checked:
+    def put(self, locked: LockedPlugin, tree: Tree, batch: Batch) -> VerifiedTree:
         """The files can be read once the batch has ended."""
         folder = self.folder(locked)
 
@@ -86,12 +86,12 @@ class Cache:
 
         with batch.stage(publish) as staged:
             records = write_tree(tree, staged)
-            listed = listing(records, locked.offer.entry)
+            listed = listing(records, locked.resolved.entry)
             if (digest := digest_of(listed)) != locked.digest:
                 raise WrongDigest(f"its digest is {digest}, but the lock says {locked.digest}")
-        return Checked(written_tree(folder, records), records)
+        return VerifiedTree(written_tree(folder, records), records)
 
-    def checks(self, locked: Locked) -> set[tuple[str, str]] | None:
+    def checks(self, locked: LockedPlugin) -> set[tuple[str, str]] | None:
         """Each claim about the entry's origin, with who confirmed it. None if there is no file."""
         data = read_if_present(self._origins_file(locked))
         if data is None:
@@ -99,17 +99,17 @@ class Cache:
         rows = map(str.split, data.decode(errors="replace").splitlines())
         return {(row[0], row[1]) for row in rows if len(row) == 2}
 
-    def add_checks(self, locked: Locked, checks: set[tuple[str, str]]) -> None:
+    def add_checks(self, locked: LockedPlugin, checks: set[tuple[str, str]]) -> None:
         """Appends, so that no other process's lines are lost. A lost line costs a new check."""
         lines = [f"\n{claim} {by}" for claim, by in sorted(checks - (self.checks(locked) or set()))]
         with suppress(OSError), self._origins_file(locked).open("ab") as file:
             file.write("".join(lines).encode())
 
-    def tree(self, locked: Locked) -> Tree:
+    def tree(self, locked: LockedPlugin) -> Tree:
         """The entry's files, unchecked."""
         return self._tree(locked, self._records(locked))
 
-    def damage(self, locked: Locked) -> list[Difference]:
+    def damage(self, locked: LockedPlugin) -> list[Difference]:
         """Hash every byte of the entry, if there is one. An empty path stands for all of it."""
         folder = self.folder(locked)
         if not os.path.lexists(folder):
@@ -120,7 +120,7 @@ class Cache:
         except (Invalid, OSError):
             return [Difference("modified", "")]
 
-    def is_untouched(self, locked: Locked) -> bool:
+    def is_untouched(self, locked: LockedPlugin) -> bool:
         """Whether the entry is absent, or known from file metadata alone to be as it was put."""
         folder, listed = self.folder(locked), self._listing_file(locked)
         try:
@@ -131,7 +131,7 @@ class Cache:
         except OSError:
             return False
 
-    def drop_if_damaged(self, locked: Locked) -> bool:
+    def drop_if_damaged(self, locked: LockedPlugin) -> bool:
         if self.is_untouched(locked):
             return False
         with self._exclusive():
@@ -146,32 +146,32 @@ class Cache:
             return True
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return file_lock(self._home, "cache", "the cache", self._events)
+        return file_lock(self._home, "cache", "the cache", self._reporter)
 
-    def _tree(self, locked: Locked, records: Records) -> Tree:
+    def _tree(self, locked: LockedPlugin, records: Records) -> Tree:
         return read_as_written(self.folder(locked), records, self._staging_area)
 
-    def _records(self, locked: Locked) -> Records:
+    def _records(self, locked: LockedPlugin) -> Records:
         return read_listing(read_if_present(self._listing_file(locked)) or b"", locked.digest)
 
-    def _date_listing(self, locked: Locked, moment: int) -> None:
+    def _date_listing(self, locked: LockedPlugin, moment: int) -> None:
         with suppress(OSError):
             os.utime(self._listing_file(locked), ns=(moment, moment))
 
-    def _sound_entry(self, locked: Locked) -> Checked | None:
+    def _sound_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
         try:
             records = self._records(locked)
             tree = self._tree(locked, records)
-            is_same_entry = digest_of(listing(records, locked.offer.entry)) == locked.digest
+            is_same_entry = digest_of(listing(records, locked.resolved.entry)) == locked.digest
             sound = is_same_entry and records_of(tree) == records
         except (Invalid, OSError):
             return None
-        return Checked(tree, records) if sound else None
+        return VerifiedTree(tree, records) if sound else None
 
-    def _listing_file(self, locked: Locked) -> Path:
+    def _listing_file(self, locked: LockedPlugin) -> Path:
         return self.folder(locked).with_name(f"{folder_name(locked)}.listing")
 
-    def _origins_file(self, locked: Locked) -> Path:
+    def _origins_file(self, locked: LockedPlugin) -> Path:
         return self._listing_file(locked).with_suffix(".origins")
 
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import canonical_json, pretty_json
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
-from plugman.model.lock.file import block_from_json, block_to_json
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.file import locked_from_json, locked_to_json
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.tree.digest import fingerprint, short
@@ -69,16 +69,16 @@ class Environment:
         if not self.catalog_file.exists():
             self.swap({})
 
-    def working_copy(self, locked: Locked) -> WorkingCopy:
+    def working_copy(self, locked: LockedPlugin) -> WorkingCopy:
         if locked.editable:
             return LiveCopy(locked, Path(locked.editable))
         return WorkingCopy(locked, self.place_of(locked))
 
-    def place_of(self, locked: Locked) -> Path:
+    def place_of(self, locked: LockedPlugin) -> Path:
         """Where the catalog says that the plugin is."""
         return self.folder / _inner_folder(locked)
 
-    def editables(self) -> list[Locked]:
+    def editables(self) -> list[LockedPlugin]:
         if _LIVE.encode() not in (read_if_present(self.catalog_file) or b""):
             return []
         return [each.locked for each in self.active().values() if each.locked.editable]
@@ -99,7 +99,7 @@ class Environment:
             if fingerprint(text) != id:
                 return None
             rows = [
-                Selected(replace(block_from_json(name, block), editable=live), enabled, direct)
+                Selected(replace(locked_from_json(name, block), editable=live), enabled, direct)
                 for name, block, enabled, direct, live in json.loads(text)
             ]
         except (OSError, ValueError, Invalid):
@@ -159,7 +159,7 @@ class Environment:
                 "name": locked.id.name,
                 "source": f"./{_inner_folder(locked)}",
                 **({"version": locked.version} if locked.version else {}),
-                **host_entry(json.loads(locked.offer.entry)),
+                **host_entry(json.loads(locked.resolved.entry)),
             }
             for locked, enabled, _ in selection.values()
             if enabled
@@ -183,12 +183,12 @@ def set_id(selection: Selection) -> str:
 def _record(selection: Selection) -> str:
     return canonical_json(
         [
-            (str(id), block_to_json(locked), enabled, direct, locked.editable)
+            (str(id), locked_to_json(locked), enabled, direct, locked.editable)
             for id, (locked, enabled, direct) in selection.items()
         ]
     )
 
 
-def _inner_folder(locked: Locked) -> str:
+def _inner_folder(locked: LockedPlugin) -> str:
     name = f"{_LIVE}{short(locked.digest)}" if locked.editable else folder_name(locked)
     return f"plugins/{locked.id.name}/{name}"

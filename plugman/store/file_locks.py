@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.store.home import Home
 from plugman.system.atomic import remove
 
@@ -33,23 +33,23 @@ _seating = threading.Lock()
 
 
 @contextmanager
-def locked(home: Home, name: str, guards: str, events: Events) -> Iterator[None]:
-    take_seat(home, events)
-    with _held(home.locks / f"{name}.lock", guards, events):
+def file_lock(home: Home, name: str, guards: str, reporter: Reporter) -> Iterator[None]:
+    hold_shared_lock(home, reporter)
+    with _held(home.locks / f"{name}.lock", guards, reporter):
         yield
 
 
-def host_files_locked(home: Home, events: Events) -> AbstractContextManager[None]:
+def host_files_lock(home: Home, reporter: Reporter) -> AbstractContextManager[None]:
     """One lock for the hosts' settings and git's exclude file, which several hosts edit."""
-    return locked(home, "hosts", "the hosts' files", events)
+    return file_lock(home, "hosts", "the hosts' files", reporter)
 
 
-def take_seat(home: Home, events: Events) -> None:
+def hold_shared_lock(home: Home, reporter: Reporter) -> None:
     """Keep `cache prune` waiting. Whoever comes first also clears what killed processes left."""
     with _seating:
         if home in _seats:
             return
-        with _held(_door(home), "the cache", events):
+        with _held(_door(home), "the cache", reporter):
             _seats[home] = _free_seat(home)
             leftovers = home.leftovers()
             if leftovers and all(map(_is_free, _other_seats(home))):
@@ -58,24 +58,24 @@ def take_seat(home: Home, events: Events) -> None:
 
 
 @contextmanager
-def alone(home: Home, events: Events) -> Iterator[None]:
+def exclusive_lock(home: Home, reporter: Reporter) -> Iterator[None]:
     """No other plugman process is at work in this home. Only for a process that has no seat yet."""
     with ExitStack() as stack:
-        stack.enter_context(_held(_door(home), "the cache", events))
+        stack.enter_context(_held(_door(home), "the cache", reporter))
         _seats[home] = _free_seat(home)
         stack.callback(lambda: _seats.pop(home).release())
         for seat in _other_seats(home):
-            with _held(seat, "the cache", events):
+            with _held(seat, "the cache", reporter):
                 pass
         yield
 
 
 @contextmanager
-def _held(path: Path, guards: str, events: Events) -> Iterator[None]:
+def _held(path: Path, guards: str, reporter: Reporter) -> Iterator[None]:
     patient_until = time.monotonic() + _PATIENCE_SECONDS
     while (lock := _try(path)) is None:
         if time.monotonic() > patient_until:
-            events.note(f"waiting for another plugman process that is using {guards}")
+            reporter.note(f"waiting for another plugman process that is using {guards}")
             patient_until = float("inf")
         time.sleep(_POLL_SECONDS)
     try:

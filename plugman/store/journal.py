@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.store.environment import Environment
-from plugman.store.project import Files
+from plugman.store.project import ProjectFiles
 from plugman.system.atomic import write_file
 
 ROLLBACK_POINTS = 10
 
 
-class State(NamedTuple):
-    files: Files
+class Snapshot(NamedTuple):
+    files: ProjectFiles
     active: str | None
     """The id of the active set."""
 
 
-class Change(NamedTuple):
-    before: State
-    after: State
+class JournalEntry(NamedTuple):
+    before: Snapshot
+    after: Snapshot
 
-    def reversed(self) -> "Change":
-        return Change(self.after, self.before)
+    def reversed(self) -> "JournalEntry":
+        return JournalEntry(self.after, self.before)
 
 
 class Journal:
@@ -30,10 +30,10 @@ class Journal:
         self._pending = environment.folder / "pending.json"
         self._history = environment.folder / "history"
 
-    def pending(self) -> Change | None:
+    def pending(self) -> JournalEntry | None:
         return _read(self._pending)
 
-    def begin(self, change: Change, *, is_rollback: bool = False) -> None:
+    def begin(self, change: JournalEntry, *, is_rollback: bool = False) -> None:
         # Latin-1 carries any bytes through JSON unchanged.
         states = [
             [[None if data is None else data.decode("latin-1") for data in files], active]
@@ -48,7 +48,7 @@ class Journal:
     def abandon(self) -> None:
         self._pending.unlink(missing_ok=True)
 
-    def complete(self, change: Change) -> None:
+    def complete(self, change: JournalEntry) -> None:
         points, undone = self._points(), json.loads(self._pending.read_bytes())[2:]
         for point in points:
             if point.name in undone:
@@ -61,7 +61,7 @@ class Journal:
         for point in points[: 1 - ROLLBACK_POINTS]:
             point.unlink()
 
-    def history(self) -> list[Change]:
+    def history(self) -> list[JournalEntry]:
         """Oldest first."""
         return [change for point in self._points() if (change := _read(point))]
 
@@ -69,11 +69,14 @@ class Journal:
         return sorted(self._history.glob("[0-9]*.json"), key=lambda point: int(point.stem))
 
 
-def _read(path: Path) -> Change | None:
+def _read(path: Path) -> JournalEntry | None:
     try:
-        return Change(
+        return JournalEntry(
             *(
-                State(Files(*(None if t is None else t.encode("latin-1") for t in texts)), active)
+                Snapshot(
+                    ProjectFiles(*(None if t is None else t.encode("latin-1") for t in texts)),
+                    active,
+                )
                 for texts, active in json.loads(path.read_bytes())[:2]
             )
         )

@@ -15,7 +15,7 @@ from typing import Any
 
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.policy_documents import WSL_INHERITS, PolicyDocuments, Settings, combine
+from plugman.model.policy_documents import WSL_INHERITS, PolicyDocuments, SettingsDocument, combine
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.system.atomic import read_if_present
@@ -48,7 +48,7 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
         own, *further = (_in_force(sources, remote) for sources in ranked)
         managed = [*(own or _of_user_registry(machine)), remote, *chain(*further)]
         files = [
-            Settings(name, parse_json_object(Path(name).read_bytes(), name))
+            SettingsDocument(name, parse_json_object(Path(name).read_bytes(), name))
             for name in _policy_files()
         ]
     in_project = [project / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)] if project else []
@@ -110,7 +110,7 @@ def _failing_closed() -> Iterator[None]:
         raise PlugmanError(f"cannot read the policy: {reason}", hint) from None
 
 
-def _in_force(sources: list[Settings], remote: Settings) -> list[Settings]:
+def _in_force(sources: list[SettingsDocument], remote: SettingsDocument) -> list[SettingsDocument]:
     top = next((each for each in sources if each.has_policy), None)
     if top and top.values.get("policyHelper") is not None:
         from plugman.store.policy_helper import computed_settings
@@ -120,7 +120,7 @@ def _in_force(sources: list[Settings], remote: Settings) -> list[Settings]:
     return combine(sources, remote)
 
 
-def _of_machine() -> list[Settings]:
+def _of_machine() -> list[SettingsDocument]:
     """The administrator's sources, as Claude Code ranks them."""
     if not _is_wsl():
         return [*_of_profiles(), *_of_registry("HKLM"), _of_folder(managed_folders()[0])]
@@ -132,14 +132,14 @@ def _of_machine() -> list[Settings]:
     return [*windows, _of_folder(managed_folders()[0])]
 
 
-def _of_user_registry(machine: list[Settings]) -> list[Settings]:
+def _of_user_registry(machine: list[SettingsDocument]) -> list[SettingsDocument]:
     """The user can write to it, so it counts only where no administrator's source does."""
     if not _is_wsl():
         return _of_registry("HKCU")
     return [*filter(_is_for_wsl, _of_registry("HKCU"))] if any(map(_is_for_wsl, machine)) else []
 
 
-def _is_for_wsl(source: Settings) -> bool:
+def _is_for_wsl(source: SettingsDocument) -> bool:
     return source.values.get(WSL_INHERITS) not in (None, False, "false")
 
 
@@ -153,25 +153,25 @@ def _has_registry() -> bool:
     return sys.platform == "win32" or (_is_wsl() and _WINDOWS_DRIVE.is_dir())
 
 
-def _of_file(path: Path) -> Settings:
-    return Settings(str(path), read_json(path) if path.is_file() else {})
+def _of_file(path: Path) -> SettingsDocument:
+    return SettingsDocument(str(path), read_json(path) if path.is_file() else {})
 
 
-def _of_personal_file(path: Path) -> Settings:
+def _of_personal_file(path: Path) -> SettingsDocument:
     # The host too ignores one of these that is broken.
     with suppress(Invalid, OSError):
         return _of_file(path)
-    return Settings(str(path), {})
+    return SettingsDocument(str(path), {})
 
 
-def _of_folder(folder: Path) -> Settings:
+def _of_folder(folder: Path) -> SettingsDocument:
     main, drop_ins = folder / "managed-settings.json", folder / "managed-settings.d"
     names = sorted(os.listdir(drop_ins)) if drop_ins.is_dir() else []
     extra = [drop_ins / n for n in names if n.endswith(".json") and not n.startswith(".")]
     values: Json = {}
     for path in (main, *extra):
         values = _merged(values, read_json(path))
-    return Settings(str(folder if extra else main), values)
+    return SettingsDocument(str(folder if extra else main), values)
 
 
 def _merged(earlier: Any, later: Any) -> Any:
@@ -180,8 +180,8 @@ def _merged(earlier: Any, later: Any) -> Any:
     return earlier + later if isinstance(earlier, list) and isinstance(later, list) else later
 
 
-def _of_profiles() -> list[Settings]:
-    found: list[Settings] = []
+def _of_profiles() -> list[SettingsDocument]:
+    found: list[SettingsDocument] = []
     if sys.platform == "darwin":
         import plistlib
         import pwd
@@ -193,29 +193,35 @@ def _of_profiles() -> list[Settings]:
         ):
             try:
                 if data := read_if_present(path):
-                    found.append(Settings(str(path), dict(plistlib.loads(data))))
+                    found.append(SettingsDocument(str(path), dict(plistlib.loads(data))))
             except (ValueError, TypeError, ExpatError):
                 raise Invalid(f"`{path}` is not a property list of settings") from None
     return found
 
 
-def _of_registry(hive: str) -> list[Settings]:
+def _of_registry(hive: str) -> list[SettingsDocument]:
     origin, text = f"{hive}\\{_REGISTRY_KEY}", None
     if sys.platform == "win32":
         import winreg
 
         root = winreg.HKEY_LOCAL_MACHINE if hive == "HKLM" else winreg.HKEY_CURRENT_USER
         with suppress(FileNotFoundError), winreg.OpenKey(root, _REGISTRY_KEY) as key:
-            text = winreg.QueryValueEx(key, "Settings")[0]
+            text = winreg.QueryValueEx(key, "SettingsDocument")[0]
     elif _has_registry():
         text = _query_from_wsl(origin)
-    return [] if text is None else [Settings(origin, parse_json_object(text, origin))]
+    return [] if text is None else [SettingsDocument(origin, parse_json_object(text, origin))]
 
 
 def _query_from_wsl(key: str) -> str | None:
     import subprocess
 
-    line = [str(_WINDOWS_DRIVE / "Windows/System32/reg.exe"), "query", key, "/v", "Settings"]
+    line = [
+        str(_WINDOWS_DRIVE / "Windows/System32/reg.exe"),
+        "query",
+        key,
+        "/v",
+        "SettingsDocument",
+    ]
     try:
         done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
     except subprocess.TimeoutExpired:
@@ -225,5 +231,5 @@ def _query_from_wsl(key: str) -> str | None:
         return None
     value = re.search(r"REG_(?:EXPAND_)?SZ(.*)", done.stdout.decode(errors="replace"), re.DOTALL)
     if done.returncode == 0 and value is None:
-        raise Invalid(f"`Settings` in `{key}` is not text")
+        raise Invalid(f"`SettingsDocument` in `{key}` is not text")
     return value[1] if value else None

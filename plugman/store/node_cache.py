@@ -9,48 +9,48 @@ import os
 import sys
 from pathlib import Path
 
-from plugman.model.lock.entry import Locked
-from plugman.model.reporter import Events
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import Record, Records, records_of, short
 from plugman.model.tree.files import Tree
-from plugman.store.cache import Checked
-from plugman.store.file_locks import locked as file_lock
+from plugman.store.cache import VerifiedTree
+from plugman.store.file_locks import file_lock as file_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, publish, staging
 from plugman.system.folders import read_as_written, write_installed, written_tree
 
 
-class ModuleCache:
-    def __init__(self, home: Home, events: Events) -> None:
+class NodeCache:
+    def __init__(self, home: Home, reporter: Reporter) -> None:
         self._home = home
-        self._events = events
+        self._reporter = reporter
         self._area = home.modules
         self.staging_area = self._area / STAGING
 
-    def folder(self, locked: Locked) -> Path:
+    def folder(self, locked: LockedPlugin) -> Path:
         return self._area / f"{short(locked.digest)}-{platform_name()}"
 
-    def get(self, locked: Locked) -> Checked | None:
+    def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
         try:
             records = records_from_json(json.loads(self._listing_file(locked).read_bytes()))
             tree = read_as_written(self.folder(locked), records, self.staging_area)
-            return Checked(tree, records) if records_of(tree) == records else None
+            return VerifiedTree(tree, records) if records_of(tree) == records else None
         except (OSError, ValueError, TypeError, AttributeError):
             return None
 
-    def put(self, locked: Locked, tree: Tree) -> Checked:
+    def put(self, locked: LockedPlugin, tree: Tree) -> VerifiedTree:
         with staging(self.staging_area) as staged:
             records = write_installed(tree, staged)
-            with file_lock(self._home, "cache", "the cache", self._events):
+            with file_lock(self._home, "cache", "the cache", self._reporter):
                 # Another process may have got there first, and be reading its copy.
                 if found := self.get(locked):
                     return found
                 self._listing_file(locked).write_text(json.dumps(records))
                 publish(staged, self.folder(locked))
-        return Checked(written_tree(self.folder(locked), records), records)
+        return VerifiedTree(written_tree(self.folder(locked), records), records)
 
-    def _listing_file(self, locked: Locked) -> Path:
+    def _listing_file(self, locked: LockedPlugin) -> Path:
         return self._area / f"{self.folder(locked).name}.listing"
 
 

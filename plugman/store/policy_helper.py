@@ -9,11 +9,11 @@ import time
 from plugman.model import limits
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid
-from plugman.model.policy_documents import Settings
+from plugman.model.policy_documents import SettingsDocument
 from plugman.system.programs import safe_environment
 
 
-def computed_settings(source: Settings) -> Settings | None:
+def computed_settings(source: SettingsDocument) -> SettingsDocument | None:
     """What the helper that `source` names puts in force. None if it leaves that to the files."""
     helper = as_object(source.values["policyHelper"])
     path, timeout = helper.get("path"), helper.get("timeoutMs", 10_000)
@@ -26,7 +26,7 @@ def computed_settings(source: Settings) -> Settings | None:
     values = parse_json_object(_output(path, timeout, period), path).get("managedSettings")
     if not isinstance(values, dict | None):
         raise Invalid(f"the `managedSettings` from `{path}` must be an object")
-    return None if values is None else Settings(path, values)
+    return None if values is None else SettingsDocument(path, values)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from plugman.store.home import Home
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
 
-class Files(NamedTuple):
+class ProjectFiles(NamedTuple):
     """The bytes of both files. None where one does not exist."""
 
     manifest: bytes | None
@@ -41,10 +41,12 @@ class Project(NamedTuple):
                 return cls.at(root, home)
         return cls.at(folder, home)
 
-    def read(self) -> Files:
-        return Files(*(read_if_present(self._path(name)) for name in (MANIFEST_NAME, LOCK_NAME)))
+    def read(self) -> ProjectFiles:
+        return ProjectFiles(
+            *(read_if_present(self._path(name)) for name in (MANIFEST_NAME, LOCK_NAME))
+        )
 
-    def replace(self, old: Files, new: Files) -> None:
+    def replace(self, old: ProjectFiles, new: ProjectFiles) -> None:
         """Write each file that is still as `old` has it, leaving alone any that was edited."""
         for name, before, after in zip((MANIFEST_NAME, LOCK_NAME), old, new, strict=True):
             path = self._path(name)

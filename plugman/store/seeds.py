@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model import limits
-from plugman.model.checksummed_json import seal, unseal
+from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Locked
-from plugman.model.reporter import Events
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.reporter import Reporter
 from plugman.model.sources import RelativeSource
 from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
@@ -80,11 +80,11 @@ class SeedIndex(NamedTuple):
             "plugins": {str(id): each._asdict() for id, each in sorted(self.plugins.items())},
             "files": {path: " ".join(record) for path, record in sorted(self.files.items())},
         }
-        return seal(body, FORMAT_VERSION)
+        return dump_checksummed(body, FORMAT_VERSION)
 
     @classmethod
     def parse(cls, data: bytes) -> "SeedIndex":
-        body = unseal(data, FORMAT_VERSION, INDEX)
+        body = load_checksummed(data, FORMAT_VERSION, INDEX)
         try:
             plugins = {PluginId.parse(id): Seeded(**each) for id, each in body["plugins"].items()}
             for seeded in plugins.values():
@@ -94,7 +94,7 @@ class SeedIndex(NamedTuple):
             raise Invalid(f"`{INDEX}` is not a seed's index") from None
 
 
-class Hit(NamedTuple):
+class SeedHit(NamedTuple):
     folder: Path
     readings: list[Tree]
     """What its published files may be, the likeliest first."""
@@ -103,27 +103,29 @@ class Hit(NamedTuple):
 
 
 class Seed:
-    def __init__(self, folder: Path, events: Events) -> None:
+    def __init__(self, folder: Path, reporter: Reporter) -> None:
         self.folder = folder
-        self._events = events
+        self._reporter = reporter
 
-    def hits(self, locked: Locked) -> Iterator[Hit]:
+    def hits(self, locked: LockedPlugin) -> Iterator[SeedHit]:
         if self._index is not None:
             for seeded in self._index.plugins.values():
                 if seeded.digest == locked.digest:
                     published = seeded.published(lambda inner: read_tree(self.folder / inner))
-                    yield Hit(self.folder / seeded.folder, [published], True)
+                    yield SeedHit(self.folder / seeded.folder, [published], True)
             return
         folders = sorted(self.folder.glob(f"cache/*/{locked.id.name}/*/"))
-        if isinstance(locked.offer.source, RelativeSource):
-            inside = self.folder / "marketplaces" / locked.id.marketplace / locked.offer.source.path
+        if isinstance(locked.resolved.source, RelativeSource):
+            inside = (
+                self.folder / "marketplaces" / locked.id.marketplace / locked.resolved.source.path
+            )
             folders += [inside] if inside.is_dir() else []
         for folder in sorted(folders, key=lambda folder: not _is_named_for(locked, folder)):
             tree = {p: f for p, f in read_tree(folder).items() if p.split("/")[0] not in _MARKERS}
             plain = {path: file for path, file in tree.items() if not is_local_addition(path)}
             # A plugin may have been published with its `node_modules`.
             readings: list[Tree] = [plain] if len(plain) == len(tree) else [plain, tree]
-            yield Hit(folder, readings, _is_named_for(locked, folder))
+            yield SeedHit(folder, readings, _is_named_for(locked, folder))
 
     def tarball(self, integrity: str) -> Path | None:
         path = self.folder / tarball_path(integrity)
@@ -132,7 +134,7 @@ class Seed:
         with suppress(OSError):
             if integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:
                 return path
-        self._events.warn(f"passed over `{path}`: it is damaged")
+        self._reporter.warn(f"passed over `{path}`: it is damaged")
         return None
 
     @cached_property
@@ -141,7 +143,7 @@ class Seed:
             data = read_if_present(self.folder / INDEX)
             return None if data is None else SeedIndex.parse(data)
         except Invalid as error:
-            self._events.warn(
+            self._reporter.warn(
                 f"passed over the seed `{self.folder}`: {error.message}", *error.hints
             )
             return SeedIndex({}, {})
@@ -153,18 +155,20 @@ def seed_folders() -> list[Path]:
     return list(dict.fromkeys(Path(text).expanduser().absolute() for text in written if text))
 
 
-def configured_seeds(events: Events) -> list[Seed]:
+def configured_seeds(reporter: Reporter) -> list[Seed]:
     seeds = []
     for folder in seed_folders():
         if os.path.isdir(folder):
-            seeds.append(Seed(folder, events))
+            seeds.append(Seed(folder, reporter))
         else:
-            events.warn(f"passed over the seed `{folder}`, which is not a folder")
+            reporter.warn(f"passed over the seed `{folder}`, which is not a folder")
     return seeds
 
 
-def seeded_tarball(integrity: str, events: Events) -> Path | None:
-    return next(filter(None, (seed.tarball(integrity) for seed in configured_seeds(events))), None)
+def seeded_tarball(integrity: str, reporter: Reporter) -> Path | None:
+    return next(
+        filter(None, (seed.tarball(integrity) for seed in configured_seeds(reporter))), None
+    )
 
 
 def files_of(tree: Tree) -> Records:
@@ -192,10 +196,10 @@ def _as(kind: Kind, file: File) -> File:
     return file._replace(kind=kind)
 
 
-def _is_named_for(locked: Locked, folder: Path) -> bool:
+def _is_named_for(locked: LockedPlugin, folder: Path) -> bool:
     """Claude Code names a copy for its version, its commit, or both."""
     version = re.sub(r"[^A-Za-z0-9._-]", "-", locked.version or "")
-    commit = (locked.offer.revision.commit or "")[:12]
+    commit = (locked.resolved.revision.commit or "")[:12]
     by_commit = bool(commit) and commit in folder.name
     ours = folder.parts[-4:-1] == ("cache", locked.id.marketplace, locked.id.name)
     return ours and (folder.name == version or by_commit)

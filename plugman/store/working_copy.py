@@ -18,8 +18,8 @@ from typing import NamedTuple, NoReturn, TypeVar
 from plugman import __version__
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
-from plugman.model.lock.file import block_to_json
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.file import locked_to_json
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.load_paths import load_patterns
 from plugman.model.plugin.node_lock import MODULES, lockfile_of
@@ -36,7 +36,7 @@ from plugman.model.tree.digest import (
 )
 from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import without_links
-from plugman.store.cache import Checked
+from plugman.store.cache import VerifiedTree
 from plugman.store.load_paths import component_files
 from plugman.store.receipt import Receipt, receipt_file
 from plugman.system.atomic import Batch, overlay
@@ -61,7 +61,7 @@ class Inspection(NamedTuple):
     """The locked files that are there."""
     extras: Tree
     """State and by-products."""
-    misstatements: list[str]
+    mismatches: list[str]
     """The keys of the block that the plugin's files contradict."""
     published: Tree | None
     """What those were recomputed from. None if a file needed is in neither copy nor receipt."""
@@ -71,7 +71,7 @@ class Inspection(NamedTuple):
 
     @property
     def is_as_locked(self) -> bool:
-        return self.published is not None and not self.differences and not self.misstatements
+        return self.published is not None and not self.differences and not self.mismatches
 
 
 class _NotAtHand(Exception):
@@ -79,16 +79,16 @@ class _NotAtHand(Exception):
 
 
 class WorkingCopy:
-    def __init__(self, locked: Locked, folder: Path) -> None:
+    def __init__(self, locked: LockedPlugin, folder: Path) -> None:
         self.locked = locked
         self.folder = folder
         self._stamp_file = folder.with_name(f"{folder.name}.stamp")
 
     def build(
         self,
-        published: Checked,
+        published: VerifiedTree,
         batch: Batch,
-        modules: Checked | None = None,
+        modules: VerifiedTree | None = None,
         *,
         set_aside: Callable[[list[str]], None] | None = None,
         keep_state: bool = True,
@@ -114,7 +114,7 @@ class WorkingCopy:
         if copies_links := has_links and not disk_at(batch.area).has_links:
             tree, expected = _copying_links(plugin, tree), _copying_links(plugin, expected)
         receipt = Receipt(
-            listing(published.records, self.locked.offer.entry),
+            listing(published.records, self.locked.resolved.entry),
             originals,
             modules.records if modules else None,
             copies_links,
@@ -206,7 +206,7 @@ class WorkingCopy:
             false_keys = self._misstatements(published := _published(records, at_hand))
         except _NotAtHand:
             false_keys, published = [], None
-        if listing(records, self.locked.offer.entry) != receipt.listing:
+        if listing(records, self.locked.resolved.entry) != receipt.listing:
             false_keys.append("entry")
         return Inspection(
             sorted(found, key=lambda each: each.path),
@@ -236,10 +236,10 @@ class WorkingCopy:
         return sorted({*changed, *(next((p for p in e if p not in ours), e[-1]) for e in extras)})
 
     def _misstatements(self, published: Tree) -> list[str]:
-        return self.locked.misstatements(Components(self._plugin(published)))
+        return self.locked.mismatches(Components(self._plugin(published)))
 
     def _plugin(self, tree: Tree) -> Plugin:
-        return Plugin(self.locked.id, tree, self.locked.offer.entry)
+        return Plugin(self.locked.id, tree, self.locked.resolved.entry)
 
     def _write_stamp(self, stamp: Stamp) -> None:
         self._stamp_file.write_text(json.dumps(stamp))
@@ -257,7 +257,7 @@ class WorkingCopy:
             [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (*files, receipt)],
         ]
         # Another version of plugman may judge the same files otherwise.
-        text = canonical_json([__version__, block_to_json(self.locked), facts])
+        text = canonical_json([__version__, locked_to_json(self.locked), facts])
         return fingerprint(text, 64), max((s.st_ctime_ns for s in files), default=0)
 
 

@@ -43,7 +43,7 @@ Watch = Callable[[bytes, bytes], None]
 """Is shown a running git's stdout and stderr so far, and may raise to stop it."""
 
 
-class Outcome(NamedTuple):
+class GitResult(NamedTuple):
     ok: bool
     output: bytes
     complaint: str
@@ -63,11 +63,11 @@ def run(
     *,
     variables: Mapping[str, str] | None = None,
     watch: Watch | None = None,
-) -> Outcome:
+) -> GitResult:
     """A watched git cannot prompt."""
     with process(arguments, cwd, variables, prompts=watch is None) as child:
         output, complaint = _watched(child, stdin, watch) if watch else child.communicate(stdin)
-        return Outcome(child.returncode == 0, output, complaint.decode(errors="replace"))
+        return GitResult(child.returncode == 0, output, complaint.decode(errors="replace"))
 
 
 def output(arguments: Sequence[str], cwd: Path, stdin: bytes = b"") -> bytes:

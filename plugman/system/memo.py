@@ -9,7 +9,7 @@ from plugman.model.errors import PlugmanError
 _T = TypeVar("_T")
 
 
-class Once:
+class Memo:
     """Threads that ask for one key at the same time share a single computation."""
 
     def __init__(self) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from plugman.model.reporter import Events
-from plugman.sources.base import Access
+from plugman.model.reporter import Reporter
+from plugman.sources.base import FetchOptions
 from plugman.store.home import Home
 from support.daemons import Sshd, Verdaccio
 from support.sites import Authority, Site
@@ -52,7 +52,7 @@ def access(tmp_path, monkeypatch):
     monkeypatch.setenv("npm_config_globalconfig", str(tmp_path / "npmrc"))
     for folder in (Path.home(), tmp_path / "project"):
         folder.mkdir(exist_ok=True)
-    return Access(Home(Path.home() / "plugman"), tmp_path / "project", Events())
+    return FetchOptions(Home(Path.home() / "plugman"), tmp_path / "project", Reporter())
 
 
 @pytest.fixture

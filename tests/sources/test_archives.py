@@ -15,7 +15,7 @@ from plugman.model.errors import Invalid
 from plugman.model.sources import ArchiveSource
 from plugman.model.tree.archives import measure_tar, read_bundle, read_packed, read_tar, read_zip
 from plugman.model.tree.links import extract
-from plugman.sources.http.backend import WebOrigin
+from plugman.sources.http.backend import HttpBackend
 from support.daemons import packed
 from support.files import Executable, Link
 from support.sites import zipped
@@ -63,7 +63,7 @@ def claiming(size, data):
     ids=["macos", "only-skills", "only-manifest", "kinds", "links-out", "windows"],
 )
 def test_the_plugin_in_a_zip(access, site, data, found):
-    origin, source = WebOrigin(access), ArchiveSource(site.put("/a.zip", data))
+    origin, source = HttpBackend(access), ArchiveSource(site.put("/a.zip", data))
     tree, _ = extract(origin.root(source, origin.latest(source, whole=True), whole=True), "")
     assert {path: file.kind for path, file in tree.items()} == found
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from plugman.model.errors import Unreachable
-from plugman.sources.http.client import Request, Web
+from plugman.sources.http.client import HttpClient, HttpRequest
 from support.daemons import integrity, packed
 from support.sites import Reply, zipped
 from support.upstream import plugin_files
@@ -87,14 +87,14 @@ def trickling(start, drop, pause=0.1):
 def test_a_trickle_is_given_up_on(access, monkeypatch, tmp_path, start):
     monkeypatch.setenv("PLUGMAN_TIMEOUT", "0.4")
     with trickling(start, b"x") as address, pytest.raises(Unreachable) as raised:
-        Web(access).download(Request(f"http://{address}/f"), tmp_path / "f")
+        HttpClient(access).download(HttpRequest(f"http://{address}/f"), tmp_path / "f")
     assert "under 20 bytes a second" in raised.value.message
 
 
 def test_a_slow_download_may_outlast_the_timeout(access, monkeypatch, tmp_path):
     monkeypatch.setenv("PLUGMAN_TIMEOUT", "0.4")
     with trickling(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n", b"x" * 100) as address:
-        Web(access).download(Request(f"http://{address}/f"), tmp_path / "f")
+        HttpClient(access).download(HttpRequest(f"http://{address}/f"), tmp_path / "f")
     assert (tmp_path / "f").read_bytes() == b"x" * 1000
 
 

@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 
 from plugman.model.sources import GitSource
-from plugman.model.versions import Reach
+from plugman.model.versions import SearchDepth
 from plugman.sources.upstream import Upstream
 from support.mirrors import inside
 from support.world import edit
@@ -118,7 +118,7 @@ def test_a_search_of_history_keeps_no_folder_of_each_commit(world, access):
     marketplace = upstream.marketplace("m", GitSource(str(market.path)))
     tracemalloc.start()
     try:
-        found = upstream.releases(marketplace, marketplace.catalog.entry("p0"), Reach.HISTORY)
+        found = upstream.releases(marketplace, marketplace.catalog.entry("p0"), SearchDepth.HISTORY)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

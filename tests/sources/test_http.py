@@ -11,8 +11,8 @@ import pytest
 
 from plugman.model.errors import Gone, Invalid, Offline, Unreachable
 from plugman.model.sources import parse_marketplace_source
-from plugman.sources.http.cache import Kept
-from plugman.sources.http.client import Request, Web
+from plugman.sources.http.cache import HttpCache
+from plugman.sources.http.client import HttpClient, HttpRequest
 from plugman.sources.upstream import Upstream
 from support.files import read, write
 from support.sites import Reply
@@ -21,8 +21,8 @@ from support.sites import Reply
 @pytest.fixture
 def get(access):
     def download(url, *arguments, access=access, **options):
-        request = Request(url, *arguments, **options)
-        return Kept(access, url).latest(Web(access), request).path.read_bytes()
+        request = HttpRequest(url, *arguments, **options)
+        return HttpCache(access, url).latest(HttpClient(access), request).path.read_bytes()
 
     return download
 
@@ -93,13 +93,13 @@ def test_a_silent_server_is_given_up_on(get, monkeypatch):
 
 def test_a_silent_server_holds_up_no_other(access, new_site, authority, monkeypatch, tmp_path):
     monkeypatch.setenv("PLUGMAN_CA_BUNDLE", str(authority.bundle))
-    web, url = Web(access), new_site(authority).put("/f", b"body")
+    web, url = HttpClient(access), new_site(authority).put("/f", b"body")
     with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", 0)) as silent:
-        request = Request(f"https://127.0.0.1:{silent.getsockname()[1]}/f")
+        request = HttpRequest(f"https://127.0.0.1:{silent.getsockname()[1]}/f")
         waiting = pool.submit(web.download, request, tmp_path / "never")
         with silent.accept()[0] as connection:
             connection.recv(1)
-            assert pool.submit(web.download, Request(url), tmp_path / "f").result(timeout=20)
+            assert pool.submit(web.download, HttpRequest(url), tmp_path / "f").result(timeout=20)
             assert waiting.running()
 
 

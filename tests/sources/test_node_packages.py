@@ -12,7 +12,7 @@ from plugman.model import limits
 from plugman.model.errors import Invalid
 from plugman.model.plugin.node_lock import NodePackage, node_packages
 from plugman.model.tree.files import File, nest
-from plugman.sources.npm.local_registry import Counter
+from plugman.sources.npm.local_registry import LocalRegistry
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
 from support.sites import as_member
@@ -163,8 +163,8 @@ def test_even_an_optional_package_must_have_its_locked_hash(author, market, proj
 def test_the_limits_hold_for_all_packages_together(limit, value, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, limit, value)
     (tarball := tmp_path / "tarball").write_bytes(packed({"a": "x" * 50, "b": "x" * 50}))
-    with Counter(lambda _: tarball) as counter:
-        urls = [counter.offer(NodePackage(name, "1.0.0", None, None)) for name in ("one", "two")]
+    with LocalRegistry(lambda _: tarball) as counter:
+        urls = [counter.resolved(NodePackage(name, "1.0.0", None, None)) for name in ("one", "two")]
         direct = build_opener(ProxyHandler({}))
         for _ in range(2):
             direct.open(urls[0]).close()

@@ -9,7 +9,7 @@ import pytest
 
 from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.sources import NpmSource
-from plugman.sources.npm.backend import NpmOrigin
+from plugman.sources.npm.backend import NpmBackend
 from plugman.sources.npm.npmrc import Npmrc
 from plugman.sources.npm.registry import Registries
 from support.daemons import integrity, packed
@@ -35,7 +35,7 @@ def serve(site, prefix="", tarballs=None):
 
 
 def fetched(access, source):
-    origin = NpmOrigin(access, Registries(access))
+    origin = NpmBackend(access, Registries(access))
     revision = origin.latest(source, whole=True)
     (skill,) = origin.root(source, revision, whole=True)["skills"]
     assert skill == f"v{revision.release.replace('.', '-')}"

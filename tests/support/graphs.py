@@ -5,7 +5,7 @@ import random
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement
-from plugman.model.versions import Reach, precedence, satisfies
+from plugman.model.versions import SearchDepth, precedence, satisfies
 from plugman.resolver.explain import Impossible
 from plugman.resolver.provider import Candidate
 from plugman.resolver.solve import solve
@@ -42,7 +42,7 @@ class MemoryIndex:
         return max(self._releases[id], key=lambda each: precedence(each.version))
 
     def releases(self, id, reach):
-        return self._releases.get(id, ()) if reach is Reach.RELEASES else ()
+        return self._releases.get(id, ()) if reach is SearchDepth.RELEASES else ()
 
     def dependencies(self, candidate):
         self.loaded.add(candidate)

@@ -10,8 +10,8 @@ import pytest
 
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.plugin.runs import Server
-from plugman.model.policy_documents import PolicyDocuments, Settings
+from plugman.model.plugin.runs import DeclaredServer
+from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
 from plugman.policy.policy import Policy
 from plugman.store import managed_settings
 from support.files import Executable, write
@@ -52,7 +52,7 @@ def installed(market, project):
 )
 def test_a_policy_file_has_no_rule_that_does_nothing(values, named):
     with pytest.raises(PlugmanError, match="cannot read the policy") as raised:
-        Policy.of(PolicyDocuments(files=[Settings("p.json", values)]))
+        Policy.of(PolicyDocuments(files=[SettingsDocument("p.json", values)]))
     assert f"`{named}`" in raised.value.message
 
 
@@ -67,7 +67,7 @@ def test_verify_fails_on_such_a_file_and_reads_one_with_a_colon_in_its_name(inst
 def test_managed_settings_may_hold_what_is_claude_codes_but_no_malformed_denial():
     def policy(switches):
         values = {"model": "x", "enabledPlugins": switches}
-        return Policy.of(PolicyDocuments([Settings("managed", values)]))
+        return Policy.of(PolicyDocuments([SettingsDocument("managed", values)]))
 
     mixed = policy({"bare": True, "b@m": ["1"], "é@m": False, "a@m": False, "A@m": True})
     assert mixed.plugin_refusal(PluginId("a", "m"))
@@ -77,10 +77,10 @@ def test_managed_settings_may_hold_what_is_claude_codes_but_no_malformed_denial(
 
 def test_an_allowed_command_admits_no_code_in_the_place_of_a_login():
     allowed = {"allowedMcpServers": [{"serverCommand": ["sh", "-c", "db https://u:p@h.test"]}]}
-    policy = Policy.of(PolicyDocuments(files=[Settings("p.json", allowed)]))
+    policy = Policy.of(PolicyDocuments(files=[SettingsDocument("p.json", allowed)]))
 
     servers = [
-        Server("a", "s", ("sh", "-c", f"db https://{login}h.test"))
+        DeclaredServer("a", "s", ("sh", "-c", f"db https://{login}h.test"))
         for login in ("", "***@", "u:p@", "$(id)@")
     ]
     assert [bool(policy.server_refusal(each)) for each in servers] == [False, False, False, True]
@@ -186,7 +186,7 @@ def test_a_lower_source_denies_and_locks_servers_without_a_merge(mac):
     lower = {"allowedMcpServers": [a, b], "deniedMcpServers": [b]}
 
     def refused():
-        servers = (Server("p", each["serverName"], ("x",)) for each in names)
+        servers = (DeclaredServer("p", each["serverName"], ("x",)) for each in names)
         return [each.name for each in servers if in_force().server_refusal(each)]
 
     mac({"model": "x"}, lower)

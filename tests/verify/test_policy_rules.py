@@ -5,15 +5,17 @@ import pytest
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.official import RESERVED
-from plugman.model.plugin.runs import Server
-from plugman.model.policy_documents import PolicyDocuments, Settings
+from plugman.model.plugin.runs import DeclaredServer
+from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
 from plugman.model.sources import parse_marketplace_source
 from plugman.policy.names import name_fault
 from plugman.policy.policy import Policy
 
 
 def policy(managed=None, *, file=None, personal=None, **variables):
-    layers = [[Settings("test", each)] if each else [] for each in (managed, file, personal)]
+    layers = [
+        [SettingsDocument("test", each)] if each else [] for each in (managed, file, personal)
+    ]
     return Policy.of(PolicyDocuments(*layers, **variables))
 
 
@@ -131,11 +133,11 @@ def test_enabled_plugins_blocks_and_forces():
 
 
 def local(*command, name="s"):
-    return Server("p", name, command)
+    return DeclaredServer("p", name, command)
 
 
 def remote(address, name="s"):
-    return Server("p", name, url=address)
+    return DeclaredServer("p", name, url=address)
 
 
 def at(pattern):

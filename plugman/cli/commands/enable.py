@@ -2,7 +2,7 @@ import click
 
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
 from plugman.ops.enable import switch
@@ -18,4 +18,4 @@ def command(context: Context, terminal: Terminal, ids: tuple[str, ...]) -> None:
     Example:
       plugman enable deploy-kit
     """
-    show_outcome(terminal, switch(context, ids, enabled=True))
+    show_result(terminal, switch(context, ids, enabled=True))

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import in_project
-from plugman.cli.summary import outcome_json, show_outcome
+from plugman.cli.summary import changes_json, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
 from plugman.ops.import_ import adopt
@@ -35,7 +35,7 @@ def command(context: Context, terminal: Terminal) -> None:
             str(id): [each._asdict() for each in found] for id, found in adopted.edited.items()
         }
         terminal.json(
-            {**outcome_json(adopted.outcome), "left_out": adopted.left_out, "edited": edited}
+            {**changes_json(adopted.changes), "left_out": adopted.left_out, "edited": edited}
         )
     else:
-        show_outcome(terminal, adopted.outcome)
+        show_result(terminal, adopted.changes)

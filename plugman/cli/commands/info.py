@@ -5,7 +5,7 @@ import click
 
 from plugman.cli.completion import catalog_id
 from plugman.cli.options import as_of_option, in_project
-from plugman.cli.summary import block_json, show_run, show_version
+from plugman.cli.summary import locked_json, show_run, show_version
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import columns
 from plugman.context import Context
@@ -46,14 +46,14 @@ def command(context: Context, terminal: Terminal, id: str) -> None:
 
 def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     offered, about = found.offered, _about(found)
-    offer = offered.offer
-    inside = f" in {offer.marketplace}" if isinstance(offer.source, RelativeSource) else ""
-    commit = f" at {offer.revision.commit[:12]}" if offer.revision.commit else ""
+    resolved = offered.resolved
+    inside = f" in {resolved.marketplace}" if isinstance(resolved.source, RelativeSource) else ""
+    commit = f" at {resolved.revision.commit[:12]}" if resolved.revision.commit else ""
     yield from (
         (key.title(), [value]) for key, value in about.items() if value and key != "license"
     )
     yield "Licence", [about["license"] or "not stated"]
-    yield "Source", [f"{offer.source}{inside}{commit}"]
+    yield "Source", [f"{resolved.source}{inside}{commit}"]
     yield "Versions", [", ".join(found.versions)]
     yield "Locked", [show_version(found.locked)] if found.locked else []
     yield "Depends on", [str(each) for each in offered.dependencies]
@@ -72,10 +72,10 @@ def _about(found: Info) -> dict[str, str | None]:
 
 def _as_json(found: Info) -> Json:
     return {
-        **block_json(found.offered),
+        **locked_json(found.offered),
         **_about(found),
         "versions": list(found.versions),
-        "locked": found.locked and block_json(found.locked),
+        "locked": found.locked and locked_json(found.locked),
         **found.components,
         "context": cost_json(found.context_characters),
     }

@@ -4,10 +4,10 @@ import click
 
 from plugman.cli.completion import catalog_id
 from plugman.cli.options import as_of_option, in_project, terms_options
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
-from plugman.locking.review import Terms
+from plugman.locking.review import ApprovalOptions
 from plugman.ops.install import install
 
 
@@ -43,4 +43,4 @@ def command(
       plugman install 'deploy-kit@acme@^3.1'
       plugman install --editable ../my-plugin
     """
-    show_outcome(terminal, install(context, ids, Terms(yes, strict), editables))
+    show_result(terminal, install(context, ids, ApprovalOptions(yes, strict), editables))

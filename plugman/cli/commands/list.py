@@ -1,14 +1,14 @@
 import click
 
 from plugman.cli.options import in_project
-from plugman.cli.summary import block_json, show_version
+from plugman.cli.summary import locked_json, show_version
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import Context
 from plugman.model.documents import Json
 from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.text import count
-from plugman.ops.list_ import Listed, list_plugins
+from plugman.ops.list_ import ListedPlugin, list_plugins
 
 
 @click.command("list")
@@ -35,7 +35,7 @@ def command(context: Context, terminal: Terminal) -> None:
         terminal.warn("the installed set is not the locked one", "run `plugman sync`")
 
 
-def _row(listed: Listed) -> list[Piece]:
+def _row(listed: ListedPlugin) -> list[Piece]:
     remarks = {
         "dependency": not listed.direct,
         f"live from {listed.path}": listed.locked.editable,
@@ -46,7 +46,7 @@ def _row(listed: Listed) -> list[Piece]:
     return [str(listed.locked.id), show_version(listed.locked), Styled(said, "dim")]
 
 
-def _as_json(listed: Listed) -> Json:
+def _as_json(listed: ListedPlugin) -> Json:
     locked, enabled, direct, path, installed, characters = listed
     state = {"path": str(path), "enabled": enabled, "direct": direct, "installed": installed}
-    return block_json(locked) | state | {"context": cost_json(characters)}
+    return locked_json(locked) | state | {"context": cost_json(characters)}

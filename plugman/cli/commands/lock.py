@@ -1,10 +1,10 @@
 import click
 
 from plugman.cli.options import as_of_option, in_project, terms_options
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
-from plugman.locking.review import Terms
+from plugman.locking.review import ApprovalOptions
 from plugman.ops.lock import check_lock, lock
 
 
@@ -22,4 +22,6 @@ def command(context: Context, terminal: Terminal, check: bool, yes: bool, strict
     Example:
       plugman lock --check
     """
-    show_outcome(terminal, check_lock(context) if check else lock(context, Terms(yes, strict)))
+    show_result(
+        terminal, check_lock(context) if check else lock(context, ApprovalOptions(yes, strict))
+    )

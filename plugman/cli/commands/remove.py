@@ -2,7 +2,7 @@ import click
 
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
 from plugman.ops.install import remove
@@ -18,4 +18,4 @@ def command(context: Context, terminal: Terminal, ids: tuple[str, ...]) -> None:
     Example:
       plugman remove deploy-kit@acme
     """
-    show_outcome(terminal, remove(context, ids))
+    show_result(terminal, remove(context, ids))

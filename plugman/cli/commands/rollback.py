@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import in_project
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
 from plugman.ops.rollback import rollback
@@ -18,4 +18,4 @@ def command(context: Context, terminal: Terminal) -> None:
     Example:
       plugman update && plugman rollback
     """
-    show_outcome(terminal, rollback(context))
+    show_result(terminal, rollback(context))

@@ -25,10 +25,10 @@ def command(context: Context, terminal: Terminal, host: str, arguments: tuple[st
       plugman run claude --continue
     """
     passed = arguments[1:] if arguments[:1] == ("--",) else arguments
-    outcome, line = launch_command(context, host, list(passed))
+    changes, line = launch_command(context, host, list(passed))
     # Standard output is the host's.
     with contextlib.redirect_stdout(sys.stderr):
-        show_changes(terminal, outcome)
+        show_changes(terminal, changes)
     if sys.platform == "win32":
         # npm's `claude.cmd` starts `node` by its bare name.
         raise SystemExit(subprocess.call(line, env=safe_environment()))

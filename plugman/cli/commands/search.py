@@ -5,7 +5,7 @@ from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_description
 from plugman.context import Context
 from plugman.model.documents import Json
-from plugman.ops.search import Hit, search
+from plugman.ops.search import SearchHit, search
 
 
 @click.command("search")
@@ -37,12 +37,12 @@ def command(
         raise SystemExit(1)
 
 
-def _show(terminal: Terminal, hit: Hit) -> None:
+def _show(terminal: Terminal, hit: SearchHit) -> None:
     remarks = [hit.fields.get("version"), "(installed)" if hit.is_installed else None]
     terminal.line(Styled(str(hit.id), "bold"), *(f" {each}" for each in remarks if each))
     show_description(terminal, str(hit.fields.get("description") or ""), lines=2)
 
 
-def _as_json(hit: Hit) -> Json:
+def _as_json(hit: SearchHit) -> Json:
     fields = {key: hit.fields.get(key) for key in ("version", "description")}
     return {"id": str(hit.id), **fields, "installed": hit.is_installed}

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import in_project, policy_option
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
 from plugman.ops.sync import sync
@@ -18,4 +18,4 @@ def command(context: Context, terminal: Terminal, reinstall: bool) -> None:
     Example:
       git pull && plugman sync
     """
-    show_outcome(terminal, sync(context, reinstall=reinstall))
+    show_result(terminal, sync(context, reinstall=reinstall))

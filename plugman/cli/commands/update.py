@@ -2,10 +2,10 @@ import click
 
 from plugman.cli.completion import locked_id
 from plugman.cli.options import as_of_option, in_project, terms_options
-from plugman.cli.summary import show_outcome
+from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import Context
-from plugman.locking.review import Terms
+from plugman.locking.review import ApprovalOptions
 from plugman.ops.update import update
 
 
@@ -31,5 +31,5 @@ def command(
     Example:
       plugman update deploy-kit --dry-run
     """
-    outcome = update(context, ids, Terms(yes, strict), dry_run=dry_run)
-    show_outcome(terminal, outcome, "in the plan; this was a dry run")
+    changes = update(context, ids, ApprovalOptions(yes, strict), dry_run=dry_run)
+    show_result(terminal, changes, "in the plan; this was a dry run")

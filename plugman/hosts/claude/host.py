@@ -11,15 +11,15 @@ from plugman.hosts.base import Target
 from plugman.hosts.claude import launch
 from plugman.hosts.claude.registry import Registry
 from plugman.hosts.claude.scope import Scope
-from plugman.hosts.enabled_plugins import Switches
+from plugman.hosts.enabled_plugins import EnabledPlugins
 from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.state import Memory
-from plugman.model.diagnostics import Problem
+from plugman.hosts.state import HostState
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 
 _IGNORED_BY_GIT = f"**/{LOCAL_SETTINGS}"
 
@@ -55,16 +55,16 @@ class ClaudeCode:
         return (
             not self.check(selection)
             and self._registry.is_settled(selection)
-            and self._switches(Memory.load(self._environment)).is_tidy(self._wanted(selection))
+            and self._switches(HostState.load(self._environment)).is_tidy(self._wanted(selection))
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))
         )
 
-    def check(self, selection: Selection) -> list[Problem]:
-        switches = self._switches(Memory.load(self._environment))
+    def check(self, selection: Selection) -> list[Diagnostic]:
+        switches = self._switches(HostState.load(self._environment))
         problems = switches.problems(selection, self._wanted(selection))
         if selection and not self._registry.is_registered():
             fault = f"`{self._files.known_marketplaces}` does not list the environment"
-            problems.append(Problem("host", fault))
+            problems.append(Diagnostic("host", fault))
         return problems
 
     def advise(self, selection: Selection) -> None:
@@ -74,7 +74,7 @@ class ClaudeCode:
         if _loaded(Environment.of(self._environment.home, main_root).active()) != _loaded(
             selection
         ):
-            self._target.events.warn(
+            self._target.reporter.warn(
                 f"plain `claude` here loads the plugins of the main checkout, `{main_root}`",
                 "run `plugman run claude` to start it with this folder's set",
             )
@@ -82,26 +82,26 @@ class ClaudeCode:
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return launch.command(self._environment, self._scope.switches(selection), arguments)
 
-    def _adopt_masks(self, memory: Memory, switches: Switches) -> None:
+    def _adopt_masks(self, memory: HostState, switches: EnabledPlugins) -> None:
         """Take over from the environments that this settings file had under an earlier path."""
         names = {split_id(id).marketplace for id in switches.stale({}) if is_project_id(id)}
         for name in sorted(names - {self._environment.name}):
             old = Environment(self._environment.home, name)
-            memory.masked = Memory.load(old).masked | memory.masked
+            memory.masked = HostState.load(old).masked | memory.masked
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
         return {} if self._scope.is_outranked(selection) else self._scope.switches(selection)
 
-    def _switches(self, memory: Memory) -> Switches:
-        return Switches(self._scope.settings, self._environment, memory)
+    def _switches(self, memory: HostState) -> EnabledPlugins:
+        return EnabledPlugins(self._scope.settings, self._environment, memory)
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return host_files_locked(self._environment.home, self._target.events)
+        return host_files_lock(self._environment.home, self._target.reporter)
 
     @contextmanager
-    def _editing(self) -> Iterator[tuple[Memory, Switches]]:
+    def _editing(self) -> Iterator[tuple[HostState, EnabledPlugins]]:
         with self._exclusive():
-            memory = Memory.load(self._environment)
+            memory = HostState.load(self._environment)
             switches = self._switches(memory)
             if self._scope.checkout:
                 self._scope.checkout.exclude(_IGNORED_BY_GIT)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from plugman.hosts.ids import split_id
-from plugman.hosts.state import Memory
+from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_list, as_object
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment, is_environment_name
@@ -19,11 +19,11 @@ class Installed(NamedTuple):
     """Empty if settings name the plugin but it was never installed."""
 
 
-class Setup:
+class NativeInstall:
     def __init__(self, project: Project, environment: Environment) -> None:
         self._project = project
         self._files = ClaudeFiles.locate()
-        self._masked = Memory.load(environment).masked
+        self._masked = HostState.load(environment).masked
         in_project = [project.root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
         self._user = read_json(self._files.user_settings)
         self._settings = [self._user] if project.is_global else [*map(read_json, in_project)]

@@ -12,7 +12,7 @@ from plugman.hosts.base import Target
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.private_files import safe_path
-from plugman.hosts.state import Memory
+from plugman.hosts.state import HostState
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import (
@@ -46,7 +46,7 @@ class Scope:
             for id in (() if self._project.is_global else selection)
             for marketplace in (id.marketplace, GLOBAL_NAME, *self._guests)
         ]
-        memory = Memory.load(self._environment)
+        memory = HostState.load(self._environment)
         return switches_for(selection, self._environment, memory, self._bearing_on_it(), elsewhere)
 
     def is_outranked(self, selection: Selection) -> bool:

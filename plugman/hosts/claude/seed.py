@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource, is_local
@@ -24,7 +24,7 @@ def variables(folder: str) -> dict[str, str]:
     return {"CLAUDE_CODE_PLUGIN_SEED_DIR": folder, "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
 
 
-def plugin_folder(locked: Locked) -> str:
+def plugin_folder(locked: LockedPlugin) -> str:
     """With the digest in it, so that a user's own copy of the same version is never taken."""
     return f"cache/{locked.id.marketplace}/{locked.id.name}/{folder_name(locked)}"
 
@@ -39,7 +39,7 @@ def host_files(selection: Selection) -> dict[str, bytes]:
         catalog = {"name": name, "owner": {"name": "plugman"}, "plugins": entries}
         files[f"{CATALOGS}/{name}/{CATALOG_PATH}"] = pretty_json(catalog)
         known[name] = {
-            "source": _source(name, plugins[0].locked.offer.marketplace),
+            "source": _source(name, plugins[0].locked.resolved.marketplace),
             "installLocation": "",
             "lastUpdated": "1970-01-01T00:00:00.000Z",
             "autoUpdate": False,
@@ -51,12 +51,12 @@ def host_files(selection: Selection) -> dict[str, bytes]:
     }
 
 
-def _entry(locked: Locked) -> Json:
+def _entry(locked: LockedPlugin) -> Json:
     return {
         "name": locked.id.name,
         "version": folder_name(locked),
         "source": {"source": "url", "url": f"{_NOWHERE}{locked.id.name}.git"},
-        **host_entry(json.loads(locked.offer.entry)),
+        **host_entry(json.loads(locked.resolved.entry)),
     }
 
 

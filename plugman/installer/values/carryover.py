@@ -20,22 +20,22 @@ from plugman.installer.values.publishers import full_offer, is_in_project, publi
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
 from plugman.store.environment import GLOBAL_NAME, Environment
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, Owners, has_values, values_of
 from plugman.store.saved_values import SavedValues, is_secret
 from plugman.system.json_edit import read_json
 
 
 class _Plugin(NamedTuple):
-    locked: Locked
-    offer: Offer
+    locked: LockedPlugin
+    resolved: ResolvedSource
     publisher: str
 
     @property
@@ -74,7 +74,7 @@ class Carryover:
         for each in doubted:
             from plugman.installer.values.publishers import is_authentic
 
-            verdicts[each.name] = is_authentic(self._context, manifest, each.offer)
+            verdicts[each.name] = is_authentic(self._context, manifest, each.resolved)
         with self._exclusive():
             # Other commands may have run while the sources were asked.
             owners, others = self._load(plugins)
@@ -115,12 +115,12 @@ class Carryover:
                 owner.is_installed = False
             owners.save()
 
-    def native_publisher(self, offer: Offer) -> str | None:
+    def native_publisher(self, resolved: ResolvedSource) -> str | None:
         """Whose plugin Claude Code's own installer knows by this id. None if nobody's."""
-        known = self._files.known_source(offer.id.marketplace)
+        known = self._files.known_source(resolved.id.marketplace)
         if known is None:
             return None
-        record = as_object(read_json(self._files.known_marketplaces).get(offer.id.marketplace))
+        record = as_object(read_json(self._files.known_marketplaces).get(resolved.id.marketplace))
         entry = None
         with suppress(Invalid, OSError):
             if isinstance(known, InlineSource):
@@ -128,26 +128,26 @@ class Carryover:
             else:
                 path = Path(record.get("installLocation") or self._files.plugins / "marketplaces")
                 data = (path if path.is_file() else path / CATALOG_PATH).read_bytes()
-            entry = Catalog.parse(data, CATALOG_PATH).entry(offer.id.name)
+            entry = Catalog.parse(data, CATALOG_PATH).entry(resolved.id.name)
         if entry:
-            offer = replace(offer, source=entry.source, entry=entry.declarations())
+            resolved = replace(resolved, source=entry.source, entry=entry.declarations())
         elif isinstance(known, InlineSource):
-            return f"a catalog without {offer.id.name}"
-        native = replace(offer, marketplace=known)
+            return f"a catalog without {resolved.id.name}"
+        native = replace(resolved, marketplace=known)
         return publisher_of(native, self._project, self._context.home, is_native=True)
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return host_files_locked(self._context.home, self._context.events)
+        return host_files_lock(self._context.home, self._context.reporter)
 
-    def _plugin(self, locked: Locked, manifest: Manifest) -> _Plugin:
-        offer = full_offer(locked, manifest)
-        return _Plugin(locked, offer, publisher_of(offer, self._project, self._context.home))
+    def _plugin(self, locked: LockedPlugin, manifest: Manifest) -> _Plugin:
+        resolved = full_offer(locked, manifest)
+        return _Plugin(locked, resolved, publisher_of(resolved, self._project, self._context.home))
 
     def _load(self, plugins: list[_Plugin]) -> tuple[Owners, list[Owners]]:
         """This project's owners; and those that it had at earlier paths, then the user's."""
         owners, home = owners_of(self._environment), self._context.home
         for each in plugins:
-            claim_by_marketplace(owners, each.offer, each.publisher, self._project)
+            claim_by_marketplace(owners, each.resolved, each.publisher, self._project)
         if self._project.is_global:
             return owners, []
         switched = enabled_plugins(self._project.root / LOCAL_SETTINGS)
@@ -247,34 +247,34 @@ class Carryover:
             if owner := each.find(plugin.name, plugin.publisher):
                 yield _Donor(values_of(owner), each, owner)
         native = SavedValues(self._files, str(plugin.locked.id))
-        if native.hashes() and self.native_publisher(plugin.offer) == plugin.publisher:
+        if native.hashes() and self.native_publisher(plugin.resolved) == plugin.publisher:
             # Claude Code knows a folder by its path alone, where another project may have been.
             rivals = {o.publisher for o in owners.all if o.name == plugin.name} - {plugin.publisher}
-            if not (rivals and is_in_project(plugin.offer.marketplace, self._project)):
+            if not (rivals and is_in_project(plugin.resolved.marketplace, self._project)):
                 yield _Donor(native)
 
     def _warn_if_unreadable(self) -> None:
         try:
             SavedValues(self._files, "").read(strict=True)
         except Invalid as error:
-            self._context.events.warn(f"could not look for saved options: {error.message}")
+            self._context.reporter.warn(f"could not look for saved options: {error.message}")
 
-    def _warn_of_doubt(self, locked: Locked, *, is_unchecked: bool) -> None:
+    def _warn_of_doubt(self, locked: LockedPlugin, *, is_unchecked: bool) -> None:
         why, hint = "no branch or tag leads to its commit", f"run `plugman update {locked.id}`"
         if is_unchecked:
             why, hint = "its source has not confirmed it", "run `plugman sync` when you are online"
         message = f"{locked} does not get your options, secrets and data: {why}"
-        self._context.events.warn(message, hint)
+        self._context.reporter.warn(message, hint)
 
     def _warn_of_parking(self, parked: Owner, *, is_explained: bool) -> None:
         if has_values(parked) and not is_explained:
-            self._context.events.warn(
+            self._context.reporter.warn(
                 f"`{parked.name}` now has another publisher, so it does not get the options, "
                 f"secrets and data saved for {parked.publisher.strip()}",
                 "they come back if that one is installed again",
             )
         if sys.platform == "darwin":
-            self._context.events.warn(
+            self._context.reporter.warn(
                 f"any secret of `{parked.name}` in Claude Code's Keychain item is still there",
                 "clear it in `/plugin` before you use the new one",
             )
@@ -282,7 +282,7 @@ class Carryover:
     def _note_secrets_kept(self, owners: Owners, owner: Owner) -> None:
         if owners.current(owner.name) is owner and any(map(is_secret, values_of(owner).read())):
             scope = " --global" if self._project.is_global else ""
-            self._context.events.note(
+            self._context.reporter.note(
                 f"the secrets of `{owner.name}` exist nowhere else, and are kept; "
                 f"`plugman config unset{scope} {owner.name} KEY` deletes one"
             )

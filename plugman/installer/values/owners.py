@@ -5,12 +5,12 @@ That names each plugin's marketplace, by its `place`, and does not say which val
 
 from dataclasses import replace
 
-from plugman.hosts.state import Memory
+from plugman.hosts.state import HostState
 from plugman.installer.values.publishers import full_offer, publisher_of
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.plugin import MANIFEST_PATH
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource, LocalSource, RelativeSource
 from plugman.model.tree.digest import fingerprint
 from plugman.store.checkout import Checkout
@@ -39,12 +39,14 @@ def is_same_project(environment: Environment, project: Project, name: str) -> bo
     )
 
 
-def claim_by_marketplace(owners: Owners, offer: Offer, publisher: str, project: Project) -> None:
+def claim_by_marketplace(
+    owners: Owners, resolved: ResolvedSource, publisher: str, project: Project
+) -> None:
     """Recognise the values of a plugin that was not installed when its owner was worked out."""
-    name, home = offer.id.name, owners.environment.home
-    if owners.find(name, publisher) or isinstance(offer.marketplace, InlineSource):
+    name, home = resolved.id.name, owners.environment.home
+    if owners.find(name, publisher) or isinstance(resolved.marketplace, InlineSource):
         return
-    place = publisher_of(replace(offer, source=RelativeSource("")), project, home)
+    place = publisher_of(replace(resolved, source=RelativeSource("")), project, home)
     parked = SavedValues(ClaudeFiles.locate(), f"{owners.host_id(name)}-{fingerprint(place, 8)}")
     if (owner := owners.find(name, place)) and not owner.digests:
         owner.publisher = publisher
@@ -55,7 +57,7 @@ def claim_by_marketplace(owners: Owners, offer: Offer, publisher: str, project: 
 
 def _migrate(owners: Owners, project: Project) -> None:
     environment = owners.environment
-    places = Memory.load(environment).publishers
+    places = HostState.load(environment).publishers
     active = {id.name: each.locked for id, each in environment.active().items()}
     for name in sorted({*places, *active}):
         locked, place = active.get(name), places.get(name, "")
@@ -63,7 +65,7 @@ def _migrate(owners: Owners, project: Project) -> None:
         owner = owners.add(name, publisher)
         owner.id = owners.host_id(name)
         if locked:
-            place, owner.native = locked.offer.marketplace.place, str(locked.id)
+            place, owner.native = locked.resolved.marketplace.place, str(locked.id)
             owner.digests, owner.is_installed = [locked.digest], True
         owner.keyring = marketplace_keyring(owner.id, place)
         owner.in_keyring = locked is None or _may_have_secrets(environment, locked)
@@ -76,10 +78,12 @@ def _migrate(owners: Owners, project: Project) -> None:
                 }
 
 
-def _publisher(environment: Environment, project: Project, locked: Locked, place: str) -> str:
-    offer, home = full_offer(locked, Manifest()), environment.home
-    if isinstance(offer.marketplace, LocalSource) and place and not locked.editable:
-        offer = replace(offer, marketplace=replace(offer.marketplace, path=place.partition(" ")[2]))
+def _publisher(environment: Environment, project: Project, locked: LockedPlugin, place: str) -> str:
+    resolved, home = full_offer(locked, Manifest()), environment.home
+    if isinstance(resolved.marketplace, LocalSource) and place and not locked.editable:
+        resolved = replace(
+            resolved, marketplace=replace(resolved.marketplace, path=place.partition(" ")[2])
+        )
     checkout = Checkout.around(project.root)
     # A guest worktree has no switches to tell by, nor has a project that serves only other hosts.
     is_known = (
@@ -87,10 +91,10 @@ def _publisher(environment: Environment, project: Project, locked: Locked, place
         or (checkout and checkout.excludes(f"**/{LOCAL_SETTINGS}"))
         or not (environment.folder / "hosts/claude").exists()
     ) and project.root.exists()
-    return publisher_of(offer, project if is_known else Project.of_user(home), home)
+    return publisher_of(resolved, project if is_known else Project.of_user(home), home)
 
 
-def _may_have_secrets(environment: Environment, locked: Locked) -> bool:
+def _may_have_secrets(environment: Environment, locked: LockedPlugin) -> bool:
     folder = environment.working_copy(locked).folder
-    declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.offer.entry.encode()
+    declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.resolved.entry.encode()
     return any(word in declared for word in (b"sensitive", b".mcpb", b".dxt"))

@@ -16,11 +16,11 @@ from plugman.installer.provenance import check_listed
 from plugman.model.builtin import MARKETPLACE
 from plugman.model.documents import canonical_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.consistency import offer_of
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.consistency import resolved_source_of
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
-from plugman.model.reporter import Events
-from plugman.model.resolved_source import Offer
+from plugman.model.reporter import Reporter
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import (
     GitSource,
     InlineSource,
@@ -33,7 +33,7 @@ from plugman.model.sources import (
 )
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.factory import allows_fallback, mirror_address
 from plugman.sources.git.reachability import History
 from plugman.sources.git.repository import Repository
@@ -48,16 +48,18 @@ _PROPOSAL = re.compile(r"refs/(?!heads/|tags/)|(pull|pull-requests|merge-request
 _ID_FILE = "plugman-id"
 
 
-def full_offer(locked: Locked, manifest: Manifest) -> Offer:
+def full_offer(locked: LockedPlugin, manifest: Manifest) -> ResolvedSource:
     """A block's offer with all that is known of its source, which the lock shortens."""
     if locked.editable:
-        return replace(locked.offer, marketplace=LocalSource("directory", locked.editable))
-    return offer_of(locked, manifest)
+        return replace(locked.resolved, marketplace=LocalSource("directory", locked.editable))
+    return resolved_source_of(locked, manifest)
 
 
-def publisher_of(offer: Offer, project: Project, home: Home, *, is_native: bool = False) -> str:
+def publisher_of(
+    resolved: ResolvedSource, project: Project, home: Home, *, is_native: bool = False
+) -> str:
     """With `is_native`, as Claude Code's own installer reads the offer."""
-    if offer.id.marketplace == MARKETPLACE:
+    if resolved.id.marketplace == MARKETPLACE:
         return MARKETPLACE
 
     def place(source: Source) -> str:
@@ -65,13 +67,13 @@ def publisher_of(offer: Offer, project: Project, home: Home, *, is_native: bool 
             source = replace(source, registry=_project_registry(source.package, project, home))
         return _place(source, project)
 
-    origin = place(offer.origin)
-    if isinstance(offer.source, RelativeSource):
+    origin = place(resolved.origin)
+    if isinstance(resolved.source, RelativeSource):
         return origin
-    if not isinstance(offer.marketplace, InlineSource):
-        return f"{origin}, listed by {place(offer.marketplace)}"
+    if not isinstance(resolved.marketplace, InlineSource):
+        return f"{origin}, listed by {place(resolved.marketplace)}"
     # Any project can write such a catalog, so only what its entry adds tells two apart.
-    added = {key: value for key, value in json.loads(offer.entry).items() if key != "version"}
+    added = {key: value for key, value in json.loads(resolved.entry).items() if key != "version"}
     return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
 
 
@@ -105,11 +107,11 @@ def _project_registry(package: str, project: Project, home: Home) -> str | None:
     """The registry that the project's `.npmrc` puts in the place of the user's."""
     if project.is_global or not (project.root / ".npmrc").exists():
         return None
-    from plugman.sources.base import Access
+    from plugman.sources.base import FetchOptions
     from plugman.sources.npm.npmrc import Npmrc
 
     here, usual = (
-        without_secrets(Npmrc(Access(home, root, Events())).registry(package)).rstrip("/")
+        without_secrets(Npmrc(FetchOptions(home, root, Reporter())).registry(package)).rstrip("/")
         for root in (project.root, home.global_project)
     )
     return None if here == usual else here
@@ -133,42 +135,44 @@ def _project_id(project: Project) -> str:
     return fingerprint(id.decode(errors="replace"), 32)
 
 
-def is_authentic(context: Context, manifest: Manifest, offer: Offer) -> bool | None:
+def is_authentic(context: Context, manifest: Manifest, resolved: ResolvedSource) -> bool | None:
     """False if only a fork or a pull request holds it. None if that cannot be told now."""
-    catalog, source = offer.marketplace, offer.source
+    catalog, source = resolved.marketplace, resolved.source
     is_inside = isinstance(source, RelativeSource)
     commits = []
     if isinstance(catalog, GitSource):
-        commits.append((catalog, offer.revision.commit if is_inside else offer.catalog))
+        commits.append((catalog, resolved.revision.commit if is_inside else resolved.catalog))
     # A catalog in git vouches for the commit that it names, and is itself checked.
-    if isinstance(source, GitSource) and not (commits and source.sha == offer.revision.commit):
-        commits.append((source, offer.revision.commit))
+    if isinstance(source, GitSource) and not (commits and source.sha == resolved.revision.commit):
+        commits.append((source, resolved.revision.commit))
     is_mirrored = mirror_address(context.home) and not allows_fallback(context.home)
     if is_mirrored:
         # The mirror stands in for upstream, which may not be asked.
         commits = [each for each in commits if is_local(each[0])]
-    access = Access(context.home, context.project.root, context.events, context.offline)
-    access.logins.learn_marketplace(catalog)
+    options = FetchOptions(context.home, context.project.root, context.reporter, context.offline)
+    options.credentials.learn_marketplace(catalog)
     try:
-        if not all(_is_own(repository, commit, access) for repository, commit in commits):
+        if not all(_is_own(repository, commit, options) for repository, commit in commits):
             return False
-        origin, (*_, release, integrity) = offer.origin, offer.revision
+        origin, (*_, release, integrity) = resolved.origin, resolved.revision
         if isinstance(origin, NpmSource) and release and not is_mirrored:
-            published = Registries(access).published(origin.package, release, origin.registry)
+            published = Registries(options).published(origin.package, release, origin.registry)
             if published.integrity != integrity:
                 return None
         # A catalog at a URL has no past, so a lock could claim any entry of it.
-        if isinstance(catalog, UrlSource) and check_listed(context.supplier(manifest), offer, ()):
+        if isinstance(catalog, UrlSource) and check_listed(
+            context.supplier(manifest), resolved, ()
+        ):
             return None
     except PlugmanError:
         return None
     return True
 
 
-def _is_own(source: GitSource, commit: str | None, access: Access) -> bool:
+def _is_own(source: GitSource, commit: str | None, options: FetchOptions) -> bool:
     # Most are at the tip, which saves fetching the history.
-    if commit == Repository(source.url, access).tip(proposal_ref(source), whole=False):
+    if commit == Repository(source.url, options).tip(proposal_ref(source), whole=False):
         return True
-    history = History(source.url, access)
+    history = History(source.url, options)
     ref = proposal_ref(source)
     return commit in history.commits or bool(ref and commit and history.leads_to(ref, commit))

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from plugman.model.documents import Json, canonical_json
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Locked
-from plugman.model.plugin.code import Powers
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.plugin.code import RunnableCode
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.digest import Difference, Records, differences, short
 from plugman.model.tree.files import Tree
@@ -15,29 +15,31 @@ from plugman.model.tree.files import Tree
 _SHOWN_KEYS = frozenset({"type", "command", "args", "url", "name", "server", "description", "text"})
 
 
-class Change(NamedTuple):
+class RunChange(NamedTuple):
     sign: Literal["+", "-", "~", "?"]
     """`?` marks what could not be compared."""
     text: str
 
 
 class Version(NamedTuple):
-    locked: Locked
+    locked: LockedPlugin
     tree: Tree
     records: Records
     lack: str | None = None
     """Why its files cannot be had, if they cannot."""
 
     @property
-    def powers(self) -> Powers:
-        return Powers(Plugin(self.locked.id, self.tree, self.locked.offer.entry), self.records)
+    def powers(self) -> RunnableCode:
+        return RunnableCode(
+            Plugin(self.locked.id, self.tree, self.locked.resolved.entry), self.records
+        )
 
 
 class Review(NamedTuple):
     id: PluginId
-    old: Locked | None
-    new: Locked | None
-    changes: Sequence[Change] = ()
+    old: LockedPlugin | None
+    new: LockedPlugin | None
+    changes: Sequence[RunChange] = ()
     files: Sequence[Difference] = ()
     """All that differ, prose too."""
     trees: tuple[Tree, Tree] = ({}, {})
@@ -54,7 +56,7 @@ class Review(NamedTuple):
             return f"{old} (removed)" if old else f"{new} (new)"
         ends = [each.version or "" for each in (old, new)]
         if ends[0] == ends[1] or not all(ends):
-            marks = (each.offer.revision.commit or short(each.digest) for each in (old, new))
+            marks = (each.resolved.revision.commit or short(each.digest) for each in (old, new))
             ends = [f"{end} ({mark[:7]})".lstrip() for end, mark in zip(ends, marks, strict=True)]
         renamed = f"{new.id} " if new.id != old.id else ""
         return f"{old.id} {ends[0]} -> {renamed}{ends[1]}"
@@ -65,7 +67,7 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
     before = old.locked if old else None
     had = {id for id, _ in before.dependencies} if before else set()
     gained = sorted({id for id, _ in new.locked.dependencies if not had & {id, former_ids.get(id)}})
-    changes = [Change("+", f"dependency: {id}") for id in gained]
+    changes = [RunChange("+", f"dependency: {id}") for id in gained]
     done = Review(new.locked.id, before, new.locked, changes)
     if before and before.digest == new.locked.digest:
         return done
@@ -80,23 +82,25 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
     return done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
 
 
-def _without_files(old: Version | None, new: Version) -> Iterator[Change]:
+def _without_files(old: Version | None, new: Version) -> Iterator[RunChange]:
     """Whatever it runs may have changed, and a block does not show how."""
     before = set(map(str, old.locked.runs) if old else ())
     now = set(map(str, new.locked.runs) if new.lack else new.powers.declarations)
     if new.lack:
-        yield Change(
+        yield RunChange(
             "?", f"its new files cannot be had, so the lock is taken at its word: {new.lack}"
         )
     elif old and (before or now or new.powers.has_code):
-        yield Change("?", f"its old files cannot be had, so all that it runs is listed: {old.lack}")
-    yield from (Change("-", line) for line in sorted(before - now))
-    yield from (Change("?" if line in before else "+", line) for line in sorted(now))
+        yield RunChange(
+            "?", f"its old files cannot be had, so all that it runs is listed: {old.lack}"
+        )
+    yield from (RunChange("-", line) for line in sorted(before - now))
+    yield from (RunChange("?" if line in before else "+", line) for line in sorted(now))
 
 
 def _declaration_changes(
     old: Mapping[str, list[Json]], new: Mapping[str, list[Json]]
-) -> Iterator[Change]:
+) -> Iterator[RunChange]:
     for line in sorted(old.keys() | new.keys(), key=lambda x: (x.partition(": ")[0], x in new, x)):
         was, now = (
             {canonical_json(each): each for each in side.get(line, ())} for side in (old, new)
@@ -105,10 +109,10 @@ def _declaration_changes(
         come = [each for key, each in now.items() if key not in was]
         if len(gone) == len(come) == 1:
             if edits := _edits(gone[0], come[0]):
-                yield Change("~", f"{line} ({'; '.join(edits)})")
+                yield RunChange("~", f"{line} ({'; '.join(edits)})")
         else:
-            yield from (Change("-", _in_full(line, each)) for each in gone)
-            yield from (Change("+", _in_full(line, each)) for each in come)
+            yield from (RunChange("-", _in_full(line, each)) for each in gone)
+            yield from (RunChange("+", _in_full(line, each)) for each in come)
 
 
 def _edits(old: Json, new: Json) -> list[str]:
@@ -126,8 +130,10 @@ def _in_full(line: str, declaration: Json) -> str:
     return f"{line} ({'; '.join(rest)})" if rest else line
 
 
-def _code_changes(was: Powers, now: Powers) -> Iterator[Change]:
+def _code_changes(was: RunnableCode, now: RunnableCode) -> Iterator[RunChange]:
     old, new = was.contents, now.contents
     for path in sorted(old.keys() | new.keys()):
         if old.get(path) != new.get(path) and not (was.is_prose(path) and now.is_prose(path)):
-            yield Change("+" if path not in old else "~" if path in new else "-", f"code: {path}")
+            yield RunChange(
+                "+" if path not in old else "~" if path in new else "-", f"code: {path}"
+            )

@@ -9,17 +9,17 @@ from plugman.model.lock import format1
 from plugman.model.plugin import scanner
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.runs import Run
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import as_locked
 
 Renames: TypeAlias = tuple[tuple[PluginId, PluginId], ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Locked:
+class LockedPlugin:
     """One block of the lock. What it runs follows from its digest, and has no part in `==`."""
 
-    offer: Offer
+    resolved: ResolvedSource
     digest: str
     version: str | None
     namespace: str
@@ -39,7 +39,7 @@ class Locked:
 
     @property
     def id(self) -> PluginId:
-        return self.offer.id
+        return self.resolved.id
 
     @property
     def has_current_scanner(self) -> bool:
@@ -54,45 +54,45 @@ class Locked:
 
     @classmethod
     def describe(
-        cls, offer: Offer, digest: str, components: Components, renames: Renames = ()
-    ) -> "Locked":
+        cls, resolved: ResolvedSource, digest: str, components: Components, renames: Renames = ()
+    ) -> "LockedPlugin":
         """The block that these files call for."""
         plugin, renamed = components.plugin, dict(renames)
         dependencies = {Requirement(renamed.get(id, id), r) for id, r in plugin.dependencies}
         return cls(
-            offer=replace(offer, marketplace=as_locked(offer.marketplace)),
+            resolved=replace(resolved, marketplace=as_locked(resolved.marketplace)),
             digest=digest,
-            version=offer.released_version or plugin.version,
+            version=resolved.released_version or plugin.version,
             namespace=plugin.namespace,
             default_enabled=plugin.default_enabled,
-            dependencies=tuple(sorted(each for each in dependencies if each.id != offer.id)),
+            dependencies=tuple(sorted(each for each in dependencies if each.id != resolved.id)),
             runs=scanner.scan(components),
             scanner=scanner.REVISION,
             renames=renames,
         )
 
-    def recomputed(self, components: Components) -> "Locked":
+    def recomputed(self, components: Components) -> "LockedPlugin":
         """This block as the plugin's own files have it."""
-        true = self.describe(self.offer, self.digest, components, self.renames)
+        true = self.describe(self.resolved, self.digest, components, self.renames)
         return replace(true, trusts=self.trusts)
 
-    def with_runs_of(self, other: "Locked") -> "Locked":
+    def with_runs_of(self, other: "LockedPlugin") -> "LockedPlugin":
         return replace(self, runs=other.runs, scanner=other.scanner, lines=other.lines)
 
-    def misstatements(self, components: Components) -> list[str]:
+    def mismatches(self, components: Components) -> list[str]:
         """The keys of this block that the plugin's own files contradict."""
         return self.false_keys(self.recomputed(components))
 
-    def false_keys(self, true: "Locked") -> list[str]:
+    def false_keys(self, true: "LockedPlugin") -> list[str]:
         facts = ("version", "namespace", "default_enabled", "dependencies")
         keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
         return [*keys, "runs"] if self.has_false_runs(true) else keys
 
-    def has_false_runs(self, true: "Locked") -> bool:
+    def has_false_runs(self, true: "LockedPlugin") -> bool:
         """Only what its own scanner would have found can be held against a block."""
         if self.scanner == true.scanner:
             return self.runs != true.runs
         return self.scanner == format1.SCANNER and not format1.lines_agree(self.lines, true.runs)
 
 
-Lock: TypeAlias = Mapping[PluginId, Locked]
+Lockfile: TypeAlias = Mapping[PluginId, LockedPlugin]

@@ -10,9 +10,9 @@ from plugman.model.documents import Conflicted, Json, decode, parse_json_object,
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.lock import format1
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.plugin.runs import Run
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     ArchiveSource,
     GitSource,
@@ -46,7 +46,7 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _T = TypeVar("_T")
 
 
-def parse_lock(data: bytes, where: str = LOCK_NAME) -> Lock:
+def parse_lock(data: bytes, where: str = LOCK_NAME) -> Lockfile:
     return _parse(data, where)[0]
 
 
@@ -61,7 +61,7 @@ def require_rewritable(data: bytes) -> None:
 
 
 @lru_cache(maxsize=2)
-def _parse(data: bytes, where: str) -> tuple[Lock, int]:
+def _parse(data: bytes, where: str) -> tuple[Lockfile, int]:
     try:
         document = parse_toml(data, where)
     except Conflicted as error:
@@ -71,7 +71,7 @@ def _parse(data: bytes, where: str) -> tuple[Lock, int]:
     lock = {}
     for id, block in document.get("plugins", {}).items():
         try:
-            locked = block_from_json(id, block, skip_unknown=revision > FORMAT_REVISION)
+            locked = locked_from_json(id, block, skip_unknown=revision > FORMAT_REVISION)
         except Invalid as error:
             raise Invalid(f"`{where}` has a bad block `{id}`: {error.message}", _RESTORE) from None
         lock[locked.id] = locked
@@ -104,12 +104,12 @@ def _check_header(document: Json, where: str) -> int:
     return revision
 
 
-def format_lock(lock: Lock) -> bytes:
+def format_lock(lock: Lockfile) -> bytes:
     # Not tomlkit, which is slow to import and to run, and whose layout may change.
     text = [_HEADER]
     for id in sorted(lock, key=str):
         text.append(f"\n[plugins.{inline_toml(str(id))}]\n")
-        for key, value in block_to_json(lock[id]).items():
+        for key, value in locked_to_json(lock[id]).items():
             if isinstance(value, list):
                 text.append(
                     f"{key} = [\n{''.join(f'  {inline_toml(v)},{chr(10)}' for v in value)}]\n"
@@ -134,33 +134,33 @@ def conflict_sides(data: bytes) -> tuple[bytes, bytes]:
     return "".join(ours).encode(), "".join(theirs).encode()
 
 
-def block_to_json(locked: Locked) -> Json:
-    offer, has_lines = locked.offer, locked.scanner == format1.SCANNER
+def locked_to_json(locked: LockedPlugin) -> Json:
+    resolved, has_lines = locked.resolved, locked.scanner == format1.SCANNER
     block = {
         "version": locked.version,
         "digest": locked.digest,
-        **offer.revision._asdict(),
-        "catalog": offer.catalog,
-        "namespace": None if locked.namespace == offer.id.name else locked.namespace,
+        **resolved.revision._asdict(),
+        "catalog": resolved.catalog,
+        "namespace": None if locked.namespace == resolved.id.name else locked.namespace,
         "default-enabled": None if locked.default_enabled else False,
-        "entry": None if offer.entry == "{}" else offer.entry,
+        "entry": None if resolved.entry == "{}" else resolved.entry,
         "dependencies": [str(each) for each in locked.dependencies],
         "renames": {str(old): str(new) for old, new in locked.renames},
         "trusts": list(locked.trusts),
         "scanner": None if has_lines else locked.scanner,
         "runs": list(locked.lines if has_lines else map(_run_to_json, locked.runs)),
         # Lines that seldom change come last, so that git merges changes to neighbouring blocks.
-        "source": offer.source.to_json(),
-        "marketplace": offer.marketplace.to_json(),
+        "source": resolved.source.to_json(),
+        "marketplace": resolved.marketplace.to_json(),
     }
     return {key: value for key, value in block.items() if value not in (None, [], {})}
 
 
-def block_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> Locked:
+def locked_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> LockedPlugin:
     if not isinstance(block, dict):
         raise Invalid("it is not a table")
     fields = dict(block)
-    offer = _offer(PluginId.parse(name), fields)
+    resolved = _offer(PluginId.parse(name), fields)
     digest = _take(fields, "digest", str) or ""
     if not DIGEST.fullmatch(digest):
         raise Invalid("`digest` must be `sha256:` and 64 hex digits")
@@ -173,11 +173,11 @@ def block_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> Loc
         runs = [format1.parse_line(line) for line in lines]
     else:
         runs = [_run_from_json(run, skip_unknown) for run in _take(fields, "runs", list) or []]
-    locked = Locked(
-        offer=offer,
+    locked = LockedPlugin(
+        resolved=resolved,
         digest=digest,
         version=_take(fields, "version", str),
-        namespace=_take(fields, "namespace", str) or offer.id.name,
+        namespace=_take(fields, "namespace", str) or resolved.id.name,
         default_enabled=_take(fields, "default-enabled", bool) is not False,
         dependencies=tuple(sorted(map(Requirement.parse, _strings(fields, "dependencies")))),
         renames=tuple(sorted((PluginId.parse(a), PluginId.parse(str(b))) for a, b in renames)),
@@ -207,7 +207,7 @@ def _run_from_json(table: Any, skip_unknown: bool) -> Run:
     return Run(command=command, **texts)
 
 
-def _offer(id: PluginId, fields: Json) -> Offer:
+def _offer(id: PluginId, fields: Json) -> ResolvedSource:
     written = fields.pop("marketplace", None)
     if written in ({"source": "directory"}, {"source": "file"}):
         marketplace: MarketplaceSource = LocalSource(written["source"], "")
@@ -215,7 +215,7 @@ def _offer(id: PluginId, fields: Json) -> Offer:
         marketplace = InlineSource()
     else:
         marketplace = parse_marketplace_source(written)
-    offer = Offer(
+    resolved = ResolvedSource(
         id,
         marketplace,
         parse_plugin_source(fields.pop("source", None)),
@@ -223,22 +223,22 @@ def _offer(id: PluginId, fields: Json) -> Offer:
         _take(fields, "catalog", str),
         _take(fields, "entry", str) or "{}",
     )
-    parse_json_object(offer.entry, "entry")
-    commit, tag = offer.revision.commit, offer.revision.tag
-    needs_commit = commit is not None or isinstance(offer.origin, GitSource)
+    parse_json_object(resolved.entry, "entry")
+    commit, tag = resolved.revision.commit, resolved.revision.tag
+    needs_commit = commit is not None or isinstance(resolved.origin, GitSource)
     if needs_commit and not urls.COMMIT.fullmatch(commit or ""):
         raise Invalid("`commit` must be 40 hex digits")
-    if isinstance(marketplace, GitSource) and not urls.COMMIT.fullmatch(offer.catalog or ""):
+    if isinstance(marketplace, GitSource) and not urls.COMMIT.fullmatch(resolved.catalog or ""):
         raise Invalid("`catalog` must be 40 hex digits")
     if tag is not None:
         urls.check_ref(tag)
-    _check_downloads(offer)
-    return offer
+    _check_downloads(resolved)
+    return resolved
 
 
-def _check_downloads(offer: Offer) -> None:
-    _, _, release, integrity = offer.revision
-    origin, marketplace = offer.origin, offer.marketplace
+def _check_downloads(resolved: ResolvedSource) -> None:
+    _, _, release, integrity = resolved.revision
+    origin, marketplace = resolved.origin, resolved.marketplace
     if isinstance(origin, NpmSource) != is_version(release):
         raise Invalid("`release` must be the version of its npm package, if it has one")
     if isinstance(origin, NpmSource | ArchiveSource) and not is_integrity(integrity):
@@ -251,9 +251,9 @@ def _check_downloads(offer: Offer) -> None:
         raise Invalid("`integrity` is not the `sha256` of its source")
     if isinstance(origin, UrlSource | InlineSource):
         raise Invalid("its marketplace has no files, so its `source` cannot be relative")
-    if isinstance(marketplace, NpmSource) and not is_version(offer.catalog):
+    if isinstance(marketplace, NpmSource) and not is_version(resolved.catalog):
         raise Invalid("`catalog` must be a version of the marketplace's package")
-    if isinstance(marketplace, UrlSource) and not is_integrity(offer.catalog):
+    if isinstance(marketplace, UrlSource) and not is_integrity(resolved.catalog):
         raise Invalid("`catalog` must be a hash such as `sha256-…`")
 
 

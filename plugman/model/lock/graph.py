@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Lock
+from plugman.model.lock.entry import Lockfile
 
 Parents = Mapping[PluginId, PluginId | None]
 
 
-def reach(lock: Lock, roots: Iterable[PluginId], stop: Container[PluginId] = ()) -> Parents:
+def reachable(lock: Lockfile, roots: Iterable[PluginId], stop: Container[PluginId] = ()) -> Parents:
     """Every locked plugin that the roots need, with its parent on a shortest chain."""
     parents: dict[PluginId, PluginId | None] = {id: None for id in roots if id in lock}
     queue = deque(parents)
@@ -29,9 +29,11 @@ def chain_to(id: PluginId, parents: Parents) -> list[PluginId]:
     return chain[::-1]
 
 
-def crossings(lock: Lock, root: PluginId, direct: Container[PluginId]) -> Iterator[list[PluginId]]:
+def crossings(
+    lock: Lockfile, root: PluginId, direct: Container[PluginId]
+) -> Iterator[list[PluginId]]:
     """The chains from a root that end in another marketplace, at a plugin nobody chose."""
-    parents = reach(lock, [root], stop=direct)
+    parents = reachable(lock, [root], stop=direct)
     for id in parents:
         if id.marketplace != root.marketplace:
             yield chain_to(id, parents)

@@ -7,13 +7,13 @@ from plugman.model.builtin import BUILTINS
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import name_clashes
-from plugman.model.lock.entry import Lock, Locked
-from plugman.model.lock.graph import chain_to, reach, show_chain
+from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.graph import chain_to, reachable, show_chain
 from plugman.model.manifest import Manifest
 
 
 class Selected(NamedTuple):
-    locked: Locked
+    locked: LockedPlugin
     enabled: bool
     direct: bool
 
@@ -21,7 +21,7 @@ class Selected(NamedTuple):
 Selection: TypeAlias = Mapping[PluginId, Selected]
 
 
-def select(manifest: Manifest, lock: Lock) -> Selection:
+def select(manifest: Manifest, lock: Lockfile) -> Selection:
     """A dependency is enabled exactly when something enabled needs it."""
     lock, asked = _with_builtins(manifest, lock), manifest.wanted
     roots = {id: w for id, w in sorted(asked.items()) if id in lock and w.applies_here}
@@ -30,7 +30,7 @@ def select(manifest: Manifest, lock: Lock) -> Selection:
         for id, wanted in roots.items()
         if (lock[id].default_enabled if wanted.enabled is None else wanted.enabled)
     ]
-    enabled = reach(lock, switched_on)
+    enabled = reachable(lock, switched_on)
     for id, wanted in roots.items():
         if wanted.enabled is False and id in enabled:
             chain = chain_to(id, enabled)
@@ -40,11 +40,11 @@ def select(manifest: Manifest, lock: Lock) -> Selection:
             )
     return {
         id: Selected(lock[id], id in enabled, id in asked)
-        for id in sorted(reach(lock, roots), key=str)
+        for id in sorted(reachable(lock, roots), key=str)
     }
 
 
-def _with_builtins(manifest: Manifest, lock: Lock) -> Lock:
+def _with_builtins(manifest: Manifest, lock: Lockfile) -> Lockfile:
     """A name that plugman does not ship may be a built-in plugin of a program that embeds it."""
     for id in sorted(manifest.builtins.keys() & BUILTINS.keys()):
         if BUILTINS[id].is_available():

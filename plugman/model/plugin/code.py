@@ -44,7 +44,7 @@ _WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\
 _COMMENT = re.compile(r"^[ \t]*+(?:#|//) .*", re.MULTILINE)
 
 
-class Powers:
+class RunnableCode:
     def __init__(self, plugin: Plugin, records: Records) -> None:
         self._plugin = plugin
         self._records = records

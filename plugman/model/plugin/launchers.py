@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.bundles import read_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
@@ -121,15 +121,15 @@ def _is_exact_in_python(package: str) -> bool:
     return any(each.operator in ("==", "===") and "*" not in each.version for each in specifiers)
 
 
-def start_up_downloads(locked: Locked, tree: Tree) -> Iterator[str]:
+def start_up_downloads(locked: LockedPlugin, tree: Tree) -> Iterator[str]:
     """Pinned or not, a package that a launcher runs is not part of the plugin."""
-    plugin = Plugin(locked.id, tree, locked.offer.entry)
+    plugin = Plugin(locked.id, tree, locked.resolved.entry)
     for kind, name, command in _servers(locked, plugin):
         if launcher := _LAUNCHER.search("\n".join(_lines_run(plugin, list(map(str, command))))):
             yield f"its {kind.upper()} server `{name}` starts with `{launcher[1]}`"
 
 
-def _servers(locked: Locked, plugin: Plugin) -> Iterator[tuple[str, str, Sequence[object]]]:
+def _servers(locked: LockedPlugin, plugin: Plugin) -> Iterator[tuple[str, str, Sequence[object]]]:
     for kind in ("mcp", "lsp"):
         for server in servers_in(locked.namespace, locked.runs, kind):
             yield kind, server.name, server.command

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from plugman.model.diagnostics import Problem
-from plugman.model.lock.entry import Locked
+from plugman.model.diagnostics import Diagnostic
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.runs import servers_in
 from plugman.model.tree.files import Tree
 
 _INSTRUCTIONS = (".md", ".mdx", ".markdown", ".txt", "plugin.json", "hooks.json")
 
 
-def findings(locked: Locked, tree: Tree) -> list[Problem]:
+def findings(locked: LockedPlugin, tree: Tree) -> list[Diagnostic]:
     """With an empty tree, those that the block alone shows."""
     return [*unpinned_packages(locked), *_hidden_unicode(locked, tree)]
 
 
-def unpinned_packages(locked: Locked) -> Iterator[Problem]:
+def unpinned_packages(locked: LockedPlugin) -> Iterator[Diagnostic]:
     from plugman.model.plugin.launchers import floating_packages
 
     for kind in ("mcp", "lsp"):
@@ -25,10 +25,10 @@ def unpinned_packages(locked: Locked) -> Iterator[Problem]:
                     f"{locked.id}: the {kind.upper()} server `{server.name}` launches the unpinned "
                     f"package `{package}`, which is outside the lock and needs the network"
                 )
-                yield Problem("unpinned-package", message, locked.id)
+                yield Diagnostic("unpinned-package", message, locked.id)
 
 
-def _hidden_unicode(locked: Locked, tree: Tree) -> Iterator[Problem]:
+def _hidden_unicode(locked: LockedPlugin, tree: Tree) -> Iterator[Diagnostic]:
     from plugman.model.plugin.hidden_unicode import hidden_runs, name_of
 
     for path, file in sorted(tree.items()):
@@ -43,4 +43,4 @@ def _hidden_unicode(locked: Locked, tree: Tree) -> Iterator[Problem]:
                 f"{locked.id}: `{path}` holds invisible or direction-changing Unicode: "
                 f"{name_of(first[0][0])} at line {line}{f', and {others:,} more' if others else ''}"
             )
-            yield Problem("hidden-unicode", message, locked.id, path)
+            yield Diagnostic("hidden-unicode", message, locked.id, path)

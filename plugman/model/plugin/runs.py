@@ -21,7 +21,7 @@ _HAS_SCHEME = re.compile(r"[A-Za-z]+://")
 _NEEDS_QUOTES = re.compile(r"""[\s'"\\(]|://""")
 
 
-class Server(NamedTuple):
+class DeclaredServer(NamedTuple):
     """What policy judges a server by. A bundle's has neither command nor address."""
 
     plugin: str
@@ -30,7 +30,7 @@ class Server(NamedTuple):
     url: str | None = None
 
     @classmethod
-    def of(cls, plugin: str, name: str, config: Json) -> "Server":
+    def of(cls, plugin: str, name: str, config: Json) -> "DeclaredServer":
         if _is_remote(config):
             return cls(plugin, name, url=str(config["url"]))
         words = [config.get("command", ""), *as_list(config.get("args"))]
@@ -67,7 +67,7 @@ class Run:
             return cls(kind, name, helper, where, url=_address(str(config["url"])))
         if "command" not in config:
             return cls(kind, name, describe_action(config), where)
-        return cls(kind, name, where=where, command=Server.of("", name, config).command)
+        return cls(kind, name, where=where, command=DeclaredServer.of("", name, config).command)
 
     def masked(self) -> "Run":
         """With every login masked, and every character that UTF-8 cannot hold spelled out."""
@@ -107,13 +107,13 @@ def describe_action(action: Json) -> str:
     return f"({action.get('type')})"
 
 
-def servers_in(plugin: str, runs: Iterable[Run], kind: str = "mcp") -> Iterator[Server]:
+def servers_in(plugin: str, runs: Iterable[Run], kind: str = "mcp") -> Iterator[DeclaredServer]:
     """A bundle, and a server with HTTP capabilities, count as `mcp`."""
     for run in runs:
         if run.kind == _BUNDLE and kind == "mcp":
-            yield Server(plugin, run.text)
+            yield DeclaredServer(plugin, run.text)
         elif run.kind == kind or (run.kind, kind) == ("capabilities", "mcp"):
-            yield Server(plugin, run.name, run.command, run.url or None)
+            yield DeclaredServer(plugin, run.name, run.command, run.url or None)
 
 
 def _is_remote(action: Json) -> bool:

@@ -11,7 +11,7 @@ from plugman.model.tree.paths import join, too_many_files
 Parts = tuple[str, ...]
 
 
-class Found(NamedTuple):
+class PathTarget(NamedTuple):
     parts: Parts
     """The path with no link left in it."""
     node: File | Folder
@@ -23,7 +23,7 @@ class BrokenLink(Exception):
     """Says why a path leads nowhere."""
 
 
-def find(root: Folder, path: str) -> Found | None:
+def find(root: Folder, path: str) -> PathTarget | None:
     try:
         return _follow(root, (), path)
     except BrokenLink:
@@ -96,7 +96,7 @@ def without_links(tree: Tree) -> dict[str, str]:
 
 
 def _replacement(
-    link: File, target: Found, base: Parts, placed: Parts, chain: tuple[Parts, ...]
+    link: File, target: PathTarget, base: Parts, placed: Parts, chain: tuple[Parts, ...]
 ) -> File | Folder:
     if target.parts[: len(base)] == base:
         if len(chain) == 1 and target.highest >= len(base):
@@ -109,7 +109,7 @@ def _replacement(
     return target.node
 
 
-def _follow(root: Folder, start: Parts, path: str) -> Found:
+def _follow(root: Folder, start: Parts, path: str) -> PathTarget:
     names: list[str] = []
     nodes: list[File | Folder] = [root]
     remaining = [*reversed(path.split("/")), *reversed(start)]
@@ -135,7 +135,7 @@ def _follow(root: Folder, start: Parts, path: str) -> Found:
             else:
                 names.append(name)
                 nodes.append(node)
-    return Found(tuple(names), nodes[-1], highest)
+    return PathTarget(tuple(names), nodes[-1], highest)
 
 
 def _target(link: File) -> str:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from plugman.context import Context
 from plugman.hosts.claude.repair import repair_lists
 from plugman.installer.editable import with_editables
-from plugman.model.diagnostics import CODES, Problem
+from plugman.model.diagnostics import CODES, Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.model.ids import PluginId, Request
-from plugman.model.lock.entry import Lock
+from plugman.model.ids import PluginId, PluginRequest
+from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.ops.doctor.system import (
@@ -23,7 +23,7 @@ from plugman.ops.doctor.system import (
 from plugman.ops.sync import sync
 from plugman.ops.verify.verify import verify
 from plugman.store.claude_files import ClaudeFiles
-from plugman.store.file_locks import host_files_locked
+from plugman.store.file_locks import host_files_lock
 
 STAGES = ("declared", "locked", "installed", "registered", "enabled", "loadable")
 
@@ -81,7 +81,7 @@ def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> 
 
     asked = set() if names else set(known)
     for name in names:
-        request = Request.parse(name, manifest.marketplaces)
+        request = PluginRequest.parse(name, manifest.marketplaces)
         matches = [id for id in known if request.fits(id)]
         asked.update(matches)
         if not matches:
@@ -93,13 +93,13 @@ def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> 
     return diagnosis
 
 
-def _concerns_no_plugin(problem: Problem, known: list[PluginId]) -> bool:
+def _concerns_no_plugin(problem: Diagnostic, known: list[PluginId]) -> bool:
     if not known:
         return problem.code in ("manifest-invalid", "lock-invalid", *_OF_A_MARKETPLACE)
     return problem.plugin is None and problem.code in _OF_A_MARKETPLACE
 
 
-def _project(context: Context) -> tuple[Manifest, Lock, Selection]:
+def _project(context: Context) -> tuple[Manifest, Lockfile, Selection]:
     """As much as can be read. `verify` has reported the rest."""
     manifest = Manifest()
     try:
@@ -117,9 +117,9 @@ def _stops(
     context: Context,
     id: PluginId,
     manifest: Manifest,
-    lock: Lock,
+    lock: Lockfile,
     selection: Selection,
-    problems: list[Problem],
+    problems: list[Diagnostic],
 ) -> Iterator[Stop]:
     chosen, environment = selection.get(id), context.environment
     for problem in problems:
@@ -144,7 +144,7 @@ def _stops(
         yield Stop("registered", "`hosts` is empty", "name a host in `plugman.toml`", False)
 
 
-def _undeclared(context: Context, request: Request, known: list[PluginId]) -> Stop:
+def _undeclared(context: Context, request: PluginRequest, known: list[PluginId]) -> Stop:
     wanted = f"{request.name}@{request.marketplace}" if request.marketplace else request.name
     reason = f"it is not in the manifest of `{context.project.root}`"
     if request.name in {id.name for id in context.own_plugins()}:
@@ -154,7 +154,7 @@ def _undeclared(context: Context, request: Request, known: list[PluginId]) -> St
     return Stop("declared", reason, close[0] if close else f"run `plugman install {wanted}`")
 
 
-def _fix(context: Context, problem: Problem) -> str:
+def _fix(context: Context, problem: Diagnostic) -> str:
     if problem.code == "manifest-invalid" and context.project.read().manifest is None:
         return "run `plugman install NAME@MARKETPLACE`, or `plugman import`"
     if problem.code == "host":
@@ -171,9 +171,9 @@ def _position(stop: Stop) -> int:
 
 
 def repair(context: Context) -> None:
-    with host_files_locked(context.home, context.events):
+    with host_files_lock(context.home, context.reporter):
         backups = repair_lists(ClaudeFiles.locate())
     for backup in backups:
-        context.events.note(f"the damaged file is kept as `{backup}`")
+        context.reporter.note(f"the damaged file is kept as `{backup}`")
     if context.project.read().lock is not None:
         sync(context)

@@ -14,9 +14,9 @@ from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.runs import servers_in
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.text import count
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.config import Config
@@ -61,7 +61,7 @@ def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
 def check_hosts(context: Context, selection: Selection) -> Iterator[Check]:
     """What `sync` can only warn of, such as a worktree in which the main checkout's set loads."""
     advice = _Advice()
-    for name, host in replace(context, events=advice).hosts.items() if selection else ():
+    for name, host in replace(context, reporter=advice).hosts.items() if selection else ():
         # A host that cannot even be asked is among the problems of `verify`.
         with suppress(PlugmanError):
             host.advise(selection)
@@ -69,7 +69,7 @@ def check_hosts(context: Context, selection: Selection) -> Iterator[Check]:
             yield Check(name, *advice.given.pop(0))
 
 
-class _Advice(Events):
+class _Advice(Reporter):
     def __init__(self) -> None:
         self.given: list[tuple[str, str | None]] = []
 
@@ -176,5 +176,5 @@ def _seed(context: Context, folder: Path) -> str:
 def _mirror(context: Context, address: Path | str) -> str:
     from plugman.sources.mirror.site import open_site
 
-    access = Access(context.home, context.project.root, context.events, context.offline)
-    return f"holds {count(len(open_site(access, address).index().marketplaces), 'marketplace')}"
+    options = FetchOptions(context.home, context.project.root, context.reporter, context.offline)
+    return f"holds {count(len(open_site(options, address).index().marketplaces), 'marketplace')}"

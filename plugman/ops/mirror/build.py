@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import Context
-from plugman.installer.fetch import download, pinned, vouch
-from plugman.model.catalog import Entry
-from plugman.model.diagnostics import Problem
+from plugman.installer.fetch import check_provenance, download, pinned
+from plugman.model.catalog import CatalogEntry
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import source_fault
+from plugman.model.lock.consistency import source_mismatch
 from plugman.model.manifest import Manifest
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.ops.mirror.lockfiles import Block, NamedLock, read_locks
-from plugman.ops.mirror.populate import Stock
-from plugman.ops.mirror.progress import Tally
-from plugman.sources.base import Marketplace, Supplier
+from plugman.ops.mirror.populate import Populator
+from plugman.ops.mirror.progress import BuildProgress
+from plugman.sources.base import Marketplace, PluginIndex
 from plugman.sources.factory import mirror_address
 from plugman.sources.mirror.client import origin_of
 from plugman.sources.mirror.records import source_key, travels_with_project
@@ -45,18 +45,18 @@ class Filter(NamedTuple):
         return _matches(id, self.exclude)
 
 
-class Built(NamedTuple):
+class BuiltMirror(NamedTuple):
     plugins: int
     archives: int
     added: int
     """How many of the archives are new."""
     refused: list[str]
-    problems: list[Problem]
+    problems: list[Diagnostic]
 
 
 def build(
     context: Context, folder: Path, locks: Sequence[Path], everything: Filter | None = None
-) -> Built:
+) -> BuiltMirror:
     """With no locks named, the project's own."""
     files = context.project.read()
     manifest = context.manifest(files) if everything is not None or not locks else None
@@ -64,12 +64,12 @@ def build(
         locks = [context.project.root]
     named = list(read_locks(context, locks))
     if mirror_address(context.home) is not None:
-        context.events.warn(
+        context.reporter.warn(
             "building from the mirror that you have set, not from upstream",
             "to reach upstream, run this with `PLUGMAN_MIRROR=` in front",
         )
-    tally = Tally(context.events)
-    with writing(folder, context.events) as writer:
+    tally = BuildProgress(context.reporter)
+    with writing(folder, context.reporter) as writer:
         builder = _Builder(writer, tally)
         for lock in named:
             builder.add_lock(lock)
@@ -78,11 +78,13 @@ def build(
         builder.offer_locked(named)
         writer.commit()
     failures = [tally.failures[label] for label in sorted(tally.failures)]
-    return Built(len(writer.index.plugins), *writer.archives(), sorted(tally.refused), failures)
+    return BuiltMirror(
+        len(writer.index.plugins), *writer.archives(), sorted(tally.refused), failures
+    )
 
 
 class _Builder:
-    def __init__(self, writer: Writer, tally: Tally) -> None:
+    def __init__(self, writer: Writer, tally: BuildProgress) -> None:
         self._writer = writer
         self._tally = tally
 
@@ -94,17 +96,17 @@ class _Builder:
         def check(block: Block) -> None:
             locked, manifest = block
             with tally.attempt(str(locked), locked.id, is_locked=True):
-                if fault := source_fault(manifest, locked):
+                if fault := source_mismatch(manifest, locked):
                     raise Invalid(fault)
                 keeping = _KeepingCatalogs(context.supplier(manifest), writer)
-                vouch(context, keeping, locked, pinned(*block))
+                check_provenance(context, keeping, locked, pinned(*block))
                 vouched.append(block)
 
         def add(block: Block) -> None:
-            supplier, offer = context.supplier(block.manifest), pinned(*block)
-            with tally.attempt(str(block.locked), offer.id, is_locked=True):
-                stock = Stock(context, block.manifest, writer, tally)
-                download(supplier, offer, partial(stock.add_locked, offer, offer.digest))
+            supplier, resolved = context.supplier(block.manifest), pinned(*block)
+            with tally.attempt(str(block.locked), resolved.id, is_locked=True):
+                stock = Populator(context, block.manifest, writer, tally)
+                download(supplier, resolved, partial(stock.add_locked, resolved, resolved.digest))
             tally.advance()
 
         if lacking := [block for block in lock.blocks if not self._holds(block)]:
@@ -127,7 +129,9 @@ class _Builder:
         for pattern in chosen.include:
             if not any(_matches(id, [pattern]) for id in ids):
                 names = {id.name for id in ids}
-                context.events.warn(f"no plugin matches `{pattern}`", *did_you_mean(pattern, names))
+                context.reporter.warn(
+                    f"no plugin matches `{pattern}`", *did_you_mean(pattern, names)
+                )
         before = {name: self._move_to(marketplace) for name, marketplace in found.items()}
         wave = [id for id in ids if chosen.includes(id)]
         seen = set(wave)
@@ -159,17 +163,17 @@ class _Builder:
                 supplier = replace(context).supplier(manifest)
                 marketplace = supplier.marketplace(name, manifest.marketplaces[name])
             except PlugmanError as error:
-                context.events.warn(f"cannot tell what `{name}` offers now: {error.message}")
+                context.reporter.warn(f"cannot tell what `{name}` offers now: {error.message}")
             else:
                 self._look_at(
                     context, manifest, marketplace, names[key] | self._move_to(marketplace)
                 )
 
     def _holds(self, block: Block) -> bool:
-        offer, writer = pinned(*block), self._writer
-        return writer.holds(writer.versions(offer.origin, offer.id.name), offer.digest) and (
-            writer.holds_catalog(offer.marketplace, offer.catalog)
-        )
+        resolved, writer = pinned(*block), self._writer
+        return writer.holds(
+            writer.versions(resolved.origin, resolved.id.name), resolved.digest
+        ) and (writer.holds_catalog(resolved.marketplace, resolved.catalog))
 
     def _move_to(self, marketplace: Marketplace) -> set[str]:
         """Make this the latest catalog. Returns the plugins that were on offer until now."""
@@ -186,14 +190,14 @@ class _Builder:
         self, context: Context, manifest: Manifest, marketplace: Marketplace, names: set[str]
     ) -> None:
         """Offer these plugins wherever the mirror already has the files. None has to succeed."""
-        optional = _Builder(self._writer, Tally(context.events))
+        optional = _Builder(self._writer, BuildProgress(context.reporter))
         ids = (PluginId(name, marketplace.name) for name in sorted(names))
         entries = optional._entries(marketplace, ids)
         optional._survey(context, manifest, marketplace, entries, store=False)
         for failure in optional._tally.failures.values():
-            context.events.detail(failure.message)
+            context.reporter.detail(failure.message)
 
-    def _entries(self, marketplace: Marketplace, ids: Iterable[PluginId]) -> list[Entry]:
+    def _entries(self, marketplace: Marketplace, ids: Iterable[PluginId]) -> list[CatalogEntry]:
         entries = []
         for id in ids:
             try:
@@ -207,7 +211,7 @@ class _Builder:
         context: Context,
         manifest: Manifest,
         marketplace: Marketplace,
-        entries: Sequence[Entry],
+        entries: Sequence[CatalogEntry],
         *,
         store: bool,
     ) -> None:
@@ -215,7 +219,7 @@ class _Builder:
         self._tally.expect(len(waiting))
         while waiting:
             # A new context has a new supplier, so what the last batch read is let go.
-            stock = Stock(replace(context), manifest, self._writer, self._tally)
+            stock = Populator(replace(context), manifest, self._writer, self._tally)
             stock.survey(marketplace, waiting, store=store)
             git.stop_all()
 
@@ -223,7 +227,7 @@ class _Builder:
         self,
         context: Context,
         marketplace: Marketplace,
-        entries: Sequence[Entry],
+        entries: Sequence[CatalogEntry],
         known: dict[str, Marketplace],
     ) -> Iterator[PluginId]:
         for entry in entries:
@@ -232,7 +236,7 @@ class _Builder:
                 name, _, home = written.partition("@")
                 home = marketplace.name if home in ("", marketplace.catalog.name) else home
                 if home not in known:
-                    context.events.warn(
+                    context.reporter.warn(
                         f"some plugins depend on the marketplace `{home}`, which is not mirrored",
                         f"add it with `plugman marketplace add SOURCE --name {shlex.quote(home)}`",
                     )
@@ -245,7 +249,7 @@ class _Builder:
 class _KeepingCatalogs(NamedTuple):
     """Mirrors each catalog that a check asks for, since a client's check will ask the same."""
 
-    supplier: Supplier
+    supplier: PluginIndex
     writer: Writer
 
     def marketplace(

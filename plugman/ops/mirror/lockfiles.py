@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from plugman.context import Context
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import LOCK_NAME, parse_lock
-from plugman.model.manifest import Manifest, Wanted
+from plugman.model.manifest import Manifest, PluginSpec
 from plugman.model.sources import as_locked
 from plugman.store.project import Project
 
 
 class Block(NamedTuple):
-    locked: Locked
+    locked: LockedPlugin
     manifest: Manifest
     """One that agrees with the block, and has the full source of its marketplace if known."""
 
@@ -39,9 +39,9 @@ def read_locks(context: Context, paths: Sequence[Path]) -> Iterator[NamedLock]:
         yield NamedLock(context if is_own else replace(context, project=project), blocks)
 
 
-def _agreeing(beside: Manifest, locked: Locked) -> Manifest:
-    name, source = locked.id.marketplace, locked.offer.marketplace
+def _agreeing(beside: Manifest, locked: LockedPlugin) -> Manifest:
+    name, source = locked.id.marketplace, locked.resolved.marketplace
     declared = beside.marketplaces.get(name)
     if declared is not None and as_locked(declared) == source:
         source = declared
-    return replace(beside, marketplaces={name: source}, plugins={locked.id: Wanted(">=0")})
+    return replace(beside, marketplaces={name: source}, plugins={locked.id: PluginSpec(">=0")})

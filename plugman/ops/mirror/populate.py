@@ -8,19 +8,19 @@ from typing import NamedTuple
 from plugman.context import Context
 from plugman.installer.node_packages import named_packages, tarball_of
 from plugman.installer.policy import policy_of, refusal, violations
-from plugman.model.catalog import Entry
+from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import RelativeSource
 from plugman.model.tree.digest import digest_of, listing
-from plugman.model.versions import Reach
-from plugman.ops.mirror.progress import Tally
+from plugman.model.versions import SearchDepth
+from plugman.ops.mirror.progress import BuildProgress
 from plugman.sources.base import Content, Marketplace
 from plugman.sources.mirror.client import origin_of
 from plugman.sources.mirror.records import (
@@ -42,29 +42,33 @@ _ENTRIES_AT_ONCE = 100_000
 
 class _Task(NamedTuple):
     label: str
-    offer: Offer
+    resolved: ResolvedSource
     versions: VersionList
     table: dict[str, Pointer]
     key: str
     is_release: bool
 
 
-class Stock:
-    def __init__(self, context: Context, manifest: Manifest, writer: Writer, tally: Tally) -> None:
+class Populator:
+    def __init__(
+        self, context: Context, manifest: Manifest, writer: Writer, tally: BuildProgress
+    ) -> None:
         self._context = context
         self._manifest = manifest
         self._writer = writer
         self._tally = tally
         self._supplier = context.supplier(manifest)
-        self._events = context.events
+        self._reporter = context.reporter
         self._project = context.project.root
         self._policy = policy_of(self._project)
         self._catalogs_read = 0
 
-    def survey(self, marketplace: Marketplace, waiting: deque[Entry], *, store: bool) -> None:
+    def survey(
+        self, marketplace: Marketplace, waiting: deque[CatalogEntry], *, store: bool
+    ) -> None:
         """Take one batch of plugins, record what upstream offers, and with `store` copy it all."""
 
-        def plan(entry: Entry) -> list[_Task]:
+        def plan(entry: CatalogEntry) -> list[_Task]:
             id = PluginId(entry.name, marketplace.name)
             tasks: list[_Task] = []
             with self._tally.attempt(str(id), id):
@@ -75,14 +79,14 @@ class Stock:
 
         def run(tasks: list[_Task]) -> None:
             for task in tasks:
-                with self._tally.attempt(task.label, task.offer.id):
+                with self._tally.attempt(task.label, task.resolved.id):
                     self._examine(task, store)
             self._tally.advance()
 
         # From the catalog, a new supplier learns which logins its entries have.
         self._supplier.marketplace(marketplace.name, marketplace.source, marketplace.revision)
         plans: list[list[_Task]] = []
-        outside: list[Entry] = []
+        outside: list[CatalogEntry] = []
         catalogs = _ENTRIES_AT_ONCE // (len(marketplace.catalog.entries) + 1)
         while waiting and len(outside) < _REPOSITORIES_AT_ONCE and self._catalogs_read <= catalogs:
             if isinstance((entry := waiting.popleft()).source, RelativeSource):
@@ -91,13 +95,13 @@ class Stock:
                 outside.append(entry)
         plans += in_parallel(plan, outside)
         self._tally.advance(plans.count([]))
-        self._supplier.prefetch(task.offer for tasks in plans for task in tasks)
+        self._supplier.prefetch(task.resolved for tasks in plans for task in tasks)
         in_parallel(run, filter(None, plans))
 
-    def add_locked(self, offer: Offer, digest: str, content: Content) -> None:
-        self._add(offer, content, partial(_require_digest, digest))
+    def add_locked(self, resolved: ResolvedSource, digest: str, content: Content) -> None:
+        self._add(resolved, content, partial(_require_digest, digest))
 
-    def _tasks(self, marketplace: Marketplace, entry: Entry, store: bool) -> Iterator[_Task]:
+    def _tasks(self, marketplace: Marketplace, entry: CatalogEntry, store: bool) -> Iterator[_Task]:
         id, origin = PluginId(entry.name, marketplace.name), origin_of(marketplace, entry)
         versions, key = self._writer.versions(origin, entry.name), source_key(origin)
         current = self._supplier.current(marketplace, entry)
@@ -106,7 +110,7 @@ class Stock:
             yield _Task(str(id), current, versions, table, entry.name, False)
         else:
             yield _Task(str(id), current, versions, versions.current, key, False)
-        releases = self._supplier.releases(marketplace, entry, Reach.RELEASES)
+        releases = self._supplier.releases(marketplace, entry, SearchDepth.RELEASES)
         known = versions.releases.get(key, {})
         table = versions.releases[key] = {v: known.get(v) or Pointer() for v, *_ in releases}
         held = {copy.version for copy in versions.copies.values()}
@@ -118,13 +122,13 @@ class Stock:
                 self._catalogs_read += is_inside
                 with self._tally.attempt(f"{id} {version}", id):
                     try:
-                        offer = find()
+                        resolved = find()
                     except Invalid as fault:
                         table[version] = self._passed_over(f"{id} {version}", Pointer(), fault)
                         continue
-                    if isinstance(offer.source, RelativeSource):
-                        self._add_catalog_of(offer)
-                    yield _Task(f"{id} {version}", offer, versions, table, version, True)
+                    if isinstance(resolved.source, RelativeSource):
+                        self._add_catalog_of(resolved)
+                    yield _Task(f"{id} {version}", resolved, versions, table, version, True)
 
     def _is_settled(
         self, marketplace: Marketplace, versions: VersionList, known: Pointer, now: Revision | None
@@ -138,29 +142,29 @@ class Stock:
             and versions.copies[known.digest or ""].unbundled is None
         )
 
-    def _add_catalog_of(self, offer: Offer) -> None:
-        if not self._writer.holds_catalog(offer.marketplace, offer.catalog):
+    def _add_catalog_of(self, resolved: ResolvedSource) -> None:
+        if not self._writer.holds_catalog(resolved.marketplace, resolved.catalog):
             then = self._supplier.marketplace(
-                offer.id.marketplace, offer.marketplace, offer.revision
+                resolved.id.marketplace, resolved.marketplace, resolved.revision
             )
             self._writer.add_catalog(then)
 
     def _is_done(self, task: _Task, store: bool) -> bool:
         known = task.table.get(task.key)
-        if known is None or known.digest is None or task.offer.is_live:
+        if known is None or known.digest is None or task.resolved.is_live:
             return False
-        if not known.is_of(task.offer):
+        if not known.is_of(task.resolved):
             return False
         if not self._writer.holds(task.versions, known.digest):
             return not store and known.digest not in task.versions.copies
         copy = task.versions.copies[known.digest]
-        return copy.entry == task.offer.entry and copy.unbundled is None
+        return copy.entry == task.resolved.entry and copy.unbundled is None
 
     def _examine(self, task: _Task, store: bool) -> None:
-        pointer = Pointer.to(task.offer)
+        pointer = Pointer.to(task.resolved)
         try:
-            content = self._supplier.content(task.offer)
-            pointer.digest = self._add(task.offer, content, lambda _: store)
+            content = self._supplier.content(task.resolved)
+            pointer.digest = self._add(task.resolved, content, lambda _: store)
         except Invalid as fault:
             if not task.is_release:
                 task.table[task.key] = pointer.model_copy(update={"fault": fault.message})
@@ -168,30 +172,34 @@ class Stock:
             pointer = self._passed_over(task.label, pointer, fault)
         task.table[task.key] = pointer
 
-    def _add(self, offer: Offer, content: Content, is_wanted: Callable[[str], bool]) -> str:
+    def _add(
+        self, resolved: ResolvedSource, content: Content, is_wanted: Callable[[str], bool]
+    ) -> str:
         measured = measure(content.tree)
-        digest = digest_of(listing(measured, offer.entry))
-        versions = self._writer.versions(offer.origin, offer.id.name)
+        digest = digest_of(listing(measured, resolved.entry))
+        versions = self._writer.versions(resolved.origin, resolved.id.name)
         if not is_wanted(digest) or self._writer.holds(versions, digest):
             return digest
-        plugin = Plugin(offer.id, content.tree, offer.entry)
-        locked = Locked.describe(offer, digest, Components(plugin))
-        if found := violations(self._policy, self._project, self._manifest, {offer.id: locked}, {}):
+        plugin = Plugin(resolved.id, content.tree, resolved.entry)
+        locked = LockedPlugin.describe(resolved, digest, Components(plugin))
+        if found := violations(
+            self._policy, self._project, self._manifest, {resolved.id: locked}, {}
+        ):
             raise refusal(found)
         packages = self._add_packages(plugin)
-        if travels_with_project(offer.origin):
+        if travels_with_project(resolved.origin):
             versions.packages = sorted({*versions.packages, *packages})
         else:
-            own, bundles = f"@{offer.id.marketplace}", remote_bundles(plugin)
+            own, bundles = f"@{resolved.id.marketplace}", remote_bundles(plugin)
             rest = {path: record for path, record in measured.items() if path not in bundles}
             versions.copies[digest] = Copy(
-                archive=self._writer.add_archive(digest, offer.entry, content.tree, measured),
-                entry=offer.entry,
+                archive=self._writer.add_archive(digest, resolved.entry, content.tree, measured),
+                entry=resolved.entry,
                 version=locked.version,
                 dependencies=sorted({str(id).removesuffix(own) for id, _ in locked.dependencies}),
                 packages=packages,
                 warnings=content.warnings,
-                unbundled=digest_of(listing(rest, offer.entry)) if bundles else None,
+                unbundled=digest_of(listing(rest, resolved.entry)) if bundles else None,
             )
         return digest
 
@@ -201,7 +209,9 @@ class Stock:
             packages = named_packages(self._context, self._supplier, plugin.tree)
         except Invalid as error:
             # It fails in the same way from upstream.
-            self._events.warn(f"{plugin.id} is mirrored, but cannot be installed: {error.message}")
+            self._reporter.warn(
+                f"{plugin.id} is mirrored, but cannot be installed: {error.message}"
+            )
             return []
         obtain = partial(tarball_of, self._context, self._supplier)
         add = partial(self._writer.add_package, obtain=obtain)
@@ -213,7 +223,7 @@ class Stock:
 
     def _passed_over(self, label: str, pointer: Pointer, fault: Invalid) -> Pointer:
         """The resolver skips a broken release, and must do so here for the same reason."""
-        self._events.warn(f"passed over {label}: {fault.message}")
+        self._reporter.warn(f"passed over {label}: {fault.message}")
         return pointer.model_copy(update={"fault": fault.message})
 
 

@@ -14,29 +14,31 @@ from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
 from plugman.sources.mirror.writer import files_in, writing
 
 
-class Pruned(NamedTuple):
+class PrunedMirror(NamedTuple):
     files: int
     size: int
 
 
-def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: bool) -> Pruned:
+def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: bool) -> PrunedMirror:
     if not (folder / INDEX).is_file():
         raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
-    offers = [pinned(*block) for lock in read_locks(context, locks) for block in lock.blocks]
-    with writing(folder, context.events) as writer:
+    resolved_sources = [
+        pinned(*block) for lock in read_locks(context, locks) for block in lock.blocks
+    ]
+    with writing(folder, context.reporter) as writer:
         marketplaces, plugins = dict[str, MarketplaceRecord](), dict[str, VersionList]()
         labels, digests = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-        for offer in offers:
-            key = records.source_key(offer.marketplace)
-            marketplaces[key] = writer.marketplace(offer.marketplace)
-            labels[key].add(offer.catalog or "")
-            key = records.plugin_key(offer.origin, offer.id.name)
-            plugins[key] = writer.versions(offer.origin, offer.id.name)
-            digests[key].add(offer.digest)
-            if not records.travels_with_project(offer.origin) and (
-                offer.digest not in plugins[key].copies
+        for resolved in resolved_sources:
+            key = records.source_key(resolved.marketplace)
+            marketplaces[key] = writer.marketplace(resolved.marketplace)
+            labels[key].add(resolved.catalog or "")
+            key = records.plugin_key(resolved.origin, resolved.id.name)
+            plugins[key] = writer.versions(resolved.origin, resolved.id.name)
+            digests[key].add(resolved.digest)
+            if not records.travels_with_project(resolved.origin) and (
+                resolved.digest not in plugins[key].copies
             ):
-                context.events.warn(f"the mirror does not have the locked copy of {offer.id}")
+                context.reporter.warn(f"the mirror does not have the locked copy of {resolved.id}")
         kept = set[str]()
         for key, versions in plugins.items():
             versions.copies = {d: copy for d, copy in versions.copies.items() if d in digests[key]}
@@ -49,11 +51,11 @@ def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: boo
             kept.update(map(records.catalog_path, record.catalogs.values()))
         kept.update(each.own_path for each in (*marketplaces.values(), *plugins.values()))
         doomed = [folder / path for path in files_in(folder) - kept]
-        pruned = Pruned(len(doomed), sum(path.stat().st_size for path in doomed))
+        pruned = PrunedMirror(len(doomed), sum(path.stat().st_size for path in doomed))
         if not dry_run:
             listed = writer.index.packages.items()
             unpinned = {name: each for name, each in listed if records.package_path(each) in kept}
-            writer.index = records.Index(packages=unpinned)
+            writer.index = records.MirrorIndex(packages=unpinned)
             writer.commit()
             for path in doomed:
                 path.unlink()

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.sources.mirror import records
 from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
-from plugman.sources.mirror.site import Damaged, FolderSite, Missing
+from plugman.sources.mirror.site import Damaged, FolderSite, MissingFile
 from plugman.sources.mirror.writer import files_in
 from plugman.system.parallel import in_parallel
 
@@ -18,22 +18,22 @@ _T = TypeVar("_T")
 
 
 class Report(NamedTuple):
-    problems: list[Problem]
+    problems: list[Diagnostic]
     files: int
 
 
-def verify(folder: Path, events: Events) -> Report:
+def verify(folder: Path, reporter: Reporter) -> Report:
     if not (folder / INDEX).is_file():
         raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
-    site, problems, seen = FolderSite(folder), dict[str, Problem](), set[str]()
+    site, problems, seen = FolderSite(folder), dict[str, Diagnostic](), set[str]()
 
     def checked(path: str, read: Callable[[], _T], owner: str = "") -> _T | None:
         seen.add(path)
         try:
             return read()
         except Damaged as error:
-            code = "missing" if isinstance(error, Missing) else "modified"
-            problems[path] = Problem(code, f"{owner and f'{owner}: '}{error.message}", path=path)
+            code = "missing" if isinstance(error, MissingFile) else "modified"
+            problems[path] = Diagnostic(code, f"{owner and f'{owner}: '}{error.message}", path=path)
             return None
 
     def check_marketplace(hashed: str) -> None:
@@ -47,7 +47,7 @@ def verify(folder: Path, events: Events) -> Report:
         for path, read, owner in _files_of(site, versions) if versions else ():
             checked(path, read, owner)
 
-    with events.activity("Checking the mirror"):
+    with reporter.activity("Checking the mirror"):
         if index := checked(INDEX, site.index):
             in_parallel(check_marketplace, index.marketplaces.values())
             in_parallel(check_plugin, index.plugins.values())

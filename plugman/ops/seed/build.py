@@ -10,12 +10,12 @@ from plugman.locking.freshness import require_fresh
 from plugman.model.lock.selection import Selection, select
 from plugman.ops.seed.contents import fill
 from plugman.ops.seed.publish import check_may_replace, is_archive, place, staging_for
-from plugman.store.file_locks import locked
+from plugman.store.file_locks import file_lock
 
 _SUGGESTED_FOLDER = "/opt/claude-seed"
 
 
-class Built(NamedTuple):
+class BuiltSeed(NamedTuple):
     selection: Selection
     is_archive: bool
     variables: dict[str, str]
@@ -23,7 +23,7 @@ class Built(NamedTuple):
     """Where the settings that enable the set will be."""
 
 
-def build(context: Context, target: Path) -> Built:
+def build(context: Context, target: Path) -> BuiltSeed:
     target = target.resolve()
     check_may_replace(target)
     manifest, lock = context.load()
@@ -31,12 +31,12 @@ def build(context: Context, target: Path) -> Built:
     require_fresh(context, manifest, lock)
     selection = dict(select(manifest, lock))
     for id in sorted(selection.keys() - lock.keys()):
-        context.events.note(f"left out {id}: it is part of plugman, which a seed does without")
+        context.reporter.note(f"left out {id}: it is part of plugman, which a seed does without")
         del selection[id]
     with staging_for(target) as staged:
         fill(context, manifest, staged, selection)
-        with locked(context.home, "seed", "a seed", context.events):
+        with file_lock(context.home, "seed", "a seed", context.reporter):
             place(staged, target)
     folder = _SUGGESTED_FOLDER if is_archive(target) else str(target)
     settings = f"{folder}/{layout.SETTINGS}"
-    return Built(selection, is_archive(target), layout.variables(folder), settings)
+    return BuiltSeed(selection, is_archive(target), layout.variables(folder), settings)

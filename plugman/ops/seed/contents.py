@@ -7,19 +7,19 @@ from pathlib import Path
 
 from plugman.context import Context
 from plugman.hosts.claude import seed as layout
-from plugman.installer.fetch import obtain_with_modules
+from plugman.installer.fetch import fetch_with_node_packages
 from plugman.installer.node_packages import named_packages, tarball_of
 from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.launchers import start_up_downloads
 from plugman.model.plugin.node_lock import MODULES
 from plugman.model.tree.digest import records_of
 from plugman.model.tree.files import File, Tree
-from plugman.sources.base import Supplier
-from plugman.store.cache import Checked
+from plugman.sources.base import PluginIndex
+from plugman.store.cache import VerifiedTree
 from plugman.store.seeds import INDEX, Seeded, SeedIndex, files_of, is_local_addition, tarball_path
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import Batch, overlay
@@ -30,10 +30,10 @@ _PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
 
 def fill(context: Context, manifest: Manifest, staged: Path, selection: Selection) -> None:
     blocks = [each.locked for each in selection.values()]
-    provided = obtain_with_modules(context, manifest, blocks)
+    provided = fetch_with_node_packages(context, manifest, blocks)
     # Built apart, because a working copy leaves its receipts beside it.
     copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(blocks)]
-    with context.events.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
+    with context.reporter.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
         for copy in copies:
             files, modules = provided[copy.locked.id]
             if modules is None:
@@ -51,27 +51,27 @@ def fill(context: Context, manifest: Manifest, staged: Path, selection: Selectio
         if modules and modules.tree:
             _keep_tarballs(context, context.supplier(manifest), staged, files.tree, modules.tree)
         for download in start_up_downloads(locked, files.tree):
-            context.events.warn(
+            context.reporter.warn(
                 f"{locked.id} may still download something when it starts: {download}"
             )
     (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
 
 
-def _keep_originals(staged: Path, locked: Locked, published: Checked) -> Seeded:
+def _keep_originals(staged: Path, locked: LockedPlugin, published: VerifiedTree) -> Seeded:
     """Add whatever it takes to get the published files back from the loaded ones."""
     folder = layout.plugin_folder(locked)
     tree = read_tree(staged / folder)
     loaded = records_of({path: file for path, file in tree.items() if not is_local_addition(path)})
     added = sorted(loaded.keys() - published.records.keys())
     kinds = {path: r.kind for path, r in sorted(published.records.items()) if r.kind != "file"}
-    seeded = Seeded(locked.version, locked.digest, folder, locked.offer.entry, added, kinds)
+    seeded = Seeded(locked.version, locked.digest, folder, locked.resolved.entry, added, kinds)
     changed = (path for path, record in published.records.items() if loaded.get(path) != record)
     write_tree({path: published.tree[path] for path in changed}, staged / seeded.originals)
     return seeded
 
 
 def _keep_tarballs(
-    context: Context, supplier: Supplier, staged: Path, published: Tree, installed: Tree
+    context: Context, supplier: PluginIndex, staged: Path, published: Tree, installed: Tree
 ) -> None:
     """No lock vouches for an installed tree, so `sync` installs afresh from what lockfiles do."""
     present = set()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plugman.model import limits
 from plugman.model.checksummed_json import TooNew
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid
 from plugman.model.tree.archives import Limits, read_packed
 from plugman.model.tree.digest import differences, digest_of, listing, records_of
@@ -16,7 +16,7 @@ from plugman.system.folders import read_tree
 
 
 class Report(NamedTuple):
-    problems: list[Problem]
+    problems: list[Diagnostic]
     plugins: int
 
 
@@ -32,11 +32,11 @@ def verify(target: Path) -> Report:
     except TooNew:
         raise
     except Invalid as error:
-        return Report([Problem("modified", error.message, path=INDEX)], 0)
+        return Report([Diagnostic("modified", error.message, path=INDEX)], 0)
     problems = []
     for code, path in differences(index.files, files_of(tree)):
         owner = index.owner_of(path)
-        problems.append(Problem(code, f"{owner or 'the seed'}: {code}: {path}", owner, path))
+        problems.append(Diagnostic(code, f"{owner or 'the seed'}: {code}: {path}", owner, path))
     paths, faulted = sorted(tree), {problem.plugin for problem in problems}
 
     def files_in(folder: str) -> Tree:
@@ -48,7 +48,7 @@ def verify(target: Path) -> Report:
         if id not in faulted:
             records = records_of(seeded.published(files_in))
             if digest_of(listing(records, seeded.entry)) != seeded.digest:
-                problems.append(Problem("modified", f"{id} does not have its digest", id))
+                problems.append(Diagnostic("modified", f"{id} does not have its digest", id))
     return Report(problems, len(index.plugins))
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from plugman.context import Context
 from plugman.installer.editable import live_fault
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import Lock, Locked
+from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.model.tree.paths import name_some
@@ -37,9 +37,9 @@ class Installation:
     def exists(self) -> bool:
         return bool(self._environment.active_since(0)) or self._environment.catalog_file.exists()
 
-    def cache_problems(self, lock: Lock) -> Iterator[Problem]:
+    def cache_problems(self, lock: Lockfile) -> Iterator[Diagnostic]:
         # Silent, since nothing is going to be replaced.
-        cache = Cache(self._context.home, Events())
+        cache = Cache(self._context.home, Reporter())
         for id, locked in lock.items():
             if sound := cache.get(locked):
                 self.cached[id] = sound.tree
@@ -47,13 +47,13 @@ class Installation:
             damage = cache.damage(locked)
             for code, path in damage:
                 fault = f"`{path}` {_TOLD[code]}" if path else "its listing is not the locked one"
-                yield Problem("cache-damaged", f"{id}: in the cache, {fault}", id, path or None)
+                yield Diagnostic("cache-damaged", f"{id}: in the cache, {fault}", id, path or None)
             if not damage and cache.folder(locked).is_dir():
                 yield from misstated(id, ["entry"])
 
-    def problems(self, selection: Selection) -> Iterator[Problem]:
+    def problems(self, selection: Selection) -> Iterator[Diagnostic]:
         if self._context.journal.pending():
-            yield Problem("interrupted", "the last change was cut short")
+            yield Diagnostic("interrupted", "the last change was cut short")
         for each in selection.values():
             yield from self._copy_problems(each.locked)
         if not self._environment.is_active(selection):
@@ -62,42 +62,44 @@ class Installation:
             try:
                 yield from host.check(selection)
             except PlugmanError as error:
-                yield Problem("host", error.message)
+                yield Diagnostic("host", error.message)
 
-    def _copy_problems(self, locked: Locked) -> Iterator[Problem]:
+    def _copy_problems(self, locked: LockedPlugin) -> Iterator[Diagnostic]:
         id, copy = locked.id, self._environment.working_copy(locked)
         if locked.editable:
-            yield Problem("unlocked", f"{id} is unlocked: it loads live from `{copy.folder}`", id)
+            yield Diagnostic(
+                "unlocked", f"{id} is unlocked: it loads live from `{copy.folder}`", id
+            )
             if fault := live_fault(self._context, locked):
-                yield Problem("unloadable", f"{id}: {fault.message}", id)
+                yield Diagnostic("unloadable", f"{id}: {fault.message}", id)
             return
         found = copy.inspect()
         if found is None:
-            yield Problem("not-installed", f"{id} is not installed with the locked digest", id)
+            yield Diagnostic("not-installed", f"{id} is not installed with the locked digest", id)
             return
         for code, path in found.differences:
-            yield Problem(code, f"{id}: `{path}` {_TOLD[code]}", id, path)
-        yield from misstated(id, found.misstatements)
+            yield Diagnostic(code, f"{id}: `{path}` {_TOLD[code]}", id, path)
+        yield from misstated(id, found.mismatches)
         if found.lacks_modules:
-            yield Problem("packages-missing", f"{id}: its Node packages are not installed", id)
+            yield Diagnostic("packages-missing", f"{id}: its Node packages are not installed", id)
         yield from _extra_files(id, found.extras)
         if not found.differences:
             self.working[id] = found.files
 
-    def _set_problems(self, selection: Selection) -> Iterator[Problem]:
+    def _set_problems(self, selection: Selection) -> Iterator[Diagnostic]:
         active = self._environment.active()
         ids = sorted(id for id in {*active, *selection} if active.get(id) != selection.get(id))
         if not active or not ids:
             catalog = self._environment.catalog_file
-            yield Problem("not-active", f"`{catalog}` does not list the locked set")
+            yield Diagnostic("not-active", f"`{catalog}` does not list the locked set")
             return
         for id in ids:
             state = "differs from its block" if id in selection else "is not wanted here"
             fault = f"{id} as installed {state}" if id in active else f"{id} is not active"
-            yield Problem("not-active", fault, id)
+            yield Diagnostic("not-active", fault, id)
 
 
-def _extra_files(id: PluginId, extras: Tree) -> Iterator[Problem]:
+def _extra_files(id: PluginId, extras: Tree) -> Iterator[Diagnostic]:
     state: dict[str, list[str]] = {}
     code, markers = [], []
     for path, file in extras.items():
@@ -109,14 +111,14 @@ def _extra_files(id: PluginId, extras: Tree) -> Iterator[Problem]:
             # By top folder, so that a `node_modules` does not crowd out a database.
             state.setdefault(path.partition("/")[0] if "/" in path else "", []).append(path)
     for paths in state.values():
-        yield Problem("state", f"{id}: the lock does not hold {name_some(paths)}", id, paths[0])
+        yield Diagnostic("state", f"{id}: the lock does not hold {name_some(paths)}", id, paths[0])
     if code:
         message = f"{id}: {name_some(code)} can run, and the lock has no hash for that"
-        yield Problem("unhashed-code", message, id, code[0])
+        yield Diagnostic("unhashed-code", message, id, code[0])
     if markers:
         message = f"{id}: use has left {count(len(markers), 'file')}, such as `{markers[0]}`"
-        yield Problem("by-product", message, id, markers[0])
+        yield Diagnostic("by-product", message, id, markers[0])
 
 
-def misstated(id: PluginId, keys: Iterable[str]) -> list[Problem]:
-    return [Problem("misstated", f"{id}: the lock misstates its `{key}`", id) for key in keys]
+def misstated(id: PluginId, keys: Iterable[str]) -> list[Diagnostic]:
+    return [Diagnostic("misstated", f"{id}: the lock misstates its `{key}`", id) for key in keys]

@@ -3,18 +3,18 @@
 import re
 from pathlib import Path
 
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.file import LOCK_NAME
 from plugman.model.manifest import MANIFEST_NAME
 from plugman.store.checkout import Checkout
-from plugman.store.project import Files
+from plugman.store.project import ProjectFiles
 
 _KEY = re.compile(rb"""\s*(?:\[plugins\.)?["']([^"']+@[^"']+)["']\s*[\]=]""")
 _OF_MANIFEST = ("manifest-invalid", "lock-missing", "policy-marketplace", "reserved-name")
 
 
 class Places:
-    def __init__(self, project: Path, files: Files) -> None:
+    def __init__(self, project: Path, files: ProjectFiles) -> None:
         checkout = Checkout.around(project)
         self._folder = project.relative_to(checkout.root) if checkout else Path()
         self._keys = {
@@ -24,7 +24,7 @@ class Places:
             if (match := _KEY.match(line))
         }
 
-    def of(self, problem: Problem) -> tuple[str, int]:
+    def of(self, problem: Diagnostic) -> tuple[str, int]:
         """A path from the repository's root, and a line."""
         top = MANIFEST_NAME if problem.code in _OF_MANIFEST else LOCK_NAME, 1
         name, line = self._keys.get(str(problem.plugin), top)

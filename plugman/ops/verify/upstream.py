@@ -7,22 +7,22 @@ from functools import partial
 from pathlib import Path
 
 from plugman.context import Context
-from plugman.installer.policy_index import Guarded
+from plugman.installer.policy_index import PolicyIndex
 from plugman.installer.provenance import check_listed
-from plugman.model.diagnostics import Problem
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Gone, Invalid, PlugmanError
-from plugman.model.lock.consistency import offer_of
-from plugman.model.lock.entry import Locked
+from plugman.model.lock.consistency import resolved_source_of
+from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import ArchiveSource, GitSource, NpmSource, RelativeSource, Source
 from plugman.model.tree.digest import digest_of, listing
 from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import from_hex
-from plugman.policy.policy import Refused
-from plugman.sources.base import Access
+from plugman.policy.policy import PolicyViolation
+from plugman.sources.base import FetchOptions
 from plugman.sources.git.reachability import History
 from plugman.sources.http.cache import Changed
 from plugman.sources.upstream import Upstream
@@ -30,15 +30,15 @@ from plugman.store.config import extra_bundle
 from plugman.store.home import Home
 from plugman.system.atomic import read_if_present, write_file
 from plugman.system.folders import measure
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
 
-_Step = Callable[[Locked, Offer], Iterator[tuple[str, str]]]
+_Step = Callable[[LockedPlugin, ResolvedSource], Iterator[tuple[str, str]]]
 """Yields the code and the text of each fault."""
 
 
 @contextmanager
-def prover(context: Context, manifest: Manifest) -> Iterator["Prover"]:
+def upstream_verifier(context: Context, manifest: Manifest) -> Iterator["UpstreamVerifier"]:
     """In an empty home, which has only the user's settings. Trees die with it."""
     with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
         home = context.home
@@ -50,24 +50,26 @@ def prover(context: Context, manifest: Manifest) -> Iterator["Prover"]:
         for path in (each for each in settings if each and each.is_relative_to(home.path)):
             if ".." not in path.parts:
                 write_file(folder / path.relative_to(home.path), read_if_present(path))
-        access = Access(Home(Path(folder)), context.project.root, context.events, context.offline)
-        yield Prover(access, manifest)
+        options = FetchOptions(
+            Home(Path(folder)), context.project.root, context.reporter, context.offline
+        )
+        yield UpstreamVerifier(options, manifest)
 
 
-class Prover:
-    def __init__(self, access: Access, manifest: Manifest) -> None:
-        self._access = access
+class UpstreamVerifier:
+    def __init__(self, options: FetchOptions, manifest: Manifest) -> None:
+        self._options = options
         self._manifest = manifest
-        self._supplier = Guarded(Upstream(access), access.project)
-        self._once = Once()
-        self.trees: dict[Locked, Tree] = {}
+        self._supplier = PolicyIndex(Upstream(options), options.project)
+        self._memo = Memo()
+        self.trees: dict[LockedPlugin, Tree] = {}
         """The files of each block as locked, except that a bundle at a URL may be a later one."""
 
-    def prove(self, blocks: Sequence[Locked]) -> list[Problem]:
+    def prove(self, blocks: Sequence[LockedPlugin]) -> list[Diagnostic]:
         """The blocks' marketplaces must be the manifest's."""
         used = {self._manifest.marketplaces[locked.id.marketplace] for locked in blocks}
         for source in used:
-            self._access.logins.learn_marketplace(source)
+            self._options.credentials.learn_marketplace(source)
         in_parallel(self._fetch_history, used)
         listed = in_parallel(partial(self._attempt, self._listing), blocks)
         # Nothing is fetched from an address before the marketplace has vouched for it.
@@ -76,50 +78,51 @@ class Prover:
             for locked, found in zip(blocks, listed, strict=True)
             if all(each.code == "unverifiable" for each in found)
         ]
-        self._supplier.prefetch(offer_of(locked, self._manifest) for locked in vouched)
+        self._supplier.prefetch(resolved_source_of(locked, self._manifest) for locked in vouched)
         held = in_parallel(partial(self._attempt, self._content), vouched)
         return [problem for found in (*listed, *held) for problem in found]
 
-    def _attempt(self, step: _Step, locked: Locked) -> list[Problem]:
+    def _attempt(self, step: _Step, locked: LockedPlugin) -> list[Diagnostic]:
         found: list[tuple[str, str]] = []
         try:
-            found += step(locked, offer_of(locked, self._manifest))
-        except Refused as error:
+            found += step(locked, resolved_source_of(locked, self._manifest))
+        except PolicyViolation as error:
             found.append(("policy-plugin", error.message))
         except Invalid as error:
             found.append(("not-listed", error.message))
         except PlugmanError as error:
             found.append(("unreachable", error.message))
-        return [Problem(code, f"{locked.id}: {text}", locked.id) for code, text in found]
+        return [Diagnostic(code, f"{locked.id}: {text}", locked.id) for code, text in found]
 
-    def _listing(self, locked: Locked, offer: Offer) -> Iterator[tuple[str, str]]:
-        source = offer.marketplace
+    def _listing(self, locked: LockedPlugin, resolved: ResolvedSource) -> Iterator[tuple[str, str]]:
+        source = resolved.marketplace
         is_foreign = (
             isinstance(source, GitSource)
-            and not isinstance(offer.source, RelativeSource)
-            and self._history(source).peel(offer.catalog or "") not in self._history(source).commits
+            and not isinstance(resolved.source, RelativeSource)
+            and self._history(source).peel(resolved.catalog or "")
+            not in self._history(source).commits
         )
-        if doubt := check_listed(self._supplier, offer, locked.trusts):
+        if doubt := check_listed(self._supplier, resolved, locked.trusts):
             yield "unverifiable", doubt
-        elif is_foreign and not self._is_listed_now(offer):
-            yield "foreign-commit", f"no branch or tag of {source} leads to {offer.catalog}"
-        approved = offer.source.sha256 if isinstance(offer.source, ArchiveSource) else None
-        if approved and from_hex(approved, "sha256") != offer.revision.integrity:
+        elif is_foreign and not self._is_listed_now(resolved):
+            yield "foreign-commit", f"no branch or tag of {source} leads to {resolved.catalog}"
+        approved = resolved.source.sha256 if isinstance(resolved.source, ArchiveSource) else None
+        if approved and from_hex(approved, "sha256") != resolved.revision.integrity:
             yield "not-listed", "its `integrity` is not the `sha256` that its catalog gives"
         yield from self._false_renames(locked)
 
-    def _content(self, locked: Locked, offer: Offer) -> Iterator[tuple[str, str]]:
-        self._fetch_history(offer.origin)
+    def _content(self, locked: LockedPlugin, resolved: ResolvedSource) -> Iterator[tuple[str, str]]:
+        self._fetch_history(resolved.origin)
         try:
-            tree = self._supplier.content(offer).tree
+            tree = self._supplier.content(resolved).tree
             # First, so that a file which cannot be read does not hide a fork's commit.
-            if isinstance(offer.origin, GitSource):
-                yield from self._commit_faults(locked, offer, offer.origin)
-            digest = digest_of(listing(measure(tree), offer.entry))
+            if isinstance(resolved.origin, GitSource):
+                yield from self._commit_faults(locked, resolved, resolved.origin)
+            digest = digest_of(listing(measure(tree), resolved.entry))
         except Gone as error:
             # A registry never lets the tarball of a version change.
-            is_lie = isinstance(error, Changed) and isinstance(offer.origin, NpmSource)
-            self._is_offered_now(locked, offer)
+            is_lie = isinstance(error, Changed) and isinstance(resolved.origin, NpmSource)
+            self._is_offered_now(locked, resolved)
             yield "wrong-digest" if is_lie else "unverifiable", error.message
             return
         except Invalid as error:
@@ -127,22 +130,22 @@ class Prover:
             return
         if digest == locked.digest:
             self.trees[locked] = tree
-        elif remote_bundles(Plugin(locked.id, tree, offer.entry)):
+        elif remote_bundles(Plugin(locked.id, tree, resolved.entry)):
             self.trees[locked] = tree
             yield "unverifiable", "its digest covers a bundle at a URL, and does not match now"
         else:
             yield "wrong-digest", f"upstream's files have the digest {digest}, not {locked.digest}"
 
     def _commit_faults(
-        self, locked: Locked, offer: Offer, origin: GitSource
+        self, locked: LockedPlugin, resolved: ResolvedSource, origin: GitSource
     ) -> Iterator[tuple[str, str]]:
-        history, (commit, tag, *_) = self._history(origin), offer.revision
+        history, (commit, tag, *_) = self._history(origin), resolved.revision
         assert commit
         commit = history.peel(commit)
         is_approved = origin.sha is not None and history.peel(origin.sha) == commit
         if commit not in history.commits:
             # A rewritten branch looks the same as a fork, unless the publisher vouches otherwise.
-            vouched = is_approved or self._is_offered_now(locked, offer)
+            vouched = is_approved or self._is_offered_now(locked, resolved)
             fault = f"no branch or tag of {origin} leads to {commit}"
             yield "unverifiable" if vouched else "foreign-commit", fault
         elif tag and tag != origin.sha and history.tags.get(tag) != commit:
@@ -150,7 +153,7 @@ class Prover:
         elif origin.ref and not is_approved and not history.leads_to(origin.ref, commit):
             yield "unverifiable", f"`{origin.ref}` of {origin} does not lead to {commit}"
 
-    def _false_renames(self, locked: Locked) -> Iterator[tuple[str, str]]:
+    def _false_renames(self, locked: LockedPlugin) -> Iterator[tuple[str, str]]:
         sources, home = self._manifest.marketplaces, locked.id.marketplace
         for old, new in (pair for pair in locked.renames if pair[1].marketplace in sources):
             catalog = self._supplier.marketplace(new.marketplace, sources[new.marketplace]).catalog
@@ -161,20 +164,20 @@ class Prover:
             if old.marketplace not in names or not is_same:
                 yield "not-listed", f"its dependency {old} was not renamed to {new}"
 
-    def _is_listed_now(self, offer: Offer) -> bool:
-        marketplace = self._supplier.marketplace(offer.id.marketplace, offer.marketplace)
-        entry = marketplace.catalog.entry(offer.id.name)
+    def _is_listed_now(self, resolved: ResolvedSource) -> bool:
+        marketplace = self._supplier.marketplace(resolved.id.marketplace, resolved.marketplace)
+        entry = marketplace.catalog.entry(resolved.id.name)
         return (
             entry is not None
-            and entry.source == offer.source
-            and offer.entry in (entry.declarations(), entry.declarations(versioned=False))
+            and entry.source == resolved.source
+            and resolved.entry in (entry.declarations(), entry.declarations(versioned=False))
         )
 
-    def _is_offered_now(self, locked: Locked, offer: Offer) -> bool:
+    def _is_offered_now(self, locked: LockedPlugin, resolved: ResolvedSource) -> bool:
         """Whether the catalog's current copy is the locked one, whose files are then kept."""
         with suppress(PlugmanError):
-            marketplace = self._supplier.marketplace(offer.id.marketplace, offer.marketplace)
-            if entry := marketplace.catalog.entry(offer.id.name):
+            marketplace = self._supplier.marketplace(resolved.id.marketplace, resolved.marketplace)
+            if entry := marketplace.catalog.entry(resolved.id.name):
                 current = self._supplier.current(marketplace, entry)
                 tree = self._supplier.content(current).tree
                 if digest_of(listing(measure(tree), current.entry)) == locked.digest:
@@ -189,4 +192,4 @@ class Prover:
                 self._history(source)
 
     def _history(self, source: GitSource) -> History:
-        return self._once(source.url, partial(History, source.url, self._access))
+        return self._memo(source.url, partial(History, source.url, self._options))

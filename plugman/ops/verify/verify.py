@@ -14,13 +14,13 @@ from plugman.installer.policy import (
     violations,
 )
 from plugman.locking.freshness import staleness
-from plugman.model.diagnostics import CODES, RELOCK, SYNC, Problem
+from plugman.model.diagnostics import CODES, RELOCK, SYNC, Diagnostic
 from plugman.model.documents import as_object, parse_toml
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import disagreements, source_fault
-from plugman.model.lock.entry import Lock, Locked
-from plugman.model.lock.file import LOCK_NAME, block_from_json, parse_lock
+from plugman.model.lock.consistency import inconsistencies, source_mismatch
+from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.file import LOCK_NAME, locked_from_json, parse_lock
 from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
@@ -31,7 +31,7 @@ from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.ops.verify.installed import Installation, misstated
 from plugman.policy.policy import Policy
-from plugman.store.project import Files
+from plugman.store.project import ProjectFiles
 
 _WARNINGS = (
     "unpinned-package",
@@ -47,22 +47,22 @@ _NOTES = ("by-product",)
 @dataclass
 class Report:
     strict: bool = False
-    found: list[Problem] = field(default_factory=list)
+    found: list[Diagnostic] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     plugins: int = 0
-    files: Files = field(default_factory=lambda: Files(None, None))
+    files: ProjectFiles = field(default_factory=lambda: ProjectFiles(None, None))
 
-    def level(self, problem: Problem) -> str:
+    def level(self, problem: Diagnostic) -> str:
         """`error`, `warning` or `note`. Only an error fails the check."""
         if problem.code in _NOTES:
             return "note"
         return "warning" if problem.code in _WARNINGS and not self.strict else "error"
 
-    def at(self, level: str) -> list[Problem]:
+    def at(self, level: str) -> list[Diagnostic]:
         return [each for each in self.found if self.level(each) == level]
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[Diagnostic]:
         return self.at("error")
 
     @property
@@ -97,11 +97,13 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
         if policy and "claude" in manifest.hosts:
             report.found += host_violations(policy, context.environment, selection)
     if upstream and policy:
-        from plugman.ops.verify.upstream import prover
+        from plugman.ops.verify.upstream import upstream_verifier
 
         refused = {p.plugin for p in report.found if p.code.startswith(("policy", "reserved"))}
-        blocks = [b for b in lock.values() if b.id not in refused and not source_fault(manifest, b)]
-        with prover(context, manifest) as proof:
+        blocks = [
+            b for b in lock.values() if b.id not in refused and not source_mismatch(manifest, b)
+        ]
+        with upstream_verifier(context, manifest) as proof:
             report.found += proof.prove(blocks)
             _check_contents(report, lock, installation, proof.trees)
             report.found += unlisted_problems(context, policy, lock, proof.trees)
@@ -113,27 +115,29 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
     return report
 
 
-def _read(context: Context, report: Report) -> tuple[Manifest | None, Lock | None, Policy | None]:
+def _read(
+    context: Context, report: Report
+) -> tuple[Manifest | None, Lockfile | None, Policy | None]:
     manifest = lock = policy = None
     try:
         manifest = context.manifest(report.files)
     except PlugmanError as error:
-        report.found.append(Problem("manifest-invalid", error.message))
+        report.found.append(Diagnostic("manifest-invalid", error.message))
     if (data := report.files.lock) is None:
-        report.found.append(Problem("lock-missing", f"`{LOCK_NAME}` is missing"))
+        report.found.append(Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing"))
     else:
         try:
             lock = parse_lock(data)
         except Invalid as error:
-            report.found += list(_bad_blocks(data)) or [Problem("lock-invalid", error.message)]
+            report.found += list(_bad_blocks(data)) or [Diagnostic("lock-invalid", error.message)]
     try:
         policy = policy_of(context.project.root)
     except PlugmanError as error:
-        report.found.append(Problem("policy-unreadable", error.message))
+        report.found.append(Diagnostic("policy-unreadable", error.message))
     return manifest, lock, policy
 
 
-def _bad_blocks(data: bytes) -> Iterator[Problem]:
+def _bad_blocks(data: bytes) -> Iterator[Diagnostic]:
     """All of them, where reading the lock stops at the first."""
     blocks = {}
     with suppress(Invalid):
@@ -143,23 +147,23 @@ def _bad_blocks(data: bytes) -> Iterator[Problem]:
         id = None
         try:
             id = PluginId.parse(name)
-            block_from_json(name, block)
+            locked_from_json(name, block)
         except Invalid as error:
             message = f"`{LOCK_NAME}` has a bad block `{name}`: {error.message}"
-            yield Problem("lock-invalid", message, id)
+            yield Diagnostic("lock-invalid", message, id)
 
 
 def _check_files(
-    context: Context, report: Report, manifest: Manifest, lock: Lock, policy: Policy | None
+    context: Context, report: Report, manifest: Manifest, lock: Lockfile, policy: Policy | None
 ) -> Selection | None:
     selection, root = None, context.project.root
     try:
         selection = with_editables(context, select(manifest, lock))
     except Invalid as error:
-        report.found.append(Problem("manifest-invalid", error.message))
+        report.found.append(Diagnostic("manifest-invalid", error.message))
     except PlugmanError as error:
         if policy:
-            report.found.append(Problem("policy-marketplace", error.message))
+            report.found.append(Diagnostic("policy-marketplace", error.message))
     refusals = []
     if policy:
         refusals = violations(policy, root, manifest, lock, selection or {})
@@ -169,14 +173,14 @@ def _check_files(
     # Looking at a local source again is a fetch, which policy may forbid.
     may_look = policy and not refusals
     report.found += (
-        staleness(context, manifest, lock) if may_look else disagreements(manifest, lock)
+        staleness(context, manifest, lock) if may_look else inconsistencies(manifest, lock)
     )
     report.found += refusals
     return selection
 
 
 def _check_contents(
-    report: Report, lock: Lock, installation: Installation, proved: Mapping[Locked, Tree]
+    report: Report, lock: Lockfile, installation: Installation, proved: Mapping[LockedPlugin, Tree]
 ) -> None:
     unseen = 0
     for id, locked in lock.items():
@@ -187,11 +191,11 @@ def _check_contents(
             unseen += 1
             continue
         try:
-            components = Components(Plugin(id, tree, locked.offer.entry))
+            components = Components(Plugin(id, tree, locked.resolved.entry))
             if published:
-                report.found += misstated(id, locked.misstatements(components))
+                report.found += misstated(id, locked.mismatches(components))
             check_loadable(components)
         except Invalid as error:
-            report.found.append(Problem("unloadable", f"{id}: {error.message}", id))
+            report.found.append(Diagnostic("unloadable", f"{id}: {error.message}", id))
     if unseen:
         report.unchecked.append(f"the content of {count(unseen, 'plugin')}, which is not at hand")

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from plugman.model.errors import PlugmanError, Unreachable
 from plugman.model.urls import is_loopback
 from plugman.runtime.hub.diagnostics import describe, diagnose, innermost, login_hint
-from plugman.runtime.hub.listing import Offer
+from plugman.runtime.hub.listing import ServerListing
 from plugman.runtime.hub.network import Network
 from plugman.runtime.hub.oauth import Login
 from plugman.runtime.hub.process import last_lines
@@ -42,7 +42,7 @@ class Connection:
         self.state: State = server.state
         self.trouble = server.trouble
         """None while it is connected, or being tried for the first time."""
-        self.offer = Offer()
+        self.offer = ServerListing()
         """Its tools, prompts and resources. They are kept while it reconnects."""
         self._folder = folder
         self._settings = settings
@@ -153,14 +153,14 @@ class Connection:
             return await self._attempt()
         return session, error
 
-    def _announce(self, offer: Offer) -> None:
+    def _announce(self, offer: ServerListing) -> None:
         if (self.state, self.offer) != ("connected", offer):
             self.offer = offer
             self._become("connected", None)
 
     def _become(self, state: State, trouble: Trouble | None) -> None:
         if state not in ("connected", "pending"):
-            self.offer = Offer()
+            self.offer = ServerListing()
         if trouble:
             redact = self.server.redact
             trouble = trouble._replace(cause=redact(trouble.cause), fix=redact(trouble.fix))
@@ -177,7 +177,7 @@ class Connection:
                 if self.state == "connected" and session and session.client:
                     if not (session.ending or session.link.is_closed):
                         return session, session.client
-                elif self.state != "pending" or (self.trouble and self.offer == Offer()):
+                elif self.state != "pending" or (self.trouble and self.offer == ServerListing()):
                     break
                 await self._changed.wait()
         self.require_connected()

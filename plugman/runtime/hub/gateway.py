@@ -17,7 +17,7 @@ from plugman.model.errors import PlugmanError
 from plugman.runtime.hub import skills
 from plugman.runtime.hub.connection import Connection
 from plugman.runtime.hub.hub import Hub
-from plugman.runtime.hub.listing import Offer
+from plugman.runtime.hub.listing import ServerListing
 from plugman.runtime.hub.names import Names
 from plugman.runtime.hub.relay import Relay
 from plugman.runtime.hub.settings import Settings
@@ -81,7 +81,7 @@ class Gateway:
         self._deadline = anyio.current_time() + patience
         self._bus = subscriptions.InMemorySubscriptionBus()
         self._older_client: ServerSession | None = None
-        self._told: list[Offer] | None = None
+        self._told: list[ServerListing] | None = None
         """The offers as the client last heard of them."""
 
     async def run(self, incoming: Any, outgoing: Any) -> None:

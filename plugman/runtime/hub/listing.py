@@ -16,7 +16,7 @@ _MOST_PAGES = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ServerListing:
     tools: list[Tool] = field(default_factory=list)
     prompts: list[Prompt] = field(default_factory=list)
     resources: list[Resource] = field(default_factory=list)
@@ -24,9 +24,9 @@ class Offer:
     instructions: str = ""
 
 
-async def read_offer(client: Client) -> Offer:
+async def read_listing(client: Client) -> ServerListing:
     has = client.server_capabilities
-    return Offer(
+    return ServerListing(
         await _pages(client.list_tools, "tools") if has.tools else [],
         await _pages(client.list_prompts, "prompts") if has.prompts else [],
         await _pages(client.list_resources, "resources") if has.resources else [],

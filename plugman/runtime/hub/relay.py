@@ -22,7 +22,7 @@ class _Errand:
     """A call that goes on between the client's requests."""
 
     def __init__(self) -> None:
-        self.events = asyncio.Queue[types.ElicitRequestParams | None]()
+        self.reporter = asyncio.Queue[types.ElicitRequestParams | None]()
         """Each question, then None when the call is over."""
         self.answers = asyncio.Queue[types.ElicitResult]()
         self.task: asyncio.Task[types.CallToolResult]
@@ -30,7 +30,7 @@ class _Errand:
 
     async def ask(self, question: types.ElicitRequestParams) -> types.ElicitResult:
         async with self._turn:
-            self.events.put_nowait(question)
+            self.reporter.put_nowait(question)
             return await self.answers.get()
 
 
@@ -74,7 +74,7 @@ class Relay:
             return await self._next_of(self._answered(request))
         errand = _Errand()
         errand.task = asyncio.create_task(asking(errand.ask))
-        errand.task.add_done_callback(lambda _: errand.events.put_nowait(None))
+        errand.task.add_done_callback(lambda _: errand.reporter.put_nowait(None))
         return await self._next_of(errand)
 
     def _answered(self, request: types.CallToolRequestParams) -> _Errand:
@@ -90,7 +90,7 @@ class Relay:
 
     async def _next_of(self, errand: _Errand) -> types.CallToolResult | types.InputRequiredResult:
         try:
-            question = await errand.events.get()
+            question = await errand.reporter.get()
         except asyncio.CancelledError:
             errand.task.cancel()
             raise

@@ -12,7 +12,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from plugman import __version__
 from plugman.model.documents import as_object
-from plugman.runtime.hub.listing import Offer, read_offer
+from plugman.runtime.hub.listing import ServerListing, read_listing
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.hub.transports import Link
 from plugman.runtime.servers import Server
@@ -39,7 +39,7 @@ class Session:
         self._stirred = anyio.Event()
         link.wake = lambda: self._stirred.set()
 
-    async def live(self, announce: Callable[[Offer], None]) -> BaseException:
+    async def live(self, announce: Callable[[ServerListing], None]) -> BaseException:
         """Connect, announce the offer whenever it changes, and at last say why it ended."""
         # A person who is signing in has a clock of their own.
         patience = inf if self._settings.open_url else self._settings.connect_timeout
@@ -50,7 +50,7 @@ class Session:
                 async with anyio.create_task_group() as tasks:
                     if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                         tasks.start_soon(self._listen, client)
-                    offer = await read_offer(client)
+                    offer = await read_listing(client)
                     deadline.deadline, self.client, self.link.stage = inf, client, "connection"
                     announce(offer)
                     await self._follow(client, announce)
@@ -63,14 +63,14 @@ class Session:
         self.ending = self.ending or why
         self._stirred.set()
 
-    async def _follow(self, client: Client, announce: Callable[[Offer], None]) -> None:
+    async def _follow(self, client: Client, announce: Callable[[ServerListing], None]) -> None:
         while True:
             await self._stirred.wait()
             self._stirred = anyio.Event()
             if self.ending or self.link.is_closed:
                 return
             try:
-                announce(await read_offer(client))
+                announce(await read_listing(client))
             except ConnectionClosedError as error:
                 self.end(error)
             except MCPError:

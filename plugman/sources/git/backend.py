@@ -10,26 +10,26 @@ from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.resolved_source import Revision, release_tag, tagged_version
 from plugman.model.sources import GitSource
 from plugman.model.tree.files import Folder
-from plugman.model.versions import Reach, is_version
-from plugman.sources.base import Access
+from plugman.model.versions import SearchDepth, is_version
+from plugman.sources.base import FetchOptions
 from plugman.sources.git.repository import Repository, Tag
 from plugman.sources.git.submodules import checked_url, listed_submodules
 from plugman.sources.git.trees import GitFolder
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 
 
-class GitOrigin:
-    def __init__(self, access: Access) -> None:
-        self._access = access
+class GitBackend:
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
         self._repositories: dict[str, Repository] = {}
-        self._once = Once()
+        self._memo = Memo()
         self._lock = threading.Lock()
 
     def latest(self, source: GitSource, whole: bool) -> Revision:
         if source.sha:
             peeled = self.repository(source.url).ensure(source.sha, whole)
             return Revision(peeled, None if peeled == source.sha else source.sha)
-        if self._access.cutoff is None:
+        if self._options.cutoff is None:
             return Revision(self.repository(source.url).tip(source.ref, whole))
         commit = next(self._history(source), None)
         if commit is None:
@@ -48,40 +48,42 @@ class GitOrigin:
         return GitFolder(repository, tree, partial(self._submodule, source.url, revision.commit))
 
     def revisions(
-        self, source: GitSource, name: str, reach: Reach
+        self, source: GitSource, name: str, reach: SearchDepth
     ) -> list[tuple[str | None, Revision]]:
-        if reach is Reach.HISTORY:
+        if reach is SearchDepth.HISTORY:
             return [(None, Revision(commit)) for commit in self._history(source)]
-        spelling = tagged_version if reach is Reach.RELEASES else _version_in_other_tag
-        prefix = release_tag(name, "") if reach is Reach.RELEASES else ""
+        spelling = tagged_version if reach is SearchDepth.RELEASES else _version_in_other_tag
+        prefix = release_tag(name, "") if reach is SearchDepth.RELEASES else ""
         listed = self.repository(source.url).tags()
-        ordered = self._once(("tags", source.url), partial(sorted, listed))
+        ordered = self._memo(("tags", source.url), partial(sorted, listed))
         # A mirror asks this of every plugin, so it must not cost a pass over every tag.
         start, end = (bisect_left(ordered, (each,)) for each in (prefix, f"{prefix}\U0010ffff"))
         tags = [tag for tag in ordered[start:end] if spelling(name, tag.name)]
-        if tags and (source.ref or self._access.cutoff is not None or reach is Reach.OTHER_TAGS):
-            eligible = self._once(("eligible", source), partial(self._eligible_tags, source))
+        if tags and (
+            source.ref or self._options.cutoff is not None or reach is SearchDepth.OTHER_TAGS
+        ):
+            eligible = self._memo(("eligible", source), partial(self._eligible_tags, source))
             tags = [tag for tag in eligible if spelling(name, tag.name)]
         return [(spelling(name, tag.name), Revision(tag.commit, tag.name)) for tag in tags]
 
     def repository(self, url: str) -> Repository:
         with self._lock:
             if url not in self._repositories:
-                self._repositories[url] = Repository(url, self._access)
+                self._repositories[url] = Repository(url, self._options)
             return self._repositories[url]
 
     def _submodule(self, parent: str, parent_commit: str, path: str, commit: str) -> Folder:
         def fetch() -> Folder:
             root = self.root(GitSource(parent), Revision(parent_commit), whole=False)
-            listed = self._once((parent, parent_commit), partial(listed_submodules, root)).get(path)
+            listed = self._memo((parent, parent_commit), partial(listed_submodules, root)).get(path)
             if listed is None:
                 return {}
             url = checked_url(listed.url, parent)
-            self._access.logins.learn(listed.url)
+            self._options.credentials.learn(listed.url)
             return self.root(GitSource(url), Revision(commit), whole=True)
 
         try:
-            return self._once((parent, parent_commit, path), fetch)
+            return self._memo((parent, parent_commit, path), fetch)
         except PlugmanError as error:
             raise error.within(f"in the submodule `{path}`") from None
 
@@ -107,7 +109,7 @@ class GitOrigin:
             following = commits[commit].parents
 
     def _is_old_enough(self, time: int) -> bool:
-        return self._access.cutoff is None or time <= self._access.cutoff
+        return self._options.cutoff is None or time <= self._options.cutoff
 
 
 def _version_in_other_tag(name: str, tag: str) -> str | None:

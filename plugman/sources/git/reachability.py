@@ -5,7 +5,7 @@ able to fetch a commit proves nothing.
 """
 
 from plugman.model.errors import Gone
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.git.repository import Repository
 from plugman.system import git
 
@@ -13,8 +13,8 @@ from plugman.system import git
 class History:
     """All that the repository's branches and tags lead to, fetched without any file."""
 
-    def __init__(self, url: str, access: Access) -> None:
-        self._repository = Repository(url, access)
+    def __init__(self, url: str, options: FetchOptions) -> None:
+        self._repository = Repository(url, options)
         self.tags = {tag.name: tag.commit for tag in self._repository.dated_tags()}
         folder = self._repository.folder
         listed = git.output([f"--git-dir={folder}", "rev-list", "--branches", "--tags"], folder)

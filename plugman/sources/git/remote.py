@@ -15,7 +15,7 @@ from pathlib import Path
 from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.text import without_logins
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.git.objects import Corrupt
 from plugman.sources.network import BE_PATIENT, PAUSES, Pace, TooSlow
 from plugman.store.config import OWN_AUTHORITY, extra_bundle
@@ -54,21 +54,21 @@ class Dumb(Unreachable):
 
 
 class Remote:
-    def __init__(self, url: str, folder: Path, access: Access) -> None:
+    def __init__(self, url: str, folder: Path, options: FetchOptions) -> None:
         self._url = url
         self._folder = folder
-        self._access = access
+        self._options = options
         self._variables: dict[str, str] = {}
         self._stall: Unreachable | None = None
 
     def run(self, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
         if self._stall:
             raise self._stall
-        events = self._access.events
-        with events.activity(f"Fetching {self._url}"):
+        reporter = self._options.reporter
+        with reporter.activity(f"Fetching {self._url}"):
             outcome = self._try(arguments, stdin)
             is_untrusted = not outcome.ok and _UNTRUSTED.search(outcome.complaint)
-            if is_untrusted and (bundle := extra_bundle(self._access.home)):
+            if is_untrusted and (bundle := extra_bundle(self._options.home)):
                 # Git would use the bundle instead of the system's, so it gets it only now.
                 self._variables["GIT_SSL_CAINFO"] = str(bundle)
                 outcome = self._try(arguments, stdin)
@@ -76,11 +76,11 @@ class Remote:
                 said = outcome.complaint
                 if outcome.ok or not _PASSING.search(said) or _NOT_THERE.search(said):
                     break
-                events.detail(f"{self._failure(outcome).message}; trying again")
+                reporter.detail(f"{self._failure(outcome).message}; trying again")
                 time.sleep(pause)
                 outcome = self._try(arguments, stdin)
             if not outcome.ok and _WANTS_LOGIN.search(outcome.complaint) and git.is_attended():
-                with events.attention():
+                with reporter.attention():
                     outcome = self._try(arguments, stdin, prompts=True)
         if not outcome.ok and _OUR_COPY_IS_DAMAGED.search(outcome.complaint):
             raise Corrupt
@@ -88,10 +88,12 @@ class Remote:
             raise self._failure(outcome)
         return outcome.output
 
-    def _try(self, arguments: Sequence[str], stdin: bytes, prompts: bool = False) -> git.Outcome:
+    def _try(self, arguments: Sequence[str], stdin: bytes, prompts: bool = False) -> git.GitResult:
         options = [part for setting in _SETTINGS for part in ("-c", setting)]
         address = "--config-env=remote.plugman.url=PLUGMAN_GIT_URL"
-        variables = self._variables | {"PLUGMAN_GIT_URL": self._access.logins.restored(self._url)}
+        variables = self._variables | {
+            "PLUGMAN_GIT_URL": self._options.credentials.restored(self._url)
+        }
         # A static server refuses a depth at once. Asked otherwise, it would have git start a
         # further git for each object that is missing, without end.
         if "--depth=1" not in arguments:
@@ -125,9 +127,9 @@ class Remote:
 
         return check
 
-    def _failure(self, outcome: git.Outcome) -> Unreachable:
+    def _failure(self, outcome: git.GitResult) -> Unreachable:
         reason = without_logins(
-            outcome.reason.replace(self._access.logins.restored(self._url), self._url)
+            outcome.reason.replace(self._options.credentials.restored(self._url), self._url)
         )
         message = f"could not fetch {self._url}: {reason}"
         check = f"check the address and your access with `git ls-remote {shlex.quote(self._url)}`"

@@ -14,10 +14,10 @@ from typing import NamedTuple, NoReturn
 from plugman.model import urls
 from plugman.model.errors import Gone, Offline, PlugmanError, StartOver
 from plugman.model.tree.digest import fingerprint
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.git.objects import Corrupt, Objects
 from plugman.sources.git.remote import Dumb, Remote
-from plugman.store.file_locks import locked, take_seat
+from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.system import git
 from plugman.system.atomic import STAGING, discard, publish, read_if_present, staging, write_file
 
@@ -54,15 +54,15 @@ class Commit(NamedTuple):
 
 
 class Repository:
-    def __init__(self, url: str, access: Access) -> None:
+    def __init__(self, url: str, options: FetchOptions) -> None:
         self.url = url
-        self._access = access
+        self._options = options
         label = re.sub(
             r"[^A-Za-z0-9-]", "", url.rstrip("/").rpartition("/")[2].removesuffix(".git")
         )
-        self.folder = access.home.repositories / f"{label[:32]}-{fingerprint(url)}"
+        self.folder = options.home.repositories / f"{label[:32]}-{fingerprint(url)}"
         self.objects = Objects(self.folder, self.discard)
-        self._remote = Remote(url, self.folder, access)
+        self._remote = Remote(url, self.folder, options)
         self._lock = threading.RLock()
         self._tips: dict[str | None, str] = {}
         self._tags: list[Tag] | None = None
@@ -157,12 +157,12 @@ class Repository:
 
     def discard(self) -> NoReturn:
         """It holds nothing that cannot be fetched again."""
-        discard(self.folder, self.folder.parent / STAGING, self._access.home.path)
+        discard(self.folder, self.folder.parent / STAGING, self._options.home.path)
         raise StartOver(f"the local copy of {self.url}")
 
     @property
     def _offline(self) -> bool:
-        return self._access.offline and not urls.is_local(self.url)
+        return self._options.offline and not urls.is_local(self.url)
 
     @property
     def _is_deep(self) -> bool:
@@ -253,7 +253,7 @@ class Repository:
         return output.decode(errors="replace").splitlines()
 
     def _create(self) -> None:
-        take_seat(self._access.home, self._access.events)
+        hold_shared_lock(self._options.home, self._options.reporter)
         if (self.folder / "HEAD").exists():
             return
         with self._exclusive(), staging(self.folder.parent / STAGING) as staged:
@@ -267,7 +267,7 @@ class Repository:
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
-        with locked(self._access.home, self.folder.name, self.url, self._access.events):
+        with file_lock(self._options.home, self.folder.name, self.url, self._options.reporter):
             yield
 
     def _forbidden(self) -> Offline:

@@ -20,13 +20,13 @@ _LOADED = (
 )
 
 
-class Listed(NamedTuple):
+class Submodule(NamedTuple):
     url: str
     """As written."""
     is_shallow: bool
 
 
-def listed_submodules(root: GitFolder) -> dict[str, Listed]:
+def listed_submodules(root: GitFolder) -> dict[str, Submodule]:
     """By path. One that `git clone --recursive` would leave empty is absent."""
     file = find_file(root, ".gitmodules")
     if file is None:
@@ -41,7 +41,7 @@ def listed_submodules(root: GitFolder) -> dict[str, Listed]:
         section, _, name = key.rpartition(".")
         sections[section][name] = value
     return {
-        each["path"].strip("/"): Listed(each["url"], each.get("shallow") == "true")
+        each["path"].strip("/"): Submodule(each["url"], each.get("shallow") == "true")
         for each in sections.values()
         if "path" in each and "url" in each and each.get("update") != "none"
     }

@@ -12,10 +12,10 @@ from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
 from plugman.model.tree.archives import read_zip, sole_folder
 from plugman.model.tree.files import File, Folder, nest
 from plugman.model.tree.integrity import from_hex
-from plugman.model.versions import Reach
-from plugman.sources.base import Access
-from plugman.sources.http.cache import Changed, Kept
-from plugman.sources.http.client import Refused, Request, Web, check_zip
+from plugman.model.versions import SearchDepth
+from plugman.sources.base import FetchOptions
+from plugman.sources.http.cache import Changed, HttpCache
+from plugman.sources.http.client import HttpClient, HttpRefused, HttpRequest, check_zip
 from plugman.sources.network import require_trust
 from plugman.system.folders import read_chunks
 
@@ -23,20 +23,20 @@ from plugman.system.folders import read_chunks
 _PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
 
 
-class WebOrigin:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._web = Web(access)
+class HttpBackend:
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
+        self._web = HttpClient(options)
 
     def latest(self, source: UrlSource | ArchiveSource, whole: bool) -> Revision:
-        kept = Kept(self._access, source.url)
+        kept = HttpCache(self._options, source.url)
         try:
             if isinstance(source, ArchiveSource) and source.sha256:
                 integrity = from_hex(source.sha256, "sha256")
                 kept.exact(integrity, partial(self._request, source))
                 return Revision(integrity=integrity)
-            if self._access.cutoff is not None:
-                self._access.events.warn(
+            if self._options.cutoff is not None:
+                self._options.reporter.warn(
                     f"{source} has no history, so `minimum-age` and `--as-of` cannot hold it back"
                 )
             return Revision(integrity=kept.latest(*self._request(source)).integrity)
@@ -45,14 +45,14 @@ class WebOrigin:
                 f"{source} has the wrong checksum: it is not the `sha256` that its catalog gives",
                 "tell the marketplace's maintainer",
             ) from None
-        except Refused as error:
+        except HttpRefused as error:
             hint = "give its marketplace `headers`, or put a login for its host in `~/.netrc`"
-            raise Refused(error.message, hint) from None
+            raise HttpRefused(error.message, hint) from None
 
     def root(self, source: UrlSource | ArchiveSource, revision: Revision, whole: bool) -> Folder:
         assert revision.integrity
         try:
-            kept = Kept(self._access, source.url)
+            kept = HttpCache(self._options, source.url)
             path = kept.exact(revision.integrity, partial(self._request, source))
         except Changed:
             raise Changed(f"{source} has changed: its checksum is not the locked one") from None
@@ -61,22 +61,22 @@ class WebOrigin:
         return _plugin_in(path)
 
     def revisions(
-        self, source: UrlSource | ArchiveSource, name: str, reach: Reach
+        self, source: UrlSource | ArchiveSource, name: str, reach: SearchDepth
     ) -> list[tuple[str | None, Revision]]:
         return []
 
-    def _request(self, source: UrlSource | ArchiveSource) -> tuple[Web, Request]:
-        logins = self._access.logins
-        templates = () if self._access.offline else logins.headers(source.url)
+    def _request(self, source: UrlSource | ArchiveSource) -> tuple[HttpClient, HttpRequest]:
+        credentials = self._options.credentials
+        templates = () if self._options.offline else credentials.headers(source.url)
         headers = {name: self._expanded(value, name, source.url) for name, value in templates}
-        request = Request(logins.restored(source.url), headers, check=check_zip)
+        request = HttpRequest(credentials.restored(source.url), headers, check=check_zip)
         if isinstance(source, UrlSource):
             request = request._replace(limit=limits.DOCUMENT_BYTES, check=_check_catalog)
         return self._web, request
 
     def _expanded(self, template: str, header: str, url: str) -> str:
         for name in VARIABLE.findall(template):
-            require_trust(self._access, url, f"the header `{header}`", urls.origin_of(url))
+            require_trust(self._options, url, f"the header `{header}`", urls.origin_of(url))
             if not os.environ.get(name):
                 raise Invalid(f"the header `{header}` needs `{name}`, which is not set", "set it")
         return VARIABLE.sub(lambda match: os.environ[match[1]].strip(), template)

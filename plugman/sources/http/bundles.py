@@ -6,22 +6,22 @@ from functools import partial
 from plugman.model.errors import Invalid
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.resolved_source import Offer
+from plugman.model.resolved_source import ResolvedSource
 from plugman.model.tree.files import File, Tree
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.system.folders import read_chunks
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 
 
 class Bundles:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._once = Once()
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
+        self._memo = Memo()
 
-    def added_to(self, tree: Tree, offer: Offer) -> Tree:
+    def added_to(self, tree: Tree, resolved: ResolvedSource) -> Tree:
         """Each is downloaded when it is first read."""
         try:
-            urls = remote_bundles(Plugin(offer.id, tree, offer.entry))
+            urls = remote_bundles(Plugin(resolved.id, tree, resolved.entry))
         except Invalid:
             # Whoever reads the plugin next says what is wrong with it.
             return tree
@@ -29,9 +29,11 @@ class Bundles:
         return {**tree, **files} if files else tree
 
     def _chunks(self, url: str) -> Iterator[bytes]:
-        from plugman.sources.http.cache import Kept
-        from plugman.sources.http.client import Request, Web, check_zip
+        from plugman.sources.http.cache import HttpCache
+        from plugman.sources.http.client import HttpClient, HttpRequest, check_zip
 
-        web = self._once("web", partial(Web, self._access))
-        download = partial(Kept(self._access, url).latest, web, Request(url, check=check_zip))
-        yield from read_chunks(self._once(url, download).path)
+        web = self._memo("web", partial(HttpClient, self._options))
+        download = partial(
+            HttpCache(self._options, url).latest, web, HttpRequest(url, check=check_zip)
+        )
+        yield from read_chunks(self._memo(url, download).path)

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from plugman.model.errors import Gone, Invalid
 from plugman.model.tree.digest import fingerprint
 from plugman.model.tree.integrity import algorithm_of, integrity_of
-from plugman.sources.base import Access
-from plugman.sources.http.client import Request, Validators, Web, WrongAnswer
-from plugman.store.file_locks import take_seat
+from plugman.sources.base import FetchOptions
+from plugman.sources.http.client import HttpClient, HttpRequest, Validators, WrongAnswer
+from plugman.store.file_locks import hold_shared_lock
 from plugman.system.atomic import STAGING, rename, staging, write_file
 from plugman.system.folders import read_chunks
 
@@ -29,24 +29,24 @@ class Body(NamedTuple):
     integrity: str
 
 
-class Kept:
+class HttpCache:
     """All that was downloaded under one name. Only a hash of the name is stored."""
 
-    def __init__(self, access: Access, name: str) -> None:
-        self._access = access
-        self._area = access.home.downloads
-        take_seat(access.home, access.events)
+    def __init__(self, options: FetchOptions, name: str) -> None:
+        self._options = options
+        self._area = options.home.downloads
+        hold_shared_lock(options.home, options.reporter)
         self._folder = self._area / fingerprint(name, 32)
         self._record = self._folder / "latest.json"
 
-    def latest(self, web: Web, request: Request) -> Body:
+    def latest(self, web: HttpClient, request: HttpRequest) -> Body:
         """What the server has now. Offline, what it had last."""
         last, known = None, None
         with suppress(OSError, ValueError, TypeError):
             integrity, *validators = json.loads(self._record.read_bytes())
             if path := self.find(str(integrity)):
                 last, known = Body(path, integrity), Validators(*validators)
-        if last and self._access.offline:
+        if last and self._options.offline:
             return last
         with staging(self._area / STAGING) as staged:
             fresh = web.download(request, staged / "body", known)
@@ -59,7 +59,7 @@ class Kept:
         write_file(self._record, json.dumps([integrity, *fresh]).encode())
         return body
 
-    def exact(self, integrity: str, locate: Callable[[], tuple[Web, Request]]) -> Path:
+    def exact(self, integrity: str, locate: Callable[[], tuple[HttpClient, HttpRequest]]) -> Path:
         """The bytes with this hash. `locate` is called only if they have to be downloaded."""
         if path := self.find(integrity):
             return path
@@ -87,7 +87,7 @@ class Kept:
         return self._folder / fingerprint(integrity, 32)
 
 
-def _check_kind(request: Request, body: Path) -> None:
+def _check_kind(request: HttpRequest, body: Path) -> None:
     """A login or error page must neither replace what is kept nor count as a changed file."""
     try:
         request.check(body)

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Offline, PlugmanError, Unreachable
 from plugman.model.text import without_logins, without_secrets
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.network import PAUSES
 from plugman.system.folders import CHUNK_BYTES
 
@@ -30,7 +30,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
-class Refused(Unreachable):
+class HttpRefused(Unreachable):
     """The server wants a login, or another one."""
 
 
@@ -42,7 +42,7 @@ class WrongAnswer(Unreachable):
         return cls(fault, "check the address, and whether the server or a proxy wants a login")
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     url: str
     """It may hold a login."""
     headers: Mapping[str, str] = {}
@@ -71,45 +71,45 @@ class _Busy(Exception):
         self.pause = pause
 
 
-class Web:
+class HttpClient:
     """Safe to call from several threads."""
 
     def __init__(
         self,
-        access: Access,
+        options: FetchOptions,
         bundles: Sequence[Path | str] = (),
         proxies: Mapping[str, str] | None = None,
     ) -> None:
-        self._access = access
+        self._options = options
         self._bundles = bundles
         self._proxies = proxies or {}
         self._idle: list[Transport] = []
 
     def download(
-        self, request: Request, target: Path, known: Validators | None = None
+        self, request: HttpRequest, target: Path, known: Validators | None = None
     ) -> Validators | None:
         """Write the body to `target`, or return None if it is still the one that is `known`.
 
         Raises `Gone` if the server has no such file, and `Invalid` if it is over the limit.
         """
-        if self._access.offline:
+        if self._options.offline:
             raise Offline(f"{request} has to be fetched, and plugman is offline", "go online once")
         pauses = list(PAUSES)
         try:
-            with self._access.events.activity(f"Fetching {request}"):
+            with self._options.reporter.activity(f"Fetching {request}"):
                 while True:
                     try:
                         return self._attempt(request, target, known or Validators())
                     except _Busy as busy:
                         if not pauses or busy.pause > _LONGEST_PAUSE:
                             raise busy.failure from None
-                        self._access.events.detail(f"{request}: {busy.failure}; trying again")
+                        self._options.reporter.detail(f"{request}: {busy.failure}; trying again")
                         time.sleep(max(pauses.pop(0), busy.pause))
         except PlugmanError as error:
             target.unlink(missing_ok=True)
             raise error.within(f"could not fetch {request}") from None
 
-    def _attempt(self, request: Request, target: Path, known: Validators) -> Validators | None:
+    def _attempt(self, request: HttpRequest, target: Path, known: Validators) -> Validators | None:
         from plugman.sources.http.transport import Dropped
 
         url = _checked(request.url, "its address")
@@ -144,7 +144,7 @@ class Web:
         try:
             transport = self._idle.pop()
         except IndexError:
-            transport = Transport(tls_context(self._access.home, self._bundles), self._proxies)
+            transport = Transport(tls_context(self._options.home, self._bundles), self._proxies)
         try:
             with transport.get(url, headers) as response:
                 yield response
@@ -180,7 +180,7 @@ def _checked(url: str, role: str) -> str:
     return without_logins(url)
 
 
-def _login(request: Request) -> dict[str, str]:
+def _login(request: HttpRequest) -> dict[str, str]:
     """The request's own headers; failing those, the login in its URL, then that in `.netrc`."""
     import netrc
 
@@ -204,7 +204,7 @@ def _check_status(response: "Response", had_login: bool) -> None:
     if status in _PASSING:
         raise _Busy(Unreachable(answer, "try again later"), _retry_after(response))
     if status in (401, 403):
-        raise Refused(f"{answer}: it {'refused the' if had_login else 'wants a'} login")
+        raise HttpRefused(f"{answer}: it {'refused the' if had_login else 'wants a'} login")
     if status in (404, 410):
         raise Gone(f"{answer}: it has no such file")
     if status != 200:

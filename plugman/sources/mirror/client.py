@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from plugman.model.catalog import Entry
+from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, NotMirrored, PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
     MarketplaceSource,
@@ -20,30 +20,30 @@ from plugman.model.sources import (
     is_local,
     parse_plugin_source,
 )
-from plugman.model.versions import Reach
-from plugman.sources.base import Access, Content, Marketplace, Mirrored, Pinned, Release
+from plugman.model.versions import SearchDepth
+from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release
 from plugman.sources.mirror.records import (
-    Index,
     MarketplaceRecord,
+    MirrorIndex,
     Pointer,
     VersionList,
     catalog_bytes,
     plugin_key,
     source_key,
 )
-from plugman.sources.mirror.site import Missing, Site
+from plugman.sources.mirror.site import MissingFile, Site
 from plugman.store.catalogs import save_catalog
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
 
 _FALLBACK = "or allow upstream with `PLUGMAN_MIRROR_FALLBACK=1`"
 
 
 class Mirror:
-    def __init__(self, access: Access, site: Site) -> None:
-        self._access = access
+    def __init__(self, options: FetchOptions, site: Site) -> None:
+        self._options = options
         self._site = site
-        self._once = Once()
+        self._memo = Memo()
 
     def marketplace(
         self, name: str, source: MarketplaceSource, at: Revision | None = None
@@ -53,26 +53,28 @@ class Mirror:
         hashed = None if revision is None else record.catalogs.get(revision.label or "")
         if revision is None or hashed is None:
             raise _lacks(f"the catalog of {source}{f' at {at.label}' if at and at.label else ''}")
-        catalog = self._once(("catalog", hashed), partial(self._site.catalog, hashed))
+        catalog = self._memo(("catalog", hashed), partial(self._site.catalog, hashed))
         if at is None and not is_local(source):
-            home = self._access.home
-            self._once(
+            home = self._options.home
+            self._memo(
                 ("saved", source),
                 lambda: save_catalog(home, source, revision, catalog_bytes(catalog)),
             )
         catalog = replace(catalog, has_files=not isinstance(source, UrlSource))
         return Marketplace(name, source, revision, catalog)
 
-    def current(self, marketplace: Marketplace, entry: Entry) -> Offer:
+    def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
         self._check_timeless()
         pointer = self._current(marketplace.source, marketplace.revision, entry.name, entry.source)
         revision = _revision(pointer, f"the current copy of {entry.name}@{marketplace.name}")
         return _offer(marketplace, entry, revision, entry.declarations())
 
-    def releases(self, marketplace: Marketplace, entry: Entry, reach: Reach) -> list[Release]:
+    def releases(
+        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+    ) -> list[Release]:
         self._check_timeless()
         id = PluginId(entry.name, marketplace.name)
-        if reach is not Reach.RELEASES:
+        if reach is not SearchDepth.RELEASES:
             raise NotMirrored(
                 f"no release of {id} in the mirror fits, and the mirror has no history to search",
                 "make the lock where upstream can be reached and have it mirrored, " + _FALLBACK,
@@ -82,7 +84,7 @@ class Mirror:
         if source_key(origin) not in versions.releases:
             raise _lacks(f"the releases of {id}")
 
-        def released(version: str, pointer: Pointer) -> Offer:
+        def released(version: str, pointer: Pointer) -> ResolvedSource:
             revision = _revision(pointer, f"{id} {version}")
             if not isinstance(entry.source, RelativeSource):
                 return _offer(marketplace, entry, revision, entry.declarations(versioned=False))
@@ -90,30 +92,34 @@ class Mirror:
             if copy is None:
                 raise _lacks(f"{id} {version}")
             source = parse_plugin_source(pointer.source)
-            return Offer(id, marketplace.source, source, revision, revision.label, copy.entry)
+            return ResolvedSource(
+                id, marketplace.source, source, revision, revision.label, copy.entry
+            )
 
         found = versions.releases[source_key(origin)].items()
         return [Release(version, partial(released, version, each)) for version, each in found]
 
-    def prefetch(self, offers: Iterable[Offer]) -> None:
-        def attempt(offer: Offer) -> None:
+    def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
+        def attempt(resolved: ResolvedSource) -> None:
             with suppress(PlugmanError):
-                self.content(offer)
+                self.content(resolved)
 
-        in_parallel(attempt, offers)
+        in_parallel(attempt, resolved_sources)
 
-    def content(self, offer: Offer) -> Content:
-        versions = self._versions(offer.origin, offer.id.name)
+    def content(self, resolved: ResolvedSource) -> Content:
+        versions = self._versions(resolved.origin, resolved.id.name)
         pointers = [
-            self._current(offer.marketplace, offer.revision, offer.id.name, offer.source),
-            *versions.releases.get(source_key(offer.origin), {}).values(),
+            self._current(
+                resolved.marketplace, resolved.revision, resolved.id.name, resolved.source
+            ),
+            *versions.releases.get(source_key(resolved.origin), {}).values(),
         ]
         # Only upstream can peel a tag's id, so what it gave for that `sha` answers for any commit.
-        if pointers[0] and pointers[0].revision and _claims_approval(offer):
-            offer = replace(offer, revision=pointers[0].revision)
+        if pointers[0] and pointers[0].revision and _claims_approval(resolved):
+            resolved = replace(resolved, revision=pointers[0].revision)
         # What upstream had at that revision outranks what a lock says that it had.
-        locked = offer.digest if isinstance(offer, Pinned) else ""
-        digests = [*(each.digest for each in pointers if each and each.is_of(offer)), locked]
+        locked = resolved.digest if isinstance(resolved, Pinned) else ""
+        digests = [*(each.digest for each in pointers if each and each.is_of(resolved)), locked]
         digest = next((each for each in digests if each in versions.copies), None)
         if digest is None:
             raise _lacks("this version of it")
@@ -122,14 +128,14 @@ class Mirror:
         ):
             digest = locked
         copy = versions.copies[digest]
-        tree = self._once(("tree", digest), partial(self._site.tree, digest, copy))
+        tree = self._memo(("tree", digest), partial(self._site.tree, digest, copy))
         return Mirrored(tree, copy.warnings)
 
     def node_package(self, package: NodePackage) -> Path:
         integrity = package.integrity or self._index().packages.get(str(package))
-        with suppress(Missing):
+        with suppress(MissingFile):
             if integrity:
-                return self._once(integrity, partial(self._site.package, integrity))
+                return self._memo(integrity, partial(self._site.package, integrity))
         raise _lacks(f"the npm package `{package}`")
 
     def _current(
@@ -144,41 +150,45 @@ class Mirror:
         record = self._record(marketplace)
         return record.current.get(name) if record.latest == at else None
 
-    def _index(self) -> Index:
-        return self._once("index", self._site.index)
+    def _index(self) -> MirrorIndex:
+        return self._memo("index", self._site.index)
 
     def _record(self, source: MarketplaceSource) -> MarketplaceRecord:
         hashed = self._index().marketplaces.get(source_key(source))
         if hashed is None:
             raise _lacks(f"the marketplace {source}")
-        return self._once(hashed, partial(self._site.record, MarketplaceRecord, hashed))
+        return self._memo(hashed, partial(self._site.record, MarketplaceRecord, hashed))
 
     def _versions(self, origin: Source, name: str) -> VersionList:
         hashed = self._index().plugins.get(plugin_key(origin, name))
         if hashed is None:
             return VersionList(name=name)
-        return self._once(hashed, partial(self._site.record, VersionList, hashed))
+        return self._memo(hashed, partial(self._site.record, VersionList, hashed))
 
     def _check_timeless(self) -> None:
-        if self._access.cutoff is not None:
+        if self._options.cutoff is not None:
             raise NotMirrored(
                 "`minimum-age` and `--as-of` need history, which the mirror does not have",
                 "make the lock where upstream can be reached and have it mirrored, " + _FALLBACK,
             )
 
 
-def origin_of(marketplace: Marketplace, entry: Entry) -> Source:
+def origin_of(marketplace: Marketplace, entry: CatalogEntry) -> Source:
     return marketplace.source if isinstance(entry.source, RelativeSource) else entry.source
 
 
-def _claims_approval(offer: Offer) -> bool:
-    source = offer.source
-    return isinstance(source, GitSource) and bool(source.sha) and not offer.is_off_approved_commit
+def _claims_approval(resolved: ResolvedSource) -> bool:
+    source = resolved.source
+    return (
+        isinstance(source, GitSource) and bool(source.sha) and not resolved.is_off_approved_commit
+    )
 
 
-def _offer(marketplace: Marketplace, entry: Entry, revision: Revision, declared: str) -> Offer:
+def _offer(
+    marketplace: Marketplace, entry: CatalogEntry, revision: Revision, declared: str
+) -> ResolvedSource:
     id, listed_at = PluginId(entry.name, marketplace.name), marketplace.revision.label
-    return Offer(id, marketplace.source, entry.source, revision, listed_at, declared)
+    return ResolvedSource(id, marketplace.source, entry.source, revision, listed_at, declared)
 
 
 def _revision(pointer: Pointer | None, what: str) -> Revision:

@@ -14,10 +14,10 @@ from pydantic import (
 
 from plugman.model import urls
 from plugman.model.catalog import Catalog
-from plugman.model.checksummed_json import seal, unseal
+from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
-from plugman.model.resolved_source import Offer, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
     InlineSource,
@@ -65,11 +65,11 @@ class Pointer(BaseModel):
     fault: str | None = None
 
     @classmethod
-    def to(cls, offer: Offer) -> "Pointer":
-        return cls(revision=offer.revision, source=_folder_of(offer))
+    def to(cls, resolved: ResolvedSource) -> "Pointer":
+        return cls(revision=resolved.revision, source=_folder_of(resolved))
 
-    def is_of(self, offer: Offer) -> bool:
-        return (self.revision, self.source) == (offer.revision, _folder_of(offer))
+    def is_of(self, resolved: ResolvedSource) -> bool:
+        return (self.revision, self.source) == (resolved.revision, _folder_of(resolved))
 
 
 class Copy(BaseModel):
@@ -88,7 +88,7 @@ class Copy(BaseModel):
         return self.unbundled is not None and self.unbundled == other.unbundled
 
 
-class Record(BaseModel):
+class MirrorRecord(BaseModel):
     folder: ClassVar[str]
 
     @property
@@ -115,7 +115,7 @@ class Record(BaseModel):
         return f"{cls.folder}/{hashed}.json"
 
 
-class MarketplaceRecord(Record):
+class MarketplaceRecord(MirrorRecord):
     folder = "marketplaces"
 
     source: str
@@ -129,7 +129,7 @@ class MarketplaceRecord(Record):
     """The plugins inside it, as they are at `latest`."""
 
 
-class VersionList(Record):
+class VersionList(MirrorRecord):
     """One plugin of one publisher. `current` and `releases` go by the key of a source."""
 
     folder = "versions"
@@ -147,7 +147,7 @@ class VersionList(Record):
         return {*self.packages, *(each for copy in self.copies.values() for each in copy.packages)}
 
 
-class Index(Record):
+class MirrorIndex(MirrorRecord):
     marketplaces: dict[str, _Hash] = Field(default_factory=dict)
     plugins: dict[str, _Hash] = Field(default_factory=dict)
     packages: dict[str, _Integrity] = Field(default_factory=dict)
@@ -155,11 +155,13 @@ class Index(Record):
 
     def to_bytes(self) -> bytes:
         tables = self.model_dump().items()
-        return seal({key: dict(sorted(table.items())) for key, table in tables}, FORMAT_VERSION)
+        return dump_checksummed(
+            {key: dict(sorted(table.items())) for key, table in tables}, FORMAT_VERSION
+        )
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        return super().parse(canonical_json(unseal(data, FORMAT_VERSION, INDEX)).encode())
+        return super().parse(canonical_json(load_checksummed(data, FORMAT_VERSION, INDEX)).encode())
 
 
 def source_key(source: Source) -> str:
@@ -206,8 +208,8 @@ def catalog_bytes(catalog: Catalog) -> bytes:
     return canonical_json(document).encode()
 
 
-def _folder_of(offer: Offer) -> str | None:
-    return str(offer.source) if isinstance(offer.source, RelativeSource) else None
+def _folder_of(resolved: ResolvedSource) -> str | None:
+    return str(resolved.source) if isinstance(resolved.source, RelativeSource) else None
 
 
 def _without_logins(fields: Json) -> Json:

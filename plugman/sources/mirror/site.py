@@ -15,14 +15,14 @@ from plugman.model.tree.archives import read_packed
 from plugman.model.tree.digest import digest_of, listing
 from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import algorithm_of, from_hex, integrity_of
-from plugman.sources.base import Access
-from plugman.sources.http.cache import Changed, Kept
-from plugman.sources.http.client import Refused, Request, Web
+from plugman.sources.base import FetchOptions
+from plugman.sources.http.cache import Changed, HttpCache
+from plugman.sources.http.client import HttpClient, HttpRefused, HttpRequest
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, Copy, Index, Record
+from plugman.sources.mirror.records import INDEX, Copy, MirrorIndex, MirrorRecord
 from plugman.system.folders import measure, read_chunks
 
-_R = TypeVar("_R", bound=Record)
+_R = TypeVar("_R", bound=MirrorRecord)
 _CHECK = "ask whoever keeps the mirror to run `plugman mirror verify`"
 
 
@@ -30,14 +30,14 @@ class Damaged(Unreachable):
     """Not `Invalid`, for which the resolver would quietly choose another version."""
 
 
-class Missing(Damaged):
+class MissingFile(Damaged):
     """The mirror lists a file that it does not have."""
 
 
 class Site(ABC):
-    def index(self) -> Index:
+    def index(self) -> MirrorIndex:
         with _reading(INDEX):
-            return Index.parse(self._index().read_bytes())
+            return MirrorIndex.parse(self._index().read_bytes())
 
     def record(self, kind: type[_R], hashed: str) -> _R:
         with _reading(path := kind.path(hashed)):
@@ -89,11 +89,11 @@ class FolderSite(Site):
 class WebSite(Site):
     """What it downloads is kept, and serves offline."""
 
-    def __init__(self, access: Access, url: str) -> None:
+    def __init__(self, options: FetchOptions, url: str) -> None:
         self._url = url
-        self._web = Web(access)
-        self._indexes = Kept(access, f"mirror index {url}")
-        self._files = Kept(access, "mirror files")
+        self._web = HttpClient(options)
+        self._indexes = HttpCache(options, f"mirror index {url}")
+        self._files = HttpCache(options, "mirror files")
 
     def _index(self) -> Path:
         request = self._request(INDEX, limits.DOCUMENT_BYTES)._replace(check=_check_index)
@@ -103,21 +103,21 @@ class WebSite(Site):
         limit = limits.DOCUMENT_BYTES if path.endswith(".json") else limits.PLUGIN_BYTES
         return self._files.exact(integrity, lambda: (self._web, self._request(path, limit)))
 
-    def _request(self, path: str, limit: int) -> Request:
+    def _request(self, path: str, limit: int) -> HttpRequest:
         base, mark, query = self._url.partition("?")
         url = f"{base.rstrip('/')}/{path}{mark}{query}"
         token = os.environ.get("PLUGMAN_MIRROR_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return Request(url, headers, limit, label=f"the mirror's `{path}`")
+        return HttpRequest(url, headers, limit, label=f"the mirror's `{path}`")
 
 
 def _check_index(body: Path) -> None:
     with _reading(INDEX):
-        Index.parse(body.read_bytes())
+        MirrorIndex.parse(body.read_bytes())
 
 
-def open_site(access: Access, address: Path | str) -> Site:
-    return FolderSite(address) if isinstance(address, Path) else WebSite(access, address)
+def open_site(options: FetchOptions, address: Path | str) -> Site:
+    return FolderSite(address) if isinstance(address, Path) else WebSite(options, address)
 
 
 def unpacked(archive: Path, digest: str, entry: str) -> Tree:
@@ -136,8 +136,8 @@ def _reading(path: str) -> Iterator[None]:
     except Changed:
         raise Damaged(f"{name} is damaged: it has the wrong checksum", _CHECK) from None
     except (Gone, FileNotFoundError, NotADirectoryError):
-        raise Missing(f"{name} is missing", setting if path == INDEX else _CHECK) from None
-    except Refused as error:
+        raise MissingFile(f"{name} is missing", setting if path == INDEX else _CHECK) from None
+    except HttpRefused as error:
         login = "put a login in `~/.netrc` or in its address, or set `PLUGMAN_MIRROR_TOKEN`"
         raise Unreachable(error.message, login) from None
     except Unreachable:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.reporter import Events
+from plugman.model.reporter import Reporter
 from plugman.model.sources import MarketplaceSource, Source, as_locked
 from plugman.model.tree.digest import Records, sha256
 from plugman.model.tree.files import Tree
@@ -21,34 +21,34 @@ from plugman.sources.mirror import records
 from plugman.sources.mirror.records import (
     FOLDERS,
     INDEX,
-    Index,
     MarketplaceRecord,
-    Record,
+    MirrorIndex,
+    MirrorRecord,
     VersionList,
 )
 from plugman.sources.mirror.site import Damaged, FolderSite, unpacked
 from plugman.system.atomic import STAGING, read_if_present, remove, rename
 from plugman.system.folders import read_chunks
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 from plugman.system.packing import flush_names, pack
 
 _OWN = re.compile(r"[0-9a-f]{64}\.(json|tar\.gz)|sha(1|256|384|512)-[0-9a-f]{40,128}\.tgz")
-_R = TypeVar("_R", bound=Record)
+_R = TypeVar("_R", bound=MirrorRecord)
 
 
 class Writer:
     """Records are changed in place, then committed. Safe to call from several threads."""
 
-    def __init__(self, folder: Path, events: Events) -> None:
+    def __init__(self, folder: Path, reporter: Reporter) -> None:
         self.folder = folder
         self.site = FolderSite(folder)
-        self.index = self.site.index() if (folder / INDEX).exists() else Index()
-        self._events = events
+        self.index = self.site.index() if (folder / INDEX).exists() else MirrorIndex()
+        self._reporter = reporter
         self._present = files_in(folder)
         self._added: set[str] = set()
         self._marketplaces: dict[str, MarketplaceRecord] = {}
         self._plugins: dict[str, VersionList] = {}
-        self._once = Once()
+        self._memo = Memo()
 
     def marketplace(self, source: MarketplaceSource) -> MarketplaceRecord:
         key = records.source_key(source)
@@ -84,7 +84,7 @@ class Writer:
             self.marketplace(source).catalogs[label or ""] = hashed
 
         if not records.travels_with_project(source) and not self.holds_catalog(source, label):
-            self._once((source, label), add)
+            self._memo((source, label), add)
 
     def add_archive(self, digest: str, entry: str, tree: Tree, measured: Records) -> str:
         """Returns the archive's own hash."""
@@ -104,7 +104,7 @@ class Writer:
             self._add(path, write)
             return sha256(read_chunks(self.folder / path))
 
-        return self._once(path, add)
+        return self._memo(path, add)
 
     def add_package(self, package: NodePackage, obtain: Callable[[NodePackage], Path]) -> str:
         """Returns its integrity."""
@@ -113,7 +113,7 @@ class Writer:
             integrity = integrity_of(read_chunks(obtain(package)), "sha512")
             self.index.packages[str(package)] = integrity
         path = records.package_path(integrity)
-        self._once(path, lambda: self._add(path, lambda to: shutil.copyfile(obtain(package), to)))
+        self._memo(path, lambda: self._add(path, lambda to: shutil.copyfile(obtain(package), to)))
         return integrity
 
     def archives(self) -> tuple[int, int]:
@@ -138,7 +138,7 @@ class Writer:
             self._publish(INDEX, write)
             flush_names([self.folder])
 
-    def _add_records(self, by_key: Mapping[str, Record]) -> dict[str, str]:
+    def _add_records(self, by_key: Mapping[str, MirrorRecord]) -> dict[str, str]:
         return {
             key: self._add_document(record.path, record.to_bytes())
             for key, record in by_key.items()
@@ -170,7 +170,7 @@ class Writer:
         try:
             return self.site.record(type(new), hashed) if hashed else new
         except Damaged as error:
-            self._events.warn(
+            self._reporter.warn(
                 f"{error.message}, and is made afresh",
                 "name each older lock with `--lock` to have its versions listed again",
             )
@@ -179,7 +179,7 @@ class Writer:
 
 
 @contextmanager
-def writing(folder: Path, events: Events) -> Iterator[Writer]:
+def writing(folder: Path, reporter: Reporter) -> Iterator[Writer]:
     from filelock import FileLock, Timeout
 
     names = {name for name in _names(folder) if not name.startswith(".")} - {"lost+found"}
@@ -194,12 +194,12 @@ def writing(folder: Path, events: Events) -> Iterator[Writer]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        events.note("waiting for another plugman process that is writing to this mirror")
+        reporter.note("waiting for another plugman process that is writing to this mirror")
         lock.acquire()
     try:
         remove(folder / STAGING)
         (folder / STAGING).mkdir()
-        yield Writer(folder, events)
+        yield Writer(folder, reporter)
     finally:
         remove(folder / STAGING)
         lock.release()

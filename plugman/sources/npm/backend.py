@@ -5,14 +5,21 @@ from plugman.model.resolved_source import Revision
 from plugman.model.sources import NpmSource
 from plugman.model.tree.archives import read_tar, sole_folder
 from plugman.model.tree.files import Folder
-from plugman.model.versions import Precedence, Reach, is_prerelease, is_range, precedence, satisfies
-from plugman.sources.base import Access
+from plugman.model.versions import (
+    Precedence,
+    SearchDepth,
+    is_prerelease,
+    is_range,
+    precedence,
+    satisfies,
+)
+from plugman.sources.base import FetchOptions
 from plugman.sources.npm.registry import Published, Registries
 
 
-class NpmOrigin:
-    def __init__(self, access: Access, registries: Registries) -> None:
-        self._access = access
+class NpmBackend:
+    def __init__(self, options: FetchOptions, registries: Registries) -> None:
+        self._options = options
         self._registries = registries
 
     def latest(self, source: NpmSource, whole: bool) -> Revision:
@@ -24,7 +31,7 @@ class NpmOrigin:
             # Before the tagged version was old enough, the tag was on an earlier one.
             fitting = {v: p for v, p in fitting.items() if precedence(v) <= precedence(tagged)}
         if not fitting:
-            age = "" if self._access.cutoff is None else " that is known to be old enough"
+            age = "" if self._options.cutoff is None else " that is known to be old enough"
             known = sorted(packument.versions, key=precedence)[-5:] + sorted(packument.tags)[:5]
             raise Invalid(f"{source} matches no version{age}", f"it has {', '.join(known)}")
 
@@ -45,16 +52,16 @@ class NpmOrigin:
         return sole_folder(everything) or everything
 
     def revisions(
-        self, source: NpmSource, name: str, reach: Reach
+        self, source: NpmSource, name: str, reach: SearchDepth
     ) -> list[tuple[str | None, Revision]]:
-        found = self._eligible(source) if reach is Reach.RELEASES else {}
+        found = self._eligible(source) if reach is SearchDepth.RELEASES else {}
         return [
             (version, Revision(release=version, integrity=found[version].integrity))
             for version in sorted(found, key=precedence, reverse=True)
         ]
 
     def _eligible(self, source: NpmSource) -> dict[str, Published]:
-        cutoff, range_ = self._access.cutoff, _range(source)
+        cutoff, range_ = self._options.cutoff, _range(source)
         versions = self._registries.packument(source.package, source.registry).versions
         return {
             version: each

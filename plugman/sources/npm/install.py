@@ -22,7 +22,7 @@ from plugman.model.plugin.node_lock import (
     read_node_lock,
 )
 from plugman.model.tree.files import File, Tree, nest
-from plugman.sources.npm.local_registry import Counter
+from plugman.sources.npm.local_registry import LocalRegistry
 from plugman.system.folders import read_tree, write_tree
 from plugman.system.programs import find_program, safe_environment
 
@@ -54,12 +54,12 @@ def install_packages(
     folder, manager = scratch / "plugin", manager_of(lockfile)
     tree = {p: file for p, file in plugin.items() if p == lockfile or not _is_left_out(p)}
     write_tree(tree, folder)
-    with Counter(tarball) as counter:
+    with LocalRegistry(tarball) as counter:
         if lockfile == BUN_BINARY:
             check_package_json(nest(tree), "")
             _run(manager, _TO_TEXT, folder, counter)
             lockfile, tree = BUN_TEXT, dict(read_tree(folder))
-        redirected = read_node_lock(nest(tree), lockfile, counter.offer).redirected
+        redirected = read_node_lock(nest(tree), lockfile, counter.resolved).redirected
         (folder / lockfile).unlink()
         (folder / lockfile).write_text(json.dumps(redirected))
         _run(manager, _ARGUMENTS[manager], folder, counter)
@@ -85,7 +85,7 @@ def _checked(path: str, file: File) -> File:
     return file
 
 
-def _run(manager: str, arguments: str, folder: Path, counter: Counter) -> None:
+def _run(manager: str, arguments: str, folder: Path, counter: LocalRegistry) -> None:
     if (program := find_program(manager)) is None:
         raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
     try:
@@ -112,7 +112,7 @@ def _run(manager: str, arguments: str, folder: Path, counter: Counter) -> None:
         )
 
 
-def _environment(scratch: Path, counter: Counter) -> dict[str, str]:
+def _environment(scratch: Path, counter: LocalRegistry) -> dict[str, str]:
     npm = {
         "registry": counter.registry,
         "userconfig": scratch / "no-user-config",

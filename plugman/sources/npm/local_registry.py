@@ -22,7 +22,7 @@ from plugman.model.tree.archives import measure_tar, read_tar, sole_folder
 from plugman.model.tree.links import find_file
 
 
-class Counter(ThreadingHTTPServer):
+class LocalRegistry(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, tarball: Callable[[NodePackage], Path]) -> None:
@@ -35,7 +35,7 @@ class Counter(ThreadingHTTPServer):
         self._tarball = tarball
         self._sizes: dict[NodePackage, tuple[int, int]] = {}
 
-    def __enter__(self) -> "Counter":
+    def __enter__(self) -> "LocalRegistry":
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -46,7 +46,7 @@ class Counter(ThreadingHTTPServer):
     def handle_error(self, *_: Any) -> None:
         """A manager that gives up drops its connections, and says why itself."""
 
-    def offer(self, package: NodePackage) -> str:
+    def resolved(self, package: NodePackage) -> str:
         name, version = package.name, package.version
         url = f"{self.registry}{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
         self.packages.setdefault(url, package)
@@ -78,7 +78,7 @@ class Counter(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Counter
+    server: LocalRegistry
 
     def do_GET(self) -> None:
         counter = self.server

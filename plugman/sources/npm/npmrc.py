@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 from plugman.model import urls
 from plugman.model.documents import decode
 from plugman.model.errors import Invalid, Unreachable
-from plugman.sources.base import Access
+from plugman.sources.base import FetchOptions
 from plugman.sources.http.client import basic
 from plugman.sources.network import patience, require_trust
 from plugman.system.programs import find_program, safe_environment
@@ -36,8 +36,8 @@ class _Setting(NamedTuple):
 
 
 class Npmrc:
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
 
     def registry(self, package: str) -> str:
         scope = package.partition("/")[0] if package.startswith("@") else None
@@ -94,11 +94,11 @@ class Npmrc:
             k.rpartition(":")[0] if k.startswith("//") else s.value for k, s in self._own.items()
         ]
         if _bare(url).split("/")[2] not in {_bare(u).split("/")[2] for u in own if "//" in u}:
-            require_trust(self._access, url, "the project's `.npmrc`", shown)
+            require_trust(self._options, url, "the project's `.npmrc`", shown)
 
     @cached_property
     def _all(self) -> dict[str, _Setting]:
-        path = self._access.project / ".npmrc"
+        path = self._options.project / ".npmrc"
         # A link could make the user's own file, or any other, speak for the project.
         is_separate = not path.is_symlink() and path.parent != Path.home()
         project = _read(path, is_project=True) if is_separate else {}

@@ -14,11 +14,17 @@ from plugman.model.plugin.node_lock import NodePackage
 from plugman.model.text import without_logins
 from plugman.model.tree.integrity import from_hex, strongest
 from plugman.model.versions import is_version
-from plugman.sources.base import Access
-from plugman.sources.http.cache import Changed, Kept
-from plugman.sources.http.client import Refused, Request, Web, WrongAnswer, check_gzip
+from plugman.sources.base import FetchOptions
+from plugman.sources.http.cache import Changed, HttpCache
+from plugman.sources.http.client import (
+    HttpClient,
+    HttpRefused,
+    HttpRequest,
+    WrongAnswer,
+    check_gzip,
+)
 from plugman.sources.npm.npmrc import Npmrc
-from plugman.system.memo import Once
+from plugman.system.memo import Memo
 
 _BRIEF = "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8"
 
@@ -38,25 +44,25 @@ class Packument(NamedTuple):
 class Registries:
     """Wherever a `registry` is None, it is the one in npm's configuration."""
 
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._npmrc = Npmrc(access)
-        self._once = Once()
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
+        self._npmrc = Npmrc(options)
+        self._memo = Memo()
 
     def packument(self, name: str, registry: str | None) -> Packument:
         def read() -> Packument:
             base = self._base(name, registry)
             # Only the full document has dates.
-            accept = _BRIEF if self._access.cutoff is None else "application/json"
+            accept = _BRIEF if self._options.cutoff is None else "application/json"
             web, request = self._request(f"{base}/{name.replace('/', '%2f')}", base, name)
             request = request._replace(
                 limit=limits.DOCUMENT_BYTES, accept=accept, check=_check_packument
             )
             with _advice():
-                body = Kept(self._access, f"{request.url} {accept}").latest(web, request)
+                body = HttpCache(self._options, f"{request.url} {accept}").latest(web, request)
             return _packument(parse_json_object(body.path.read_bytes(), name))
 
-        return self._once((name, registry), read)
+        return self._memo((name, registry), read)
 
     def published(self, name: str, version: str, registry: str | None) -> Published:
         found = self.packument(name, registry).versions.get(version)
@@ -67,9 +73,9 @@ class Registries:
     def tarball(self, name: str, version: str, integrity: str | None, registry: str | None) -> Path:
         """Kept by registry, so that one's download never passes for another's publication."""
         base = without_logins(self._base(name, registry))
-        kept = Kept(self._access, f"npm {name} {version} {base}")
+        kept = HttpCache(self._options, f"npm {name} {version} {base}")
         if (
-            self._access.offline
+            self._options.offline
             and integrity
             and (path := self._kept(name, version).find(integrity))
         ):
@@ -79,9 +85,9 @@ class Registries:
         return self._tarball(name, version, integrity, registry, kept)
 
     def _tarball(
-        self, name: str, version: str, integrity: str | None, registry: str | None, kept: Kept
+        self, name: str, version: str, integrity: str | None, registry: str | None, kept: HttpCache
     ) -> Path:
-        def locate() -> tuple[Web, Request]:
+        def locate() -> tuple[HttpClient, HttpRequest]:
             url = self.published(name, version, registry).tarball
             return self._request(url, self._base(name, registry), f"{name}@{version}")
 
@@ -96,7 +102,7 @@ class Registries:
             return self._tarball(name, version, None, None, self._kept(name, version))
 
         def fetch(url: str | None) -> Path:
-            def locate() -> tuple[Web, Request]:
+            def locate() -> tuple[HttpClient, HttpRequest]:
                 base = self._base(name, None)
                 usual = f"{base}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
                 return self._request(url or usual, base, str(package))
@@ -114,28 +120,36 @@ class Registries:
                 raise
         return fetch(address)
 
-    def _kept(self, name: str, version: str) -> Kept:
-        return Kept(self._access, f"npm {name} {version}")
+    def _kept(self, name: str, version: str) -> HttpCache:
+        return HttpCache(self._options, f"npm {name} {version}")
 
     def _base(self, name: str, registry: str | None) -> str:
         configured = partial(self._npmrc.registry, name)
         scope = name.partition("/")[0] if name.startswith("@") else None
-        base = self._access.logins.restored(registry) if registry else self._once(scope, configured)
+        base = (
+            self._options.credentials.restored(registry)
+            if registry
+            else self._memo(scope, configured)
+        )
         return base.rstrip("/")
 
-    def _request(self, url: str, registry: str, package: str) -> tuple[Web, Request]:
+    def _request(self, url: str, registry: str, package: str) -> tuple[HttpClient, HttpRequest]:
         npmrc = self._npmrc
-        web = self._once(Web, lambda: Web(self._access, npmrc.bundles, npmrc.proxies))
+        web = self._memo(
+            HttpClient, lambda: HttpClient(self._options, npmrc.bundles, npmrc.proxies)
+        )
         label = f"the npm package `{package}` from {urls.origin_of(url)}"
-        return web, Request(url, npmrc.login(url, registry), label=label, check=check_gzip)
+        return web, HttpRequest(url, npmrc.login(url, registry), label=label, check=check_gzip)
 
 
 @contextmanager
 def _advice() -> Iterator[None]:
     try:
         yield
-    except Refused as error:
-        raise Refused(error.message, "run `npm login`, or put its token in `~/.npmrc`") from None
+    except HttpRefused as error:
+        raise HttpRefused(
+            error.message, "run `npm login`, or put its token in `~/.npmrc`"
+        ) from None
 
 
 def _check_packument(body: Path) -> None:
