@@ -118,7 +118,7 @@ class LoadedPlugin:
     @property
     def skipped(self) -> list[str]:
         """What could not be read, among the parts that have been asked for."""
-        return self._json.skipped + self._markdown.skipped
+        return [each.message for each in self._json.skipped_parts + self._markdown.skipped_parts]
 
     @property
     def variables(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from plugman.model.documents import Json, as_object, parse_json_object
 from plugman.model.errors import Invalid
-from plugman.model.plugin.components import Components, is_bundle
+from plugman.model.plugin.components import Components, Skipped, is_bundle
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
@@ -78,7 +78,7 @@ class Bundle:
 
 
 def read_bundles(components: Components) -> list[Bundle]:
-    """One that cannot be read is named in `components.skipped`."""
+    """One that cannot be read is named in `components.skipped_parts`."""
     bundles = []
     for location in components.bundles:
         # A plugin's own folder, as its author has it, holds no downloads.
@@ -87,5 +87,7 @@ def read_bundles(components: Components) -> list[Bundle]:
         try:
             bundles.append(Bundle(components.plugin, location))
         except Invalid as error:
-            components.skipped.append(without_secrets(error.message))
+            components.skipped_parts.append(
+                Skipped("invalid", location, without_secrets(error.message))
+            )
     return bundles

@@ -1,12 +1,12 @@
 """The parts of a plugin that are configured in JSON, found by Claude Code's rules.
 
-A part that cannot be read costs only itself, and is named in `skipped`.
+A part that cannot be read costs only itself, and is named in `skipped_parts`.
 """
 
 import posixpath
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
@@ -29,13 +29,19 @@ class Document(NamedTuple):
     value: Any
 
 
+class Skipped(NamedTuple):
+    """A part of a plugin that is not loaded."""
+
+    reason: Literal["missing", "unreadable", "invalid", "shadowed"]
+    path: str
+    message: str
+
+
 class Components:
     def __init__(self, plugin: Plugin) -> None:
         self.plugin = plugin
-        self.skipped: list[str] = []
         # These fill as the parts are read. Claude Code may find something to run in them.
-        self.unreadable: list[str] = []
-        self.missing: list[str] = []
+        self.skipped_parts: list[Skipped] = []
         self.passed_over_servers: list[tuple[str, str | None, str, Json]] = []
         """The kind, file, name and configuration of each that is overridden or out of place."""
 
@@ -48,7 +54,7 @@ class Components:
     @cached_property
     def hook_documents(self) -> list[Document]:
         if self.foreign_hooks:
-            self.skipped.append(f"`{HOOKS_PATH}` is in another agent's format")
+            self._invalid(HOOKS_PATH, f"`{HOOKS_PATH}` is in another agent's format")
             return []
         declared = as_list(self.plugin.definition.get("hooks"))
         if self.plugin.manifest is not None:
@@ -60,15 +66,14 @@ class Components:
         hooks: list[Hook] = []
         for path, value in self.hook_documents:
             events = as_object(value).get("hooks", None if path else value)
+            where = path or "hooks"
             if not isinstance(events, dict) and "modules" not in as_object(value):
-                self.skipped.append(f"`{path or 'hooks'}` has no `hooks` object")
+                self._invalid(where, f"`{where}` has no `hooks` object")
             for event, groups in as_object(events).items():
                 for group in map(as_object, as_list(groups)):
-                    if (
-                        not any(map(as_object, as_list(group.get("hooks"))))
-                        and group.get("hooks") != []
-                    ):
-                        self.skipped.append(f"a {event} hook in `{path or 'hooks'}` is malformed")
+                    actions = group.get("hooks")
+                    if actions != [] and not any(map(as_object, as_list(actions))):
+                        self._invalid(where, f"a {event} hook in `{where}` is malformed")
             hooks += hooks_in(events)
         return hooks
 
@@ -118,6 +123,12 @@ class Components:
         files = [as_object(value) for _, value in self._documents("settings.json", [])]
         return inline | (files[0] if files else {})
 
+    def skipped_paths(self, reason: str) -> list[str]:
+        return [each.path for each in self.skipped_parts if each.reason == reason]
+
+    def _invalid(self, path: str, message: str) -> None:
+        self.skipped_parts.append(Skipped("invalid", path, message))
+
     def _servers(self, default: str | None, declared: list[Any], kind: str) -> dict[str, Json]:
         servers: dict[str, Json] = {}
         written: list[tuple[str | None, str, Any]] = []
@@ -146,14 +157,12 @@ class Components:
                 seen.add(path)
                 value = self.plugin.json(path)
             except Invalid as error:
-                self.skipped.append(error.message)
-                self.unreadable.append(item)
+                self.skipped_parts.append(Skipped("unreadable", item, error.message))
                 continue
             if value is not None:
                 yield Document(path, value)
             elif item != default:
-                self.skipped.append(f"`{item}` does not exist")
-                self.missing.append(path)
+                self.skipped_parts.append(Skipped("missing", path, f"`{item}` does not exist"))
 
 
 def hooks_in(events: Any) -> Iterator[Hook]:

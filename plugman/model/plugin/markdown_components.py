@@ -1,6 +1,6 @@
 """Skills, commands, workflows, agents and output styles, found and named as Claude Code does it.
 
-A part that cannot be read costs only itself, and is named in `skipped`.
+A part that cannot be read costs only itself, and is named in `skipped_parts`.
 """
 
 import posixpath
@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from plugman.model import limits
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
+from plugman.model.plugin.components import Skipped
 from plugman.model.plugin.frontmatter import Markdown, parse_markdown
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.workflows import UNNAMED, parse_workflow
@@ -44,8 +45,12 @@ class MarkdownComponents:
     def __init__(self, plugin: Plugin, folder_name: str | None = None) -> None:
         """A skill at the root that has no `name` is named after the folder it is installed in."""
         self.plugin = plugin
-        self.skipped: list[str] = []
+        self.skipped_parts: list[Skipped] = []
         self._folder_name = folder_name or plugin.id.name
+
+    @property
+    def skipped(self) -> list[str]:
+        return [each.message for each in self.skipped_parts]
 
     @cached_property
     def skills(self) -> list[Part]:
@@ -74,7 +79,7 @@ class MarkdownComponents:
             if markdown := file and parse_workflow(file.read(), f"${{CLAUDE_PLUGIN_ROOT}}/{path}"):
                 found.append(self._part("workflow", [markdown.fields["name"]], path, markdown))
             elif file:
-                self.skipped.append(f"`{path}` {UNNAMED}")
+                self.skipped_parts.append(Skipped("invalid", path, f"`{path}` {UNNAMED}"))
         taken = {part.name for part in (*self.skills, *self.commands)}
         return self._distinct(part for part in found if part.name not in taken)
 
@@ -94,10 +99,11 @@ class MarkdownComponents:
         for item in (each for each in declared if isinstance(each, str)):
             try:
                 if find(self.plugin.root, path := inner_path(item)) is None:
-                    raise Invalid(f"`{item}` does not exist")
-                yield path
+                    self.skipped_parts.append(Skipped("missing", path, f"`{item}` does not exist"))
+                else:
+                    yield path
             except Invalid as error:
-                self.skipped.append(error.message)
+                self.skipped_parts.append(Skipped("invalid", item, error.message))
 
     def _names_in(self, folder: str) -> list[str]:
         return sorted(find_folder(self.plugin.root, folder) or ())
@@ -117,7 +123,8 @@ class MarkdownComponents:
             if self._is_skill(join(folder, name)):
                 yield self._part("skill", [_slug(name)], path, self._read(path))
             elif "skill.md" in map(str.lower, self._names_in(join(folder, name))):
-                self.skipped.append(f"`{join(folder, name)}` needs its file spelled `{SKILL_FILE}`")
+                message = f"`{join(folder, name)}` needs its file spelled `{SKILL_FILE}`"
+                self.skipped_parts.append(Skipped("invalid", path, message))
 
     def _files(
         self, key: str, default: str, suffix: str = ".md"
@@ -174,7 +181,8 @@ class MarkdownComponents:
         file = find_file(self.plugin.root, path)
         data = file.read() if file else b""
         if len(data) > limits.DOCUMENT_BYTES:
-            self.skipped.append(f"`{path}` is over {limits.DOCUMENT_BYTES // limits.MIB} MiB")
+            message = f"`{path}` is over {limits.DOCUMENT_BYTES // limits.MIB} MiB"
+            self.skipped_parts.append(Skipped("unreadable", path, message))
             data = b""
         return parse_markdown(data)
 
@@ -187,7 +195,8 @@ class MarkdownComponents:
         for part in parts:
             first = named.setdefault(part.name, part)
             if first.path != part.path:
-                self.skipped.append(f"`{part.path}` is hidden by `{first.path}`, of the same name")
+                message = f"`{part.path}` is hidden by `{first.path}`, of the same name"
+                self.skipped_parts.append(Skipped("shadowed", part.path, message))
         return list(named.values())
 
 

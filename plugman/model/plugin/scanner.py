@@ -79,10 +79,10 @@ def _doubtful(components: Components, files: "_Files") -> Iterator[Declared]:
         yield Run.hook(*hook, HOOKS_PATH), hook.action
     for kind, path, name, config in components.passed_over_servers:
         yield Run.server(kind, name, config, path or "plugin.json"), config
-    for path in map(files.spelled, components.unreadable):
+    for path in map(files.spelled, components.skipped_paths("unreadable")):
         if file := find_file(components.plugin.root, path):
             yield _unreadable(path, file, "it cannot be parsed")
-    for path in (*_JSON_FILES, *components.missing):
+    for path in (*_JSON_FILES, *components.skipped_paths("missing")):
         spelled = files.spelled(path)
         if spelled != path and (file := find_file(components.plugin.root, spelled)):
             yield _unreadable(spelled, file, f"it is `{path}` on a disk that ignores case")

@@ -36,7 +36,7 @@ def check_loadable(components: Components) -> list[str]:
     read_bundles(components)
     warnings = [
         f"Claude Code will skip a part of it: {reason}"
-        for reason in components.skipped + _skipped_parts(plugin)
+        for reason in [each.message for each in components.skipped_parts] + _skipped_parts(plugin)
     ] + _lfs_pointers(plugin)
     if CapabilityPlugin.of(plugin):
         warnings.append(

@@ -55,6 +55,11 @@ def digest_of(listing: bytes) -> str:
     return f"sha256:{sha256([listing])}"
 
 
+def plugin_digest(records: Records, entry: str) -> str:
+    """The digest in a lock entry: of the plugin's files and what its catalog entry declares."""
+    return digest_of(listing(records, entry))
+
+
 def read_listing(data: bytes, digest: str) -> Records:
     """The records of a stored listing, which is believed only if it hashes to `digest`."""
     if digest_of(data) != digest:
