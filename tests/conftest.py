@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from support.world import World
+
+# A shell starts a background job with SIGINT ignored, which every plugman here would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

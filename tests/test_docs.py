@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -73,7 +72,7 @@ def test_the_commands_run(world, acme, page):
 
 
 def test_the_readme_shows_what_the_demo_prints(world):
-    environment = world.machine.variables({"PLUGMAN_BIN": str(Path(sys.executable).parent)})
+    environment = world.machine.variables({"PLUGMAN_BIN": str(world.launcher())})
     done = subprocess.run([ROOT / "scripts/demo"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert blocks("README.md", "text")[0] in done.stdout

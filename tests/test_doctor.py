@@ -1,4 +1,4 @@
-"""`doctor` finds where a plugin's way to the host ends, and its fix works."""
+"""`doctor` finds the first stage that failed for a plugin, and its fix works."""
 
 import re
 import shutil

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from plugman.model.plugin.runs import Run
 from support import claude, forker
-from support.files import read_json
+from support.files import Executable, read_json, write
 from support.tools import PATH, ROOT
 from support.upstream import Market, Repo, git
 
@@ -46,6 +47,13 @@ class World:
     def new_folder(self, label):
         folder = self.folder / f"{label}{next(self._numbers)}"
         folder.mkdir()
+        return folder
+
+    def launcher(self):
+        """A folder whose `plugman` runs this checkout, whichever one is installed."""
+        line = shlex.join(["env", f"PYTHONPATH={ROOT}", *PLUGMAN])
+        folder = self.new_folder("bin")
+        write(folder, {"plugman": Executable(f'#!/bin/sh\nexec {line} "$@"\n')})
         return folder
 
     def repo(self, name, owner="acme"):

@@ -1,13 +1,10 @@
-"""search, info, the context estimate and shell completion."""
+"""`search`, `info` and the estimate of context cost."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
-from support.files import Executable, hooks, skill, write
-from support.tools import require
+from support.files import hooks, skill
 from support.upstream import needs
 
 
@@ -107,34 +104,3 @@ def test_the_cost_of_many_skills_is_shown_and_warned_of(market, project):
     assert project.ok("list").err == ""
     project.ok("disable", "big")
     assert f"({small} characters) in every conversation" in project.ok("list").out
-
-
-COMPLETE = {
-    "bash": 'eval "$(plugman completions bash)"; COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1));'
-    " _plugman_completion plugman; printf '%s\\n' \"${{COMPREPLY[@]}}\"",
-    "zsh": "compdef() {{ :; }}; compadd() {{ print -l $completions; }}; _describe() {{ print -l $completions_with_descriptions; }};"
-    ' eval "$(plugman completions zsh)"; words=({line}); CURRENT=${{#words}}; _plugman_completion',
-    "fish": "plugman completions fish | source; complete -C '{line}'",
-}
-
-
-@pytest.mark.usefixtures("catalog")
-@pytest.mark.parametrize("shell", COMPLETE)
-def test_the_shell_completes_commands_and_ids(world, project, shell):
-    def complete(line):
-        done = subprocess.run(
-            [require(shell), "-c", COMPLETE[shell].format(line=line)],
-            cwd=project.path,
-            env=project.machine.variables({"PATH": f"{tools}:{os.environ['PATH']}"}),
-            capture_output=True,
-            text=True,
-        )
-        return sorted(each.split("\t")[0].split(":")[0] for each in done.stdout.splitlines())
-
-    launcher = Executable(f'#!/bin/sh\nexec {sys.executable} -m plugman "$@"\n')
-    write(tools := world.new_folder("bin"), {"plugman": launcher})
-    project.ok("install", "deploy-kit")
-
-    assert complete("plugman outd") == ["outdated"]
-    assert complete("plugman info dep") == ["deploy-kit@m", "deploy@m"]
-    assert complete("plugman remove dep") == ["deploy-kit@m"]

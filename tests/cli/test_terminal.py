@@ -1,0 +1,65 @@
+"""Prompts, colour and tables."""
+
+import os
+import pty
+import subprocess
+
+from support.world import PLUGMAN
+
+
+def test_leaving_the_prompt_for_an_option_is_an_interruption(market, project):
+    option = {"type": "string", "title": "Region", "description": "Where"}
+    market.publish("a", userConfig={"region": option})
+    project.ok("install", "a")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"\x04")
+    done = subprocess.run(
+        [*PLUGMAN, "config", "set", "a", "region"],
+        cwd=project.path,
+        env=project.machine.variables(),
+        stdin=terminal,
+        capture_output=True,
+        timeout=60,
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert done.returncode == 130
+    assert done.stderr.endswith(b"\nerror: interrupted\n")
+
+
+def at_a_terminal(project, *arguments, env=None):
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        [*PLUGMAN, *arguments], cwd=project.path, env=project.machine.variables(env), stdout=theirs
+    )
+    said = os.read(ours, 65536).decode()
+    os.close(ours)
+    os.close(theirs)
+    return said
+
+
+def test_colour_is_for_terminals_that_want_it(market, project):
+    market.publish("a")
+    assert "\x1b" not in project.ok("install", "a@m").text
+    assert "\x1b[" in at_a_terminal(project, "list")
+    assert (
+        at_a_terminal(project, "list", env={"NO_COLOR": "1"}).splitlines()
+        == project.ok("list").out.splitlines()
+    )
+
+
+def test_tables_fit_80_columns_and_lose_nothing(world):
+    market, far = world.market("a-marketplace-with-a-long-name"), world.repo("far")
+    long = "a-plugin-whose-name-goes-on-for-a-good-while"
+    far.publish("far")
+    market.list("far", far.source)
+    market.stage("a", dependencies=[long])
+    market.publish(long, "1.0.0-alpha.20260101")
+    project = world.project(market)
+    project.ok("install", "a", "far")
+    market.publish(long, "2.0.0")
+    far.go_down()
+    tables = [project.run(*line).out for line in (["list"], ["outdated"], ["marketplace", "list"])]
+    assert [line for table in tables for line in table.splitlines() if len(line) > 80] == []
+    assert f"{long}@{market.name} 1.0.0-alpha.20260101 dependency" in " ".join(tables[0].split())
+    assert "could not fetch" in " ".join(tables[1].split())
