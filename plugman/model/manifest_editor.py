@@ -4,8 +4,7 @@ import codecs
 from typing import Any
 
 import tomlkit
-from tomlkit.container import Container
-from tomlkit.items import AbstractTable, Comment, InlineTable, Item, Table
+from tomlkit.items import Comment, InlineTable, Item, Table
 
 from plugman.model.documents import Json, decode
 from plugman.model.ids import PluginId
@@ -24,9 +23,16 @@ class ManifestEditor:
         self._data = data or b""
         self._text = decode(self._data, MANIFEST_NAME).replace("\r\n", "\n")
         self._document = tomlkit.parse(self._text or _EMPTY)
+        self._added: list[tuple[Table, str]] = []
 
     def to_bytes(self) -> bytes:
+        """New keys go in sorted position, so that two branches seldom touch the same line."""
+        for table, key in self._added:
+            _move_into_order(table, key)
         text = self._document.as_string()
+        if self._added:
+            # tomlkit can only append, and its index of keys does not follow a move.
+            self._document, self._added = tomlkit.parse(text), []
         if text == self._text:
             return self._data
         if b"\r\n" in self._data:
@@ -77,30 +83,24 @@ class ManifestEditor:
         return self._document[name]
 
     def _put(self, table_name: str, key: str, value: Item) -> None:
-        """New keys go in sorted position, so that two branches seldom touch the same line."""
         table = self._table(table_name)
-        place = None
         if isinstance(table, Table) and key not in table and not isinstance(value, Table):
-            place = _sorted_place(table.value, key)
-        if place is None:
-            table[key] = value
-        else:
-            # tomlkit has no public way to insert.
-            table.value._insert_at(place, key, value)
-            dict.__setitem__(table, key, value)
+            self._added.append((table, key))
+        table[key] = value
 
 
-def _sorted_place(container: Container, key: str) -> int | None:
-    """The index of the first later key, or of the comments just above it."""
-    body = container.body
-    for index, (other, item) in enumerate(body):
-        if isinstance(item, AbstractTable) and not isinstance(item, InlineTable):
+def _move_into_order(table: Table, key: str) -> None:
+    """Move an appended key above the first later key, and above that key's comments."""
+    body = table.value.body
+    keys = [None if each is None else each.key for each, _ in body]
+    for index, other in enumerate(keys[: keys.index(key)] if key in keys else ()):
+        if isinstance(body[index][1], Table):
             return None
-        if other is not None and other.key > key:
+        if other is not None and other > key:
             while index and isinstance(body[index - 1][1], Comment):
                 index -= 1
-            return index
-    return None
+            body.insert(index, body.pop(keys.index(key)))
+            return
 
 
 def _inline(fields: Json) -> Item:

@@ -10,6 +10,8 @@ _PLAIN_SSH_USER = re.compile(r"[\w.-]+@")
 # Holds nothing that a shell would act on, or that would end a URL's host.
 _PLAIN_LOGIN = re.compile(r"(?<=://)(?:[A-Za-z0-9._~+=:@-]|%[0-9A-Fa-f]{2})+@")
 MASK = "***@"
+TRUE_WORDS = ("1", "true", "yes", "on", "y", "t")
+FALSE_WORDS = ("0", "false", "no", "off", "n", "f")
 _SECRET_PARAMETER = re.compile(
     r"x-(amz|goog)-.*|.*(token|secret|password|signature|credential|api[-_]?key)|sig|key|auth|jwt",
     re.IGNORECASE,
@@ -57,6 +59,18 @@ def secret_parameters(url: str) -> list[str]:
     """Each `name=value` of its query that stands for a login."""
     query = url.partition("?")[2].split("&")
     return [each for each in query if _SECRET_PARAMETER.fullmatch(each.partition("=")[0])]
+
+
+def parse_boolean(text: str, *, initials: bool = False) -> bool | None:
+    """None if it is neither. `initials` adds `y`, `t`, `n` and `f` to what Claude Code accepts."""
+    word = text.lower()
+    if word not in TRUE_WORDS + FALSE_WORDS or (word in ("y", "t", "n", "f") and not initials):
+        return None
+    return word in TRUE_WORDS
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def count(number: int, noun: str) -> str:

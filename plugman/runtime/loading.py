@@ -27,8 +27,7 @@ from plugman.store.owners import Owner, Owners, marketplace_keyring
 from plugman.store.project import Project
 
 if TYPE_CHECKING:
-    from plugman.runtime.hub.hub import Hub
-    from plugman.runtime.hub.settings import Settings
+    from plugman.runtime.hub import Hub, Settings
 
 
 def load(
@@ -134,9 +133,11 @@ class Runtime:
     ) -> AbstractAsyncContextManager["Hub"]:
         """Start these servers, or all, in parallel. With `wait`, each has been tried on entry."""
         require_extra()
-        from plugman.runtime.hub.hub import open_hub
+        from plugman.runtime.hub import Connection, Hub, Settings
 
-        return open_hub(self, list(map(self.server, names)) or self.servers, settings, wait=wait)
+        servers = list(map(self.server, names)) or self.servers
+        connections = (Connection(s, self.home, self.root, settings or Settings()) for s in servers)
+        return Hub(self.server, lambda: self.skills).open(connections, wait=wait)
 
     def _installed(self) -> Iterator[tuple[Project, Environment, Selected]]:
         """A project's plugin masks the user's of the same name, even while it is disabled."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.plugin.frontmatter import TRUTHS
+from plugman.model.text import parse_boolean
 
 
 class Option(NamedTuple):
@@ -50,9 +50,9 @@ class Option(NamedTuple):
         if self.type == "number":
             return self._number(text)
         if self.type == "boolean":
-            if text.lower() not in TRUTHS:
+            if (value := parse_boolean(text)) is None:
                 raise Invalid(f"`{self.name}` must be `true` or `false`")
-            return TRUTHS[text.lower()]
+            return value
         if self.type in ("directory", "file"):
             path = Path(text).expanduser().absolute()
             if not (path.is_dir() if self.type == "directory" else path.is_file()):

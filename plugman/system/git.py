@@ -1,17 +1,23 @@
-"""Running the user's own git, with their configuration and logins. No process outlives plugman."""
+"""Running the user's own git, with their configuration and credentials.
+
+No git process outlives plugman, and each is in the debug log.
+"""
 
 import atexit
 import os
 import re
+import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.errors import PlugmanError, StartOver
+from plugman.model.log import debug
 from plugman.system.programs import find_program, safe_environment
 
 if TYPE_CHECKING:
@@ -30,17 +36,18 @@ _REPOSITORY_VARIABLES = (
     "GIT_SHALLOW_FILE",
     "GIT_WORK_TREE",
 )
-_NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
 
-_running: set["Popen[bytes]"] = set()
+_running: dict["Popen[bytes]", tuple[Sequence[str], float]] = {}
+"""The arguments and start time of each process."""
 _WATCH_SECONDS = 0.5
-_CHATTER = re.compile(
+_PROGRESS = re.compile(
     r"(remote: )?(warning:|hint:|Total \d|\w+ objects:|Resolving deltas:|From | [ *+=!t-] )", re.I
 )
 
 
 Watch = Callable[[bytes, bytes], None]
-"""Is shown a running git's stdout and stderr so far, and may raise to stop it."""
+"""Called with a running git's stdout and stderr so far, and may raise to stop it."""
 
 
 class GitResult(NamedTuple):
@@ -50,10 +57,20 @@ class GitResult(NamedTuple):
 
     @property
     def reason(self) -> str:
-        """The line of git's complaint that best says what went wrong."""
+        """The line of git's stderr that best says what went wrong."""
         lines = [line for line in self.complaint.splitlines() if line.strip()]
-        serious = [line for line in lines if not _CHATTER.match(line)]
+        serious = [line for line in lines if not _PROGRESS.match(line)]
         return (serious or lines or ["git failed"])[0].removeprefix("fatal: ")
+
+
+def executable() -> str:
+    if program := find_program("git"):
+        return program
+    raise PlugmanError("git is needed here, and was not found", "install git and put it on `PATH`")
+
+
+def environment() -> dict[str, str]:
+    return {k: v for k, v in safe_environment().items() if k not in _REPOSITORY_VARIABLES}
 
 
 def run(
@@ -65,30 +82,19 @@ def run(
     watch: Watch | None = None,
 ) -> GitResult:
     """A watched git cannot prompt."""
-    with process(arguments, cwd, variables, prompts=watch is None) as child:
-        output, complaint = _watched(child, stdin, watch) if watch else child.communicate(stdin)
-        return GitResult(child.returncode == 0, output, complaint.decode(errors="replace"))
+    child = start(arguments, cwd, variables, prompts=watch is None)
+    try:
+        output, stderr = _watched(child, stdin, watch) if watch else child.communicate(stdin)
+        return GitResult(child.returncode == 0, output, stderr.decode(errors="replace"))
+    finally:
+        stop(child)
 
 
 def output(arguments: Sequence[str], cwd: Path, stdin: bytes = b"") -> bytes:
-    outcome = run(arguments, cwd, stdin)
-    if not outcome.ok:
-        raise PlugmanError(f"git failed in `{cwd}`: {outcome.reason}")
-    return outcome.output
-
-
-@contextmanager
-def process(
-    arguments: Sequence[str],
-    cwd: Path,
-    variables: Mapping[str, str] | None = None,
-    prompts: bool = True,
-) -> Iterator["Popen[bytes]"]:
-    child = start(arguments, cwd, variables, prompts)
-    try:
-        yield child
-    finally:
-        stop(child)
+    result = run(arguments, cwd, stdin)
+    if not result.ok:
+        raise PlugmanError(f"git failed in `{cwd}`: {result.reason}")
+    return result.output
 
 
 def start(
@@ -101,17 +107,12 @@ def start(
 
     attended = prompts and is_attended()
     silence = {} if attended else {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never"}
-    inherited = {k: v for k, v in safe_environment().items() if k not in _REPOSITORY_VARIABLES}
-    if (program := find_program("git")) is None:
-        raise PlugmanError(
-            "git is needed here, and was not found", "install git and put it on `PATH`"
-        )
     try:
         child = Popen(
-            [program, *_NO_PROGRAMS, *arguments],
+            [executable(), *NO_PROGRAMS, *arguments],
             cwd=cwd,
             # Git's messages are matched, so they must not be translated.
-            env={**inherited, "LANGUAGE": "en", **silence, **(variables or {})},
+            env={**environment(), "LANGUAGE": "en", **silence, **(variables or {})},
             stdin=PIPE,
             stdout=PIPE,
             stderr=PIPE,
@@ -122,7 +123,7 @@ def start(
         if not cwd.is_dir():
             raise StartOver(f"`{cwd}`") from None
         raise
-    _running.add(child)
+    _running[child] = arguments, time.monotonic()
     return child
 
 
@@ -132,7 +133,10 @@ def stop(child: "Popen[bytes]") -> None:
     for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
         with suppress(OSError):
             pipe.close()
-    _running.discard(child)
+    if started := _running.pop(child, None):
+        # Credentials reach git in its environment, which is not logged.
+        command, seconds = shlex.join(["git", *started[0]]), time.monotonic() - started[1]
+        debug(__name__, f"{command} (status {child.returncode}, {seconds:.2f}s)")
 
 
 def stop_all() -> None:
@@ -142,7 +146,7 @@ def stop_all() -> None:
 
 
 @atexit.register
-def _leave_none_behind() -> None:
+def _stop_at_exit() -> None:
     stop_all()
     for child in list(_running):
         stop(child)

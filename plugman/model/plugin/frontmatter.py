@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from plugman.model import limits
 from plugman.model.documents import Json, as_list
+from plugman.model.text import parse_boolean
 
 _OPENING = re.compile(r"---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*(?:\n|\Z)", re.MULTILINE)
@@ -20,8 +21,6 @@ _PLAIN = re.compile(r"\w(?:[^:#\n]|:(?=\S)|(?<=\S)#)*")
 _ITEM = re.compile(r"(?:\([^()]*(?:\([^()]*\)[^()]*)*\)|[^\s,])+")
 _PROSE = frozenset({"description", "when_to_use", "argument-hint"})
 _YAML_CHARACTERS = 64 * 1024
-TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
 
 class Flaw(NamedTuple):
@@ -41,7 +40,8 @@ class Markdown(NamedTuple):
         return first.strip() or None if isinstance(first, str) else None
 
     def flag(self, key: str, *, default: bool) -> bool:
-        return TRUTHS.get((self.text(key) or "").lower(), default)
+        value = parse_boolean(self.text(key) or "")
+        return default if value is None else value
 
     def items(self, key: str) -> tuple[str, ...]:
         """A list, whether written as one or separated by commas or spaces."""

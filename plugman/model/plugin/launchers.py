@@ -1,4 +1,4 @@
-"""Commands that download a package and run it, and whether they name one exact version."""
+"""Launchers: commands such as `npx` and `uvx`, which download a package when a server starts."""
 
 import re
 import shlex
@@ -16,18 +16,16 @@ from plugman.model.plugin.runs import servers_in
 from plugman.model.tree.files import Tree
 from plugman.model.tree.links import find_file
 
-_NODE = (
-    ("npx",),
-    ("bunx",),
-    ("pnpx",),
-    ("npm", "exec"),
-    ("npm", "x"),
-    ("bun", "x"),
-    ("pnpm", "dlx"),
-    ("yarn", "dlx"),
-)
-_UV_RUN = ("uv", "run")
-_PYTHON = (("uvx",), ("uv", "tool", "run"), ("pipx", "run"), _UV_RUN)
+# Each launcher, and the ecosystem of the packages that it names. Where that is None its arguments
+# are not parsed: it is known to need the network, but not whether it pins what it downloads.
+_LAUNCHERS = {
+    **dict.fromkeys(["npx", "npm exec", "npm x", "bunx", "bun x"], "node"),
+    **dict.fromkeys(["pnpx", "pnpm dlx", "yarn dlx"], "node"),
+    **dict.fromkeys(["uvx", "uv tool run", "uv run", "pipx run"], "python"),
+    **dict.fromkeys(["npm i", "npm ci", "npm install", "bun install"], None),
+    **dict.fromkeys(["pip install", "pip3 install", "go run", "deno run"], None),
+    **dict.fromkeys(["docker run", "podman run", "curl", "wget"], None),
+}
 _WRAPPERS = ("sh", "bash", "zsh", "dash", "cmd", "powershell", "pwsh", "env", "exec")
 _NODE_VALUED = frozenset(
     ["--registry", "--cache", "--prefix", "--loglevel", "--userconfig", "--node-options", "-w"]
@@ -43,19 +41,14 @@ _PYTHON_VALUED = frozenset(
 _LOCAL = re.compile(r"[./~]|file:|[A-Za-z]:[\\/]|\$\{?CLAUDE_(PLUGIN|PROJECT)_")
 _AT_COMMIT = re.compile(r"[@#][0-9a-f]{40}\b")
 _EXACT_NPM = re.compile(r".@[=v]?[0-9]+\.[0-9]+\.[0-9]+([-+][\w.+-]+)?$")
-_LAUNCHER = re.compile(
-    r"(?:^|[\s/\\;&|(\"'])"
-    r"(npx|bunx|pnpx|uvx|npm (?:exec|x|i|ci|install)|bun (?:x|install)|(?:pnpm|yarn) dlx"
-    r"|uv (?:tool )?run|pipx run|pip3? install|(?:docker|podman) run|go run|deno run|curl|wget)"
-    r"(?:\.cmd|\.exe)?(?:\s|$)"
-)
+_LAUNCHER = re.compile(rf"""(?:^|[\s/\\;&|("'])({"|".join(_LAUNCHERS)})(?:\.cmd|\.exe)?(?:\s|$)""")
 _OWN_FILE = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/([^\s\"';&|]+)")
 _SHELL = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
 _SCRIPT_RUNNERS = ("npm", "bun", "pnpm", "yarn")
 
 
 def floating_packages(command: Sequence[str]) -> Iterator[str]:
-    """The packages of which this command may run another version tomorrow."""
+    """The packages that this command runs without pinning an exact version."""
     words = list(command)
     if words and _program(words[0]) in _WRAPPERS:
         words = [word for each in words for word in _split(each)]
@@ -64,8 +57,10 @@ def floating_packages(command: Sequence[str]) -> Iterator[str]:
         starts = range(len(words[:1]))
     for start in starts:
         program = _program(words[start])
-        for launcher in (each for each in (*_NODE, *_PYTHON) if each[0] == program):
-            is_exact = _EXACT_NPM.search if launcher in _NODE else _is_exact_in_python
+        for launcher, ecosystem in _LAUNCHERS.items():
+            if not ecosystem or launcher.split()[0] != program:
+                continue
+            is_exact = _EXACT_NPM.search if ecosystem == "node" else _is_exact_in_python
             for package in _packages(words, start, launcher):
                 if not (_LOCAL.match(package) or _AT_COMMIT.search(package) or is_exact(package)):
                     yield package
@@ -84,9 +79,9 @@ def _split(script: str) -> list[str]:
         return script.split()
 
 
-def _packages(words: list[str], start: int, launcher: tuple[str, ...]) -> list[str]:
+def _packages(words: list[str], start: int, launcher: str) -> list[str]:
     """Empty, unless the program at `start` is given the launcher's subcommand."""
-    is_node, subcommand = launcher in _NODE, list(launcher[1:])
+    is_node, subcommand = _LAUNCHERS[launcher] == "node", launcher.split()[1:]
     naming = ("-p", "--package") if is_node else ("--from", "--spec")
     adding = () if is_node else ("--with", "-w")
     named: list[str] = []
@@ -96,7 +91,7 @@ def _packages(words: list[str], start: int, launcher: tuple[str, ...]) -> list[s
         if not word.startswith("-"):
             if not subcommand:
                 # What `uv run` is given to run is the plugin's own.
-                return added if launcher == _UV_RUN else (named or [word]) + added
+                return added if launcher == "uv run" else (named or [word]) + added
             if word != subcommand.pop(0):
                 return []
             continue
@@ -122,7 +117,7 @@ def _is_exact_in_python(package: str) -> bool:
 
 
 def start_up_downloads(locked: LockedPlugin, tree: Tree) -> Iterator[str]:
-    """Pinned or not, a package that a launcher runs is not part of the plugin."""
+    """The servers that use a launcher. Pinned or not, its package is not part of the plugin."""
     plugin = Plugin(locked.id, tree, locked.resolved.entry)
     for kind, name, command in _servers(locked, plugin):
         if launcher := _LAUNCHER.search("\n".join(_lines_run(plugin, list(map(str, command))))):

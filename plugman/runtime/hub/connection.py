@@ -108,7 +108,7 @@ class Connection:
             **(self.trouble._asdict() if self.trouble else {}),
         }
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         """Connect, and reconnect for as long as there is hope. The hub runs this."""
         settings, failures = self._settings, 0
         while True:

@@ -1,8 +1,7 @@
 """Every connection of a project, opened in parallel and closed together."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 import anyio
 from mcp import types
@@ -11,25 +10,42 @@ from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.model.plugin.frontmatter import Markdown
 from plugman.runtime.hub.capabilities import parse_command
 from plugman.runtime.hub.connection import Connection
-from plugman.runtime.hub.settings import Settings
 from plugman.runtime.servers import Server
 from plugman.runtime.skill import Rendered, Skill, split_arguments
 from plugman.runtime.skills import Skills
 
-if TYPE_CHECKING:
-    from plugman.runtime.loading import Runtime
-
 
 class Hub:
-    def __init__(self, runtime: "Runtime", connections: Sequence[Connection]) -> None:
-        self._runtime = runtime
+    """A project's connections, by server name."""
+
+    def __init__(self, find_server: Callable[[str], Server], skills: Callable[[], Skills]) -> None:
+        self._find_server = find_server
+        self._project_skills = skills
+        self._connections: dict[str, Connection] = {}
+
+    @asynccontextmanager
+    async def open(self, connections: Iterable[Connection], *, wait: bool) -> AsyncIterator["Hub"]:
         self._connections = {each.name: each for each in connections}
+        try:
+            async with anyio.create_task_group() as tasks:
+                for connection in self:
+                    if connection.state == "pending":
+                        tasks.start_soon(connection.run)
+                if wait:
+                    await self.tried()
+                yield self
+                tasks.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            # The caller's own exception should reach it as it was raised.
+            if len(group.exceptions) == 1:
+                raise group.exceptions[0] from group.exceptions[0].__cause__
+            raise
 
     def __iter__(self) -> Iterator[Connection]:
         return iter(self._connections.values())
 
     def __getitem__(self, name: str) -> Connection:
-        whole = self._runtime.server(name).name
+        whole = self._find_server(name).name
         if whole not in self._connections:
             raise PlugmanError(f"`{whole}` was not started", "name it in the call to `connect`")
         return self._connections[whole]
@@ -43,7 +59,7 @@ class Hub:
     def skills(self) -> Skills:
         """The project's skills, then the prompts of the servers that are connected now."""
         prompts = [_as_skill(name, prompt) for name, (_, prompt) in self._prompts().items()]
-        return Skills([*self._runtime.skills, *prompts])
+        return Skills([*self._project_skills(), *prompts])
 
     async def render(
         self,
@@ -87,28 +103,6 @@ class Hub:
             for connection in self
             for prompt in connection.offer.prompts
         }
-
-
-@asynccontextmanager
-async def open_hub(
-    runtime: "Runtime", servers: Sequence[Server], settings: Settings | None, *, wait: bool
-) -> AsyncIterator[Hub]:
-    chosen = settings or Settings()
-    hub = Hub(runtime, [Connection(s, runtime.home, runtime.root, chosen) for s in servers])
-    try:
-        async with anyio.create_task_group() as tasks:
-            for connection in hub:
-                if connection.state == "pending":
-                    tasks.start_soon(connection.keep)
-            if wait:
-                await hub.tried()
-            yield hub
-            tasks.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        # The caller's own exception should reach it as it was raised.
-        if len(group.exceptions) == 1:
-            raise group.exceptions[0] from group.exceptions[0].__cause__
-        raise
 
 
 def text_of(block: types.ContentBlock) -> str:
