@@ -1,4 +1,4 @@
-"""How the commands for seeds and mirrors end."""
+"""Renders the problems of a seed or a mirror, and any diagnostic as JSON."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,22 @@ from plugman.model.errors import PlugmanError
 from plugman.model.text import count
 
 
+def diagnostic_json(diagnostic: Diagnostic) -> Json:
+    code, message, plugin, path, *_ = diagnostic
+    return {"code": code, "message": message, "plugin": plugin and str(plugin), "path": path}
+
+
 def as_json(problems: Sequence[Diagnostic]) -> Json:
-    listed = [p._asdict() | {"plugin": p.plugin and str(p.plugin)} for p in problems]
-    return {"ok": not problems, "problems": listed}
+    return {"ok": not problems, "problems": list(map(diagnostic_json, problems))}
 
 
 def show_problems(
-    terminal: Terminal, problems: Sequence[Diagnostic], fine: str, remedy: str
+    terminal: Terminal, problems: Sequence[Diagnostic], success: str, remedy: str
 ) -> None:
     if terminal.wants_json:
         terminal.json(as_json(problems))
     elif not problems:
-        terminal.summary(fine)
+        terminal.summary(success)
     else:
         for problem in problems:
             terminal.line(problem.message)

@@ -1,16 +1,16 @@
-"""Showing what `verify` found, to people and to CI systems."""
+"""Renders the report of `verify` as text, JSON, GitHub annotations or SARIF."""
 
 import re
-from pathlib import Path
 from urllib.parse import quote
 
 from plugman import __version__
+from plugman.cli.problems import diagnostic_json
 from plugman.cli.terminal import Styled, Terminal
-from plugman.model.diagnostics import CODES, Diagnostic
+from plugman.model.diagnostics import CODES, Diagnostic, Report, Severity
 from plugman.model.documents import Json
 from plugman.model.text import count, mask_logins, printable
-from plugman.ops.verify.locations import Places
-from plugman.ops.verify.verify import Report
+from plugman.ops.verify.locations import Locations
+from plugman.store.project import Project
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _SARIF_SCHEMA = (
@@ -18,23 +18,20 @@ _SARIF_SCHEMA = (
 )
 
 
-def show_text(terminal: Terminal, report: Report, project: Path) -> None:
-    for each in report.found:
+def show_text(terminal: Terminal, report: Report, project: Project) -> None:
+    for each in report.diagnostics:
         level = report.level(each)
         terminal.line(Styled(f"{level}[{each.code}]:", _COLOURS[level]), f" {each.message}")
-    _conclude(terminal, report)
+    _conclude(terminal, report, project)
 
 
-def show_json(terminal: Terminal, report: Report, project: Path) -> None:
-    def listed(level: str) -> list[Json]:
-        return [
-            p._asdict() | {"message": mask_logins(p.message), "plugin": p.plugin and str(p.plugin)}
-            for p in report.at(level)
-        ]
+def show_json(terminal: Terminal, report: Report, project: Project) -> None:
+    def listed(level: Severity) -> list[Json]:
+        return [diagnostic_json(p) | {"message": mask_logins(p.message)} for p in report.at(level)]
 
     terminal.json(
         {
-            "ok": not report.problems,
+            "ok": not report.errors,
             "problems": listed("error"),
             "warnings": listed("warning"),
             "notes": listed("note"),
@@ -43,23 +40,23 @@ def show_json(terminal: Terminal, report: Report, project: Path) -> None:
     )
 
 
-def show_github(terminal: Terminal, report: Report, project: Path) -> None:
+def show_github(terminal: Terminal, report: Report, project: Project) -> None:
     def escaped(text: str, special: str = "%") -> str:
         return re.sub(f"[{special}]", lambda m: f"%{ord(m[0]):02X}", printable(text))
 
-    places = Places(project, report.files)
-    for each in report.found:
-        level, (file, line) = report.level(each).replace("note", "notice"), places.of(each)
+    locations = Locations(project)
+    for each in report.diagnostics:
+        level, (file, line) = report.level(each).replace("note", "notice"), locations.of(each)
         where = f"file={escaped(file, '%:,')},line={line},title=plugman {each.code}"
         terminal.annotation(f"::{level} {where}::{escaped(each.message)}")
-    _conclude(terminal, report)
+    _conclude(terminal, report, project)
 
 
-def show_sarif(terminal: Terminal, report: Report, project: Path) -> None:
-    places = Places(project, report.files)
+def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
+    locations = Locations(project)
 
     def result(problem: Diagnostic) -> Json:
-        file, line = places.of(problem)
+        file, line = locations.of(problem)
         place = {"artifactLocation": {"uri": quote(file)}, "region": {"startLine": line}}
         return {
             "ruleId": problem.code,
@@ -71,7 +68,7 @@ def show_sarif(terminal: Terminal, report: Report, project: Path) -> None:
 
     rules = [
         {"id": code, "shortDescription": {"text": meaning}, "help": {"text": remedy}}
-        for code, (meaning, remedy) in CODES.items()
+        for code, (meaning, remedy, *_) in CODES.items()
     ]
     notices = [
         {"level": "note", "message": _sarif_text(f"not checked: {each}")}
@@ -80,7 +77,7 @@ def show_sarif(terminal: Terminal, report: Report, project: Path) -> None:
     run = {
         "tool": {"driver": {"name": "plugman", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
-        "results": list(map(result, report.found)),
+        "results": list(map(result, report.diagnostics)),
     }
     terminal.json({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]})
 
@@ -91,15 +88,18 @@ def _sarif_text(text: str) -> Json:
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text)}
 
 
-def _conclude(terminal: Terminal, report: Report) -> None:
+def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
     for each in report.unchecked:
         terminal.summary(Styled(f"not checked: {each}", "dim"))
-    for remedy in report.remedies:
+    remedies = [report.applicable(each.rule.remedy) for each in report.errors or report.at("note")]
+    if project.read().manifest is None:
+        remedies = ["run this in the project's folder, or add `--project DIR` or `--global`"]
+    for remedy in dict.fromkeys(remedies):
         terminal.summary(Styled("hint:", "cyan"), f" {terminal.advice(remedy)}")
     warnings = len(report.at("warning"))
-    verdict = f"Verified {count(report.plugins, 'plugin')}"
-    if report.problems:
-        verdict = f"Found {count(len(report.problems), 'problem')}"
+    verdict = f"Verified {count(report.checked, 'plugin')}"
+    if report.errors:
+        verdict = f"Found {count(len(report.errors), 'problem')}"
     terminal.summary(
         Styled(verdict + (f", with {count(warnings, 'warning')}" * bool(warnings)), "bold")
     )

@@ -1,81 +1,168 @@
-"""One thing that a check found wrong."""
+"""Diagnostics: the findings of every command that checks something, and their codes."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from plugman.model.ids import PluginId
+
+Severity = Literal["error", "warning", "note"]
+STAGES = ("declared", "locked", "installed", "registered", "enabled", "loadable")
 
 
 class Diagnostic(NamedTuple):
     code: str
-    """Stable, for programs to match on. One of `CODES`."""
+    """Stable, for programs to match on."""
     message: str
     plugin: PluginId | None = None
     path: str | None = None
     """Within the plugin."""
+    subject: str | None = None
+    """What it is about, where that has no plugin id: a program, or a catalog entry."""
+    detail: str | None = None
+    """The message without the plugin id that starts it."""
+    fix: str | None = None
+    severity: Severity | None = None
+    """Overrides its code's."""
+
+    @classmethod
+    def of(cls, id: PluginId, code: str, detail: str, path: str | None = None) -> "Diagnostic":
+        return cls(code, f"{id}: {detail}", id, path, detail=detail)
+
+    @property
+    def rule(self) -> "Code":
+        return CODES.get(self.code) or _DOCTOR_CODES[self.code]
+
+
+@dataclass
+class Report:
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    checked: int = 0
+    """How many plugins, or files of a mirror."""
+    strict: bool = False
+    unchecked: list[str] = field(default_factory=list)
+
+    def level(self, diagnostic: Diagnostic) -> Severity:
+        severity = diagnostic.severity or diagnostic.rule.severity
+        return "error" if self.strict and severity == "warning" else severity
+
+    def at(self, level: Severity) -> list[Diagnostic]:
+        return [each for each in self.diagnostics if self.level(each) == level]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return self.at("error")
+
+    def applicable(self, fix: str) -> str:
+        """`sync` refuses a lock that is out of date, and `install` does its work too."""
+        is_stale = any(each.rule.remedy == RELOCK for each in self.diagnostics)
+        return RELOCK if is_stale and fix == SYNC else fix
 
 
 class Code(NamedTuple):
     meaning: str
-    remedy: str
+    remedy: str = ""
+    stage: str | None = None
+    """Which of `STAGES` it fails. `doctor` ignores a code with none."""
+    severity: Severity = "error"
+    location: Literal["lock", "manifest"] = "lock"
+    """The file that CI annotates when the diagnostic names no plugin."""
 
 
 RELOCK = "run `plugman install` to bring the lock up to date"
-_RESTORE = "find out who edited `plugman.lock`; restore it from git, or run `plugman update ID`"
 SYNC = "run `plugman sync` to repair it"
+_RESTORE = "find out who edited `plugman.lock`; restore it from git, or run `plugman update ID`"
 _REINSTALL = "`plugman sync --reinstall` moves aside every file that is not locked"
 _ASK = "remove the plugin, or ask whoever keeps the policy"
-_AUTHOR = "ask the plugin's author to mend it"
+_AUTHOR = "ask the plugin's author to fix it"
 
 CODES = {
-    "manifest-invalid": Code("The manifest is missing or malformed", "mend `plugman.toml`"),
-    "lock-missing": Code("There is no lock", "run `plugman install`, and commit `plugman.lock`"),
-    "lock-invalid": Code("The lock is malformed", "restore `plugman.lock` from git"),
-    "not-locked": Code("A required plugin is not in the lock", RELOCK),
-    "unsatisfied": Code("A locked version is outside a required range", RELOCK),
-    "stray": Code("Nothing requires a locked plugin", RELOCK),
-    "source": Code("A block's source disagrees with the manifest", RELOCK),
-    "untrusted": Code("A dependency crosses marketplaces without permission", RELOCK),
-    "name-clash": Code("Two plugins would share a name in the host", "remove one of them"),
-    "local-change": Code("A local source has changed since it was locked", RELOCK),
-    "misstated": Code("A block says something that the plugin contradicts", _RESTORE),
-    "unloadable": Code("Claude Code would not load the plugin", _AUTHOR),
-    "not-installed": Code("There is no working copy with the locked digest", SYNC),
-    "modified": Code("An installed file has other content", SYNC),
-    "missing": Code("An installed file is gone", SYNC),
-    "added": Code("A component was added to a working copy", SYNC),
-    "mode": Code("An installed file's executable bit has changed", SYNC),
-    "link": Code("A link has changed, or has replaced a file", SYNC),
+    "manifest-invalid": Code(
+        "The manifest is missing or malformed",
+        "fix `plugman.toml`",
+        "declared",
+        location="manifest",
+    ),
+    "lock-missing": Code(
+        "There is no lock",
+        "run `plugman install`, and commit `plugman.lock`",
+        "locked",
+        location="manifest",
+    ),
+    "lock-invalid": Code("The lock is malformed", "restore `plugman.lock` from git", "locked"),
+    "not-locked": Code("A required plugin is not in the lock", RELOCK, "locked"),
+    "unsatisfied": Code("A locked version is outside a required range", RELOCK, "locked"),
+    "stray": Code("Nothing requires a locked plugin", RELOCK, "declared"),
+    "source": Code("A lock entry's source disagrees with the manifest", RELOCK, "locked"),
+    "untrusted": Code("A dependency crosses marketplaces without permission", RELOCK, "locked"),
+    "name-clash": Code(
+        "Two plugins would share a name in the host", "remove one of them", "locked"
+    ),
+    "local-change": Code("A local source has changed since it was locked", RELOCK, "locked"),
+    "misstated": Code("A lock entry does not match the plugin", _RESTORE, "locked"),
+    "unloadable": Code("Claude Code would not load the plugin", _AUTHOR, "loadable"),
+    "not-installed": Code("There is no working copy with the locked digest", SYNC, "installed"),
+    "modified": Code("An installed file has other content", SYNC, "installed"),
+    "missing": Code("An installed file is gone", SYNC, "installed"),
+    "added": Code("A component was added to a working copy", SYNC, "installed"),
+    "mode": Code("An installed file's executable bit has changed", SYNC, "installed"),
+    "link": Code("A link has changed, or has replaced a file", SYNC, "installed"),
     "cache-damaged": Code("The cache's copy differs from the lock", SYNC),
-    "not-active": Code("The environment does not list the locked set", SYNC),
+    "not-active": Code("The environment does not list the locked set", SYNC, "registered"),
     "unlocked": Code("An editable plugin loads", "run `plugman remove ID` when you have finished"),
-    "interrupted": Code("A change was cut short", SYNC),
-    "host": Code("The host is not set to load exactly the locked set", SYNC),
-    "not-listed": Code("The marketplace did not list what the block says", _RESTORE),
+    "interrupted": Code("A change was cut short", SYNC, "registered"),
+    "host": Code("The host is not set to load exactly the locked set", SYNC, "registered"),
+    "not-listed": Code("The marketplace did not list what the lock entry says", _RESTORE),
     "foreign-commit": Code("No branch or tag of the repository leads to the commit", _RESTORE),
     "wrong-digest": Code("Upstream's files do not have the locked digest", _RESTORE),
     "unreachable": Code("Upstream did not answer", "check the network and your access"),
-    "policy-unreadable": Code("A policy cannot be read", "mend it, or ask whoever keeps it"),
-    "policy-marketplace": Code("Policy forbids the marketplace", _ASK),
-    "policy-plugin": Code("Policy forbids the plugin, or disabling it", _ASK),
-    "policy-server": Code("Policy forbids one of the plugin's servers", _ASK),
+    "policy-unreadable": Code("A policy cannot be read", "fix it, or ask whoever keeps it"),
+    "policy-marketplace": Code(
+        "Policy forbids the marketplace", _ASK, "loadable", location="manifest"
+    ),
+    "policy-plugin": Code("Policy forbids the plugin, or disabling it", _ASK, "loadable"),
+    "policy-server": Code("Policy forbids one of the plugin's servers", _ASK, "loadable"),
     "policy-host": Code(
         "Managed settings stop Claude Code from loading plugman's marketplace",
         "pass that entry on to your administrator",
+        "loadable",
     ),
     "reserved-name": Code(
         "A marketplace has an official name, or an imitation of one",
         "if you trust it, add it under another name: `plugman marketplace add SOURCE --name NAME`",
+        "loadable",
+        location="manifest",
     ),
-    "unpinned-package": Code("A server launches a package that the lock does not pin", _AUTHOR),
-    "hidden-unicode": Code("Instructions hold invisible or direction-changing text", _AUTHOR),
+    "unpinned-package": Code(
+        "A server launches a package that the lock does not pin", _AUTHOR, severity="warning"
+    ),
+    "hidden-unicode": Code(
+        "Instructions hold invisible or direction-changing text", _AUTHOR, severity="warning"
+    ),
     "unverifiable": Code(
-        "Upstream can no longer prove a block",
+        "Upstream can no longer confirm a lock entry",
         "run `plugman update ID` to lock what upstream has now",
+        severity="warning",
     ),
     "packages-missing": Code(
-        "A plugin's Node packages are not installed", "run `plugman sync` while online"
+        "A plugin's Node packages are not installed",
+        "run `plugman sync` while online",
+        "installed",
+        "warning",
     ),
-    "state": Code("A working copy holds files of the plugin's own", _REINSTALL),
-    "unhashed-code": Code("A working copy holds compiled or unpacked code", _REINSTALL),
-    "by-product": Code("Ordinary use left files in a working copy", _REINSTALL),
+    "state": Code("A working copy holds files of the plugin's own", _REINSTALL, severity="warning"),
+    "unhashed-code": Code(
+        "A working copy holds compiled or unpacked code", _REINSTALL, severity="warning"
+    ),
+    "by-product": Code("Ordinary use left files in a working copy", _REINSTALL, severity="note"),
+}
+"""The published codes of `verify`. Those of `validate` overlap them, so each sets its severity."""
+
+_DOCTOR_CODES = {
+    "check": Code("A check of this machine, which has failed if it has a fix"),
+    "undeclared": Code("The plugin is not in the manifest", stage="declared"),
+    "absent": Code("The plugin has no working copy", stage="installed"),
+    "excluded": Code("A marker or an editable leaves it out", stage="installed", severity="note"),
+    "no-hosts": Code("The manifest names no host", stage="registered", severity="note"),
+    "not-enabled": Code("The host's settings do not enable it", stage="enabled"),
+    "disabled": Code("The manifest disables it", stage="enabled", severity="note"),
 }

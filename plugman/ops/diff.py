@@ -1,6 +1,5 @@
-"""Reviewing the working lock against the one at a git revision."""
+"""Compares the working lockfile with the one at a git revision."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from plugman.model.tree.digest import differences
 from plugman.model.tree.files import File
 from plugman.model.tree.patch import hunks
 from plugman.store.checkout import Checkout
-from plugman.system import git
 
 _MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 
@@ -27,7 +25,7 @@ def diff(context: Context, revision: str, *, with_removed_files: bool = False) -
     before = {id: old.lock.get(id) for id in new.lock if old.lock.get(id) != new.lock[id]}
     reviews = []
     for each in reviews_of(context, old, new, before, {}):
-        was, now = (block and rescanned(context, block) for block in (each.old, each.new))
+        was, now = (entry and rescanned(context, entry) for entry in (each.old, each.new))
         reviews.append(each._replace(old=was, new=now))
     removed = [locked for id, locked in old.lock.items() if id not in new.lock]
     had = versions(context, old, removed if with_removed_files else ())
@@ -73,23 +71,13 @@ def _side_at(project: Path, revision: str) -> Side:
             f"`{project}` is not in a git repository, so there is no earlier lock to compare with",
             "to look ahead instead, run `plugman update --dry-run`",
         )
-    parse = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
-    found = git.run([*checkout.arguments, *parse], checkout.root)
-    if not found.ok:
+    if (commit := checkout.commit(revision)) is None:
         raise PlugmanError(
             f"`{revision}` is not a commit in this repository",
             "check the name; a shallow clone has to fetch it first",
         )
-
-    def read(name: str) -> bytes | None:
-        path = (project / name).relative_to(checkout.root).as_posix()
-        question = b"%s:%s\n" % (found.output.strip(), os.fsencode(path))
-        command = [*checkout.arguments, "cat-file", "--batch", "--follow-symlinks"]
-        header, _, content = git.output(command, checkout.root, question).partition(b"\n")
-        return content[:-1] if header.split()[1:2] == [b"blob"] else None
-
-    lock = read(LOCK_NAME)
+    manifest, lock = (checkout.read(commit, project / name) for name in (MANIFEST_NAME, LOCK_NAME))
     return Side(
-        Manifest.parse(read(MANIFEST_NAME) or b"", f"{revision}:{MANIFEST_NAME}"),
+        Manifest.parse(manifest or b"", f"{revision}:{MANIFEST_NAME}"),
         {} if lock is None else parse_lock(lock, f"{revision}:{LOCK_NAME}"),
     )

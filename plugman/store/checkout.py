@@ -1,11 +1,15 @@
-"""The git checkout around a folder, found without starting git."""
+"""The user's git checkout around a folder, found without starting git.
+
+Revisions and tags go through GitPython, which is slow to import, so `sync` uses neither.
+"""
 
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from plugman.model.errors import PlugmanError
 from plugman.system import git
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
@@ -45,6 +49,49 @@ class Checkout(NamedTuple):
         listing = [*self.arguments, "ls-files", "-z", "--", f":(icase,literal){inner}"]
         return os.fsencode(inner).lower() in git.output(listing, self.root).lower().split(b"\0")
 
+    def commit(self, revision: str) -> str | None:
+        """The id of the commit that a revision names, if it names one."""
+        name = f"{revision}^{{commit}}"
+        found = self._git("rev-parse", "--verify", "--quiet", "--end-of-options", name, check=False)
+        return found.decode() or None
+
+    def read(self, commit: str, path: Path) -> bytes | None:
+        """A file's content at a commit, following links. None if there was no such file."""
+        from tempfile import TemporaryFile
+
+        with TemporaryFile() as request:
+            request.write(os.fsencode(f"{commit}:{path.relative_to(self.root).as_posix()}\n"))
+            request.seek(0)
+            reply = self._git("cat-file", "--batch", "--follow-symlinks", stdin=request)
+        header, _, content = reply.partition(b"\n")
+        return content if header.split()[1:2] == [b"blob"] else None
+
+    def tag(self, name: str, message: str) -> None:
+        self._git("tag", "--annotate", f"--message={message}", name)
+
+    def _git(self, *arguments: str, stdin: BinaryIO | None = None, check: bool = True) -> bytes:
+        """Git's output, less its last newline. Only for the main thread."""
+        program, saved = git.executable(), dict(os.environ)
+        # GitPython runs git as it is imported, and can add to a child's variables but drop none.
+        _set_environment(git.environment() | {"GIT_PYTHON_GIT_EXECUTABLE": program})
+        try:
+            # Not `Repo`, which parses refs itself and so cannot read every repository format.
+            from git import Git
+
+            status, output, errors = Git(self.root).execute(
+                [program, *git.NO_PROGRAMS, *self.arguments, *arguments],
+                istream=stdin,
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+            )
+        finally:
+            _set_environment(saved)
+        if status and check:
+            reason = git.GitResult(False, output, errors).reason
+            raise PlugmanError(f"git failed in `{self.root}`: {reason}")
+        return b"" if status else output
+
     def excludes(self, pattern: str) -> bool:
         return pattern.encode() in self._exclusions().splitlines()
 
@@ -62,8 +109,8 @@ class Checkout(NamedTuple):
         inner = (path.relative_to(self.root).as_posix() for path in paths)
         lines = "".join("/" + re.sub(r"([][*?\\])", r"\\\1", path) + "\n" for path in sorted(inner))
         block = rf"(?m)^{re.escape(start)}\r?\n(/.*\n)*{re.escape(end)}\r?$\n?"
-        kept = re.sub(block.encode(), b"", self._exclusions())
-        self._write_exclusions(kept, f"{start}\n{lines}{end}\n" if lines else "")
+        existing = re.sub(block.encode(), b"", self._exclusions())
+        self._write_exclusions(existing, f"{start}\n{lines}{end}\n" if lines else "")
 
     @property
     def exclude_file(self) -> Path:
@@ -72,10 +119,15 @@ class Checkout(NamedTuple):
     def _exclusions(self) -> bytes:
         return read_if_present(self.exclude_file) or b""
 
-    def _write_exclusions(self, kept: bytes, added: str) -> None:
-        gap = b"\n" if added and kept and not kept.endswith(b"\n") else b""
+    def _write_exclusions(self, existing: bytes, added: str) -> None:
+        gap = b"\n" if added and existing and not existing.endswith(b"\n") else b""
         clear_leftovers(path := self.exclude_file.resolve())
-        write_file(path, kept + gap + os.fsencode(added))
+        write_file(path, existing + gap + os.fsencode(added))
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(variables)
 
 
 def _pointed_at(pointer: Path, prefix: bytes = b"") -> Path:

@@ -4,22 +4,23 @@ from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import Context
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json
 from plugman.model.text import count
-from plugman.ops.doctor.doctor import STAGES, Diagnosis, Stop, doctor, repair
+from plugman.ops.doctor.doctor import Diagnosis, doctor, is_error, passed_stages, repair
 
-_FINE, _FAULT, _MEANT = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off ", "yellow")
+_OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off ", "yellow")
 
 
 @click.command("doctor")
 @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=locked_id)
 @click.option("--connect", is_flag=True, help="Also start each MCP server once.")
 @click.option(
-    "--repair", "mend", is_flag=True, help="First mend Claude Code's damaged lists, and sync."
+    "--repair", "fix", is_flag=True, help="First fix Claude Code's damaged lists, and sync."
 )
 @in_project
 def command(
-    context: Context, terminal: Terminal, ids: tuple[str, ...], connect: bool, mend: bool
+    context: Context, terminal: Terminal, ids: tuple[str, ...], connect: bool, fix: bool
 ) -> None:
     """Find out why a plugin is not there.
 
@@ -30,31 +31,31 @@ def command(
     Example:
       plugman doctor deploy-kit
     """
-    if mend:
+    if fix:
         repair(context)
     diagnosis = doctor(context, ids, connect=connect)
     if terminal.wants_json:
         terminal.json(_as_json(diagnosis))
     else:
         _show(terminal, diagnosis)
-    if diagnosis.faults:
+    if diagnosis.errors:
         raise SystemExit(1)
 
 
 def _show(terminal: Terminal, diagnosis: Diagnosis) -> None:
-    for subject, finding, fix in diagnosis.checks:
-        show = terminal.line if fix else terminal.summary
-        show(_FAULT if fix else _FINE, f" {subject}: {finding}")
-        _show_fix(terminal, fix)
-    for id, stop in diagnosis.plugins.items():
-        if stop is None:
-            terminal.summary(_FINE, f" {id}: loads")
+    for check in diagnosis.checks:
+        show = terminal.line if check.fix else terminal.summary
+        show(_FAIL if check.fix else _OK, f" {check.subject}: {check.message}")
+        _show_fix(terminal, check.fix)
+    for id, failure in diagnosis.plugins.items():
+        if failure is None:
+            terminal.summary(_OK, f" {id}: loads")
             continue
-        way = ", ".join([*_passed(stop), f"not {stop.stage}"])
-        terminal.line(_FAULT if stop.is_fault else _MEANT, f" {id}: {way}")
-        terminal.line(f"     {stop.reason.removeprefix(f'{id}: ')}")
-        _show_fix(terminal, stop.fix)
-    verdict = f"Found {count(diagnosis.faults, 'problem')}" if diagnosis.faults else "All is well"
+        stages = ", ".join([*passed_stages(failure), f"not {failure.rule.stage}"])
+        terminal.line(_FAIL if is_error(failure) else _OFF, f" {id}: {stages}")
+        terminal.line(f"     {failure.detail or failure.message}")
+        _show_fix(terminal, failure.fix)
+    verdict = f"Found {count(diagnosis.errors, 'problem')}" if diagnosis.errors else "All is well"
     terminal.summary(Styled(verdict, "bold"))
 
 
@@ -63,16 +64,13 @@ def _show_fix(terminal: Terminal, fix: str | None) -> None:
         terminal.line("     ", Styled("fix:", "cyan"), f" {terminal.advice(fix)}")
 
 
-def _passed(stop: Stop | None) -> tuple[str, ...]:
-    return STAGES[: STAGES.index(stop.stage)] if stop else STAGES
-
-
 def _as_json(diagnosis: Diagnosis) -> Json:
-    return {
-        "ok": not diagnosis.faults,
-        "checks": [each._asdict() for each in diagnosis.checks],
-        "plugins": [
-            {"id": id, "passed": _passed(stop), "stop": stop and stop._asdict()}
-            for id, stop in diagnosis.plugins.items()
-        ],
-    }
+    def stop(f: Diagnostic) -> Json:
+        return {"stage": f.rule.stage, "reason": f.message, "fix": f.fix, "is_fault": is_error(f)}
+
+    checks = [{"subject": c.subject, "finding": c.message, "fix": c.fix} for c in diagnosis.checks]
+    plugins = [
+        {"id": id, "passed": passed_stages(failure), "stop": failure and stop(failure)}
+        for id, failure in diagnosis.plugins.items()
+    ]
+    return {"ok": not diagnosis.errors, "checks": checks, "plugins": plugins}

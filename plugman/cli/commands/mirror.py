@@ -77,7 +77,7 @@ def verify(context: Context, terminal: Terminal, folder: Path) -> None:
 
     report = verify(folder, terminal)
     remedy = "delete each damaged file, then build the mirror again"
-    show_problems(terminal, report.problems, f"Verified {count(report.files, 'file')}", remedy)
+    show_problems(terminal, report.errors, f"Verified {count(report.checked, 'file')}", remedy)
 
 
 @command.command("prune")

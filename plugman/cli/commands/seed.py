@@ -62,5 +62,5 @@ def verify(context: Context, terminal: Terminal, target: Path) -> None:
     from plugman.ops.seed.verify import verify
 
     report = verify(target)
-    fine = f"Verified {count(report.plugins, 'plugin')}"
-    show_problems(terminal, report.problems, fine, "build it again with `plugman seed build DIR`")
+    success = f"Verified {count(report.checked, 'plugin')}"
+    show_problems(terminal, report.errors, success, "build it again with `plugman seed build DIR`")

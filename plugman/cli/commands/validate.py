@@ -5,9 +5,8 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import Context
-from plugman.model.documents import Json
 from plugman.model.text import count
-from plugman.ops.validate import Remark, validate
+from plugman.ops.validate import validate
 
 
 @click.command("validate")
@@ -21,21 +20,19 @@ def command(context: Context, terminal: Terminal, path: Path, strict: bool) -> N
     Example:
       plugman validate . --strict
     """
-    result = validate(context, path)
-    ok = result.passes(strict=strict)
+    report = validate(context, path, strict=strict)
+    found = report.diagnostics
     if terminal.wants_json:
-        terminal.json({"ok": ok, "problems": list(map(_as_json, result.remarks))})
+        problems = [
+            {"code": p.code, "severity": p.severity, "plugin": p.subject, "message": p.message}
+            for p in found
+        ]
+        terminal.json({"ok": not report.errors, "problems": problems})
     else:
-        for is_error, _, message, plugin in result.remarks:
-            label = Styled("error: ", "red") if is_error else Styled("warning: ", "yellow")
-            terminal.line(label, f"{plugin}: " if plugin else "", message)
-        verdict = count(len(result.remarks), "problem") if result.remarks else "no problems"
-        terminal.summary(Styled(f"Checked {count(result.plugins, 'plugin')}: {verdict}", "bold"))
-    if not ok:
+        for each in found:
+            label = Styled(f"{each.severity}: ", "red" if each.severity == "error" else "yellow")
+            terminal.line(label, f"{each.subject}: " if each.subject else "", each.message)
+        verdict = count(len(found), "problem") if found else "no problems"
+        terminal.summary(Styled(f"Checked {count(report.checked, 'plugin')}: {verdict}", "bold"))
+    if report.errors:
         raise SystemExit(1)
-
-
-def _as_json(remark: Remark) -> Json:
-    is_error, code, message, plugin = remark
-    severity = "error" if is_error else "warning"
-    return {"code": code, "severity": severity, "plugin": plugin, "message": message}

@@ -10,8 +10,8 @@ _FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github":
 
 
 @click.command("verify")
-@click.option("--upstream", is_flag=True, help="Also prove the lock against its publishers.")
-@click.option("--strict", is_flag=True, help="Fail on findings and on what cannot be proved.")
+@click.option("--upstream", is_flag=True, help="Also check the lock's provenance upstream.")
+@click.option("--strict", is_flag=True, help="Fail on findings and on what is unverifiable.")
 @click.option("--format", type=click.Choice(_FORMATS), default="text", help="How to print it.")
 @policy_option
 @in_project
@@ -28,6 +28,6 @@ def command(
       plugman verify --upstream --format github
     """
     report = verify(context, upstream=upstream, strict=strict)
-    _FORMATS["json" if terminal.wants_json else format](terminal, report, context.project.root)
-    if report.problems:
+    _FORMATS["json" if terminal.wants_json else format](terminal, report, context.project)
+    if report.errors:
         raise SystemExit(1)

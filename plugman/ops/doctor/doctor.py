@@ -1,20 +1,19 @@
-"""Why a plugin is not there: each one's way from the manifest to the host, step by step."""
+"""Finds the first stage at which each plugin fails, from the manifest to the host."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from plugman.context import Context
 from plugman.hosts.claude.repair import repair_lists
 from plugman.installer.editable import with_editables
-from plugman.model.diagnostics import CODES, Diagnostic
+from plugman.model.diagnostics import STAGES, Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.ops.doctor.system import (
-    Check,
+    check,
     check_hosts,
     check_machine,
     check_programs,
@@ -25,60 +24,50 @@ from plugman.ops.verify.verify import verify
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
 
-STAGES = ("declared", "locked", "installed", "registered", "enabled", "loadable")
-
-_CODES_BY_STAGE = {
-    "declared": "manifest-invalid stray",
-    "locked": "lock-missing lock-invalid not-locked unsatisfied source untrusted name-clash "
-    "local-change misstated",
-    "installed": "not-installed modified missing added mode link packages-missing",
-    "registered": "not-active interrupted host",
-    "loadable": "unloadable policy-marketplace policy-plugin policy-server policy-host "
-    "reserved-name",
-}
 _OF_A_MARKETPLACE = ("policy-marketplace", "reserved-name")
-_STAGE_OF = {code: stage for stage, codes in _CODES_BY_STAGE.items() for code in codes.split()}
 
 
-class Stop(NamedTuple):
-    """Where a plugin's way ends."""
-
-    stage: str
-    reason: str
-    fix: str
-    is_fault: bool = True
-    """False where the manifest wants it so."""
-
-
-@dataclass(slots=True)
-class Diagnosis:
-    checks: list[Check] = field(default_factory=list)
-    plugins: dict[str, Stop | None] = field(default_factory=dict)
+class Diagnosis(NamedTuple):
+    checks: list[Diagnostic]
+    plugins: dict[str, Diagnostic | None]
+    """The first failure of each, or None if it loads."""
 
     @property
-    def faults(self) -> int:
-        stops = [stop for stop in self.plugins.values() if stop and stop.is_fault]
-        return len(stops) + sum(check.fix is not None for check in self.checks)
+    def errors(self) -> int:
+        failures = [each for each in self.plugins.values() if each and is_error(each)]
+        return len(failures) + sum(each.fix is not None for each in self.checks)
+
+
+def is_error(failure: Diagnostic) -> bool:
+    """False where the manifest asks for it, as with a disabled plugin."""
+    return failure.rule.severity != "note"
+
+
+def passed_stages(failure: Diagnostic | None) -> tuple[str, ...]:
+    return STAGES[: STAGES.index(failure.rule.stage)] if failure else STAGES
 
 
 def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> Diagnosis:
     """With no names, every plugin of the project."""
     report = verify(context)
-    problems = [each for each in report.found if each.code in _STAGE_OF]
+    problems = [
+        each._replace(fix=report.applicable(_fix(context, each)))
+        for each in report.diagnostics
+        if each.rule.stage
+    ]
     manifest, lock, selection = _project(context)
     known = sorted({*manifest.wanted, *lock, *selection}, key=str)
-    diagnosis = Diagnosis([*check_machine(context, manifest), *check_programs(selection)])
-    lacking = {check.subject for check in diagnosis.checks if check.fix}
-    diagnosis.checks += (c for c in check_hosts(context, selection) if c.subject not in lacking)
+    checks = [*check_machine(context, manifest), *check_programs(selection)]
+    failed = {each.subject for each in checks if each.fix}
+    checks += (each for each in check_hosts(context, selection) if each.subject not in failed)
     if connect:
-        diagnosis.checks += check_servers(context)
+        checks += check_servers(context)
 
     apart = [each for each in problems if _concerns_no_plugin(each, known)]
-    diagnosis.checks += (
-        Check("project", each.message, report.workable(_fix(context, each))) for each in apart
-    )
+    checks += (check("project", each.message, each.fix) for each in apart)
     problems = [each for each in problems if each not in apart]
 
+    diagnosis = Diagnosis(checks, {})
     asked = set() if names else set(known)
     for name in names:
         request = PluginRequest.parse(name, manifest.marketplaces)
@@ -87,9 +76,9 @@ def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> 
         if not matches:
             diagnosis.plugins[name] = _undeclared(context, request, known)
     for id in sorted(asked, key=str):
-        stops = _stops(context, id, manifest, lock, selection, problems)
-        stop = min(stops, key=_position, default=None)
-        diagnosis.plugins[str(id)] = stop and stop._replace(fix=report.workable(stop.fix))
+        failures = _failures(context, id, manifest, lock, selection, problems)
+        first = min(failures, key=lambda each: len(passed_stages(each)), default=None)
+        diagnosis.plugins[str(id)] = first
     return diagnosis
 
 
@@ -113,45 +102,47 @@ def _project(context: Context) -> tuple[Manifest, Lockfile, Selection]:
         return manifest, locked, {}
 
 
-def _stops(
+def _failures(
     context: Context,
     id: PluginId,
     manifest: Manifest,
     lock: Lockfile,
     selection: Selection,
     problems: list[Diagnostic],
-) -> Iterator[Stop]:
+) -> Iterator[Diagnostic]:
     chosen, environment = selection.get(id), context.environment
     for problem in problems:
-        stage = _STAGE_OF[problem.code]
-        if problem.plugin in (None, id) and (chosen or stage in ("declared", "locked")):
-            is_switch = problem.code == "host" and problem.plugin == id
-            yield Stop("enabled" if is_switch else stage, problem.message, _fix(context, problem))
+        is_early = problem.rule.stage in ("declared", "locked")
+        if problem.plugin == id and problem.code == "host" and chosen:
+            yield problem._replace(code="not-enabled")
+        elif problem.plugin in (None, id) and (chosen or is_early):
+            yield problem
     if chosen is None:
         if id in lock and any(
             s.locked.editable and i.name == id.name for i, s in selection.items()
         ):
             fix = f"run `plugman remove {id.name}` when you have finished"
-            yield Stop("installed", "an editable copy stands in for it", fix, is_fault=False)
+            yield Diagnostic("excluded", "an editable copy stands in for it", fix=fix)
         elif id in lock:
             fix = "change `markers` in `plugman.toml` to have it here"
-            yield Stop("installed", "it is not for this platform", fix, is_fault=False)
+            yield Diagnostic("excluded", "it is not for this platform", fix=fix)
     elif not environment.working_copy(chosen.locked).folder.is_dir():
-        yield Stop("installed", "it is not installed on this machine", "run `plugman sync`")
+        yield Diagnostic("absent", "it is not installed on this machine", fix="run `plugman sync`")
     elif not chosen.enabled:
-        yield Stop("enabled", "it is disabled", f"run `plugman enable {id}`", is_fault=False)
+        yield Diagnostic("disabled", "it is disabled", fix=f"run `plugman enable {id}`")
     elif not manifest.hosts:
-        yield Stop("registered", "`hosts` is empty", "name a host in `plugman.toml`", False)
+        yield Diagnostic("no-hosts", "`hosts` is empty", fix="name a host in `plugman.toml`")
 
 
-def _undeclared(context: Context, request: PluginRequest, known: list[PluginId]) -> Stop:
+def _undeclared(context: Context, request: PluginRequest, known: list[PluginId]) -> Diagnostic:
     wanted = f"{request.name}@{request.marketplace}" if request.marketplace else request.name
     reason = f"it is not in the manifest of `{context.project.root}`"
     if request.name in {id.name for id in context.own_plugins()}:
         fix = f"run `plugman doctor --global {wanted}`"
-        return Stop("declared", f"{reason}, but in your own", fix)
+        return Diagnostic("undeclared", f"{reason}, but in your own", fix=fix)
     close = did_you_mean(request.name, {id.name for id in known})
-    return Stop("declared", reason, close[0] if close else f"run `plugman install {wanted}`")
+    fix = close[0] if close else f"run `plugman install {wanted}`"
+    return Diagnostic("undeclared", reason, fix=fix)
 
 
 def _fix(context: Context, problem: Diagnostic) -> str:
@@ -162,12 +153,8 @@ def _fix(context: Context, problem: Diagnostic) -> str:
             for host in context.hosts.values():
                 host.check({})
         except Invalid as error:
-            return error.hints[0] if error.hints else "mend that file"
-    return CODES[problem.code].remedy
-
-
-def _position(stop: Stop) -> int:
-    return STAGES.index(stop.stage)
+            return error.hints[0] if error.hints else "fix that file"
+    return problem.rule.remedy
 
 
 def repair(context: Context) -> None:

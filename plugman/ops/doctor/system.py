@@ -1,4 +1,4 @@
-"""What plugins need of this machine: programs, the host's files, policy, seeds and a mirror."""
+"""Checks what plugins need of this machine: programs, host files, policy, seeds and a mirror."""
 
 import os
 import subprocess
@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from plugman.context import Context
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
@@ -24,18 +24,16 @@ from plugman.store.managed_settings import policy_documents
 from plugman.store.seeds import INDEX, seed_folders
 from plugman.system.programs import find_program, safe_environment
 
-# `--config-env`, which keeps a login off git's command line.
+# `--config-env`, which keeps credentials off git's command line.
 _OLDEST_GIT = (2, 31)
 
 
-class Check(NamedTuple):
-    subject: str
-    finding: str
-    fix: str | None = None
-    """None if all is well."""
+def check(subject: str, finding: str, fix: str | None = None) -> Diagnostic:
+    """The result of one check, which has passed if there is nothing to fix."""
+    return Diagnostic("check", finding, subject=subject, fix=fix)
 
 
-def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
+def check_machine(context: Context, manifest: Manifest) -> Iterator[Diagnostic]:
     from plugman.sources.factory import mirror_address
 
     try:
@@ -45,10 +43,10 @@ def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
         return
     mirror = mirror_address(context.home)
     yield _git(is_needed=mirror is None)
-    yield Check("node", _version_of("node") or "not installed; only some plugins need it")
+    yield check("node", _version_of("node") or "not installed; only some plugins need it")
     for host in (each for each in manifest.hosts if each != "agents-skills"):
         found = find_program(host)
-        yield Check(host, found or "not on `PATH`", None if found else f"install `{host}`")
+        yield check(host, found or "not on `PATH`", None if found else f"install `{host}`")
     if "claude" in manifest.hosts:
         yield _attempt("host files", partial(_host_files, context.project.root))
     yield _attempt("policy", partial(_policy, context))
@@ -58,18 +56,18 @@ def check_machine(context: Context, manifest: Manifest) -> Iterator[Check]:
         yield _attempt("mirror", partial(_mirror, context, mirror))
 
 
-def check_hosts(context: Context, selection: Selection) -> Iterator[Check]:
-    """What `sync` can only warn of, such as a worktree in which the main checkout's set loads."""
-    advice = _Advice()
-    for name, host in replace(context, reporter=advice).hosts.items() if selection else ():
+def check_hosts(context: Context, selection: Selection) -> Iterator[Diagnostic]:
+    """The hosts' warnings, such as that a worktree loads the main checkout's plugins."""
+    warnings = _Warnings()
+    for name, host in replace(context, reporter=warnings).hosts.items() if selection else ():
         # A host that cannot even be asked is among the problems of `verify`.
         with suppress(PlugmanError):
             host.advise(selection)
-        while advice.given:
-            yield Check(name, *advice.given.pop(0))
+        while warnings.given:
+            yield check(name, *warnings.given.pop(0))
 
 
-class _Advice(Reporter):
+class _Warnings(Reporter):
     def __init__(self) -> None:
         self.given: list[tuple[str, str | None]] = []
 
@@ -77,56 +75,53 @@ class _Advice(Reporter):
         self.given.append((message, hints[0] if hints else None))
 
 
-def check_programs(selection: Selection) -> Iterator[Check]:
-    """Those that servers start. One in the plugin, or in a variable, is not looked for."""
+def check_programs(selection: Selection) -> Iterator[Diagnostic]:
+    """The programs that servers start, except those inside the plugin or named by a variable."""
     users: dict[str, list[str]] = {}
     for id, (locked, enabled, _) in selection.items():
         for kind in ("mcp", "lsp") if enabled else ():
             for server in servers_in(locked.namespace, locked.runs, kind):
-                if (
-                    server.command
-                    and not server.command[0].startswith(".")
-                    and "$" not in server.command[0]
-                ):
-                    users.setdefault(server.command[0], []).append(f"`{server.name}` of {id}")
+                program = server.command[0] if server.command else None
+                if program is not None and not program.startswith(".") and "$" not in program:
+                    users.setdefault(program, []).append(f"`{server.name}` of {id}")
     for program, servers in sorted(users.items()):
         if found := find_program(program):
-            yield Check(program, found)
+            yield check(program, found)
         else:
             finding = f"not on `PATH`, so the server {servers[0]} cannot start"
-            yield Check(program, finding, f"install `{program}`")
+            yield check(program, finding, f"install `{program}`")
 
 
-def check_servers(context: Context) -> Iterator[Check]:
+def check_servers(context: Context) -> Iterator[Diagnostic]:
     from plugman.ops.runtime import list_servers
 
     for server in list_servers(context):
         if server["state"] == "connected":
-            yield Check(server["name"], f"connected, with {count(len(server['tools']), 'tool')}")
+            yield check(server["name"], f"connected, with {count(len(server['tools']), 'tool')}")
         else:
             finding = f"{server['state']} at {server['stage']}: {server['cause']}"
-            is_meant = server["state"] in ("disabled", "suppressed")
-            yield Check(server["name"], finding, None if is_meant else server["fix"])
+            is_intended = server["state"] in ("disabled", "suppressed")
+            yield check(server["name"], finding, None if is_intended else server["fix"])
 
 
-def _attempt(subject: str, look: Callable[[], str]) -> Check:
+def _attempt(subject: str, run: Callable[[], str]) -> Diagnostic:
     try:
-        return Check(subject, look())
+        return check(subject, run())
     except PlugmanError as error:
         return _failed(subject, error)
 
 
-def _failed(subject: str, error: PlugmanError) -> Check:
-    return Check(subject, error.message, error.hints[0] if error.hints else "mend that")
+def _failed(subject: str, error: PlugmanError) -> Diagnostic:
+    return check(subject, error.message, error.hints[0] if error.hints else "fix that")
 
 
-def _git(*, is_needed: bool) -> Check:
+def _git(*, is_needed: bool) -> Diagnostic:
     version = _version_of("git")
     if version is None:
-        return Check("git", "not installed", "install git" if is_needed else None)
+        return check("git", "not installed", "install git" if is_needed else None)
     numbers = tuple(int(part) for part in version.split()[2].split(".")[:2])
     fix = f"install git {'.'.join(map(str, _OLDEST_GIT))} or later"
-    return Check(
+    return check(
         "git", version.removeprefix("git version "), fix if numbers < _OLDEST_GIT else None
     )
 
@@ -167,14 +162,14 @@ def _seed(context: Context, folder: Path) -> str:
         raise PlugmanError(f"`{folder}` is not a folder", "check `PLUGMAN_SEED_DIR`")
     if not (folder / INDEX).exists():
         return f"{folder}: not plugman's own, so each plugin is checked when it is used"
-    problems, plugins = verify(folder)
-    if problems:
+    report = verify(folder)
+    if problems := report.errors:
         raise PlugmanError(f"{folder}: {problems[0].message}", "build the seed again")
-    return f"{folder}: {count(plugins, 'plugin')}"
+    return f"{folder}: {count(report.checked, 'plugin')}"
 
 
-def _mirror(context: Context, address: Path | str) -> str:
+def _mirror(context: Context, url: Path | str) -> str:
     from plugman.sources.mirror.site import open_site
 
     options = FetchOptions(context.home, context.project.root, context.reporter, context.offline)
-    return f"holds {count(len(open_site(options, address).index().marketplaces), 'marketplace')}"
+    return f"holds {count(len(open_site(options, url).index().marketplaces), 'marketplace')}"

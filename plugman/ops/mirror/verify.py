@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from plugman.model.diagnostics import Diagnostic
+from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import Invalid
 from plugman.model.reporter import Reporter
 from plugman.sources.mirror import records
@@ -15,11 +15,6 @@ from plugman.sources.mirror.writer import files_in
 from plugman.system.parallel import in_parallel
 
 _T = TypeVar("_T")
-
-
-class Report(NamedTuple):
-    problems: list[Diagnostic]
-    files: int
 
 
 def verify(folder: Path, reporter: Reporter) -> Report:

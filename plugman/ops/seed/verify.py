@@ -1,23 +1,17 @@
-"""Holding a seed against its own index."""
+"""Checks every file of a seed against the seed's own index."""
 
 from bisect import bisect_left
 from pathlib import Path
-from typing import NamedTuple
 
 from plugman.model import limits
 from plugman.model.checksummed_json import TooNew
-from plugman.model.diagnostics import Diagnostic
+from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import Invalid
 from plugman.model.tree.archives import Limits, read_packed
 from plugman.model.tree.digest import differences, digest_of, listing, records_of
 from plugman.model.tree.files import Tree
 from plugman.store.seeds import INDEX, SeedIndex, files_of
 from plugman.system.folders import read_tree
-
-
-class Report(NamedTuple):
-    problems: list[Diagnostic]
-    plugins: int
 
 
 def verify(target: Path) -> Report:
@@ -32,12 +26,12 @@ def verify(target: Path) -> Report:
     except TooNew:
         raise
     except Invalid as error:
-        return Report([Diagnostic("modified", error.message, path=INDEX)], 0)
+        return Report([Diagnostic("modified", error.message, path=INDEX)])
     problems = []
     for code, path in differences(index.files, files_of(tree)):
         owner = index.owner_of(path)
         problems.append(Diagnostic(code, f"{owner or 'the seed'}: {code}: {path}", owner, path))
-    paths, faulted = sorted(tree), {problem.plugin for problem in problems}
+    paths, damaged = sorted(tree), {problem.plugin for problem in problems}
 
     def files_in(folder: str) -> Tree:
         # "0" is the character after "/".
@@ -45,7 +39,7 @@ def verify(target: Path) -> Report:
         return {path.removeprefix(f"{folder}/"): tree[path] for path in inside}
 
     for id, seeded in index.plugins.items():
-        if id not in faulted:
+        if id not in damaged:
             records = records_of(seeded.published(files_in))
             if digest_of(listing(records, seeded.entry)) != seeded.digest:
                 problems.append(Diagnostic("modified", f"{id} does not have its digest", id))

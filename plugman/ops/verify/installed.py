@@ -1,4 +1,4 @@
-"""Holding what is on this machine against the lock, byte by byte."""
+"""Compares the cache, working copies and host settings with the lockfile, byte by byte."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,7 @@ from plugman.model.tree.paths import name_some
 from plugman.store.cache import Cache
 from plugman.store.receipt import is_by_product, is_cached_code
 
-_TOLD = {
+_DIFFERENCES = {
     "modified": "was modified",
     "missing": "is missing",
     "added": "was added",
@@ -31,7 +31,7 @@ class Installation:
         self._environment = context.environment
         self.cached: dict[PluginId, Tree] = {}
         self.working: dict[PluginId, Tree] = {}
-        """With `cached`, the copies that have been found sound."""
+        """With `cached`, the copies that have been found intact."""
 
     @property
     def exists(self) -> bool:
@@ -41,15 +41,19 @@ class Installation:
         # Silent, since nothing is going to be replaced.
         cache = Cache(self._context.home, Reporter())
         for id, locked in lock.items():
-            if sound := cache.get(locked):
-                self.cached[id] = sound.tree
+            if intact := cache.get(locked):
+                self.cached[id] = intact.tree
                 continue
             damage = cache.damage(locked)
             for code, path in damage:
-                fault = f"`{path}` {_TOLD[code]}" if path else "its listing is not the locked one"
-                yield Diagnostic("cache-damaged", f"{id}: in the cache, {fault}", id, path or None)
+                message = (
+                    f"`{path}` {_DIFFERENCES[code]}"
+                    if path
+                    else "its listing is not the locked one"
+                )
+                yield Diagnostic.of(id, "cache-damaged", f"in the cache, {message}", path or None)
             if not damage and cache.folder(locked).is_dir():
-                yield from misstated(id, ["entry"])
+                yield from mismatches(id, ["entry"])
 
     def problems(self, selection: Selection) -> Iterator[Diagnostic]:
         if self._context.journal.pending():
@@ -70,18 +74,18 @@ class Installation:
             yield Diagnostic(
                 "unlocked", f"{id} is unlocked: it loads live from `{copy.folder}`", id
             )
-            if fault := live_fault(self._context, locked):
-                yield Diagnostic("unloadable", f"{id}: {fault.message}", id)
+            if error := live_fault(self._context, locked):
+                yield Diagnostic.of(id, "unloadable", error.message)
             return
         found = copy.inspect()
         if found is None:
             yield Diagnostic("not-installed", f"{id} is not installed with the locked digest", id)
             return
         for code, path in found.differences:
-            yield Diagnostic(code, f"{id}: `{path}` {_TOLD[code]}", id, path)
-        yield from misstated(id, found.mismatches)
+            yield Diagnostic.of(id, code, f"`{path}` {_DIFFERENCES[code]}", path)
+        yield from mismatches(id, found.mismatches)
         if found.lacks_modules:
-            yield Diagnostic("packages-missing", f"{id}: its Node packages are not installed", id)
+            yield Diagnostic.of(id, "packages-missing", "its Node packages are not installed")
         yield from _extra_files(id, found.extras)
         if not found.differences:
             self.working[id] = found.files
@@ -94,9 +98,9 @@ class Installation:
             yield Diagnostic("not-active", f"`{catalog}` does not list the locked set")
             return
         for id in ids:
-            state = "differs from its block" if id in selection else "is not wanted here"
-            fault = f"{id} as installed {state}" if id in active else f"{id} is not active"
-            yield Diagnostic("not-active", fault, id)
+            state = "differs from its lock entry" if id in selection else "is not wanted here"
+            message = f"{id} as installed {state}" if id in active else f"{id} is not active"
+            yield Diagnostic("not-active", message, id)
 
 
 def _extra_files(id: PluginId, extras: Tree) -> Iterator[Diagnostic]:
@@ -111,14 +115,14 @@ def _extra_files(id: PluginId, extras: Tree) -> Iterator[Diagnostic]:
             # By top folder, so that a `node_modules` does not crowd out a database.
             state.setdefault(path.partition("/")[0] if "/" in path else "", []).append(path)
     for paths in state.values():
-        yield Diagnostic("state", f"{id}: the lock does not hold {name_some(paths)}", id, paths[0])
+        yield Diagnostic.of(id, "state", f"the lock does not hold {name_some(paths)}", paths[0])
     if code:
-        message = f"{id}: {name_some(code)} can run, and the lock has no hash for that"
-        yield Diagnostic("unhashed-code", message, id, code[0])
+        message = f"{name_some(code)} can run, and the lock has no hash for that"
+        yield Diagnostic.of(id, "unhashed-code", message, code[0])
     if markers:
-        message = f"{id}: use has left {count(len(markers), 'file')}, such as `{markers[0]}`"
-        yield Diagnostic("by-product", message, id, markers[0])
+        message = f"use has left {count(len(markers), 'file')}, such as `{markers[0]}`"
+        yield Diagnostic.of(id, "by-product", message, markers[0])
 
 
-def misstated(id: PluginId, keys: Iterable[str]) -> list[Diagnostic]:
-    return [Diagnostic("misstated", f"{id}: the lock misstates its `{key}`", id) for key in keys]
+def mismatches(id: PluginId, keys: Iterable[str]) -> list[Diagnostic]:
+    return [Diagnostic.of(id, "misstated", f"the lock misstates its `{key}`") for key in keys]

@@ -1,4 +1,4 @@
-"""Proving a lock against its publishers, believing nothing that is already on this machine."""
+"""Checks each lock entry's provenance upstream, trusting nothing cached on this machine."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -34,12 +34,12 @@ from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
 
 _Step = Callable[[LockedPlugin, ResolvedSource], Iterator[tuple[str, str]]]
-"""Yields the code and the text of each fault."""
+"""Yields the code and the text of each problem."""
 
 
 @contextmanager
 def upstream_verifier(context: Context, manifest: Manifest) -> Iterator["UpstreamVerifier"]:
-    """In an empty home, which has only the user's settings. Trees die with it."""
+    """Works in a temporary home with only the user's settings. Its trees are deleted on exit."""
     with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
         home = context.home
         settings = [
@@ -60,27 +60,27 @@ class UpstreamVerifier:
     def __init__(self, options: FetchOptions, manifest: Manifest) -> None:
         self._options = options
         self._manifest = manifest
-        self._supplier = PolicyIndex(Upstream(options), options.project)
+        self._index = PolicyIndex(Upstream(options), options.project)
         self._memo = Memo()
         self.trees: dict[LockedPlugin, Tree] = {}
-        """The files of each block as locked, except that a bundle at a URL may be a later one."""
+        """The files of each entry as locked, except that a bundle at a URL may be a later one."""
 
-    def prove(self, blocks: Sequence[LockedPlugin]) -> list[Diagnostic]:
-        """The blocks' marketplaces must be the manifest's."""
-        used = {self._manifest.marketplaces[locked.id.marketplace] for locked in blocks}
+    def verify(self, entries: Sequence[LockedPlugin]) -> list[Diagnostic]:
+        """The entries' marketplaces must be the manifest's."""
+        used = {self._manifest.marketplaces[locked.id.marketplace] for locked in entries}
         for source in used:
             self._options.credentials.learn_marketplace(source)
         in_parallel(self._fetch_history, used)
-        listed = in_parallel(partial(self._attempt, self._listing), blocks)
-        # Nothing is fetched from an address before the marketplace has vouched for it.
-        vouched = [
+        listed = in_parallel(partial(self._attempt, self._listing), entries)
+        # Nothing is fetched from a URL until the marketplace is known to list it.
+        confirmed = [
             locked
-            for locked, found in zip(blocks, listed, strict=True)
+            for locked, found in zip(entries, listed, strict=True)
             if all(each.code == "unverifiable" for each in found)
         ]
-        self._supplier.prefetch(resolved_source_of(locked, self._manifest) for locked in vouched)
-        held = in_parallel(partial(self._attempt, self._content), vouched)
-        return [problem for found in (*listed, *held) for problem in found]
+        self._index.prefetch(resolved_source_of(locked, self._manifest) for locked in confirmed)
+        contents = in_parallel(partial(self._attempt, self._content), confirmed)
+        return [problem for found in (*listed, *contents) for problem in found]
 
     def _attempt(self, step: _Step, locked: LockedPlugin) -> list[Diagnostic]:
         found: list[tuple[str, str]] = []
@@ -92,7 +92,7 @@ class UpstreamVerifier:
             found.append(("not-listed", error.message))
         except PlugmanError as error:
             found.append(("unreachable", error.message))
-        return [Diagnostic(code, f"{locked.id}: {text}", locked.id) for code, text in found]
+        return [Diagnostic.of(locked.id, code, text) for code, text in found]
 
     def _listing(self, locked: LockedPlugin, resolved: ResolvedSource) -> Iterator[tuple[str, str]]:
         source = resolved.marketplace
@@ -102,8 +102,8 @@ class UpstreamVerifier:
             and self._history(source).peel(resolved.catalog or "")
             not in self._history(source).commits
         )
-        if doubt := check_listed(self._supplier, resolved, locked.trusts):
-            yield "unverifiable", doubt
+        if reason := check_listed(self._index, resolved, locked.trusts):
+            yield "unverifiable", reason
         elif is_foreign and not self._is_listed_now(resolved):
             yield "foreign-commit", f"no branch or tag of {source} leads to {resolved.catalog}"
         approved = resolved.source.sha256 if isinstance(resolved.source, ArchiveSource) else None
@@ -114,16 +114,16 @@ class UpstreamVerifier:
     def _content(self, locked: LockedPlugin, resolved: ResolvedSource) -> Iterator[tuple[str, str]]:
         self._fetch_history(resolved.origin)
         try:
-            tree = self._supplier.content(resolved).tree
+            tree = self._index.content(resolved).tree
             # First, so that a file which cannot be read does not hide a fork's commit.
             if isinstance(resolved.origin, GitSource):
-                yield from self._commit_faults(locked, resolved, resolved.origin)
+                yield from self._commit_problems(locked, resolved, resolved.origin)
             digest = digest_of(listing(measure(tree), resolved.entry))
         except Gone as error:
             # A registry never lets the tarball of a version change.
-            is_lie = isinstance(error, Changed) and isinstance(resolved.origin, NpmSource)
-            self._is_offered_now(locked, resolved)
-            yield "wrong-digest" if is_lie else "unverifiable", error.message
+            is_mismatch = isinstance(error, Changed) and isinstance(resolved.origin, NpmSource)
+            self._is_current(locked, resolved)
+            yield "wrong-digest" if is_mismatch else "unverifiable", error.message
             return
         except Invalid as error:
             yield "wrong-digest", error.message
@@ -136,7 +136,7 @@ class UpstreamVerifier:
         else:
             yield "wrong-digest", f"upstream's files have the digest {digest}, not {locked.digest}"
 
-    def _commit_faults(
+    def _commit_problems(
         self, locked: LockedPlugin, resolved: ResolvedSource, origin: GitSource
     ) -> Iterator[tuple[str, str]]:
         history, (commit, tag, *_) = self._history(origin), resolved.revision
@@ -144,10 +144,10 @@ class UpstreamVerifier:
         commit = history.peel(commit)
         is_approved = origin.sha is not None and history.peel(origin.sha) == commit
         if commit not in history.commits:
-            # A rewritten branch looks the same as a fork, unless the publisher vouches otherwise.
-            vouched = is_approved or self._is_offered_now(locked, resolved)
-            fault = f"no branch or tag of {origin} leads to {commit}"
-            yield "unverifiable" if vouched else "foreign-commit", fault
+            # A rewritten branch looks the same as a fork, unless the publisher lists the commit.
+            is_listed = is_approved or self._is_current(locked, resolved)
+            message = f"no branch or tag of {origin} leads to {commit}"
+            yield "unverifiable" if is_listed else "foreign-commit", message
         elif tag and tag != origin.sha and history.tags.get(tag) != commit:
             yield "unverifiable", f"the tag `{tag}` of {origin} does not name {commit}"
         elif origin.ref and not is_approved and not history.leads_to(origin.ref, commit):
@@ -156,7 +156,7 @@ class UpstreamVerifier:
     def _false_renames(self, locked: LockedPlugin) -> Iterator[tuple[str, str]]:
         sources, home = self._manifest.marketplaces, locked.id.marketplace
         for old, new in (pair for pair in locked.renames if pair[1].marketplace in sources):
-            catalog = self._supplier.marketplace(new.marketplace, sources[new.marketplace]).catalog
+            catalog = self._index.marketplace(new.marketplace, sources[new.marketplace]).catalog
             names = (
                 (new.marketplace, catalog.name) if new.marketplace == home else (new.marketplace,)
             )
@@ -165,7 +165,7 @@ class UpstreamVerifier:
                 yield "not-listed", f"its dependency {old} was not renamed to {new}"
 
     def _is_listed_now(self, resolved: ResolvedSource) -> bool:
-        marketplace = self._supplier.marketplace(resolved.id.marketplace, resolved.marketplace)
+        marketplace = self._index.marketplace(resolved.id.marketplace, resolved.marketplace)
         entry = marketplace.catalog.entry(resolved.id.name)
         return (
             entry is not None
@@ -173,13 +173,13 @@ class UpstreamVerifier:
             and resolved.entry in (entry.declarations(), entry.declarations(versioned=False))
         )
 
-    def _is_offered_now(self, locked: LockedPlugin, resolved: ResolvedSource) -> bool:
-        """Whether the catalog's current copy is the locked one, whose files are then kept."""
+    def _is_current(self, locked: LockedPlugin, resolved: ResolvedSource) -> bool:
+        """Whether the catalog's current copy is the locked one, whose files then go in `trees`."""
         with suppress(PlugmanError):
-            marketplace = self._supplier.marketplace(resolved.id.marketplace, resolved.marketplace)
+            marketplace = self._index.marketplace(resolved.id.marketplace, resolved.marketplace)
             if entry := marketplace.catalog.entry(resolved.id.name):
-                current = self._supplier.current(marketplace, entry)
-                tree = self._supplier.content(current).tree
+                current = self._index.current(marketplace, entry)
+                tree = self._index.content(current).tree
                 if digest_of(listing(measure(tree), current.entry)) == locked.digest:
                     self.trees[locked] = tree
                     return True
