@@ -93,7 +93,7 @@ def _of_files(plugin: Plugin) -> Iterator[Diagnostic]:
     components, parts = Components(plugin), MarkdownComponents(plugin)
     skipped = check_loadable(components)
     found = [*parts.skills, *parts.commands, *parts.agents, *parts.output_styles]
-    skipped += [why for why in parts.skipped if not why.endswith("does not exist")]
+    skipped += [each.message for each in parts.skipped_parts if each.reason != "missing"]
     yield from (_warning("part-skipped", why) for why in skipped)
     for part in found:
         for line, message in part.markdown.flaws:

@@ -50,11 +50,8 @@ def passed_stages(failure: Diagnostic | None) -> tuple[str, ...]:
 def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> Diagnosis:
     """With no names, every plugin of the project."""
     report = verify(context)
-    problems = [
-        each._replace(fix=report.applicable(_fix(context, each)))
-        for each in report.diagnostics
-        if each.rule.stage
-    ]
+    staged = (each for each in report.diagnostics if each.rule.stage)
+    problems = [each._replace(fix=report.applicable(_fix(context, each))) for each in staged]
     manifest, lock, selection = _project(context)
     known = sorted({*manifest.wanted, *lock, *selection}, key=str)
     checks = [*check_machine(context, manifest), *check_programs(selection)]

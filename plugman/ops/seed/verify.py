@@ -8,7 +8,7 @@ from plugman.model.checksummed_json import TooNew
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import Invalid
 from plugman.model.tree.archives import Limits, read_packed
-from plugman.model.tree.digest import differences, digest_of, listing, records_of
+from plugman.model.tree.digest import differences, plugin_digest, records_of
 from plugman.model.tree.files import Tree
 from plugman.store.seeds import INDEX, SeedIndex, files_of
 from plugman.system.folders import read_tree
@@ -41,7 +41,7 @@ def verify(target: Path) -> Report:
     for id, seeded in index.plugins.items():
         if id not in damaged:
             records = records_of(seeded.published(files_in))
-            if digest_of(listing(records, seeded.entry)) != seeded.digest:
+            if plugin_digest(records, seeded.entry) != seeded.digest:
                 problems.append(Diagnostic("modified", f"{id} does not have its digest", id))
     return Report(problems, len(index.plugins))
 

@@ -18,7 +18,7 @@ from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import ArchiveSource, GitSource, NpmSource, RelativeSource, Source
-from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import from_hex
 from plugman.policy.policy import PolicyViolation
@@ -118,7 +118,7 @@ class UpstreamVerifier:
             # First, so that a file which cannot be read does not hide a fork's commit.
             if isinstance(resolved.origin, GitSource):
                 yield from self._commit_problems(locked, resolved, resolved.origin)
-            digest = digest_of(listing(measure(tree), resolved.entry))
+            digest = plugin_digest(measure(tree), resolved.entry)
         except Gone as error:
             # A registry never lets the tarball of a version change.
             is_mismatch = isinstance(error, Changed) and isinstance(resolved.origin, NpmSource)
@@ -180,7 +180,7 @@ class UpstreamVerifier:
             if entry := marketplace.catalog.entry(resolved.id.name):
                 current = self._index.current(marketplace, entry)
                 tree = self._index.content(current).tree
-                if digest_of(listing(measure(tree), current.entry)) == locked.digest:
+                if plugin_digest(measure(tree), current.entry) == locked.digest:
                     self.trees[locked] = tree
                     return True
         return False

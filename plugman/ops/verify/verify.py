@@ -1,7 +1,7 @@
 """Checks that manifest, lockfile, policy, installed files and host agree. It changes nothing."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from plugman.context import Context
 from plugman.installer.editable import with_editables
@@ -33,68 +33,62 @@ from plugman.policy.policy import Policy
 
 
 def verify(context: Context, *, upstream: bool = False, strict: bool = False) -> Report:
-    report = Report(strict=strict)
-    manifest, lock, policy = _read(context, report)
+    found: list[Diagnostic] = []
+    report = Report(found, strict=strict)
+    manifest, lock, policy = _read(context, found)
     if manifest is None or lock is None:
         report.unchecked.append("everything else, because the manifest or the lock is unreadable")
         return report
     report.checked = len(lock)
-    selection = _check_files(context, report, manifest, lock, policy)
+    selection = _check_files(context, found, manifest, lock, policy)
     installation = Installation(context)
-    report.diagnostics += installation.cache_problems(lock)
+    found += installation.cache_problems(lock)
     if selection is None or not installation.exists:
         report.unchecked.append(
             "installed files and the host's settings: nothing is installed here"
         )
     else:
-        report.diagnostics += installation.problems(selection)
+        found += installation.problems(selection)
         if policy and "claude" in manifest.hosts:
-            report.diagnostics += host_violations(policy, context.environment, selection)
-    if upstream and policy:
-        from plugman.ops.verify.upstream import upstream_verifier
+            found += host_violations(policy, context.environment, selection)
+    verified: dict[LockedPlugin, Tree] = {}
+    with ExitStack() as stack:
+        if upstream and policy:
+            from plugman.ops.verify.upstream import upstream_verifier
 
-        refused = {
-            p.plugin for p in report.diagnostics if p.code.startswith(("policy", "reserved"))
-        }
-        entries = [
-            e for e in lock.values() if e.id not in refused and not source_mismatch(manifest, e)
-        ]
-        with upstream_verifier(context, manifest) as verifier:
-            report.diagnostics += verifier.verify(entries)
-            _check_contents(report, lock, installation, verifier.trees)
-            report.diagnostics += unlisted_problems(context, policy, lock, verifier.trees)
-    else:
-        _check_contents(report, lock, installation, {})
-        report.diagnostics += unlisted_problems(context, policy, lock, {})
+            refused = {p.plugin for p in found if p.code.startswith(("policy", "reserved"))}
+            allowed = (each for each in lock.values() if each.id not in refused)
+            verifier = stack.enter_context(upstream_verifier(context, manifest))
+            found += verifier.verify([e for e in allowed if not source_mismatch(manifest, e)])
+            verified = verifier.trees
+        _check_contents(report, lock, installation, verified)
+        found += unlisted_problems(context, policy, lock, verified)
+    if not (upstream and policy):
         report.unchecked.append("that upstream published what the lock says; `--upstream` does")
-    report.diagnostics = sorted(
-        dict.fromkeys(report.diagnostics), key=lambda each: str(each.plugin or "")
-    )
+    report.diagnostics = sorted(dict.fromkeys(found), key=lambda each: str(each.plugin or ""))
     return report
 
 
 def _read(
-    context: Context, report: Report
+    context: Context, found: list[Diagnostic]
 ) -> tuple[Manifest | None, Lockfile | None, Policy | None]:
     manifest = lock = policy = None
     files = context.project.read()
     try:
         manifest = context.manifest(files)
     except PlugmanError as error:
-        report.diagnostics.append(Diagnostic("manifest-invalid", error.message))
+        found.append(Diagnostic("manifest-invalid", error.message))
     if (data := files.lock) is None:
-        report.diagnostics.append(Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing"))
+        found.append(Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing"))
     else:
         try:
             lock = parse_lock(data)
         except Invalid as error:
-            report.diagnostics += list(_bad_entries(data)) or [
-                Diagnostic("lock-invalid", error.message)
-            ]
+            found += list(_bad_entries(data)) or [Diagnostic("lock-invalid", error.message)]
     try:
         policy = policy_of(context.project.root)
     except PlugmanError as error:
-        report.diagnostics.append(Diagnostic("policy-unreadable", error.message))
+        found.append(Diagnostic("policy-unreadable", error.message))
     return manifest, lock, policy
 
 
@@ -115,16 +109,20 @@ def _bad_entries(data: bytes) -> Iterator[Diagnostic]:
 
 
 def _check_files(
-    context: Context, report: Report, manifest: Manifest, lock: Lockfile, policy: Policy | None
+    context: Context,
+    found: list[Diagnostic],
+    manifest: Manifest,
+    lock: Lockfile,
+    policy: Policy | None,
 ) -> Selection | None:
     selection, root = None, context.project.root
     try:
         selection = with_editables(context, select(manifest, lock))
     except Invalid as error:
-        report.diagnostics.append(Diagnostic("manifest-invalid", error.message))
+        found.append(Diagnostic("manifest-invalid", error.message))
     except PlugmanError as error:
         if policy:
-            report.diagnostics.append(Diagnostic("policy-marketplace", error.message))
+            found.append(Diagnostic("policy-marketplace", error.message))
     refusals = []
     if policy:
         refusals = violations(policy, root, manifest, lock, selection or {})
@@ -133,10 +131,8 @@ def _check_files(
             refusals += marketplace_violations(policy, root, name, source)
     # Looking at a local source again is a fetch, which policy may forbid.
     may_fetch = policy and not refusals
-    report.diagnostics += (
-        staleness(context, manifest, lock) if may_fetch else inconsistencies(manifest, lock)
-    )
-    report.diagnostics += refusals
+    found += staleness(context, manifest, lock) if may_fetch else inconsistencies(manifest, lock)
+    found += refusals
     return selection
 
 
@@ -144,11 +140,11 @@ def _check_contents(
     report: Report,
     lock: Lockfile,
     installation: Installation,
-    verified: Mapping[LockedPlugin, Tree],
+    trees: Mapping[LockedPlugin, Tree],
 ) -> None:
     unseen = 0
     for id, locked in lock.items():
-        published = verified.get(locked) or installation.cached.get(id)
+        published = trees.get(locked) or installation.cached.get(id)
         tree = published or installation.working.get(id)
         report.diagnostics += findings(locked, tree or {})
         if tree is None:
