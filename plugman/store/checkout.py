@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from plugman.model.errors import PlugmanError
+from plugman.model.log import debug
 from plugman.system import git
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
@@ -71,6 +72,7 @@ class Checkout(NamedTuple):
 
     def _git(self, *arguments: str, stdin: BinaryIO | None = None, check: bool = True) -> bytes:
         """Git's output, less its last newline. Only for the main thread."""
+        debug(__name__, f"git {' '.join(arguments)}")
         program, saved = git.executable(), dict(os.environ)
         # GitPython runs git as it is imported, and can add to a child's variables but drop none.
         _set_environment(git.environment() | {"GIT_PYTHON_GIT_EXECUTABLE": program})
