@@ -100,7 +100,7 @@ def _policy_files() -> list[str]:
 
 @contextmanager
 def _failing_closed() -> Iterator[None]:
-    hint = "nothing is allowed until it can be read; mend it, or ask whoever keeps it"
+    hint = "nothing is allowed until it can be read; fix it, or ask whoever keeps it"
     try:
         yield
     except Invalid as error:
@@ -206,7 +206,7 @@ def _of_registry(hive: str) -> list[SettingsDocument]:
 
         root = winreg.HKEY_LOCAL_MACHINE if hive == "HKLM" else winreg.HKEY_CURRENT_USER
         with suppress(FileNotFoundError), winreg.OpenKey(root, _REGISTRY_KEY) as key:
-            text = winreg.QueryValueEx(key, "SettingsDocument")[0]
+            text = winreg.QueryValueEx(key, "Settings")[0]
     elif _has_registry():
         text = _query_from_wsl(origin)
     return [] if text is None else [SettingsDocument(origin, parse_json_object(text, origin))]
@@ -215,13 +215,7 @@ def _of_registry(hive: str) -> list[SettingsDocument]:
 def _query_from_wsl(key: str) -> str | None:
     import subprocess
 
-    line = [
-        str(_WINDOWS_DRIVE / "Windows/System32/reg.exe"),
-        "query",
-        key,
-        "/v",
-        "SettingsDocument",
-    ]
+    line = [str(_WINDOWS_DRIVE / "Windows/System32/reg.exe"), "query", key, "/v", "Settings"]
     try:
         done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
     except subprocess.TimeoutExpired:
@@ -231,5 +225,5 @@ def _query_from_wsl(key: str) -> str | None:
         return None
     value = re.search(r"REG_(?:EXPAND_)?SZ(.*)", done.stdout.decode(errors="replace"), re.DOTALL)
     if done.returncode == 0 and value is None:
-        raise Invalid(f"`SettingsDocument` in `{key}` is not text")
+        raise Invalid(f"`Settings` in `{key}` is not text")
     return value[1] if value else None
