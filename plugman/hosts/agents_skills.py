@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import Target
+from plugman.hosts.base import Host
 from plugman.hosts.private_files import safe_path
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.markdown_components import SKILL_FILE, MarkdownComponents
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.digest import records_of
 from plugman.store.aside import set_aside
@@ -34,11 +33,7 @@ _EDITED = "?"
 _INTO_AN_ENVIRONMENT = re.compile(r"[\\/]envs[\\/](plugman-\w+)[\\/]plugins[\\/]")
 
 
-class AgentsSkills:
-    def __init__(self, target: Target) -> None:
-        self._project, self._environment = target.project, target.environment
-        self._reporter = target.reporter
-
+class AgentsSkills(Host):
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
         self._folder()
 
@@ -62,12 +57,6 @@ class AgentsSkills:
             with suppress(OSError):
                 folder.rmdir()
                 folder.parent.rmdir()
-
-    def forget(self) -> None:
-        """All that it knew of the project lay in the project."""
-
-    def is_settled(self, selection: Selection) -> bool:
-        return not self.check(selection)
 
     def check(self, selection: Selection) -> list[Diagnostic]:
         wrong = {name for name, _ in self._wanted(selection).items() ^ self._present().items()}
@@ -110,7 +99,7 @@ class AgentsSkills:
         found = []
         for locked, *_ in (each for each in selection.values() if each.enabled):
             root = self._environment.place_of(locked)
-            plugin = Plugin(locked.id, read_tree(root.resolve()), locked.resolved.entry)
+            plugin = self._environment.working_copy(locked).read()
             for skill in MarkdownComponents(plugin).skills:
                 name = skill.name.rpartition(":")[2]
                 found.append((locked.id.name, name, root / skill.path.removesuffix(SKILL_FILE)))
@@ -130,7 +119,7 @@ def _link_or_copy(target: str, place: Path) -> None:
 
 
 def _target_of(place: Path) -> str:
-    """A copy that has been edited stands for something that no set wants."""
+    """A copy that has been edited gets a target that no set has."""
     if place.is_symlink():
         return os.readlink(place)
     target = os.fsdecode(read_if_present(place / _MARK) or b"")

@@ -1,12 +1,14 @@
-"""The one interface to a host.
+"""The interface to a host: a program that loads an environment's plugins.
 
 A change runs `prepare`, then the environment's swap, then `finish`. Between those steps the host
 must load the old set or the new one, and never two copies of a plugin.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import ClassVar
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
@@ -23,24 +25,47 @@ class Target:
     reporter: Reporter
 
 
-class Host(Protocol):
+class Host(ABC):
+    program: ClassVar[str | None] = None
+    """The command that starts it."""
+    obeys_managed_settings: ClassVar[bool] = False
+    """Whether Claude Code's managed settings decide what it loads."""
+    has_fast_path: ClassVar[bool] = False
+    """Whether installer/fast_path.py lists every file that `is_settled` reads."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._project, self._environment = target.project, target.environment
+        self._reporter = target.reporter
+
+    @classmethod
+    def check_files(cls, project: Path) -> str | None:
+        """For `doctor`: the state of its own files, if it has a check. Raises if one is broken."""
+        return None
+
+    @abstractmethod
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
         """Add what the new set needs, and take nothing away."""
 
+    @abstractmethod
     def finish(self, selection: Selection) -> None:
         """Make the host's files right for the active set, whatever state they are in."""
 
-    def forget(self) -> None:
+    def forget(self) -> None:  # noqa: B027
         """The project is gone: take it out of the host's lists for the whole machine."""
 
     def is_settled(self, selection: Selection) -> bool:
         """Whether `finish` would change nothing."""
+        return not self.check(selection)
 
+    @abstractmethod
     def check(self, selection: Selection) -> list[Diagnostic]:
         """Why the host would not load exactly this set."""
 
+    @abstractmethod
     def advise(self, selection: Selection) -> None:
         """Warn of whatever plugman cannot put right."""
 
+    @abstractmethod
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         """The command line that starts the host with exactly this set."""

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.hosts.base import Target
+from plugman.hosts.base import Host, Target
 from plugman.hosts.codex_copies import describe_copy, is_current, rescue
 from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.state import HostState
@@ -23,7 +23,7 @@ from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import GLOBAL_NAME
-from plugman.store.file_locks import file_lock as file_lock
+from plugman.store.file_locks import file_lock
 from plugman.system.atomic import read_if_present, remove, write_file
 from plugman.system.programs import find_program, safe_environment
 
@@ -31,10 +31,11 @@ _CATALOG = ".agents/plugins/marketplace.json"
 _TIMEOUT_SECONDS = 120
 
 
-class Codex:
+class Codex(Host):
+    program = "codex"
+
     def __init__(self, target: Target) -> None:
-        self._environment = target.environment
-        self._reporter = target.reporter
+        super().__init__(target)
         self._config = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "config.toml"
         self._program = find_program("codex")
 
@@ -46,48 +47,44 @@ class Codex:
             return
         name, wanted = self._environment.name, _enabled(selection)
         with file_lock(self._environment.home, "codex", "Codex's files", self._reporter):
-            memory = HostState.load(self._environment, "codex")
-            for plugin, copy in memory.copies.items():
-                if plugin not in wanted or not self._is_copied(wanted[plugin], memory):
+            state = HostState.load(self._environment, "codex")
+            for plugin, copy in state.copies.items():
+                if plugin not in wanted or not self._is_copied(wanted[plugin], state):
                     rescue(self._environment, plugin, copy, self._reporter)
             for id in self._strays(wanted):
                 self._run("remove", id)
-            memory.copies = {plugin: c for plugin, c in memory.copies.items() if plugin in wanted}
-            if stale := [each for each in wanted.values() if not self._is_copied(each, memory)]:
-                self._offer(wanted, stale)
+            state.copies = {plugin: c for plugin, c in state.copies.items() if plugin in wanted}
+            if stale := [each for each in wanted.values() if not self._is_copied(each, state)]:
+                self._write_catalog(wanted, stale)
             if self._registered() not in (None, self._source(wanted)):
                 self._run("marketplace", "remove", name)
             if wanted and self._registered() is None:
                 self._run("marketplace", "add", str(self._environment.folder))
             for each in stale:
-                path = json.loads(self._run("add", f"{each.id.name}@{name}", "--json"))[
-                    "installedPath"
-                ]
-                memory.copies[each.id.name] = describe_copy(self._environment, each, path)
+                added = json.loads(self._run("add", f"{each.id.name}@{name}", "--json"))
+                path = added["installedPath"]
+                state.copies[each.id.name] = describe_copy(self._environment, each, path)
             remove(self._environment.folder / "codex")
-            memory.save()
+            state.save()
             self._switch(self._misswitched(wanted))
 
     def forget(self) -> None:
         self.finish({})
 
-    def is_settled(self, selection: Selection) -> bool:
-        return not self.check(selection)
-
     def check(self, selection: Selection) -> list[Diagnostic]:
         if self._program is None:
             return []
-        wanted, memory = _enabled(selection), HostState.load(self._environment, "codex")
+        wanted, state = _enabled(selection), HostState.load(self._environment, "codex")
         problems = [
             Diagnostic("host", f"Codex does not have the locked copy of {each.id}", each.id)
             for each in wanted.values()
-            if not self._is_copied(each, memory)
+            if not self._is_copied(each, state)
         ]
         ids = [*self._strays(wanted), *self._misswitched(wanted)]
-        faults = [f"`{id}` is switched the wrong way in `{self._config}`" for id in ids]
+        messages = [f"`{id}` is switched the wrong way in `{self._config}`" for id in ids]
         if self._registered() != self._source(wanted):
-            faults.append(f"`{self._config}` is wrong about the environment's marketplace")
-        return problems + [Diagnostic("host", fault) for fault in faults]
+            messages.append(f"`{self._config}` is wrong about the environment's marketplace")
+        return problems + [Diagnostic("host", message) for message in messages]
 
     def advise(self, selection: Selection) -> None:
         if self._program is None and selection:
@@ -99,7 +96,7 @@ class Codex:
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return ["codex", *arguments]
 
-    def _offer(self, wanted: Mapping[str, LockedPlugin], stale: list[LockedPlugin]) -> None:
+    def _write_catalog(self, wanted: Mapping[str, LockedPlugin], stale: list[LockedPlugin]) -> None:
         """A catalog of its own, because Codex refuses a plugin that has no plugin.json."""
         entries, root = [], self._environment.folder
         remove(root / "codex")
@@ -113,8 +110,8 @@ class Codex:
             entries.append({"name": name, "source": source})
         write_file(root / _CATALOG, pretty_json({"name": root.name, "plugins": entries}))
 
-    def _is_copied(self, locked: LockedPlugin, memory: HostState) -> bool:
-        copy = memory.copies.get(locked.id.name, {})
+    def _is_copied(self, locked: LockedPlugin, state: HostState) -> bool:
+        copy = state.copies.get(locked.id.name, {})
         is_listed = f"{locked.id.name}@{self._environment.name}" in self._plugins()
         return is_listed and is_current(self._environment, locked, copy)
 
@@ -179,7 +176,7 @@ class Codex:
         if done.returncode:
             raise PlugmanError(
                 f"`codex plugin {' '.join(arguments[:2])}` failed",
-                "mend that, or take `codex` out of `hosts` in `plugman.toml`",
+                "fix that, or take `codex` out of `hosts` in `plugman.toml`",
                 details=done.stderr.strip().splitlines()[-5:],
             )
         return done.stdout

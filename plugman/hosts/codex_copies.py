@@ -5,7 +5,7 @@ from pathlib import Path
 
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
-from plugman.model.tree.digest import digest_of, listing, records_of
+from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.store.aside import set_aside
 from plugman.store.environment import Environment
 from plugman.store.load_paths import component_files
@@ -46,4 +46,4 @@ def _hash(environment: Environment, locked: LockedPlugin, folder: str) -> str:
     if stamp := environment.working_copy(locked).stamp():
         counted = {*stamp.paths, *component_files(folder, stamp.patterns)}
         tree = {path: file for path, file in tree.items() if path in counted}
-    return digest_of(listing(records_of(tree), ""))
+    return plugin_digest(records_of(tree), "")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.hosts.base import Target
+from plugman.hosts.base import Host, Target
 from plugman.hosts.enabled_plugins import EnabledPlugins, switches_for
 from plugman.hosts.private_files import safe_path
 from plugman.hosts.state import HostState
@@ -19,10 +19,11 @@ _LOCAL_SETTINGS = ".github/copilot/settings.local.json"
 _SHARED_SETTINGS = ".github/copilot/settings.json"
 
 
-class Copilot:
+class Copilot(Host):
+    program = "copilot"
+
     def __init__(self, target: Target) -> None:
-        self._project, self._environment = target.project, target.environment
-        self._reporter = target.reporter
+        super().__init__(target)
         self._config = Path(os.environ.get("COPILOT_HOME") or Path.home() / ".copilot")
         self._checkout = None if self._project.is_global else Checkout.around(self._project.root)
 
@@ -31,9 +32,6 @@ class Copilot:
 
     def finish(self, selection: Selection) -> None:
         self._write(selection, tidy=True)
-
-    def forget(self) -> None:
-        """All that it knew of the project lay in the project."""
 
     def is_settled(self, selection: Selection) -> bool:
         return not self.check(selection) and self._switches().is_tidy(self._wanted(selection))
@@ -77,5 +75,5 @@ class Copilot:
         if not self._project.is_global:
             files += [self._project.root / name for name in (_SHARED_SETTINGS, _LOCAL_SETTINGS)]
             elsewhere = [f"{id.name}@{GLOBAL_NAME}" for id in selection]
-        memory = HostState.load(self._environment, "copilot")
-        return switches_for(selection, self._environment, memory, files, elsewhere)
+        state = HostState.load(self._environment, "copilot")
+        return switches_for(selection, self._environment, state, files, elsewhere)

@@ -21,17 +21,17 @@ _DECLARATIONS = "extraKnownMarketplaces"
 def switches_for(
     selection: Selection,
     environment: Environment,
-    memory: HostState,
+    state: HostState,
     files: Iterable[Path],
     elsewhere: Iterable[str],
 ) -> dict[str, bool]:
     """The environment's plugins on, and off every other copy in `files` or `elsewhere`."""
     names = host_names(selection)
     ours = {f"{id.name}@{environment.name}": True for id, each in selection.items() if each.enabled}
-    rivals = [id for path in files for id in switched_on(path) if not is_project_id(id)]
-    # A copy that is off because plugman masked it is still a rival.
-    rivals += [*elsewhere, *(id for id, was in memory.masked.items() if was)]
-    ids = sorted(map(split_id, rivals))
+    duplicates = [id for path in files for id in switched_on(path) if not is_project_id(id)]
+    # A copy that is off because plugman masked it is still a duplicate.
+    duplicates += [*elsewhere, *(id for id, was in state.masked.items() if was)]
+    ids = sorted(map(split_id, duplicates))
     return ours | {
         str(i): False for i in ids if i.name in names and i.marketplace != environment.name
     }
@@ -58,15 +58,15 @@ def declare(environment: Environment, wanted: bool, settings: Json) -> None:
 
 
 class EnabledPlugins:
-    def __init__(self, path: Path, environment: Environment, memory: HostState) -> None:
+    def __init__(self, path: Path, environment: Environment, state: HostState) -> None:
         self._path = path
         self._environment = environment
-        self._memory = memory
+        self._state = state
 
     def read(self) -> Json:
         table = read_json(self._path).get("enabledPlugins", {})
         if not isinstance(table, dict):
-            raise Invalid(f"`enabledPlugins` in `{self._path}` must be an object", "mend that file")
+            raise Invalid(f"`enabledPlugins` in `{self._path}` must be an object", "fix that file")
         return table
 
     def stale(self, wanted: Mapping[str, bool]) -> list[str]:
@@ -95,32 +95,32 @@ class EnabledPlugins:
             for id, on in wanted.items()
             if table.get(id) is not on
         ]
-        faults = [f"`{id}` does not belong in `{path}`" for id in self.stale(wanted)]
+        messages = [f"`{id}` does not belong in `{path}`" for id in self.stale(wanted)]
         if declared is not None and would_change(
             path, partial(declare, self._environment, declared)
         ):
-            faults.append(f"`{path}` is wrong about the environment's marketplace")
-        return problems + [Diagnostic("host", fault) for fault in faults]
+            messages.append(f"`{path}` is wrong about the environment's marketplace")
+        return problems + [Diagnostic("host", message) for message in messages]
 
     def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
         """Whether every mask is still needed."""
-        return self._memory.masked.keys() <= wanted.keys()
+        return self._state.masked.keys() <= wanted.keys()
 
     def write(
         self, wanted: Mapping[str, bool], *, tidy: bool, declared: bool | None = None
     ) -> None:
         """Without `tidy` it only adds. `declared` says whether to list the marketplace here too."""
-        memory, table = self._memory, self.read()
+        state, table = self._state, self.read()
         for id, on in wanted.items():
             if not on and table.get(id) is not False:
-                memory.masked[id] = table.get(id)
-        memory.made_file |= bool(wanted) and not self._path.exists()
-        memory.made_table |= bool(wanted) and "enabledPlugins" not in read_json(self._path)
-        memory.save()
+                state.masked[id] = table.get(id)
+        state.made_file |= bool(wanted) and not self._path.exists()
+        state.made_table |= bool(wanted) and "enabledPlugins" not in read_json(self._path)
+        state.save()
         # Another environment's plugins go at once, or they would load beside ours.
         own = self._environment.name
         dropped = [id for id in self.stale(wanted) if tidy or split_id(id).marketplace != own]
-        unmasked = {id: old for id, old in memory.masked.items() if tidy and id not in wanted}
+        unmasked = {id: old for id, old in state.masked.items() if tidy and id not in wanted}
 
         def change(settings: Json) -> None:
             table = as_object(settings.get("enabledPlugins")) | dict(wanted)
@@ -129,7 +129,7 @@ class EnabledPlugins:
             for id, old in unmasked.items():
                 if table.get(id) is False:
                     table.pop(id) if old is None else table.update({id: old})
-            if table or ("enabledPlugins" in settings and not memory.made_table):
+            if table or ("enabledPlugins" in settings and not state.made_table):
                 settings["enabledPlugins"] = table
             else:
                 settings.pop("enabledPlugins", None)
@@ -138,14 +138,14 @@ class EnabledPlugins:
 
         edit_json(self._path, change)
         if tidy:
-            memory.masked = {id: old for id, old in memory.masked.items() if id not in unmasked}
+            state.masked = {id: old for id, old in state.masked.items() if id not in unmasked}
             if not wanted:
                 self._leave_no_trace()
-            memory.save()
+            state.save()
 
     def _leave_no_trace(self) -> None:
-        if self._memory.made_file and not self._path.is_symlink() and not read_json(self._path):
+        if self._state.made_file and not self._path.is_symlink() and not read_json(self._path):
             with suppress(OSError):
                 self._path.unlink()
                 self._path.parent.rmdir()
-        self._memory.made_file = self._memory.made_table = False
+        self._state.made_file = self._state.made_table = False

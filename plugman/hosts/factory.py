@@ -19,6 +19,16 @@ _CLASSES = {
 }
 
 
+def host_class(name: str) -> type[Host]:
+    module, _, class_name = _CLASSES[name].rpartition(".")
+    found: type[Host] = getattr(importlib.import_module(f"plugman.hosts.{module}"), class_name)
+    return found
+
+
+def any_obeys_managed_settings(names: Collection[str]) -> bool:
+    return any(host_class(name).obeys_managed_settings for name in names)
+
+
 def hosts_of(target: Target, chosen: Collection[str]) -> dict[str, Host]:
     served = {marker.name for marker in target.environment.folder.glob("hosts/*")}
     return {
@@ -28,13 +38,11 @@ def hosts_of(target: Target, chosen: Collection[str]) -> dict[str, Host]:
     }
 
 
-class _Served:
+class _Served(Host):
     """Marks the host as served, so that once it is dropped it is handed the empty set."""
 
     def __init__(self, target: Target, name: str, *, is_chosen: bool) -> None:
-        module, _, class_name = _CLASSES[name].rpartition(".")
-        build = getattr(importlib.import_module(f"plugman.hosts.{module}"), class_name)
-        self._host: Host = build(target)
+        self._host = host_class(name)(target)
         self._marker = target.environment.folder / "hosts" / name
         self._is_chosen = is_chosen
 

@@ -1,4 +1,4 @@
-"""What plugman remembers of its edits to a host's settings, in order to undo them."""
+"""The record of plugman's edits to a host's settings, which it needs in order to undo them."""
 
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path

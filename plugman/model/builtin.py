@@ -14,7 +14,7 @@ from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
-from plugman.model.tree.digest import digest_of, listing, records_of
+from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.model.tree.files import File, Tree
 
 MARKETPLACE = "builtin"
@@ -41,7 +41,7 @@ class Builtin(NamedTuple):
         """What stands for it in an environment, as a block of the lock does for the others."""
         tree, place = self.tree(), LocalSource("directory", "")
         resolved = ResolvedSource(self.id, place, RelativeSource(self.name), Revision(), None, "{}")
-        digest = digest_of(listing(records_of(tree), resolved.entry))
+        digest = plugin_digest(records_of(tree), resolved.entry)
         return LockedPlugin.describe(
             resolved, digest, Components(Plugin(self.id, tree, resolved.entry))
         )

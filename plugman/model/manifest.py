@@ -57,7 +57,7 @@ class Manifest:
     """In seconds."""
     hosts: tuple[str, ...] = HOSTS[:1]
     context_budget: int = CONTEXT_BUDGET
-    """How many characters of skill descriptions may stand in every conversation."""
+    """How many characters of skill descriptions may be loaded into every conversation."""
     builtins: Mapping[PluginId, PluginSpec] = field(default_factory=dict)
     """The built-in plugins that it switches. They are not among `plugins`, which are resolved."""
 
@@ -67,17 +67,14 @@ class Manifest:
 
     @property
     def requirements(self) -> list[Requirement]:
-        return [Requirement(id, wanted.range) for id, wanted in sorted(self.plugins.items())]
+        return [Requirement(id, spec.range) for id, spec in sorted(self.plugins.items())]
 
     @classmethod
     @lru_cache(maxsize=4)
     def parse(cls, data: bytes, where: str = MANIFEST_NAME) -> "Manifest":
         document = parse_toml(data, where)
-        marketplaces, plugins, builtins = (
-            {},
-            dict[PluginId, PluginSpec](),
-            dict[PluginId, PluginSpec](),
-        )
+        marketplaces = {}
+        plugins, builtins = dict[PluginId, PluginSpec](), dict[PluginId, PluginSpec]()
         with _at(f"in `{where}`"):
             # First, because a newer plugman may know keys that this one does not.
             _check_own_version(document.get("requires-plugman"))
@@ -89,10 +86,10 @@ class Manifest:
                 if id in KEYS:
                     raise Invalid(f"`{id}` is under `[plugins]`", "move it to the top of the file")
                 with _at(f"plugin `{id}`"):
-                    parsed, wanted = PluginId.parse(id), _wanted(value)
-                    if parsed.marketplace == BUILTIN and wanted.range != ANY:
+                    parsed, spec = PluginId.parse(id), _plugin_spec(value)
+                    if parsed.marketplace == BUILTIN and spec.range != ANY:
                         raise Invalid("a built-in plugin takes no range", "use `requires-plugman`")
-                    (builtins if parsed.marketplace == BUILTIN else plugins)[parsed] = wanted
+                    (builtins if parsed.marketplace == BUILTIN else plugins)[parsed] = spec
             budget = document.get("context-budget", CONTEXT_BUDGET)
             if type(budget) is not int:
                 raise Invalid("`context-budget` must be a number of characters")
@@ -134,7 +131,7 @@ def _check_keys(table: Json, known: Collection[str]) -> None:
             raise Invalid(f"the key `{key}` is unknown", *hints)
 
 
-def _wanted(value: Any) -> PluginSpec:
+def _plugin_spec(value: Any) -> PluginSpec:
     table = value if isinstance(value, dict) else {"version": value}
     _check_keys(table, _PLUGIN_KEYS)
     version, markers, enabled = table.get("version", ANY), *map(table.get, _PLUGIN_KEYS[1:])
@@ -142,9 +139,9 @@ def _wanted(value: Any) -> PluginSpec:
         raise Invalid('its version must be a range in quotes, such as `"^1.2"` or `"*"`')
     if not isinstance(markers, str | None) or not isinstance(enabled, bool | None):
         raise Invalid("`markers` must be a string, and `enabled` must be `true` or `false`")
-    wanted = PluginSpec(parse_range(version), markers, enabled)
-    _ = wanted.applies_here
-    return wanted
+    spec = PluginSpec(parse_range(version), markers, enabled)
+    _ = spec.applies_here
+    return spec
 
 
 def _hosts(names: Any) -> tuple[str, ...]:

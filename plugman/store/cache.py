@@ -1,13 +1,12 @@
 """Plugins exactly as published, shared by all projects.
 
 An entry is staged, checked against the lock's digest, renamed into place and never changed.
-Its listing lies beside it. Every use checks every byte, so damage costs only a new fetch.
+Its listing is beside it. Every use checks every byte, so damage costs only a new fetch.
 The listing is dated with the entry's last change, so a later change shows without any hashing.
 An `.origins` file beside it has a line for each claim of origin and who confirmed it.
 """
 
 import os
-import re
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +20,12 @@ from plugman.model.tree.digest import (
     differences,
     digest_of,
     listing,
+    plugin_digest,
     read_listing,
     records_of,
-    short,
 )
 from plugman.model.tree.files import Tree
-from plugman.store.file_locks import file_lock as file_lock
-from plugman.store.file_locks import hold_shared_lock
+from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
 from plugman.system.folders import read_as_written, write_tree, written_tree
@@ -38,15 +36,10 @@ class WrongDigest(Invalid):
 
 
 class VerifiedTree(NamedTuple):
-    """Files that were found to have a block's digest."""
+    """Files that were found to have a lock entry's digest."""
 
     tree: Tree
     records: Records
-
-
-def folder_name(locked: LockedPlugin) -> str:
-    version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (locked.version or "unversioned")[:40])
-    return f"{version}-{short(locked.digest)}"
 
 
 class Cache:
@@ -56,14 +49,14 @@ class Cache:
         self._staging_area = home.cache / STAGING
 
     def folder(self, locked: LockedPlugin) -> Path:
-        return self._home.cache / locked.id.marketplace / locked.id.name / folder_name(locked)
+        return self._home.cache / locked.id.marketplace / locked.id.name / locked.cache_name
 
     def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
         folder = self.folder(locked)
         if not folder.exists():
             return None
-        found = self._sound_entry(locked)
+        found = self._intact_entry(locked)
         if found is None:
             self._reporter.warn(f"the cached copy of {locked} is damaged, and will be replaced")
         return found
@@ -78,7 +71,7 @@ class Cache:
 
         def publish(staged: Path) -> None:
             # Another process may have got there first, and be reading its copy.
-            if not folder.exists() or self._sound_entry(locked) is None:
+            if not folder.exists() or self._intact_entry(locked) is None:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 self._listing_file(locked).write_bytes(listed)
                 overlay(staged, folder)
@@ -104,10 +97,6 @@ class Cache:
         lines = [f"\n{claim} {by}" for claim, by in sorted(checks - (self.checks(locked) or set()))]
         with suppress(OSError), self._origins_file(locked).open("ab") as file:
             file.write("".join(lines).encode())
-
-    def tree(self, locked: LockedPlugin) -> Tree:
-        """The entry's files, unchecked."""
-        return self._tree(locked, self._records(locked))
 
     def damage(self, locked: LockedPlugin) -> list[Difference]:
         """Hash every byte of the entry, if there is one. An empty path stands for all of it."""
@@ -158,18 +147,18 @@ class Cache:
         with suppress(OSError):
             os.utime(self._listing_file(locked), ns=(moment, moment))
 
-    def _sound_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
+    def _intact_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
         try:
             records = self._records(locked)
             tree = self._tree(locked, records)
-            is_same_entry = digest_of(listing(records, locked.resolved.entry)) == locked.digest
-            sound = is_same_entry and records_of(tree) == records
+            is_same_entry = plugin_digest(records, locked.resolved.entry) == locked.digest
+            intact = is_same_entry and records_of(tree) == records
         except (Invalid, OSError):
             return None
-        return VerifiedTree(tree, records) if sound else None
+        return VerifiedTree(tree, records) if intact else None
 
     def _listing_file(self, locked: LockedPlugin) -> Path:
-        return self.folder(locked).with_name(f"{folder_name(locked)}.listing")
+        return self.folder(locked).with_name(f"{locked.cache_name}.listing")
 
     def _origins_file(self, locked: LockedPlugin) -> Path:
         return self._listing_file(locked).with_suffix(".origins")

@@ -1,7 +1,7 @@
 """One project's installed plugins, laid out as a `directory` marketplace.
 
 .claude-plugin/marketplace.json     lists the enabled plugins; renaming it is the atomic swap
-plugins/<name>/<version>-<digest>/  working copies, old ones too, which an agent may still use
+plugins/<name>/<copy name>/         working copies, old ones too, which an agent may still use
 plugins/<name>/editable-<hash>      a link to the folder of a plugin under development
 sets/<id>.json                      each set, dated when last active; the catalog names the current
 launch/<hash>.json                  a `--settings` file of the user's, merged with plugman's keys
@@ -24,7 +24,6 @@ from plugman.model.lock.file import locked_from_json, locked_to_json
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.tree.digest import fingerprint, short
-from plugman.store.cache import folder_name
 from plugman.store.home import Home
 from plugman.store.working_copy import LiveCopy, WorkingCopy
 from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
@@ -190,5 +189,5 @@ def _record(selection: Selection) -> str:
 
 
 def _inner_folder(locked: LockedPlugin) -> str:
-    name = f"{_LIVE}{short(locked.digest)}" if locked.editable else folder_name(locked)
+    name = f"{_LIVE}{short(locked.digest)}" if locked.editable else locked.copy_name
     return f"plugins/{locked.id.name}/{name}"

@@ -1,6 +1,6 @@
-"""A note that `sync` had nothing to do, which holds for as long as nothing that it looked at moves.
+"""The record that `sync` had nothing to do, valid while no file that it read has changed.
 
-Checking one takes only file metadata, and none of the rest of plugman has to be imported.
+Checking one takes only file metadata, no lock, and none of the rest of plugman.
 A path that ends with a separator is a folder whose list of names matters too. In a working
 copy only the names of components do, so that a plugin may write its state as often as it likes.
 """
@@ -25,9 +25,9 @@ _SECOND = 10**9
 def recall(home: Home) -> str | None:
     """What `sync` said here last time, if it would say the same now."""
     with suppress(OSError, ValueError, TypeError, AttributeError):
-        situation, message, facts, copies = json.loads(_note(home).read_bytes())
+        key, message, facts, copies = json.loads(_record_file(home).read_bytes())
         if (
-            situation == _situation(home)
+            key == _key(home)
             and all(_facts(path) == old for path, old in facts.items())
             and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
         ):
@@ -44,22 +44,22 @@ def remember(
 ) -> None:
     """`copies` has each working copy's folder, load patterns and components.
 
-    `since_ns` is when `sync` began to look. Nothing is noted if a path changed around then.
+    `since_ns` is when `sync` began to look. Nothing is recorded if a path changed around then.
     """
     with suppress(OSError):
         facts = {path: _facts(path) for path in paths}
         if all(_is_older(path, since_ns) for path in facts):
-            note = json.dumps([_situation(home), message, facts, copies])
-            write_file(_note(home), note.encode(), private=True)
+            record = json.dumps([_key(home), message, facts, copies])
+            write_file(_record_file(home), record.encode(), private=True)
 
 
-def _situation(home: Home) -> str:
+def _key(home: Home) -> str:
     """A checksum, because a variable may hold a secret."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     return f"{os.getcwd()} {__version__} {_checksum(repr((home, variables)))}"
 
 
-def _note(home: Home) -> Path:
+def _record_file(home: Home) -> Path:
     return home.settled / _checksum(os.getcwd())
 
 
@@ -67,19 +67,20 @@ def _checksum(text: str) -> str:
     return f"{zlib.crc32(os.fsencode(text)):08x}"
 
 
+def signature(found: os.stat_result, *, with_names: bool = False) -> list[int]:
+    """Metadata that changes with any edit to a file. A folder's ignores its names by default."""
+    if stat.S_ISDIR(found.st_mode) and not with_names:
+        return [found.st_mode, found.st_ino]
+    return [found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
 def _facts(path: str) -> list[int]:
     try:
         found = os.lstat(path)
-        facts = _of(found, path)
-        return facts + _of(os.stat(path), path) if stat.S_ISLNK(found.st_mode) else facts
+        stats = [found, os.stat(path)] if stat.S_ISLNK(found.st_mode) else [found]
     except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def _of(found: os.stat_result, path: str) -> list[int]:
-    if stat.S_ISDIR(found.st_mode) and not path.endswith(os.sep):
-        return [found.st_mode, found.st_ino]
-    return [found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+    return [n for each in stats for n in signature(each, with_names=path.endswith(os.sep))]
 
 
 def _is_older(path: str, moment: int) -> bool:

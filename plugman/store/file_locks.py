@@ -1,35 +1,34 @@
-"""Locks between plugman processes.
+"""Locks between plugman processes: named mutexes, and one readers-writer lock on the whole home.
 
-To rule out deadlock, a project's lock is taken first and the others one at a time.
+To rule out deadlock, a project's mutex is taken first and the others one at a time.
 
-Before its first lock a process takes a seat, which it keeps until it ends. Clearing up needs the
-home to itself, so it shuts the door to newcomers and waits until every other seat is empty.
+Every process that writes holds the shared lock until it ends; `cache prune` takes the exclusive
+one. filelock's file locks are all exclusive, so each reader holds a file of its own, and a writer
+holds the gate, which keeps new readers out, while it waits for each of those files.
 """
 
 import itertools
-import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from plugman.model.reporter import Reporter
-from plugman.store.home import Home
+from plugman.store.home import FORMAT, Home
+from plugman.store.records import read_record
 from plugman.system.atomic import remove
 
-_PATIENCE_SECONDS = 0.5
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+# Every version of plugman that shares a home must use the same file names.
+_GATE, _READER = "door.lock", "seat-{}.lock"
+_SILENT_SECONDS = 0.5
 _POLL_SECONDS = 0.01
 
-
-class _Lock(NamedTuple):
-    path: Path
-    release: Callable[[], None]
-
-
-_seats: dict[Home, _Lock] = {}
-_seating = threading.Lock()
+_shared: dict[Home, "BaseFileLock"] = {}
+_acquiring = threading.Lock()
 
 
 @contextmanager
@@ -45,80 +44,65 @@ def host_files_lock(home: Home, reporter: Reporter) -> AbstractContextManager[No
 
 
 def hold_shared_lock(home: Home, reporter: Reporter) -> None:
-    """Keep `cache prune` waiting. Whoever comes first also clears what killed processes left."""
-    with _seating:
-        if home in _seats:
+    """Keep `cache prune` waiting. The only reader also clears what killed processes left."""
+    with _acquiring:
+        if home in _shared:
             return
-        with _held(_door(home), "the cache", reporter):
-            _seats[home] = _free_seat(home)
-            leftovers = home.leftovers()
-            if leftovers and all(map(_is_free, _other_seats(home))):
+        with _held(home.locks / _GATE, "the cache", reporter):
+            others, leftovers = _join_readers(home), home.leftovers()
+            if leftovers and all(map(_is_free, others)):
                 for each in leftovers:
                     remove(each)
 
 
 @contextmanager
 def exclusive_lock(home: Home, reporter: Reporter) -> Iterator[None]:
-    """No other plugman process is at work in this home. Only for a process that has no seat yet."""
-    with ExitStack() as stack:
-        stack.enter_context(_held(_door(home), "the cache", reporter))
-        _seats[home] = _free_seat(home)
-        stack.callback(lambda: _seats.pop(home).release())
-        for seat in _other_seats(home):
-            with _held(seat, "the cache", reporter):
-                pass
-        yield
+    """No other plugman process writes in this home. The caller must not hold the shared lock."""
+    with _held(home.locks / _GATE, "the cache", reporter):
+        others = _join_readers(home)
+        try:
+            for path in others:
+                _acquire(path, "the cache", reporter).release()
+            yield
+        finally:
+            _shared.pop(home).release()
+
+
+def _join_readers(home: Home) -> list[Path]:
+    """Lock the first free reader's file, and return the others. The caller holds the gate."""
+    read_record(home.format_file, FORMAT)
+    paths = (home.locks / _READER.format(n) for n in itertools.count())
+    _shared[home] = own = next(filter(None, map(_try, paths)))
+    return [path for path in home.locks.glob(_READER.format("*")) if path != Path(own.lock_file)]
 
 
 @contextmanager
 def _held(path: Path, guards: str, reporter: Reporter) -> Iterator[None]:
-    patient_until = time.monotonic() + _PATIENCE_SECONDS
-    while (lock := _try(path)) is None:
-        if time.monotonic() > patient_until:
-            reporter.note(f"waiting for another plugman process that is using {guards}")
-            patient_until = float("inf")
-        time.sleep(_POLL_SECONDS)
+    lock = _acquire(path, guards, reporter)
     try:
         yield
     finally:
         lock.release()
 
 
-def _try(path: Path) -> _Lock | None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        from filelock import FileLock, Timeout
-
-        try:
-            return _Lock(path, FileLock(path, thread_local=False).acquire(0).lock.release)
-        except Timeout:
-            return None
-    # filelock would make this same call, and takes a tenth of a small command to import.
-    import fcntl
-
-    file = path.open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return _Lock(path, file.close)
+def _acquire(path: Path, guards: str, reporter: Reporter) -> "BaseFileLock":
+    while (lock := _try(path, _SILENT_SECONDS)) is None:
+        reporter.note(f"waiting for another plugman process that is using {guards}")
+        reporter = Reporter()
+    return lock
 
 
-def _door(home: Home) -> Path:
-    return home.locks / "door.lock"
+def _try(path: Path, seconds: float = 0) -> "BaseFileLock | None":
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout):
+        lock = FileLock(path, thread_local=False)
+        lock.acquire(seconds, _POLL_SECONDS)
+        return lock
+    return None
 
 
-def _free_seat(home: Home) -> _Lock:
-    attempts = (_try(home.locks / f"seat-{n}.lock") for n in itertools.count())
-    return next(filter(None, attempts))
-
-
-def _other_seats(home: Home) -> list[Path]:
-    return [seat for seat in home.locks.glob("seat-*") if seat != _seats[home].path]
-
-
-def _is_free(seat: Path) -> bool:
-    if lock := _try(seat):
+def _is_free(path: Path) -> bool:
+    if lock := _try(path):
         lock.release()
     return lock is not None

@@ -2,15 +2,16 @@
 
 cache/<marketplace>/<plugin>/<version>-<digest>/   checked plugins, never changed (cache.py)
 envs/<name>/                                       one per project (environment.py)
-node/                                              installed Node packages (modules.py)
+node/                                              installed Node packages (node_cache.py)
 git/<repository>/                                  bare repositories (sources/git)
 downloads/                                         what came over HTTP (sources/http)
 catalogs/                                          each catalog's last good copy (catalogs.py)
-settled/                                           where `sync` had nothing to do (settled.py)
+settled/                                           where `sync` had nothing to do (fast_path.py)
 results/, oauth/                                   the runtime's
 config.toml                                        the user's settings (config.py)
 global/                                            the user's own manifest and lock
-locks/                                             file locks (locks.py)
+locks/                                             file locks (file_locks.py)
+format.json                                        the layout's version, if later than 1
 """
 
 import os
@@ -18,6 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.system.atomic import STAGED_FILES, STAGING
+
+FORMAT = 1
+"""Of the cache and the environments. plugman writes nothing in a home with a later one."""
 
 
 class Home(NamedTuple):
@@ -65,11 +69,15 @@ class Home(NamedTuple):
         return self.path / "settled"
 
     @property
+    def format_file(self) -> Path:
+        return self.path / "format.json"
+
+    @property
     def locks(self) -> Path:
         return self.path / "locks"
 
     def leftovers(self) -> list[Path]:
-        """Of killed processes, provided that no other is at work."""
+        """The files that killed processes left, provided that no other process is running."""
         areas = self.cache, self.modules, self.repositories, self.downloads
         staged = (each for area in areas for each in area.glob(f"{STAGING}/*"))
         return [*staged, *self.catalogs.glob(STAGED_FILES), *self.settled.glob(STAGED_FILES)]

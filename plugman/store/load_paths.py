@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def component_files(folder: str | Path, patterns: Sequence[str]) -> list[str]:
-    """`patterns` are from model/load_paths.py. No other folder is entered, and no file is read."""
+    """`patterns` are from model/plugin/load_paths.py. It enters no other folder."""
     loads, leads_on = (re.compile(each, re.IGNORECASE | re.DOTALL).fullmatch for each in patterns)
     found, pending = [], [""]
     while pending:

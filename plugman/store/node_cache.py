@@ -14,7 +14,7 @@ from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import Record, Records, records_of, short
 from plugman.model.tree.files import Tree
 from plugman.store.cache import VerifiedTree
-from plugman.store.file_locks import file_lock as file_lock
+from plugman.store.file_locks import file_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, publish, staging
 from plugman.system.folders import read_as_written, write_installed, written_tree

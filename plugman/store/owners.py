@@ -39,7 +39,7 @@ class Owner:
     """Whether the keyring, which cannot be listed, may hold any of its secrets."""
     is_installed: bool = False
     is_unchecked: bool = False
-    """Whether it stands apart only until its source can be reached."""
+    """Whether it is kept separate only until its source can be reached."""
 
 
 class Owners:

@@ -55,7 +55,7 @@ class Receipt(NamedTuple):
         }
         receipt_file(folder).write_text(json.dumps(saved))
 
-    def sound_originals(self, published: Records) -> dict[str, File]:
+    def intact_originals(self, published: Records) -> dict[str, File]:
         return {
             path: File.of(content, published[path].kind)
             for path, content in self.originals.items()

@@ -12,7 +12,7 @@ def read_record(path: Path, known_format: int) -> Json:
     try:
         record = parse_json_object(read_if_present(path) or b"{}", str(path))
     except Invalid as error:
-        raise Invalid(error.message, "mend that file, or delete it to start afresh") from None
+        raise Invalid(error.message, "fix that file, or delete it to start afresh") from None
     if record.pop("format", 1) not in range(1, known_format + 1):
         raise Invalid(f"`{path}` was written by a newer plugman", "upgrade plugman")
     return record

@@ -88,7 +88,7 @@ class SavedValues:
         if DATA in keys:
             other.delete([DATA])
             with staging(other.data.parent) as staged:
-                shutil.copytree(self.data, staged, symlinks=True, dirs_exist_ok=True, ignore=_odd)
+                shutil.copytree(self.data, staged, symlinks=True, dirs_exist_ok=True, ignore=_pipes)
                 publish(staged, other.data)
 
     def move_to(self, other: "SavedValues", keys: Sequence[str] | None = None) -> None:
@@ -136,7 +136,7 @@ def _put(keys: Sequence[str], value: Any, table: Json) -> None:
         table[key] = value
 
 
-def _odd(folder: str, names: list[str]) -> list[str]:
+def _pipes(folder: str, names: list[str]) -> list[str]:
     """Sockets and pipes, which a running server may have left and which cannot be copied."""
     paths = (Path(folder, name) for name in names)
     return [p.name for p in paths if not (p.is_symlink() or p.is_file() or p.is_dir())]

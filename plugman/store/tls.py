@@ -1,4 +1,4 @@
-"""Whom a TLS connection trusts: the system's authorities, and those that the user has added."""
+"""The CAs that a TLS connection trusts: the system's, and those that the user has added."""
 
 import os
 import ssl
@@ -22,7 +22,7 @@ def tls_context(home: Home, more: Iterable[Path | str] = ()) -> ssl.SSLContext:
     """Each of `more` is a bundle's file, or the text of one."""
     inherited = filter(Path.is_file, (Path(os.environ.get(name, "")) for name in _VARIABLES))
     bundles = tuple(filter(None, [extra_bundle(home), *more, *inherited]))
-    # Where the system's authorities are one file, truststore reads it again for each connection.
+    # Where the system's CAs are one file, truststore reads it again for each connection.
     if sys.platform == "linux" and (system := ssl.get_default_verify_paths().cafile):
         with _loading:
             return _of_openssl(Path(system), bundles)
@@ -31,7 +31,7 @@ def tls_context(home: Home, more: Iterable[Path | str] = ()) -> ssl.SSLContext:
 
 @cache
 def _of_openssl(system: Path, bundles: tuple[Path | str, ...]) -> ssl.SSLContext:
-    """Not `create_default_context`, which since Python 3.13 refuses many private authorities."""
+    """Not `create_default_context`, which since Python 3.13 refuses many private CAs."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_default_verify_paths()
     return _trusting(context, (each for each in bundles if each != system))

@@ -3,7 +3,7 @@
 A file added where no host looks is the plugin's state: it is never read, and it stays. An added
 component, or a locked file that is changed or gone, is damage.
 
-Beside the copy lie its receipt (receipt.py) and its stamp, which holds the metadata that the locked
+Beside the copy are its receipt (receipt.py) and its stamp, which holds the metadata that the locked
 files had when they were last hashed.
 """
 
@@ -24,7 +24,7 @@ from plugman.model.plugin.components import Components
 from plugman.model.plugin.load_paths import load_patterns
 from plugman.model.plugin.node_lock import MODULES, lockfile_of
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.transform import derive
+from plugman.model.plugin.transform import Edits, edited
 from plugman.model.tree.digest import (
     Difference,
     Records,
@@ -37,11 +37,18 @@ from plugman.model.tree.digest import (
 from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import without_links
 from plugman.store.cache import VerifiedTree
+from plugman.store.fast_path import signature
 from plugman.store.load_paths import component_files
 from plugman.store.receipt import Receipt, receipt_file
 from plugman.system.atomic import Batch, overlay
 from plugman.system.disk import disk_at
-from plugman.system.folders import read_as_written, records_on_disk, write_installed, write_tree
+from plugman.system.folders import (
+    read_as_written,
+    read_tree,
+    records_on_disk,
+    write_installed,
+    write_tree,
+)
 
 _T = TypeVar("_T")
 
@@ -62,7 +69,7 @@ class Inspection(NamedTuple):
     extras: Tree
     """State and by-products."""
     mismatches: list[str]
-    """The keys of the block that the plugin's files contradict."""
+    """The keys of the lock entry that the plugin's files contradict."""
     published: Tree | None
     """What those were recomputed from. None if a file needed is in neither copy nor receipt."""
     lacks_modules: bool
@@ -74,7 +81,7 @@ class Inspection(NamedTuple):
         return self.published is not None and not self.differences and not self.mismatches
 
 
-class _NotAtHand(Exception):
+class _Unavailable(Exception):
     """A published file cannot be read back."""
 
 
@@ -97,18 +104,18 @@ class WorkingCopy:
 
         Where there is a copy already, `set_aside` must move out the paths that it is given.
         """
-        if false_keys := self._misstatements(published.tree):
-            relock = "lock" if false_keys == ["runs"] else f"update {self.locked.id}"
+        if mismatches := self._mismatches(published.tree):
+            relock = "lock" if mismatches == ["runs"] else f"update {self.locked.id}"
             raise Invalid(
-                f"the lock does not tell the truth about its {' and '.join(false_keys)}",
+                f"the lock does not tell the truth about its {' and '.join(mismatches)}",
                 f"restore `plugman.lock` from git, or run `plugman {relock}`",
             )
         originals: dict[str, bytes] = {}
-        plugin = self._plugin(_noting_reads(published.tree, originals))
-        changes, patterns = derive(plugin), load_patterns(plugin)
+        plugin, changes = self._derive(_noting_reads(published.tree, originals))
+        patterns = load_patterns(plugin)
         for path in changes.keys() & published.tree.keys():
             originals[path] = b"".join(published.tree[path].chunks())
-        tree = {path: file for path, file in {**published.tree, **changes}.items() if file}
+        tree = edited(published.tree, changes)
         expected = _derived(published.records, changes)
         has_links = any(record.kind == "link" for record in expected.values())
         if copies_links := has_links and not disk_at(batch.area).has_links:
@@ -139,6 +146,10 @@ class WorkingCopy:
                 modules and write_installed(modules.tree, staged) != modules.records
             ):
                 raise Invalid("its files changed while they were being copied", "try again")
+
+    def read(self) -> Plugin:
+        """The plugin as the host finds it, unchecked."""
+        return Plugin(self.locked.id, read_tree(self.folder), self.locked.resolved.entry)
 
     def stamp(self) -> Stamp | None:
         try:
@@ -173,14 +184,14 @@ class WorkingCopy:
         receipt = Receipt.read(self.folder)
         try:
             return self._inspect(receipt) if receipt and self.folder.is_dir() else None
-        except (Invalid, _NotAtHand):
+        except (Invalid, _Unavailable):
             return None
 
     def _inspect(self, receipt: Receipt) -> Inspection:
         records = read_listing(receipt.listing, self.locked.digest)
-        originals = receipt.sound_originals(records)
-        plugin = self._plugin(_published(records, originals))
-        expected = _derived(records, derive(plugin))
+        originals = receipt.intact_originals(records)
+        plugin, changes = self._derive(_published(records, originals))
+        expected = _derived(records, changes)
         if receipt.copies_links:
             expected = _copying_links(plugin, expected)
         if needs_modules := lockfile_of(plugin.root):
@@ -192,27 +203,27 @@ class WorkingCopy:
         tree = read_as_written(self.folder, expected, self.folder.parent)
         files = {path: file for path, file in tree.items() if path in expected}
         actual = records_on_disk(files)
-        at_hand = {p: files[p] for p, record in actual.items() if record == records.get(p)}
-        at_hand |= originals
+        available = {p: files[p] for p, record in actual.items() if record == records.get(p)}
+        available |= originals
         # An older receipt lacks most links, and one that was damaged leads nowhere.
-        readable = {p: r for p, r in records.items() if r.kind != "link" or p in at_hand}
-        patterns = load_patterns(self._plugin(_published(readable, at_hand)))
+        readable = {p: r for p, r in records.items() if r.kind != "link" or p in available}
+        patterns = load_patterns(self.locked.plugin(_published(readable, available)))
         components = component_files(self.folder, patterns)
         added = _added(tree, expected, components)
         found = [*differences(expected, actual), *(Difference("added", path) for path in added)]
 
         published: Tree | None
         try:
-            false_keys = self._misstatements(published := _published(records, at_hand))
-        except _NotAtHand:
-            false_keys, published = [], None
+            mismatches = self._mismatches(published := _published(records, available))
+        except _Unavailable:
+            mismatches, published = [], None
         if listing(records, self.locked.resolved.entry) != receipt.listing:
-            false_keys.append("entry")
+            mismatches.append("entry")
         return Inspection(
             sorted(found, key=lambda each: each.path),
             files,
             {path: tree[path] for path in sorted(tree.keys() - expected.keys() - added)},
-            false_keys,
+            mismatches,
             published,
             bool(needs_modules) and receipt.modules is None,
             Stamp(paths, metadata, patterns, components),
@@ -235,11 +246,12 @@ class WorkingCopy:
         extras = (_ancestry(path) for path in tree.keys() - written.keys())
         return sorted({*changed, *(next((p for p in e if p not in ours), e[-1]) for e in extras)})
 
-    def _misstatements(self, published: Tree) -> list[str]:
-        return self.locked.mismatches(Components(self._plugin(published)))
+    def _mismatches(self, published: Tree) -> list[str]:
+        return self.locked.mismatches(Components(self.locked.plugin(published)))
 
-    def _plugin(self, tree: Tree) -> Plugin:
-        return Plugin(self.locked.id, tree, self.locked.resolved.entry)
+    def _derive(self, published: Tree) -> tuple[Plugin, Edits]:
+        locked = self.locked
+        return locked.transform.derive(Plugin(locked.id, published, locked.resolved.entry))
 
     def _write_stamp(self, stamp: Stamp) -> None:
         self._stamp_file.write_text(json.dumps(stamp))
@@ -252,10 +264,7 @@ class WorkingCopy:
         except OSError:
             return "", 0
         files = [s for s in found if not stat.S_ISDIR(s.st_mode)]
-        facts = [
-            [(s.st_mode, s.st_ino) for s in found],
-            [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in (*files, receipt)],
-        ]
+        facts = [signature(each) for each in (*found, receipt)]
         # Another version of plugman may judge the same files otherwise.
         text = canonical_json([__version__, locked_to_json(self.locked), facts])
         return fingerprint(text, 64), max((s.st_ctime_ns for s in files), default=0)
@@ -299,7 +308,7 @@ def _copying_links(plugin: Plugin, files: Mapping[str, _T]) -> dict[str, _T]:
     return {path: files[original] for path, original in originals if original in files}
 
 
-def _derived(records: Records, changes: Mapping[str, File | None]) -> Records:
+def _derived(records: Records, changes: Edits) -> Records:
     kept = {path: record for path, record in records.items() if path not in changes}
     return {**kept, **records_of({path: file for path, file in changes.items() if file})}
 
@@ -311,10 +320,10 @@ def _noting_reads(tree: Tree, contents: dict[str, bytes]) -> Tree:
     return {path: noting(path, file) for path, file in tree.items()}
 
 
-def _published(records: Records, at_hand: Tree) -> Tree:
-    """Every published path. Reading one that is not at hand raises `_NotAtHand`."""
+def _published(records: Records, available: Tree) -> Tree:
+    """Every published path. Reading one that is not available raises `_Unavailable`."""
 
     def refuse() -> NoReturn:
-        raise _NotAtHand
+        raise _Unavailable
 
-    return {path: at_hand.get(path) or File(each.kind, refuse) for path, each in records.items()}
+    return {path: available.get(path) or File(each.kind, refuse) for path, each in records.items()}

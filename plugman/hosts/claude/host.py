@@ -1,22 +1,26 @@
 """The hand-off to Claude Code.
 
 An id that is enabled but not listed is ignored, and so is one that is listed but not enabled.
-So new ids are enabled and rival copies masked before the swap, and old ones tidied after it.
+So new ids are enabled and duplicate copies masked before the swap, and old ones tidied after it.
 """
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
-from plugman.hosts.base import Target
+from plugman.hosts.base import Host, Target
 from plugman.hosts.claude import launch
 from plugman.hosts.claude.registry import Registry
+from plugman.hosts.claude.repair import read_list
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.enabled_plugins import EnabledPlugins
 from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
+from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.sources import MarketplaceSource
+from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
@@ -24,37 +28,52 @@ from plugman.store.file_locks import host_files_lock
 _IGNORED_BY_GIT = f"**/{LOCAL_SETTINGS}"
 
 
-class ClaudeCode:
+class ClaudeCode(Host):
+    program = "claude"
+    obeys_managed_settings = True
+    has_fast_path = True
+
     def __init__(self, target: Target) -> None:
-        self._target = target
-        self._environment = target.environment
+        super().__init__(target)
         self._files = ClaudeFiles.locate()
         self._scope = Scope(target, self._files)
         self._registry = Registry(target, self._files)
 
+    @classmethod
+    def check_files(cls, project: Path) -> str:
+        files, checkout = ClaudeFiles.locate(), Checkout.around(project)
+        for path in (files.known_marketplaces, files.install_records):
+            read_list(path)
+        if checkout and checkout.tracks(project / LOCAL_SETTINGS):
+            raise PlugmanError(
+                f"git tracks `{LOCAL_SETTINGS}`, whose plugin ids are of this machine alone",
+                f"run `git rm --cached {LOCAL_SETTINGS}`",
+            )
+        return "readable"
+
     def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
-        with self._editing() as (memory, switches):
-            self._adopt_masks(memory, switches)
+        with self._editing() as (state, switches):
+            self._adopt_masks(state, switches)
             if selection:
                 self._registry.register(selection)
             if not self._scope.is_outranked(selection):
-                self._scope.announce_as_guest()
+                self._scope.register_with_main()
             switches.write(self._wanted(selection), tidy=False)
 
     def finish(self, selection: Selection) -> None:
         with self._editing() as (_, switches):
             switches.write(self._wanted(selection), tidy=True)
-            self._registry.settle(selection)
+            self._registry.update(selection)
 
     def forget(self) -> None:
         with self._exclusive():
-            self._registry.settle({})
+            self._registry.update({})
 
     def is_settled(self, selection: Selection) -> bool:
         checkout = self._scope.checkout
         return (
             not self.check(selection)
-            and self._registry.is_settled(selection)
+            and self._registry.is_up_to_date(selection)
             and self._switches(HostState.load(self._environment)).is_tidy(self._wanted(selection))
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))
         )
@@ -63,8 +82,8 @@ class ClaudeCode:
         switches = self._switches(HostState.load(self._environment))
         problems = switches.problems(selection, self._wanted(selection))
         if selection and not self._registry.is_registered():
-            fault = f"`{self._files.known_marketplaces}` does not list the environment"
-            problems.append(Diagnostic("host", fault))
+            message = f"`{self._files.known_marketplaces}` does not list the environment"
+            problems.append(Diagnostic("host", message))
         return problems
 
     def advise(self, selection: Selection) -> None:
@@ -74,7 +93,7 @@ class ClaudeCode:
         if _loaded(Environment.of(self._environment.home, main_root).active()) != _loaded(
             selection
         ):
-            self._target.reporter.warn(
+            self._reporter.warn(
                 f"plain `claude` here loads the plugins of the main checkout, `{main_root}`",
                 "run `plugman run claude` to start it with this folder's set",
             )
@@ -82,30 +101,30 @@ class ClaudeCode:
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return launch.command(self._environment, self._scope.switches(selection), arguments)
 
-    def _adopt_masks(self, memory: HostState, switches: EnabledPlugins) -> None:
+    def _adopt_masks(self, state: HostState, switches: EnabledPlugins) -> None:
         """Take over from the environments that this settings file had under an earlier path."""
         names = {split_id(id).marketplace for id in switches.stale({}) if is_project_id(id)}
         for name in sorted(names - {self._environment.name}):
             old = Environment(self._environment.home, name)
-            memory.masked = HostState.load(old).masked | memory.masked
+            state.masked = HostState.load(old).masked | state.masked
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
         return {} if self._scope.is_outranked(selection) else self._scope.switches(selection)
 
-    def _switches(self, memory: HostState) -> EnabledPlugins:
-        return EnabledPlugins(self._scope.settings, self._environment, memory)
+    def _switches(self, state: HostState) -> EnabledPlugins:
+        return EnabledPlugins(self._scope.settings, self._environment, state)
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return host_files_lock(self._environment.home, self._target.reporter)
+        return host_files_lock(self._environment.home, self._reporter)
 
     @contextmanager
     def _editing(self) -> Iterator[tuple[HostState, EnabledPlugins]]:
         with self._exclusive():
-            memory = HostState.load(self._environment)
-            switches = self._switches(memory)
+            state = HostState.load(self._environment)
+            switches = self._switches(state)
             if self._scope.checkout:
                 self._scope.checkout.exclude(_IGNORED_BY_GIT)
-            yield memory, switches
+            yield state, switches
 
 
 def _loaded(selection: Selection) -> set[tuple[str, str]]:

@@ -29,7 +29,7 @@ class Registry:
         if _has_editable(selection):
             self._declare(True)
 
-    def settle(self, selection: Selection) -> None:
+    def update(self, selection: Selection) -> None:
         read_list(self._files.install_records)
         edit_json(self._files.install_records, partial(self._set_records, selection))
         self._list_marketplace(bool(selection))
@@ -41,7 +41,7 @@ class Registry:
         read_list(path)
         return not (would_change(path, partial(self._set_marketplace, wanted)) or has_bom(path))
 
-    def is_settled(self, selection: Selection) -> bool:
+    def is_up_to_date(self, selection: Selection) -> bool:
         read_list(self._files.install_records)
         return (
             self.is_registered(bool(selection))

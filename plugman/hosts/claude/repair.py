@@ -1,4 +1,4 @@
-"""Claude Code's two lists, when a crash has left one half written."""
+"""Repairing Claude Code's list of marketplaces or of installs, if a crash left it half written."""
 
 import json
 import time

@@ -1,8 +1,8 @@
-"""Which settings file switches a project's plugins, and which others bear on it.
+"""Which settings file switches a project's plugins, and which others are merged with it.
 
 Claude Code merges the local settings of the folder it starts in with those of the repository's
-main checkout, and the main checkout's win. A linked worktree or nested project is therefore a
-guest: it switches its own plugins on only while the main checkout has no rival ones.
+main checkout, and the main checkout's win. A linked worktree or nested project therefore
+switches its own plugins on only while the main checkout has no duplicate ones.
 """
 
 from functools import cached_property
@@ -15,11 +15,7 @@ from plugman.hosts.private_files import safe_path
 from plugman.hosts.state import HostState
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
-from plugman.store.claude_files import (
-    LOCAL_SETTINGS,
-    SHARED_SETTINGS,
-    ClaudeFiles,
-)
+from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import GLOBAL_NAME, Environment
 
 
@@ -31,7 +27,7 @@ class Scope:
         self.checkout = None if self._project.is_global else Checkout.around(self._project.root)
         main_root = self.checkout.main_root if self.checkout else None
         self.main_root = None if main_root == self._project.root else main_root
-        """The main checkout, if this project is its guest."""
+        """The main checkout, if this project is a linked worktree of it or nested in it."""
 
     @cached_property
     def settings(self) -> Path:
@@ -44,10 +40,10 @@ class Scope:
         elsewhere = [
             f"{id.name}@{marketplace}"
             for id in (() if self._project.is_global else selection)
-            for marketplace in (id.marketplace, GLOBAL_NAME, *self._guests)
+            for marketplace in (id.marketplace, GLOBAL_NAME, *self._subprojects)
         ]
-        memory = HostState.load(self._environment)
-        return switches_for(selection, self._environment, memory, self._bearing_on_it(), elsewhere)
+        state = HostState.load(self._environment)
+        return switches_for(selection, self._environment, state, self._merged_files(), elsewhere)
 
     def is_outranked(self, selection: Selection) -> bool:
         if self.main_root is None:
@@ -58,18 +54,18 @@ class Scope:
             for id in switched_on(self.main_root / LOCAL_SETTINGS)
         )
 
-    def announce_as_guest(self) -> None:
+    def register_with_main(self) -> None:
         """So that the main checkout, if it gains plugins, masks this project's copies of them."""
         if self.main_root:
-            guests = Environment.of(self._environment.home, self.main_root).folder / "guests"
-            guests.mkdir(parents=True, exist_ok=True)
-            (guests / self._environment.name).touch()
+            folder = Environment.of(self._environment.home, self.main_root).folder / "guests"
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / self._environment.name).touch()
 
     @cached_property
-    def _guests(self) -> list[str]:
-        return [guest.name for guest in self._environment.folder.glob("guests/*")]
+    def _subprojects(self) -> list[str]:
+        return [each.name for each in self._environment.folder.glob("guests/*")]
 
-    def _bearing_on_it(self) -> list[Path]:
+    def _merged_files(self) -> list[Path]:
         if self._project.is_global:
             return [self.settings]
         roots = [self._project.root, *([self.main_root] if self.main_root else [])]

@@ -9,7 +9,6 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource, is_local
-from plugman.store.cache import folder_name
 
 SETTINGS = "settings.json"
 CATALOGS = "marketplaces"
@@ -26,7 +25,7 @@ def variables(folder: str) -> dict[str, str]:
 
 def plugin_folder(locked: LockedPlugin) -> str:
     """With the digest in it, so that a user's own copy of the same version is never taken."""
-    return f"cache/{locked.id.marketplace}/{locked.id.name}/{folder_name(locked)}"
+    return f"cache/{locked.id.marketplace}/{locked.id.name}/{locked.copy_name}"
 
 
 def host_files(selection: Selection) -> dict[str, bytes]:
@@ -54,7 +53,7 @@ def host_files(selection: Selection) -> dict[str, bytes]:
 def _entry(locked: LockedPlugin) -> Json:
     return {
         "name": locked.id.name,
-        "version": folder_name(locked),
+        "version": locked.copy_name,
         "source": {"source": "url", "url": f"{_NOWHERE}{locked.id.name}.git"},
         **host_entry(json.loads(locked.resolved.entry)),
     }

@@ -1,4 +1,4 @@
-"""Whether a lock answers a manifest, judged from the two files alone."""
+"""Whether a lock satisfies a manifest, judged from the two files alone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import as_locked, is_local
+from plugman.model.sources import MarketplaceSource, as_locked, is_local
 from plugman.model.versions import ANY, satisfies
 
 
@@ -18,8 +18,8 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
     for id, locked in lock.items():
         if id not in needed:
             problems.append(Diagnostic("stray", f"{id} is locked, but nothing requires it", id))
-        elif fault := source_mismatch(manifest, locked):
-            problems.append(Diagnostic("source", fault, id))
+        elif reason := source_mismatch(manifest, locked):
+            problems.append(Diagnostic("source", reason, id))
     for root in sorted(manifest.plugins.keys() & lock.keys()):
         problems += (
             Diagnostic(
@@ -32,18 +32,25 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
 
 
 def source_mismatch(manifest: Manifest, locked: LockedPlugin) -> str | None:
-    """Why this block cannot stand under this manifest, whatever its version."""
+    """Why this manifest rules out this lock entry, whatever its version."""
     resolved, id = locked.resolved, locked.id
     declared = manifest.marketplaces.get(id.marketplace)
     if declared is None:
         return f"{id} is locked, but the manifest has no marketplace `{id.marketplace}`"
+    if reason := marketplace_mismatch(declared, locked):
+        return reason
+    wanted = manifest.plugins.get(id)
+    if resolved.is_off_approved_commit and (wanted is None or wanted.range == ANY):
+        return f"{id} is locked to another commit than the one that its catalog approved"
+    return None
+
+
+def marketplace_mismatch(declared: MarketplaceSource, locked: LockedPlugin) -> str | None:
+    resolved, id = locked.resolved, locked.id
     if as_locked(declared) != resolved.marketplace:
         return f"{id} is locked from {resolved.marketplace}, but the manifest says {declared}"
     if is_local(resolved.source) and not is_local(declared):
         return f"{id} is locked to a local path, which a remote marketplace cannot list"
-    wanted = manifest.plugins.get(id)
-    if resolved.is_off_approved_commit and (wanted is None or wanted.range == ANY):
-        return f"{id} is locked to another commit than the one that its catalog approved"
     return None
 
 
@@ -62,15 +69,15 @@ def name_clashes(lock: Lockfile) -> Iterator[Diagnostic]:
 def _unmet_requirements(manifest: Manifest, lock: Lockfile) -> Iterator[Diagnostic]:
     asked = [("the manifest", each) for each in manifest.requirements]
     asked += [(str(id), each) for id, locked in lock.items() for each in locked.dependencies]
-    for asker, (id, range_) in asked:
+    for requirer, (id, range_) in asked:
         if id not in lock:
-            yield Diagnostic("not-locked", f"{asker} requires {id}, which is not locked", id)
+            yield Diagnostic("not-locked", f"{requirer} requires {id}, which is not locked", id)
         elif not satisfies(lock[id].version, range_):
             version = lock[id].version or "no version"
-            yield Diagnostic("unsatisfied", f"{asker} requires {id} {range_}, not {version}", id)
+            yield Diagnostic("unsatisfied", f"{requirer} requires {id} {range_}, not {version}", id)
 
 
 def resolved_source_of(locked: LockedPlugin, manifest: Manifest) -> ResolvedSource:
-    """A block's offer with its marketplace's full source, which a lock may have shortened."""
+    """With its marketplace's full source, which a lock may have shortened."""
     source = manifest.marketplaces.get(locked.id.marketplace, locked.resolved.marketplace)
     return replace(locked.resolved, marketplace=source)

@@ -7,7 +7,6 @@ from plugman.model.documents import Json, canonical_json
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.code import RunnableCode
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.digest import Difference, Records, differences, short
 from plugman.model.tree.files import Tree
 
@@ -26,13 +25,11 @@ class Version(NamedTuple):
     tree: Tree
     records: Records
     lack: str | None = None
-    """Why its files cannot be had, if they cannot."""
+    """Why its files are unavailable, if they are."""
 
     @property
-    def powers(self) -> RunnableCode:
-        return RunnableCode(
-            Plugin(self.locked.id, self.tree, self.locked.resolved.entry), self.records
-        )
+    def runnable(self) -> RunnableCode:
+        return RunnableCode(self.locked.plugin(self.tree), self.records)
 
 
 class Review(NamedTuple):
@@ -73,7 +70,7 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
         return done
     if new.lack or (old and old.lack):
         return done._replace(changes=[*_without_files(old, new), *changes])
-    was, now = old.powers if old else None, new.powers
+    was, now = old.runnable if old else None, new.runnable
     declared = was.declarations if was else {}
     changes = [*_declaration_changes(declared, now.declarations), *changes]
     if was:
@@ -83,14 +80,14 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
 
 
 def _without_files(old: Version | None, new: Version) -> Iterator[RunChange]:
-    """Whatever it runs may have changed, and a block does not show how."""
+    """Whatever it runs may have changed, and a lock entry does not show how."""
     before = set(map(str, old.locked.runs) if old else ())
-    now = set(map(str, new.locked.runs) if new.lack else new.powers.declarations)
+    now = set(map(str, new.locked.runs) if new.lack else new.runnable.declarations)
     if new.lack:
         yield RunChange(
             "?", f"its new files cannot be had, so the lock is taken at its word: {new.lack}"
         )
-    elif old and (before or now or new.powers.has_code):
+    elif old and (before or now or new.runnable.has_code):
         yield RunChange(
             "?", f"its old files cannot be had, so all that it runs is listed: {old.lack}"
         )
@@ -105,14 +102,14 @@ def _declaration_changes(
         was, now = (
             {canonical_json(each): each for each in side.get(line, ())} for side in (old, new)
         )
-        gone = [each for key, each in was.items() if key not in now]
-        come = [each for key, each in now.items() if key not in was]
-        if len(gone) == len(come) == 1:
-            if edits := _edits(gone[0], come[0]):
+        removed = [each for key, each in was.items() if key not in now]
+        added = [each for key, each in now.items() if key not in was]
+        if len(removed) == len(added) == 1:
+            if edits := _edits(removed[0], added[0]):
                 yield RunChange("~", f"{line} ({'; '.join(edits)})")
         else:
-            yield from (RunChange("-", _in_full(line, each)) for each in gone)
-            yield from (RunChange("+", _in_full(line, each)) for each in come)
+            yield from (RunChange("-", _in_full(line, each)) for each in removed)
+            yield from (RunChange("+", _in_full(line, each)) for each in added)
 
 
 def _edits(old: Json, new: Json) -> list[str]:

@@ -38,5 +38,5 @@ def lines_agree(lines: Iterable[str], scanned: Iterable[Run]) -> bool:
 
 
 def _comparable(line: str) -> Run:
-    """Format 1 cut out whatever looked like a login, where a run now has a mask or the text."""
+    """Format 1 cut out whatever looked like credentials, where a run now has a mask or the text."""
     return parse_line(without_logins(line).rstrip(": "))

@@ -1,4 +1,7 @@
-"""How a working copy differs from the plugin as published. The same input gives the same bytes.
+"""Deriving a working copy from a plugin's published files. The same input gives the same bytes.
+
+A `Transform`'s own steps come first, and give the effective plugin: the one that is scanned,
+reviewed and counted. Then every plugin is adapted for the host:
 
 - plugin.json loses `dependencies`. plugman has resolved them, and the host would look for them
   under ids that do not exist in an environment, or that a project has masked.
@@ -6,32 +9,73 @@
 - Where an entry at its marketplace's root lists skills, the others lose their `SKILL.md`. The
   host applies that rule only at the root, and a working copy is not there.
 - A plugin in another agent's layout gains a plugin.json that says the same. Its `.mcp.json` is
-  respelled to match, and hooks in that agent's own format are left out.
-- Node packages are added too, by store/workcopy.py.
+  rewritten to match, and hooks in that agent's own format are left out.
 """
 
-from plugman.model.documents import Json, as_list, pretty_json
+from typing import NamedTuple, Protocol, TypeAlias
+
+from plugman.model.documents import Json, as_list, canonical_json, pretty_json
 from plugman.model.plugin.bundles import with_local_bundles
 from plugman.model.plugin.foreign_formats import HOOKS_PATH, SERVERS_PATH, has_other_hooks
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
-from plugman.model.tree.files import File
+from plugman.model.tree.digest import fingerprint
+from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import find
 
 _NOT_FOR_THE_HOST = ("dependencies", "defaultEnabled", "source", "version")
 
+Edits: TypeAlias = dict[str, File | None]
+"""The paths that differ: each one's new content, or None where it is left out."""
 
-def derive(plugin: Plugin) -> dict[str, File | None]:
-    """The paths that differ: each one's new content, or None where it is left out."""
+
+class Step(Protocol):
+    """A change that a project asks for in one plugin. It must be hashable, and compare by value."""
+
+    @property
+    def inputs(self) -> Json:
+        """All that its edits depend on, besides the plugin."""
+
+    def edits(self, plugin: Plugin) -> Edits: ...
+
+
+class Transform(NamedTuple):
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Tells apart the working copies of one digest. Empty if there is no step."""
+        inputs = [step.inputs for step in self.steps]
+        return fingerprint(canonical_json(inputs)) if inputs else ""
+
+    def apply(self, published: Plugin) -> tuple[Plugin, Edits]:
+        """The effective plugin, and how its files differ from the published ones."""
+        plugin, edits = published, Edits()
+        for step in self.steps:
+            edits |= step.edits(plugin)
+            plugin = Plugin(plugin.id, edited(published.tree, edits), canonical_json(plugin.entry))
+        return plugin, edits
+
+    def derive(self, published: Plugin) -> tuple[Plugin, Edits]:
+        """The effective plugin, and how a working copy differs from the published files."""
+        plugin, edits = self.apply(published)
+        return plugin, edits | _for_host(plugin)
+
+
+def edited(tree: Tree, edits: Edits) -> Tree:
+    return {path: file for path, file in {**tree, **edits}.items() if file}
+
+
+def _for_host(plugin: Plugin) -> Edits:
     if plugin.other_manifest is not None:
         return _from_other_layout(plugin)
     unlisted = _unlisted_skills(plugin)
-    changes = dict[str, File | None].fromkeys(unlisted or ())
+    edits = Edits.fromkeys(unlisted or ())
     dropped = {"dependencies"} if unlisted is None else {"dependencies", "skills"}
     manifest, found = plugin.manifest, find(plugin.root, MANIFEST_PATH)
     kept = with_local_bundles({k: v for k, v in (manifest or {}).items() if k not in dropped})
     if found and kept != manifest:
-        changes["/".join(found.parts)] = File.of(pretty_json(kept))
-    return changes
+        edits["/".join(found.parts)] = File.of(pretty_json(kept))
+    return edits
 
 
 def host_entry(entry: Json) -> Json:
@@ -39,14 +83,14 @@ def host_entry(entry: Json) -> Json:
     return with_local_bundles({k: v for k, v in entry.items() if k not in _NOT_FOR_THE_HOST})
 
 
-def _from_other_layout(plugin: Plugin) -> dict[str, File | None]:
+def _from_other_layout(plugin: Plugin) -> Edits:
     manifest = plugin.definition
-    changes: dict[str, File | None] = {MANIFEST_PATH: File.of(pretty_json(manifest))}
+    edits: Edits = {MANIFEST_PATH: File.of(pretty_json(manifest))}
     if SERVERS_PATH in plugin.tree:
-        changes[SERVERS_PATH] = File.of(pretty_json({"mcpServers": manifest.get("mcpServers", {})}))
+        edits[SERVERS_PATH] = File.of(pretty_json({"mcpServers": manifest.get("mcpServers", {})}))
     if has_other_hooks(plugin.root) and (hooks := find(plugin.root, HOOKS_PATH)):
-        changes["/".join(hooks.parts)] = None
-    return changes
+        edits["/".join(hooks.parts)] = None
+    return edits
 
 
 def _unlisted_skills(plugin: Plugin) -> list[str] | None:
