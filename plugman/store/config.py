@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from plugman.model.documents import parse_toml
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.text import FALSE_WORDS, TRUE_WORDS, parse_boolean
 from plugman.store.home import Home
 from plugman.system.atomic import read_if_present
 
 OWN_AUTHORITY = "if your company has its own authority, set `PLUGMAN_CA_BUNDLE` to its certificate"
-_TRUE, _FALSE = ("1", "true", "yes", "on", "y", "t"), ("0", "false", "no", "off", "n", "f")
 _KINDS = {str: "a string", bool: "`true` or `false`", tuple: "a list of strings"}
 
 
@@ -42,12 +42,13 @@ class Config(NamedTuple):
 def boolean_variable(name: str) -> bool | None:
     """The value of one of plugman's on-or-off environment variables. None if unset or empty."""
     text = os.environ.get(name, "").strip()
-    if text and text.lower() not in _TRUE + _FALSE:
+    value = parse_boolean(text, initials=True)
+    if text and value is None:
         raise Invalid(
             f"`{name}` must be on or off, not `{text}`",
-            f"write one of {', '.join(_TRUE)}, or one of {', '.join(_FALSE)}",
+            f"write one of {', '.join(TRUE_WORDS)}, or one of {', '.join(FALSE_WORDS)}",
         )
-    return text.lower() in _TRUE if text else None
+    return value
 
 
 def extra_bundle(home: Home) -> Path | None:
