@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from plugman.model import limits
@@ -61,7 +62,7 @@ def parse_toml(data: bytes, where: str) -> Json:
             ) from None
         end = f"line {text.count(chr(10)) + 1}, column {len(text) - text.rfind(chr(10))}"
         reason = str(error).replace("end of document", end)
-        raise Invalid(f"`{where}` is not valid TOML: {reason}", "mend that line") from None
+        raise Invalid(f"`{where}` is not valid TOML: {reason}", "fix that line") from None
     except RecursionError:
         raise _too_deep(where) from None
     _check_depth(value, where)
@@ -87,6 +88,15 @@ def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def map_strings(change: Callable[[str], str], value: Any) -> Any:
+    """A copy of a JSON value in which every string, but for keys, has been changed."""
+    if isinstance(value, dict):
+        return {key: map_strings(change, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_strings(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _refuse_constant(name: str) -> NoReturn:

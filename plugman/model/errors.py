@@ -13,7 +13,7 @@ class PlugmanError(Exception):
         self.details = tuple(details)
 
     def within(self, context: str, *hints: str) -> "PlugmanError":
-        """The same failure, told as part of a larger job."""
+        """The same error, with `context` before its message."""
         return type(self)(f"{context}: {self.message}", *self.hints, *hints, details=self.details)
 
 
@@ -22,11 +22,11 @@ class UsageError(PlugmanError):
 
 
 class Invalid(PlugmanError):
-    """The input is at fault, so trying again would not help."""
+    """The input is wrong, so trying again would not help."""
 
 
 class Unreachable(PlugmanError):
-    """A source did not answer, or would not let us in."""
+    """A source did not answer, or refused access."""
 
 
 class Offline(Unreachable):
@@ -42,7 +42,7 @@ class NotMirrored(Gone):
 
 
 class StartOver(Exception):
-    """Something that plugman keeps for itself was damaged, and has been thrown away.
+    """One of plugman's own caches was corrupt, and has been deleted.
 
     Every command is all or nothing, so it can simply begin again. The text names what it was.
     """

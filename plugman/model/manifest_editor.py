@@ -95,7 +95,7 @@ def _move_into_order(table: Table, key: str) -> None:
     keys = [None if each is None else each.key for each, _ in body]
     for index, other in enumerate(keys[: keys.index(key)] if key in keys else ()):
         if isinstance(body[index][1], Table):
-            return None
+            return
         if other is not None and other > key:
             while index and isinstance(body[index - 1][1], Comment):
                 index -= 1

@@ -1,4 +1,4 @@
-"""The settings that policy is made from, as the store hands them to the rules."""
+"""The settings documents that policy is read from, and how managed ones are merged."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class PolicyDocuments(NamedTuple):
     user_variables: Mapping[str, str] = {}
     """The `env` of the user's settings, which can only widen a denial."""
     is_from_files: bool = True
-    """False if a helper program or the Windows registry has a say."""
+    """False if a helper program or the Windows registry contributes."""
 
 
 def combine(
@@ -72,8 +72,8 @@ def _not_overridden(lower: Json, higher: Json) -> Json:
     taken = higher.keys() - {"blockedMarketplaces", "deniedMcpServers", "forbidUnpinnedPackages"}
     if taken & {ALLOWLIST, ALLOWLIST_ALIAS}:
         taken |= {ALLOWLIST, ALLOWLIST_ALIAS}
-    kept = {key: value for key, value in lower.items() if key not in taken}
-    if switches := as_object(lower.get("enabledPlugins")):
+    merged = {key: value for key, value in lower.items() if key not in taken}
+    if enabled := as_object(lower.get("enabledPlugins")):
         decided = as_object(higher.get("enabledPlugins"))
-        kept["enabledPlugins"] = {id: on for id, on in switches.items() if id not in decided}
-    return kept
+        merged["enabledPlugins"] = {id: on for id, on in enabled.items() if id not in decided}
+    return merged

@@ -1,4 +1,4 @@
-"""How lower layers tell the user things without printing."""
+"""The interface through which lower layers report to the user without printing."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext

@@ -1,14 +1,14 @@
-"""Making others' text safe to show or store."""
+"""Text helpers: escaping, redacting credentials, and reading and formatting small values."""
 
 import re
 
 # A password may hold an unescaped `@`, so this runs to the last one before the path.
-_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-# To a web client the host ends at any of these marks, so what precedes one is not a login.
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+# To a web client the host ends at any of these marks, so what precedes one is not a user name.
 _HOST_FIRST = re.compile(r"(?:[^?#\\]*@)?((?:\[[^\]@]*\]|[^@:?#\\]+)(?::[0-9]*)?[?#\\])")
 _PLAIN_SSH_USER = re.compile(r"[\w.-]+@")
 # Holds nothing that a shell would act on, or that would end a URL's host.
-_PLAIN_LOGIN = re.compile(r"(?<=://)(?:[A-Za-z0-9._~+=:@-]|%[0-9A-Fa-f]{2})+@")
+_PLAIN_CREDENTIALS = re.compile(r"(?<=://)(?:[A-Za-z0-9._~+=:@-]|%[0-9A-Fa-f]{2})+@")
 MASK = "***@"
 TRUE_WORDS = ("1", "true", "yes", "on", "y", "t")
 FALSE_WORDS = ("0", "false", "no", "off", "n", "f")
@@ -26,37 +26,37 @@ def printable(text: str) -> str:
 
 
 def mask_logins(text: str) -> str:
-    """A command or other text for review: as written, but with `***` for each plain login."""
-    return _PLAIN_LOGIN.sub(lambda login: login[0] if _is_ssh_user(login) else MASK, text)
+    """A command or other text for review: as written, but with `***` for plain credentials."""
+    return _PLAIN_CREDENTIALS.sub(lambda found: found[0] if _is_ssh_user(found) else MASK, text)
 
 
 def without_logins(text: str, replacement: str = "") -> str:
-    """Drop the login from every URL, whatever it holds. For addresses, never for commands."""
+    """Drop the credentials from every URL, whatever they hold. For URLs, never for commands."""
 
-    def strip(login: re.Match[str]) -> str:
-        if host := _HOST_FIRST.match(login[0]):
+    def strip(found: re.Match[str]) -> str:
+        if host := _HOST_FIRST.match(found[0]):
             return f"{host[1]}{MASK}"
-        return login[0] if _is_ssh_user(login) else replacement
+        return found[0] if _is_ssh_user(found) else replacement
 
-    return _LOGIN.sub(strip, text)
+    return _CREDENTIALS.sub(strip, text)
 
 
-def _is_ssh_user(login: re.Match[str]) -> bool:
-    """An SSH user name is part of the address, and no secret."""
-    over_ssh = login.string.endswith("ssh://", 0, login.start())
-    return over_ssh and _PLAIN_SSH_USER.fullmatch(login[0]) is not None
+def _is_ssh_user(found: re.Match[str]) -> bool:
+    """An SSH user name is part of the URL, and no secret."""
+    over_ssh = found.string.endswith("ssh://", 0, found.start())
+    return over_ssh and _PLAIN_SSH_USER.fullmatch(found[0]) is not None
 
 
 def without_secrets(url: str) -> str:
-    """One URL without its login, and without the query parameters that stand for one."""
-    address, _, query = without_logins(url).partition("?")
+    """One URL without its credentials, be they before the host or in the query."""
+    base, _, query = without_logins(url).partition("?")
     secret = set(secret_parameters(f"?{query}"))
-    kept = [each for each in query.split("&") if each and each not in secret]
-    return f"{address}?{'&'.join(kept)}" if kept else address
+    public = [each for each in query.split("&") if each and each not in secret]
+    return f"{base}?{'&'.join(public)}" if public else base
 
 
 def secret_parameters(url: str) -> list[str]:
-    """Each `name=value` of its query that stands for a login."""
+    """Each `name=value` of its query that holds a credential."""
     query = url.partition("?")[2].split("&")
     return [each for each in query if _SECRET_PARAMETER.fullmatch(each.partition("=")[0])]
 

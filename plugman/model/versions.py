@@ -1,4 +1,4 @@
-"""Semantic versions and npm ranges: the one typed door to `node-semver`.
+"""Semantic versions and npm ranges: a typed wrapper around `node-semver`.
 
 `*` is not npm's `*`. It means "whatever the catalog offers", so it also matches a prerelease
 and a plugin with no version. A version that is not semver matches no other range.
@@ -153,6 +153,8 @@ def _npm_spelling(text: str) -> str | None:
 
 
 class SearchDepth(IntEnum):
+    """How far to look for a plugin's versions."""
+
     RELEASES = 0
     """`<name>--v<version>` tags, and npm versions."""
     OTHER_TAGS = 1

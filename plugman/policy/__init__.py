@@ -1,5 +1,4 @@
-"""Pure allow and deny rules, written as Claude Code's managed settings are.
+"""Allow and deny rules, written as Claude Code's managed settings are. No I/O.
 
-`Policy.of(policy_documents(project))`, the latter from `plugman.store.managed`, gives the policy
-in force. docs/policy.md describes the rules.
+`store.managed_settings` reads the documents, and docs/policy.md describes the rules.
 """

@@ -1,4 +1,4 @@
-"""Matching a marketplace's source object against `strictKnownMarketplaces` and its opposite.
+"""Matching a marketplace's source against `strictKnownMarketplaces` and `blockedMarketplaces`.
 
 An allowlist entry matches narrowly, and a blocklist entry matches every spelling.
 """
@@ -39,7 +39,7 @@ def is_known_type(entry: Any) -> bool:
     return str(as_object(entry).get("source")) in _FIELDS
 
 
-def entry_fault(entry: Any) -> str | None:
+def entry_error(entry: Any) -> str | None:
     if not is_known_type(entry):
         return f"its `source` must be one of {', '.join(_FIELDS)}"
     field = _FIELDS[entry["source"]]
@@ -78,11 +78,11 @@ def blocks(entry: Json, source: Json) -> bool:
         return _fits_pattern(entry, source, strictly=False)
     if not {kind, source["source"]} <= {"github", "git", "url"}:
         return kind == source["source"] and _same(entry, source, _FIELDS[kind])
-    host, path = _place(source)
+    host, path = _location(source)
     if kind == "github" and (owner := _wildcard_owner(entry)):
         is_there = (host, path.partition("/")[0]) == ("github.com", owner.lower())
     else:
-        is_there = _place(entry) == (host, path)
+        is_there = _location(entry) == (host, path)
     return is_there and all(_same(entry, source, f) for f in ("ref", "path") if entry.get(f))
 
 
@@ -107,7 +107,7 @@ def _fits_pattern(entry: Json, source: Json, *, strictly: bool) -> bool:
     # SSH takes the host from after the last `@`, but a web client stops at any of these.
     readings = _url_of(source), re.split(r"[?#\\]", _url_of(source))[0]
     hosts = [_host_and_path(url, needs_user=strictly)[0] for url in readings]
-    return all(map(fits, hosts)) if strictly else any(map(fits, [*hosts, _place(source)[0]]))
+    return all(map(fits, hosts)) if strictly else any(map(fits, [*hosts, _location(source)[0]]))
 
 
 def _url_of(source: Json) -> str:
@@ -124,8 +124,8 @@ def _host_and_path(url: str, *, needs_user: bool = False) -> tuple[str, str]:
     return "", url
 
 
-def _place(source: Json) -> tuple[str, str]:
-    """The host and path, the same for every way to write one address."""
+def _location(source: Json) -> tuple[str, str]:
+    """The host and path, the same for every way to write one URL."""
     host, path = _host_and_path(_url_of(source))
     host, path = host.rstrip("."), posixpath.normpath(f"/{unquote(path).partition('?')[0]}")
     if host in _GITHUB_HOSTS:

@@ -53,11 +53,11 @@ class Policy:
         return None
 
     def plugin_refusal(self, id: PluginId) -> str | None:
-        origin = self._switched(id, on=False)
+        origin = self._origin_of(id, on=False)
         return origin and f"`enabledPlugins` in `{origin}` blocks it"
 
     def disabling_refusal(self, id: PluginId) -> str | None:
-        origin = self._switched(id, on=True)
+        origin = self._origin_of(id, on=True)
         return origin and f"`enabledPlugins` in `{origin}` keeps it on"
 
     def unpinned_refusal(self) -> str | None:
@@ -67,8 +67,8 @@ class Policy:
     def server_refusal(self, server: DeclaredServer, *, personal: bool = True) -> str | None:
         """Without `personal`, a server that only the user or project has turned down passes."""
         for rules in (*self.layers, *(self.personal if personal else ())):
-            pinned = self._variables(rules)
-            readings = pinned, {**self.user_variables, **pinned}
+            fixed = self._variables(rules)
+            readings = fixed, {**self.user_variables, **fixed}
             if any(servers.denies(rules.denied_servers, server, each) for each in readings):
                 return f"`deniedMcpServers` in `{rules.origin}` blocks it"
         own = [rules for rules in self.personal if rules.allowed_servers is not None]
@@ -88,8 +88,10 @@ class Policy:
                 return f"`allowedMcpServers` in `{rules.origin}` does not list it"
         return None
 
-    def _switched(self, id: PluginId, *, on: bool) -> str | None:
-        return next((r.origin for r in self.layers if r.switches.get(str(id).lower()) is on), None)
+    def _origin_of(self, id: PluginId, *, on: bool) -> str | None:
+        return next(
+            (r.origin for r in self.layers if r.enabled_plugins.get(str(id).lower()) is on), None
+        )
 
     def _variables(self, rules: Rules) -> Mapping[str, str]:
         return {**self.variables, **rules.variables}

@@ -1,4 +1,4 @@
-"""One document's rules. A fault that could let something through makes it unreadable."""
+"""One policy document's rules. A mistake that could let something through is an error."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ class Rules(NamedTuple):
     allowed_marketplaces: Sequence[Json] | None = None
     """None allows all, and an empty list none."""
     blocked_marketplaces: Sequence[Json] = ()
-    switches: Mapping[str, Any] = {}
+    enabled_plugins: Mapping[str, Any] = {}
     allowed_servers: Sequence[Json] | None = None
     denied_servers: Sequence[Json] = ()
     own_servers_only: bool = False
@@ -41,38 +41,38 @@ class Rules(NamedTuple):
     def parse(cls, settings: SettingsDocument, *, is_managed: bool) -> "Rules":
         origin, values = settings
 
-        def unreadable(fault: str) -> PlugmanError:
-            hint = "nothing is allowed until it is mended"
-            return PlugmanError(f"cannot read the policy: in `{origin}`, {fault}", hint)
+        def unreadable(error: str) -> PlugmanError:
+            hint = "nothing is allowed until it is fixed"
+            return PlugmanError(f"cannot read the policy: in `{origin}`, {error}", hint)
 
-        def entries(key: str, fault_of: Callable[[Any], str | None]) -> list[Json] | None:
+        def entries(key: str, error_of: Callable[[Any], str | None]) -> list[Json] | None:
             if key not in values:
                 return None
             if not isinstance(values[key], list):
                 raise unreadable(f"`{key}` must be a list")
             for number, entry in enumerate(values[key], 1):
-                if (fault := fault_of(entry)) and not (is_managed and _may_drop(key, entry)):
-                    raise unreadable(f"entry {number} of `{key}` is malformed: {fault}")
-            return [entry for entry in values[key] if not fault_of(entry)]
+                if (error := error_of(entry)) and not (is_managed and _may_drop(key, entry)):
+                    raise unreadable(f"entry {number} of `{key}` is malformed: {error}")
+            return [entry for entry in values[key] if not error_of(entry)]
 
-        if not is_managed and (slip := _unknown_key(values)):
-            raise unreadable(slip)
-        switches = values.get("enabledPlugins", {})
-        if not isinstance(switches, dict):
+        if not is_managed and (typo := _unknown_key(values)):
+            raise unreadable(typo)
+        enabled_plugins = values.get("enabledPlugins", {})
+        if not isinstance(enabled_plugins, dict):
             raise unreadable("`enabledPlugins` must map plugin ids to `true` or `false`")
-        for id, on in switches.items():
-            if fault := _switch_fault(id, on, is_managed):
-                raise unreadable(fault)
-        denied = {id.lower(): False for id, on in switches.items() if on is False}
+        for id, on in enabled_plugins.items():
+            if error := _enabled_error(id, on, is_managed):
+                raise unreadable(error)
+        denied = {id.lower(): False for id, on in enabled_plugins.items() if on is False}
         allowlist = ALLOWLIST if ALLOWLIST in values else ALLOWLIST_ALIAS
         return cls(
             origin,
             is_managed,
-            entries(allowlist, marketplaces.entry_fault),
-            entries("blockedMarketplaces", marketplaces.entry_fault) or (),
-            {id.lower(): on for id, on in switches.items()} | denied,
-            entries("allowedMcpServers", servers.entry_fault),
-            entries("deniedMcpServers", servers.entry_fault) or (),
+            entries(allowlist, marketplaces.entry_error),
+            entries("blockedMarketplaces", marketplaces.entry_error) or (),
+            {id.lower(): on for id, on in enabled_plugins.items()} | denied,
+            entries("allowedMcpServers", servers.entry_error),
+            entries("deniedMcpServers", servers.entry_error) or (),
             not is_managed or values.get("allowManagedMcpServersOnly", False) is not False,
             values.get("forbidUnpinnedPackages", False) is not False,
             settings.variables if is_managed else {},
@@ -83,7 +83,7 @@ class Rules(NamedTuple):
         """The MCP lists of a user's or a project's settings, less any malformed entry."""
 
         def entries(key: str) -> list[Json]:
-            return [e for e in as_list(settings.values.get(key)) if not servers.entry_fault(e)]
+            return [e for e in as_list(settings.values.get(key)) if not servers.entry_error(e)]
 
         has_allowlist = "allowedMcpServers" in settings.values
         return cls(
@@ -102,14 +102,14 @@ def _may_drop(key: str, entry: Any) -> bool:
 
 
 def _unknown_key(values: Json) -> str | None:
-    """A slip in a key would silently switch its rule off."""
+    """A typo in a key would silently switch its rule off."""
     for key in sorted(values.keys() - {*_KEYS, "$schema"}):
         advice = did_you_mean(key, _KEYS) or (f"the keys are {', '.join(_KEYS)}",)
         return f"the key `{key}` is unknown; {advice[0]}"
     return None
 
 
-def _switch_fault(id: str, on: Any, is_managed: bool) -> str | None:
+def _enabled_error(id: str, on: Any, is_managed: bool) -> str | None:
     """Managed settings are Claude Code's too, so there only a denial has to name a plugin."""
     if not isinstance(on, bool | list if is_managed else bool):
         return "`enabledPlugins` must map plugin ids to `true` or `false`"

@@ -10,18 +10,18 @@ from urllib.parse import unquote
 from plugman.model.documents import Json, as_object
 from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.text import MASK, mask_logins, without_logins
+from plugman.model.variables import REFERENCE, Expander
 
 Variables = Mapping[str, str]
 
 _KEYS = ("serverName", "serverCommand", "serverUrl")
 _ALLOWABLE_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_REFERENCE = re.compile(r"\$\{([^{}:]+)(?::-([^{}]*))?\}")
 _URL = re.compile(r"([^:/]*)://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)(?::([^/?#]*))?([^#]*)")
 _URL_STRUCTURE = re.compile(r"[/\\?#@*]|^\.*$")
 _DEFAULT_PORTS = {"http": "80", "https": "443", "ws": "80", "wss": "443"}
 
 
-def entry_fault(entry: Any) -> str | None:
+def entry_error(entry: Any) -> str | None:
     keys = [key for key in _KEYS if key in as_object(entry)]
     if len(keys) != 1:
         return f"it needs exactly one of {', '.join(_KEYS)}"
@@ -43,44 +43,40 @@ def admits(entries: Sequence[Json], server: DeclaredServer, variables: Variables
     if not _ALLOWABLE_NAME.fullmatch(server.name):
         binding = [entry for entry in binding if "serverName" not in entry]
     return any(
-        _matches(entry, server, variables, _without_plain_logins)
+        _matches(entry, server, variables, _without_plain_credentials)
         for entry in binding
         if not _is_reshaped(entry.get("serverUrl", ""), variables)
     )
 
 
-def _without_plain_logins(word: str) -> str:
-    """The lock holds none. Anything else in a login's place may be code, and has to match."""
+def _without_plain_credentials(word: str) -> str:
+    """The lockfile holds none. Anything else in their place may be code, and has to match."""
     return mask_logins(word).replace(f"://{MASK}", "://")
 
 
 def _matches(
     entry: Json, server: DeclaredServer, variables: Variables, normalize: Callable[[str], str]
 ) -> bool:
+    expand = Expander(variables)
+
     def expanded(words: Sequence[str]) -> list[str]:
-        return [normalize(_expand(word, variables)) for word in words]
+        return [normalize(expand(word)) for word in words]
 
     if "serverName" in entry:
         return entry["serverName"] in (server.name, f"plugin:{server.plugin}:{server.name}")
     if "serverCommand" in entry:
         return expanded(entry["serverCommand"]) == expanded(server.command)
-    return server.url is not None and _fits(
-        _expand(server.url, variables), _expand(entry["serverUrl"], variables)
-    )
-
-
-def _expand(text: str, variables: Variables) -> str:
-    return _REFERENCE.sub(lambda m: variables.get(m[1], m[0] if m[2] is None else m[2]), text)
+    return server.url is not None and _fits(expand(server.url), expand(entry["serverUrl"]))
 
 
 def _is_reshaped(pattern: str, variables: Variables) -> bool:
     """Whether a variable would give the pattern another scheme, host or path than it shows."""
-    names = (name for name, _ in _REFERENCE.findall(pattern))
+    names = (name for name, _ in REFERENCE.findall(pattern))
     return any(_URL_STRUCTURE.search(variables[name]) for name in names if name in variables)
 
 
 def _fits(url: str, pattern: str) -> bool:
-    """Part by part, so that a `*` in the host never reaches into the path or the login."""
+    """Part by part, so that a `*` in the host never reaches into the path or the credentials."""
     actual, wanted = _URL.match(url.strip().replace("\\", "/")), _URL.match(pattern)
     if actual is None or wanted is None:
         return _glob(url, pattern)

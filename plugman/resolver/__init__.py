@@ -1,8 +1,9 @@
-"""Requirements to a solution or an explanation. It asks an `Index`, and does no I/O itself.
+"""Dependency resolution: requirements to a solution or an explanation, with no I/O of its own.
 
-solve.py       the entry point: runs the two searches and improves the result
-candidates.py  which versions are tried, in which order
-quick.py       resolvelib, which finds nearly every solution
-thorough.py    a complete search, which has the last word when resolvelib finds none
-explain.py     a failure, in words
+solve              the entry point: runs the two searches and improves the result
+provider           the interface through which versions and dependencies are looked up
+candidates         which versions are tried, in which order
+resolvelib_search  the fast search, which finds nearly every solution
+complete_search    the exhaustive search, which decides when resolvelib finds none
+explain            the error message for a conflict
 """

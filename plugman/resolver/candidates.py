@@ -16,35 +16,37 @@ from plugman.resolver.provider import Candidate, Provider
 
 
 class Candidates:
-    def __init__(self, index: Provider) -> None:
-        self.index = index
+    """The candidates of every plugin, cached across searches."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
         self.fixed: dict[PluginId, Candidate] = {}
         """Plugins that may have one candidate only."""
         self.movable: set[PluginId] | None = None
-        """The only plugins that may leave their pins. None lets all."""
+        """The only plugins that may leave their locked versions. None lets all."""
         self.ranged: set[PluginId] = set()
         """Plugins that are known to end up with a range on them."""
         self.faults: dict[PluginId | Candidate, Invalid] = {}
         """Why a plugin's current copy, or some other candidate, cannot be used."""
         self.widenings = 0
-        self._reach = defaultdict[PluginId, SearchDepth](lambda: SearchDepth.RELEASES)
+        self._depth = defaultdict[PluginId, SearchDepth](lambda: SearchDepth.RELEASES)
         self._orders: dict[tuple[PluginId, bool, SearchDepth], list[Candidate]] = {}
         self._dependencies: dict[Candidate, Sequence[Requirement] | None] = {}
         self._considered: set[tuple[PluginId, frozenset[str]]] = set()
 
     def priority(self, id: PluginId) -> int:
-        """Lower is decided sooner, and so gets its way: updates, then pins, then what is new."""
-        return 0 if self.index.is_updated(id) else 1 if self.index.locked(id) else 2
+        """Lower is decided sooner and wins: updated plugins, then locked ones, then new ones."""
+        return 0 if self.provider.is_updated(id) else 1 if self.provider.locked(id) else 2
 
     def preferences(self, id: PluginId) -> Sequence[Candidate]:
-        return () if self.index.is_updated(id) else self.index.locked(id)
+        return () if self.provider.is_updated(id) else self.provider.locked(id)
 
     def matching(self, id: PluginId, ranges: Collection[str]) -> Iterator[Candidate]:
         ranges = set(ranges) - {ANY}
         yield from self._usable(
             [self.fixed[id]] if id in self.fixed else self.preferences(id), ranges
         )
-        if self._is_held(id):
+        if self._is_fixed(id):
             return
         for range_ in sorted(ranges):
             self.widen_for(id, [range_])
@@ -64,38 +66,36 @@ class Candidates:
     def widen_for(self, id: PluginId, ranges: Collection[str]) -> None:
         """Look further, step by step, until something upstream satisfies all of these ranges."""
         key = id, frozenset(ranges) - {ANY}
-        if key in self._considered or not key[1] or self._is_held(id):
+        if key in self._considered or not key[1] or self._is_fixed(id):
             return
         self._considered.add(key)
-        locked = self.index.locked(id)
-        while self._reach[id] < SearchDepth.HISTORY:
+        locked = self.provider.locked(id)
+        while self._depth[id] < SearchDepth.HISTORY:
             upstream = (each for each in self._order(id, ranged=True) if each not in locked)
             if next(self._usable(upstream, ranges), None) or not overlap(ranges):
                 return
-            self._reach[id] = SearchDepth(self._reach[id] + 1)
+            self._depth[id] = SearchDepth(self._depth[id] + 1)
             self.widenings += 1
 
     def known(self, id: PluginId) -> list[Candidate]:
         return [*self.preferences(id), *self._order(id, ranged=True)]
 
-    def _is_held(self, id: PluginId) -> bool:
+    def _is_fixed(self, id: PluginId) -> bool:
         may_move = self.movable is None or id in self.movable or not self.preferences(id)
         return id in self.fixed or not may_move
 
     def _order(self, id: PluginId, ranged: bool) -> list[Candidate]:
-        key = id, ranged, self._reach[id]
+        key = id, ranged, self._depth[id]
         if key not in self._orders:
             current = self._current(id)
-            first = [
-                *self._releases(id, SearchDepth.RELEASES),
-                *([current] if ranged and current else []),
-            ]
-            further = [
-                c for r in SearchDepth if 0 < r <= self._reach[id] for c in self._releases(id, r)
-            ]
+            found = list(self._releases(id, SearchDepth.RELEASES))
+            found += [current] if ranged and current else []
+            for depth in range(1, self._depth[id] + 1):
+                found += self._releases(id, SearchDepth(depth))
             # An update must not fall below what is locked just because that was never tagged.
-            kept = self.index.locked(id) if self.index.is_updated(id) else ()
-            order = _newest_first([*first, *further, *kept])
+            found += self.provider.locked(id) if self.provider.is_updated(id) else ()
+            # Equal versions keep their order.
+            order = sorted(found, key=lambda each: precedence(each.version), reverse=True)
             if not ranged:
                 order.sort(key=lambda candidate: is_prerelease(candidate.version))
             self._orders[key] = order
@@ -104,19 +104,19 @@ class Candidates:
     def _current(self, id: PluginId) -> Candidate | None:
         if id not in self.faults:
             try:
-                current = self.index.current(id)
-                self._dependencies[current] = self.index.dependencies(current)
-            except Invalid as fault:
-                self.faults[id] = fault
+                current = self.provider.current(id)
+                self._dependencies[current] = self.provider.dependencies(current)
+            except Invalid as error:
+                self.faults[id] = error
             else:
                 return current
         return None
 
-    def _releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
+    def _releases(self, id: PluginId, depth: SearchDepth) -> Sequence[Candidate]:
         try:
-            return self.index.releases(id, reach)
-        except Invalid as fault:
-            self.faults.setdefault(id, fault)
+            return self.provider.releases(id, depth)
+        except Invalid as error:
+            self.faults.setdefault(id, error)
             return ()
 
     def _usable(self, some: Iterable[Candidate], ranges: Collection[str]) -> Iterator[Candidate]:
@@ -125,14 +125,9 @@ class Candidates:
                 continue
             if candidate not in self._dependencies:
                 try:
-                    self._dependencies[candidate] = self.index.dependencies(candidate)
-                except Invalid as fault:
+                    self._dependencies[candidate] = self.provider.dependencies(candidate)
+                except Invalid as error:
                     self._dependencies[candidate] = None
-                    self.faults[candidate] = fault
+                    self.faults[candidate] = error
             if self._dependencies[candidate] is not None:
                 yield candidate
-
-
-def _newest_first(candidates: list[Candidate]) -> list[Candidate]:
-    """Equal versions keep their order."""
-    return sorted(candidates, key=lambda candidate: precedence(candidate.version), reverse=True)

@@ -1,4 +1,4 @@
-"""A complete search: conflict-directed backjumping. Its "impossible" comes with the reasons."""
+"""The exhaustive search: conflict-directed backjumping, which reports why it failed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,21 +29,21 @@ class Constraint:
     by: Candidate | None = None
     """None for the manifest."""
     because: "Constraint | None" = None
-    """What asked for `by`."""
+    """The constraint that brought in `by`."""
 
 
 class Conflict(NamedTuple):
     """Requirements on one plugin that could not be met together."""
 
     id: PluginId
-    asks: tuple[Constraint, ...]
+    constraints: tuple[Constraint, ...]
 
 
 class _DeadEnd(NamedTuple):
     """Candidates that are known not to work together."""
 
     together: list[Candidate]
-    clashes: dict[object, Conflict]
+    conflicts: dict[object, Conflict]
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class _Decision:
     blamed: set[PluginId]
     """The earlier decisions that ruled out its candidates so far."""
     made: list[Constraint] = field(default_factory=list)
-    clashes: dict[object, Conflict] = field(default_factory=dict)
+    conflicts: dict[object, Conflict] = field(default_factory=dict)
 
 
 def search(
@@ -65,10 +65,10 @@ def search(
 class _Search:
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
-        self._asks = defaultdict[PluginId, list[Constraint]](list)
+        self._constraints = defaultdict[PluginId, list[Constraint]](list)
         self._chosen: dict[PluginId, Candidate] = {}
         self._open: dict[PluginId, int] = {}
-        self._troubled: set[PluginId] = set()
+        self._conflicting: set[PluginId] = set()
         self._dead_ends = defaultdict[Candidate, list[_DeadEnd]](list)
         self._steps = 0
 
@@ -80,44 +80,46 @@ class _Search:
             stack.append(self._next_decision())
             while not self._advance(stack[-1]):
                 failed = stack.pop()
-                self._troubled |= {failed.id, *failed.blamed}
-                # Decisions that played no part in the failure could not mend it.
+                self._conflicting |= {failed.id, *failed.blamed}
+                # Decisions that played no part in the failure could not fix it.
                 while stack and stack[-1].id not in failed.blamed:
                     self._undo(stack.pop())
                 if not stack:
-                    return list(failed.clashes.values())
-                dead_end = _DeadEnd([self._chosen[id] for id in failed.blamed], failed.clashes)
+                    return list(failed.conflicts.values())
+                dead_end = _DeadEnd([self._chosen[id] for id in failed.blamed], failed.conflicts)
                 if len(dead_end.together) <= _MOST_CAUSES:
                     self._dead_ends[self._chosen[stack[-1].id]].append(dead_end)
-                self._turn_back(stack[-1], dead_end)
+                self._backtrack(stack[-1], dead_end)
         return self._chosen
 
     def _next_decision(self) -> _Decision:
         self._spend(len(self._open) // 100)
-        among = [id for id in self._open if id in self._troubled] or self._open
+        among = [id for id in self._open if id in self._conflicting] or self._open
         id = min(among, key=self._open.__getitem__)
-        decision = _Decision(id, self._matching(id), self._askers(id))
+        decision = _Decision(id, self._matching(id), self._requirers(id))
         if next(self._matching(id), None) is None:
-            self._note_clash(decision, id)
+            self._record_conflict(decision, id)
         return decision
 
     def _advance(self, decision: _Decision) -> bool:
-        """Choose its next candidate that does not clash at once."""
-        asks = self._asks[decision.id]
-        because = next((ask for ask in asks if ask.range != ANY), asks[0])
+        """Choose its next candidate that does not conflict at once."""
+        constraints = self._constraints[decision.id]
+        because = next(
+            (constraint for constraint in constraints if constraint.range != ANY), constraints[0]
+        )
         for candidate in decision.untried:
             self._spend(1)
             self._chosen[decision.id] = candidate
             del self._open[decision.id]
             if dead_end := self._known_dead_end(candidate):
-                self._turn_back(decision, dead_end)
+                self._backtrack(decision, dead_end)
                 continue
             for id, range_ in self._candidates.dependencies(candidate):
-                decision.made.append(ask := Constraint(id, range_, candidate, because))
-                self._add(ask)
-                if (blamed := self._blame(ask)) is not None:
+                decision.made.append(constraint := Constraint(id, range_, candidate, because))
+                self._add(constraint)
+                if (blamed := self._blame(constraint)) is not None:
                     decision.blamed |= blamed - {decision.id}
-                    self._note_clash(decision, id)
+                    self._record_conflict(decision, id)
                     break
             else:
                 return True
@@ -131,40 +133,48 @@ class _Search:
                 return dead_end
         return None
 
-    def _turn_back(self, decision: _Decision, dead_end: _DeadEnd) -> None:
+    def _backtrack(self, decision: _Decision, dead_end: _DeadEnd) -> None:
         self._undo(decision)
         decision.blamed |= {each.id for each in dead_end.together} - {decision.id}
-        decision.clashes |= dead_end.clashes
+        decision.conflicts |= dead_end.conflicts
 
-    def _blame(self, ask: Constraint) -> set[PluginId] | None:
+    def _blame(self, constraint: Constraint) -> set[PluginId] | None:
         """The decisions that keep a new requirement from being met; None if it can be."""
-        if ask.id in self._chosen:
-            return None if satisfies(self._chosen[ask.id].version, ask.range) else {ask.id}
-        return None if next(self._matching(ask.id), None) else self._askers(ask.id)
+        if constraint.id in self._chosen:
+            return (
+                None
+                if satisfies(self._chosen[constraint.id].version, constraint.range)
+                else {constraint.id}
+            )
+        return None if next(self._matching(constraint.id), None) else self._requirers(constraint.id)
 
-    def _askers(self, id: PluginId) -> set[PluginId]:
+    def _requirers(self, id: PluginId) -> set[PluginId]:
         """The decisions that make a plugin needed, or that limit its versions."""
-        first, *later = self._asks[id]
-        binding = [first, *(ask for ask in later if ask.range != ANY)]
-        return {ask.by.id for ask in binding if ask.by}
+        first, *later = self._constraints[id]
+        binding = [first, *(constraint for constraint in later if constraint.range != ANY)]
+        return {constraint.by.id for constraint in binding if constraint.by}
 
     def _matching(self, id: PluginId) -> Iterator[Candidate]:
-        return self._candidates.matching(id, {ask.range for ask in self._asks[id]})
+        return self._candidates.matching(
+            id, {constraint.range for constraint in self._constraints[id]}
+        )
 
-    def _note_clash(self, decision: _Decision, id: PluginId) -> None:
-        asks = tuple(self._asks[id])
-        decision.clashes[id, frozenset((ask.range, ask.by) for ask in asks)] = Conflict(id, asks)
+    def _record_conflict(self, decision: _Decision, id: PluginId) -> None:
+        constraints = tuple(self._constraints[id])
+        decision.conflicts[
+            id, frozenset((constraint.range, constraint.by) for constraint in constraints)
+        ] = Conflict(id, constraints)
 
-    def _add(self, ask: Constraint) -> None:
-        self._asks[ask.id].append(ask)
-        if ask.id not in self._chosen:
-            self._open[ask.id] = self._candidates.priority(ask.id)
+    def _add(self, constraint: Constraint) -> None:
+        self._constraints[constraint.id].append(constraint)
+        if constraint.id not in self._chosen:
+            self._open[constraint.id] = self._candidates.priority(constraint.id)
 
     def _undo(self, decision: _Decision) -> None:
         while decision.made:
             id = decision.made.pop().id
-            self._asks[id].pop()
-            if not self._asks[id]:
+            self._constraints[id].pop()
+            if not self._constraints[id]:
                 del self._open[id]
         del self._chosen[decision.id]
         self._open[decision.id] = self._candidates.priority(decision.id)
@@ -172,7 +182,7 @@ class _Search:
     def _spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > STEPS:
-            busiest = ", ".join(sorted(map(str, self._troubled))[:5])
+            busiest = ", ".join(sorted(map(str, self._conflicting))[:5])
             raise GaveUp(
                 f"gave up after trying {STEPS:,} combinations of versions",
                 f"narrow the search with ranges in `plugman.toml`, starting with {busiest}",

@@ -1,4 +1,4 @@
-"""Why there is no solution: who asked for what, which versions exist, and what to try."""
+"""The error for a failed resolution: what requires what, which versions exist, and what to try."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,59 +20,59 @@ class Impossible(PlugmanError):
     """The manifest's plugins that lead to the conflict."""
 
 
-def explain(clashes: Sequence[Conflict], candidates: Candidates) -> Impossible:
-    error = _describe(clashes, candidates)
-    error.roots = sorted({_top(ask).id for clash in clashes for ask in clash.asks})
+def explain(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossible:
+    error = _describe(conflicts, candidates)
+    error.roots = sorted({_top(each).id for _, constraints in conflicts for each in constraints})
     return error
 
 
-def _describe(clashes: Sequence[Conflict], candidates: Candidates) -> Impossible:
-    asks = defaultdict[PluginId, list[Constraint]](list)
-    for clash in clashes:
-        asks[clash.id] += clash.asks
+def _describe(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossible:
+    constraints = defaultdict[PluginId, list[Constraint]](list)
+    for conflict in conflicts:
+        constraints[conflict.id] += conflict.constraints
     details: list[str] = []
     hints: list[str] = []
-    for id in list(asks)[:_MOST_PLUGINS]:
-        fault = candidates.faults.get(id)
-        unranged = all(ask.range == ANY for ask in asks[id])
-        unusable = fault is not None and (unranged or not candidates.known(id))
-        if fault and unusable and len(asks) == 1:
-            askers = _requirements(ask for ask in asks[id] if ask.by)
-            return Impossible(fault.message, *fault.hints, details=[*fault.details, *askers])
-        details += _requirements(asks[id])
+    for id in list(constraints)[:_MOST_PLUGINS]:
+        error = candidates.faults.get(id)
+        unranged = all(constraint.range == ANY for constraint in constraints[id])
+        unusable = error is not None and (unranged or not candidates.known(id))
+        if error and unusable and len(constraints) == 1:
+            requirers = _requirements(constraint for constraint in constraints[id] if constraint.by)
+            return Impossible(error.message, *error.hints, details=[*error.details, *requirers])
+        details += _requirements(constraints[id])
         if not unusable:
-            details += _offered(id, candidates)
-            hints += [*candidates.index.advice(id), *_remedies(id, asks[id])]
-        if fault:
-            details.append(f"  {fault.message}")
-            hints += fault.hints
-    if len(asks) > _MOST_PLUGINS:
-        details.append(f"{len(asks) - _MOST_PLUGINS} more plugins are in conflict")
-    subject = f"no version of {clashes[0].id}" if len(asks) == 1 else "no set of versions"
+            details += _available(id, candidates)
+            hints += [*candidates.provider.advice(id), *_hints(id, constraints[id])]
+        if error:
+            details.append(f"  {error.message}")
+            hints += error.hints
+    if len(constraints) > _MOST_PLUGINS:
+        details.append(f"{len(constraints) - _MOST_PLUGINS} more plugins are in conflict")
+    subject = f"no version of {conflicts[0].id}" if len(constraints) == 1 else "no set of versions"
     return Impossible(f"{subject} satisfies every requirement", *hints, details=details)
 
 
-def _requirements(asks: Iterable[Constraint]) -> Iterator[str]:
-    """One line per asker and range, however many of the asker's versions say the same."""
+def _requirements(constraints: Iterable[Constraint]) -> Iterator[str]:
+    """One line per requirer and range, however many of the requirer's versions say the same."""
     alike = defaultdict[tuple[PluginId | None, str], list[Constraint]](list)
-    for ask in asks:
-        alike[ask.by.id if ask.by else None, ask.range].append(ask)
+    for constraint in constraints:
+        alike[constraint.by.id if constraint.by else None, constraint.range].append(constraint)
     for group in alike.values():
-        ask = group[0]
-        wanted = _with_range(ask)
-        if ask.by is None:
+        constraint = group[0]
+        wanted = _with_range(constraint)
+        if constraint.by is None:
             yield f"plugman.toml requires {wanted}"
             continue
-        chain, link = [], ask.because
+        chain, link = [], constraint.because
         while link:
             chain.append(_with_range(link))
             link = link.because
         versions = _list_versions(each.by.version for each in group if each.by)
-        asker = f"{ask.by.id} {versions}".rstrip()
-        yield f"{asker} requires {wanted} ({' -> '.join(['plugman.toml', *reversed(chain)])})"
+        requirer = f"{constraint.by.id} {versions}".rstrip()
+        yield f"{requirer} requires {wanted} ({' -> '.join(['plugman.toml', *reversed(chain)])})"
 
 
-def _offered(id: PluginId, candidates: Candidates) -> Iterator[str]:
+def _available(id: PluginId, candidates: Candidates) -> Iterator[str]:
     known = candidates.known(id)
     versions = _list_versions(each.version for each in known if each not in candidates.faults)
     yield f"  {id} is available as {versions}" if versions else f"  {id} has no version number"
@@ -80,8 +80,12 @@ def _offered(id: PluginId, candidates: Candidates) -> Iterator[str]:
         yield f"  {candidates.faults[candidate].message}"
 
 
-def _remedies(id: PluginId, asks: Sequence[Constraint]) -> Iterator[str]:
-    tops = {_top(ask).id: _top(ask) for ask in asks if ask.range != ANY}
+def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:
+    tops = {
+        _top(constraint).id: _top(constraint)
+        for constraint in constraints
+        if constraint.range != ANY
+    }
     for top in tops.values():
         if top.range != ANY:
             yield f"widen the range of {top.id}, as with `plugman install '{top.id}@*'`"
@@ -90,14 +94,14 @@ def _remedies(id: PluginId, asks: Sequence[Constraint]) -> Iterator[str]:
         yield f"leave out {' or '.join(others)}, or ask for a release that accepts another {id}"
 
 
-def _top(ask: Constraint) -> Constraint:
-    while ask.because:
-        ask = ask.because
-    return ask
+def _top(constraint: Constraint) -> Constraint:
+    while constraint.because:
+        constraint = constraint.because
+    return constraint
 
 
-def _with_range(ask: Constraint) -> str:
-    return str(ask.id) if ask.range == ANY else f"{ask.id} {ask.range}"
+def _with_range(constraint: Constraint) -> str:
+    return str(constraint.id) if constraint.range == ANY else f"{constraint.id} {constraint.range}"
 
 
 def _list_versions(versions: Iterable[str | None]) -> str:

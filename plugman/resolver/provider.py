@@ -1,4 +1,4 @@
-"""What the resolver needs to know of the world."""
+"""The interface through which the resolver looks up versions and dependencies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from plugman.model.versions import SearchDepth
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
-    """One state of a plugin. Two with the same version may differ, so identity is equality."""
+    """One revision of a plugin. Two with the same version may differ, so identity is equality."""
 
     id: PluginId
     version: str | None
@@ -27,7 +27,7 @@ class Provider(Protocol):
     """
 
     def locked(self, id: PluginId) -> Sequence[Candidate]:
-        """What the lock holds for it. There can be two after a merge."""
+        """Its lock entries. There can be two after a merge."""
 
     def is_updated(self, id: PluginId) -> bool:
         """Whether the user asked to move it."""
@@ -35,8 +35,8 @@ class Provider(Protocol):
     def current(self, id: PluginId) -> Candidate:
         """The copy that its catalog offers."""
 
-    def releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
-        """What exactly this step finds, in any order."""
+    def releases(self, id: PluginId, depth: SearchDepth) -> Sequence[Candidate]:
+        """The releases found at exactly this depth, in any order."""
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]: ...
 

@@ -1,4 +1,4 @@
-"""The first search, with resolvelib. It can be wrong either way, so solve.py checks its answer."""
+"""The fast search, with resolvelib. It can be wrong either way, so solve.py checks its answer."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,27 +11,27 @@ from plugman.model.versions import satisfies
 from plugman.resolver.candidates import Candidates
 from plugman.resolver.provider import Candidate
 
-# Past a few dead ends the thorough search is the faster one.
+# Past a few dead ends the complete search is the faster one.
 _CONFLICTS = 20
 _ROUNDS = 1_000_000
 
 # A candidate also stands for the requirement of exactly itself. Each one requires that, which
-# makes resolvelib backtrack where it would otherwise swap a pin and keep stale dependencies.
-_Need = Requirement | Candidate
+# makes resolvelib backtrack where it would otherwise swap a candidate and keep stale dependencies.
+_Requirement = Requirement | Candidate
 
 
 def search(
     roots: Sequence[Requirement], candidates: Candidates
 ) -> dict[PluginId, Candidate] | None:
     # `Resolution`, not `Resolver`, which goes on to build a graph and recurses on cycles.
-    resolution = Resolution(_Provider(candidates), _Impatient())
+    resolution = Resolution(_Provider(candidates), _ConflictLimit())
     try:
         return dict(resolution.resolve(roots, max_rounds=_ROUNDS).mapping)
     except ResolverException:
         return None
 
 
-class _Impatient(BaseReporter[_Need, Candidate, PluginId]):
+class _ConflictLimit(BaseReporter[_Requirement, Candidate, PluginId]):
     conflicts = 0
 
     def resolving_conflicts(self, causes: Any) -> None:
@@ -40,12 +40,12 @@ class _Impatient(BaseReporter[_Need, Candidate, PluginId]):
             raise ResolverException
 
 
-class _Provider(AbstractProvider[_Need, Candidate, PluginId]):
+class _Provider(AbstractProvider[_Requirement, Candidate, PluginId]):
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
         self._ranks: dict[PluginId, tuple[int, int]] = {}
 
-    def identify(self, requirement_or_candidate: _Need) -> PluginId:
+    def identify(self, requirement_or_candidate: _Requirement) -> PluginId:
         return requirement_or_candidate.id
 
     def get_preference(self, identifier: PluginId, *_: Any, **__: Any) -> tuple[int, int]:
@@ -55,19 +55,15 @@ class _Provider(AbstractProvider[_Need, Candidate, PluginId]):
         self, identifiers: Iterable[PluginId], *_: Any, **context: Any
     ) -> list[PluginId]:
         """Those in the last conflict first, so that unrelated plugins are not decided again."""
-        troubled = {
-            party.id
-            for cause in context["backtrack_causes"]
-            for party in cause
-            if party is not None
-        }
+        causes = context["backtrack_causes"]
+        conflicting = {party.id for cause in causes for party in cause if party is not None}
         open_ids = list(identifiers)
-        return [min(troubled.intersection(open_ids) or open_ids, key=self._ranks.__getitem__)]
+        return [min(conflicting.intersection(open_ids) or open_ids, key=self._ranks.__getitem__)]
 
     def find_matches(
         self,
         identifier: PluginId,
-        requirements: Mapping[PluginId, Iterator[_Need]],
+        requirements: Mapping[PluginId, Iterator[_Requirement]],
         incompatibilities: Mapping[PluginId, Iterator[Candidate]],
     ) -> Callable[[], Iterable[Candidate]]:
         if identifier not in self._ranks:
@@ -89,10 +85,10 @@ class _Provider(AbstractProvider[_Need, Candidate, PluginId]):
 
         return lambda: (each for each in matches() if each not in rejected)
 
-    def is_satisfied_by(self, requirement: _Need, candidate: Candidate) -> bool:
+    def is_satisfied_by(self, requirement: _Requirement, candidate: Candidate) -> bool:
         if isinstance(requirement, Candidate):
             return requirement is candidate
         return satisfies(candidate.version, requirement.range)
 
-    def get_dependencies(self, candidate: Candidate) -> list[_Need]:
+    def get_dependencies(self, candidate: Candidate) -> list[_Requirement]:
         return [candidate, *self._candidates.dependencies(candidate)]

@@ -1,4 +1,4 @@
-"""One version of each needed plugin, whenever such a choice exists."""
+"""The resolver's entry point: one version of each needed plugin, if such a choice exists."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,41 +25,44 @@ class Solution(NamedTuple):
     """Why versions of chosen plugins could not be considered."""
 
 
-def solve(roots: Sequence[Requirement], index: Provider) -> Solution:
+def solve(roots: Sequence[Requirement], provider: Provider) -> Solution:
     """Raises `Impossible` or `GaveUp`."""
-    candidates = Candidates(index)
+    candidates = Candidates(provider)
     chosen = _solve(roots, candidates)
     # A plugin may have been decided before its range was met, and so in the wrong order.
     while late := _ranged_too_late(roots, chosen, candidates):
         candidates.ranged |= late
         chosen = _solve(roots, candidates)
-    chosen = _restore_pins(roots, chosen, candidates)
+    chosen = _restore_preferences(roots, chosen, candidates)
     held_back = {
         id: best
         for id, ranges in _ranges(roots, chosen, candidates).items()
         if (best := next(candidates.matching(id, ranges))) not in candidates.preferences(id)
         and precedence(best.version) > precedence(chosen[id].version)
     }
-    faults = [
-        fault
-        for subject, fault in candidates.faults.items()
+    errors = [
+        error
+        for subject, error in candidates.faults.items()
         if (subject.id if isinstance(subject, Candidate) else subject) in chosen
     ]
-    return Solution(chosen, held_back, faults)
+    return Solution(chosen, held_back, errors)
 
 
 def _solve(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
     while True:
         widenings = candidates.widenings
-        changes = _search(roots, candidates)
-        if not isinstance(changes, list):
-            return changes
+        result = _search(roots, candidates)
+        if not isinstance(result, list):
+            return result
         # Each range may have its releases while the ranges together have none.
-        for id, asks in changes:
-            for ranges in [*([ask.range] for ask in asks), [ask.range for ask in asks]]:
+        for id, constraints in result:
+            for ranges in [
+                *([constraint.range] for constraint in constraints),
+                [constraint.range for constraint in constraints],
+            ]:
                 candidates.widen_for(id, ranges)
         if candidates.widenings == widenings:
-            raise explain(changes, candidates)
+            raise explain(result, candidates)
 
 
 def _search(roots: Sequence[Requirement], candidates: Candidates) -> Chosen | list[Conflict]:
@@ -94,17 +97,19 @@ def _ranges(
 def _ranged_too_late(
     roots: Sequence[Requirement], chosen: Chosen, candidates: Candidates
 ) -> set[PluginId]:
-    settled = candidates.ranged | {id for id, range_ in roots if range_ != ANY}
+    known = candidates.ranged | {id for id, range_ in roots if range_ != ANY}
     return {
         id
         for id, ranges in _ranges(roots, chosen, candidates).items()
         if ranges != {ANY}
-        and id not in settled
+        and id not in known
         and next(candidates.matching(id, ranges)) is not chosen[id]
     }
 
 
-def _restore_pins(roots: Sequence[Requirement], chosen: Chosen, candidates: Candidates) -> Chosen:
+def _restore_preferences(
+    roots: Sequence[Requirement], chosen: Chosen, candidates: Candidates
+) -> Chosen:
     """Put back each locked plugin that moved although it did not have to."""
 
     def moved() -> set[PluginId]:
@@ -114,10 +119,12 @@ def _restore_pins(roots: Sequence[Requirement], chosen: Chosen, candidates: Cand
 
     for id in sorted(moved()):
         if id in moved():
-            candidates.fixed = {i: c for i, c in chosen.items() if candidates.index.is_updated(i)}
+            candidates.fixed = {
+                i: c for i, c in chosen.items() if candidates.provider.is_updated(i)
+            }
             candidates.movable = moved() - {id}
             with suppress(GaveUp, Offline):
-                changes = _search(roots, candidates)
-                chosen = chosen if isinstance(changes, list) else changes
+                result = _search(roots, candidates)
+                chosen = chosen if isinstance(result, list) else result
     candidates.fixed, candidates.movable = {}, None
     return chosen

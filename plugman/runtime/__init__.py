@@ -10,14 +10,13 @@
 It reads the active set, and never fetches or resolves. Only `hub`, which `connect` imports, needs
 the extra `plugman[runtime]`.
 
-    loading        the one call that gathers everything below
-    plugins        one installed plugin and its parts
-    host           what Claude Code's own files say about a project
-    options        `userConfig` values; `vault` keeps them
-    variables      `${...}`
-    skills         finding skills; `skill` renders one and `listing` fits them to a budget
-    servers        one server; `declarations` gathers them and `merging` decides among them
-    hub/           connections, OAuth, and the one server that offers them all
+    loading          `load`, which gathers everything below
+    plugins          one installed plugin and its parts
+    claude_settings  Claude Code's settings for a project
+    options          `userConfig` options; `option_store` stores their values
+    skills           finding skills; `skill` renders one and `listing` fits them to a budget
+    servers          one MCP server; `declarations` gathers and merges them
+    hub/             connections, OAuth, and the gateway
 """
 
 from plugman.model.builtin import Builtin

@@ -1,4 +1,4 @@
-"""What Claude Code's own files say about a folder. A file that does not parse costs only itself."""
+"""Claude Code's settings for a folder. A file that does not parse is left out, with a warning."""
 
 import os
 from functools import cached_property
@@ -67,23 +67,19 @@ class ClaudeSettings:
     def approval(self, server: str) -> bool | None:
         """Whether the user has let a server from `.mcp.json` run. None if they have not said."""
         own = [*self.managed, self.read(self.files.user_settings), self.project_state]
-        of_project = {path: self.read(path) for path in self._project_settings}
-        if any(
-            server in as_list(s.get("disabledMcpjsonServers")) for s in (*own, *of_project.values())
-        ):
+        names = (SHARED_SETTINGS, LOCAL_SETTINGS)
+        paths = [folder / name for folder in self.project_folders for name in names]
+        of_project = {path: self.read(path) for path in paths}
+        every = [*own, *of_project.values()]
+        if any(server in as_list(each.get("disabledMcpjsonServers")) for each in every):
             return False
         if any(_approves(s, server) for s in own) or any(
-            _approves(s, server) and self._is_believed(path) for path, s in of_project.items()
+            _approves(s, server) and self._is_trusted(path) for path, s in of_project.items()
         ):
             return True
         return None
 
-    @property
-    def _project_settings(self) -> list[Path]:
-        names = (SHARED_SETTINGS, LOCAL_SETTINGS)
-        return [folder / name for folder in self.project_folders for name in names]
-
-    def _is_believed(self, settings: Path) -> bool:
+    def _is_trusted(self, settings: Path) -> bool:
         """A clone cannot approve its own servers."""
         if self.project_state.get("hasTrustDialogAccepted") is True:
             return True

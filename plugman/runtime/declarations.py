@@ -1,22 +1,23 @@
-"""Gathering server declarations from plugins, Claude Code's files and the caller."""
+"""Gathering MCP servers from plugins, Claude Code's files and the caller, and merging them."""
 
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.plugin.bundles import Bundle
+from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.tree.digest import fingerprint
+from plugman.model.variables import OPTION_PREFIX, Expander, as_text
+from plugman.policy.policy import Policy
 from plugman.runtime.claude_settings import ClaudeSettings
-from plugman.runtime.merging import judged, merge, suppress_duplicates
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
-from plugman.runtime.variables import OPTION_PREFIX, Expander, as_text
 from plugman.store.managed_settings import managed_folders
 from plugman.system.atomic import rename, staging
 from plugman.system.folders import write_tree
@@ -24,15 +25,10 @@ from plugman.system.folders import write_tree
 MANAGED_SERVERS = "managed-mcp.json"
 
 _WHOLE_REFERENCE = re.compile(r"\$\{([^{}]+)\}")
+_RANK = {scope: rank for rank, scope in enumerate(get_args(Scope))}
 
 
-def gather(
-    host: ClaudeSettings, plugins: list[LoadedPlugin], passed: Mapping[str, Any]
-) -> list[Server]:
-    return [judged(server, host.policy) for server in _merged(host, plugins, passed)]
-
-
-def _merged(
+def declared_servers(
     host: ClaudeSettings, plugins: list[LoadedPlugin], passed: Mapping[str, Any]
 ) -> list[Server]:
     for managed in (folder / MANAGED_SERVERS for folder in managed_folders()):
@@ -47,13 +43,9 @@ def _merged(
         *_manual(host, "caller", "the call to `load`", passed),
     ]
     off = as_list(host.project_state.get("disabledMcpServers"))
-    return suppress_duplicates(
-        [
-            server.held("disabled", "it is switched off here", "turn it on in Claude Code's `/mcp`")
-            if server.name in off
-            else server
-            for server in merge(declared)
-        ]
+    reason = "it is switched off here", "turn it on in Claude Code's `/mcp`"
+    return _suppress_duplicates(
+        [s.blocked("disabled", *reason) if s.name in off else s for s in _by_precedence(declared)]
     )
 
 
@@ -81,12 +73,14 @@ def _of_project(host: ClaudeSettings) -> Iterator[Server]:
                     "approve it in Claude Code, or add it to `enabledMcpjsonServers` "
                     "in a `.claude/settings.local.json` that git does not track"
                 )
-                yield server.held("disabled", f"`{file}` declares it, and it is not approved", fix)
+                yield server.blocked(
+                    "disabled", f"`{file}` declares it, and it is not approved", fix
+                )
             elif approval:
                 yield server
             else:
                 fix = "take it out of `disabledMcpjsonServers`"
-                yield server.held("disabled", "it has been rejected", fix)
+                yield server.blocked("disabled", "it has been rejected", fix)
 
 
 def _of_plugin(plugin: LoadedPlugin) -> Iterator[Server]:
@@ -95,10 +89,8 @@ def _of_plugin(plugin: LoadedPlugin) -> Iterator[Server]:
     for bundle in plugin.bundles:
         yield _of_bundle(plugin, bundle)
     if declared := plugin.capabilities:
-        written = declared.server | {
-            "type": "capabilities",
-            "url": declared.server.get("server_url"),
-        }
+        url = declared.server.get("server_url")
+        written = declared.server | {"type": "capabilities", "url": url}
         server = _configured(plugin, declared.id, written, plugin.option_values())
         yield replace(server, config=server.config | {"slash_commands": declared.slash_commands})
 
@@ -157,3 +149,55 @@ def _unpack(bundle: Bundle, folder: Path) -> None:
             # Another process may have got there first, and be running from its copy.
             if not folder.is_dir():
                 raise
+
+
+def _by_precedence(declared: Iterable[Server]) -> list[Server]:
+    """One for each name: the highest scope's, and within a scope the first.
+
+    A project's server that is not approved takes the place of no other.
+    """
+
+    def rank(server: Server) -> int:
+        is_unapproved = server.scope == "project" and server.state == "disabled"
+        return -1 if is_unapproved else _RANK[server.scope]
+
+    named: dict[str, Server] = {}
+    for server in declared:
+        if server.name not in named or rank(server) > rank(named[server.name]):
+            named[server.name] = server
+    return list(named.values())
+
+
+def _suppress_duplicates(servers: list[Server]) -> list[Server]:
+    """A plugin's server gives way to a manual one, or an earlier plugin's, that is the same."""
+    first: dict[object, Server] = {}
+    for server in sorted(servers, key=lambda each: each.scope == "plugin"):
+        if server.state == "pending" and (target := _target(server)):
+            first.setdefault(target, server)
+
+    def decided(server: Server) -> Server:
+        winner = first.get(_target(server), server)
+        if server.scope != "plugin" or server.state != "pending" or winner.origin == server.origin:
+            return server
+        return server.blocked(
+            "suppressed", f"it duplicates `{winner.name}`", f"use `{winner.name}`"
+        )
+
+    return list(map(decided, servers))
+
+
+def with_policy(server: Server, policy: Policy) -> Server:
+    if server.state != "pending":
+        return server
+    plugin, name = server.name.split(":", 2)[1:] if server.scope == "plugin" else ("", server.name)
+    reason = policy.server_refusal(DeclaredServer(plugin, name, server.command_line, server.url))
+    return (
+        server.blocked("disabled", reason, "ask whoever keeps that file") if reason else server
+    )
+
+
+def _target(server: Server) -> object:
+    if server.transport == "capabilities":
+        # Two plugins may ask one URL for different capabilities.
+        return None
+    return (server.url or "").rstrip("/") or server.command_line

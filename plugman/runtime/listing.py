@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from plugman.model.text import shorten
 from plugman.runtime.skill import Skill
 
 BUDGET = 8000
@@ -41,10 +42,6 @@ def fit(skills: Iterable[Skill], budget: int = BUDGET) -> Listing:
         tuple(name for name, about in entries[:count] if len(about) > length),
         tuple(name for name, _ in entries[count:]),
     )
-
-
-def shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def _about(skill: Skill) -> str:

@@ -1,4 +1,4 @@
-"""The one call that gathers what applies in a folder."""
+"""`load` and `Runtime`: the plugins, skills and servers that apply in a folder."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from plugman.model.lock.selection import Selected, select
 from plugman.model.manifest import Manifest
 from plugman.model.sources import as_locked
 from plugman.runtime.claude_settings import ClaudeSettings
-from plugman.runtime.declarations import gather
+from plugman.runtime.declarations import declared_servers, with_policy
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server
 from plugman.runtime.skills import Skills, find_skills
@@ -92,7 +92,8 @@ class Runtime:
     @cached_property
     def servers(self) -> list[Server]:
         """Every declared server, also those that will not be started, each with the reason."""
-        return gather(self._host, self.plugins, self._passed)
+        servers = declared_servers(self._host, self.plugins, self._passed)
+        return [with_policy(server, self._host.policy) for server in servers]
 
     @property
     def warnings(self) -> list[str]:

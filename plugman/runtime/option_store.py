@@ -21,11 +21,11 @@ class OptionStore:
 
     def get(self, option: Option) -> Any:
         """None if nothing is saved. Claude Code's copy comes first, as it can be changed there."""
-        path, keys = self._place(option)
+        path, keys = self._location(option)
         if not option.is_sensitive:
-            found = (_dig(each, keys) for each in (*self._host.managed, self._host.read(path)))
+            found = (_lookup(each, keys) for each in (*self._host.managed, self._host.read(path)))
             return next((each for each in found if each is not None), None)
-        if (value := _dig(self._host.read(path), keys)) is not None:
+        if (value := _lookup(self._host.read(path), keys)) is not None:
             return value
         saved = self._keyring("get_password", option)[1]
         return None if saved is None else parse_json(saved, "the keyring")
@@ -36,7 +36,7 @@ class OptionStore:
             return self._keyring("delete_password", option)[0]
         return self._keyring("set_password", option, canonical_json(value))[0]
 
-    def _place(self, option: Option) -> tuple[Path, list[str]]:
+    def _location(self, option: Option) -> tuple[Path, list[str]]:
         if option.is_sensitive:
             owner = f"{self._id}/{option.server}" if option.server else self._id
             return self._files.credentials, ["pluginSecrets", owner, option.key]
@@ -55,7 +55,7 @@ class OptionStore:
             return False, None
 
 
-def _dig(value: Any, keys: Sequence[str]) -> Any:
+def _lookup(value: Any, keys: Sequence[str]) -> Any:
     for key in keys:
         value = as_object(value).get(key)
     return value

@@ -11,20 +11,20 @@ from plugman.model.ids import PluginId
 from plugman.model.plugin.bundles import Bundle, read_bundles
 from plugman.model.plugin.components import Components, Hook
 from plugman.model.plugin.http_capabilities import CapabilityPlugin
-from plugman.model.plugin.markdown_components import MarkdownComponents, Part
+from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.transform import host_entry
+from plugman.model.variables import OPTION_PREFIX, Expander
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.option_store import OptionStore
 from plugman.runtime.options import Option, options_in
-from plugman.runtime.variables import OPTION_PREFIX, Expander
 from plugman.store.environment import Environment
 from plugman.store.owners import Owner
 from plugman.system.atomic import publish, staging, write_file
 from plugman.system.folders import read_tree
 
 
-class LoadedPlugin:
+class LoadedPlugin(MarkdownComponents):
     def __init__(
         self,
         id: PluginId,
@@ -46,38 +46,17 @@ class LoadedPlugin:
         self.vault = OptionStore(host, filed_under, owner.keyring if owner else self.host_id)
         self.environment = environment
         self._project = host.root
-        self._plugin = Plugin(id, read_tree(root), entry)
-        self.name = self._plugin.namespace
+        super().__init__(Plugin(id, read_tree(root), entry), root.name)
+        self.name = self.plugin.namespace
         """The prefix of its skills, agents and servers."""
-        self._json = Components(self._plugin)
-        self._markdown = MarkdownComponents(self._plugin, root.name)
+        self._json = Components(self.plugin)
 
     def __repr__(self) -> str:
         return f"<LoadedPlugin {self.id}>"
 
     @property
     def version(self) -> str | None:
-        return self._plugin.version
-
-    @property
-    def skills(self) -> list[Part]:
-        return self._markdown.skills
-
-    @property
-    def commands(self) -> list[Part]:
-        return self._markdown.commands
-
-    @property
-    def workflows(self) -> list[Part]:
-        return self._markdown.workflows
-
-    @property
-    def agents(self) -> list[Part]:
-        return self._markdown.agents
-
-    @property
-    def output_styles(self) -> list[Part]:
-        return self._markdown.output_styles
+        return self.plugin.version
 
     @property
     def hooks(self) -> list[Hook]:
@@ -113,12 +92,12 @@ class LoadedPlugin:
 
     @cached_property
     def capabilities(self) -> CapabilityPlugin | None:
-        return CapabilityPlugin.of(self._plugin)
+        return CapabilityPlugin.of(self.plugin)
 
     @property
     def skipped(self) -> list[str]:
         """What could not be read, among the parts that have been asked for."""
-        return [each.message for each in self._json.skipped_parts + self._markdown.skipped_parts]
+        return [each.message for each in self._json.skipped_parts + self.skipped_parts]
 
     @property
     def variables(self) -> dict[str, str]:
@@ -129,7 +108,7 @@ class LoadedPlugin:
         }
 
     def options(self, *, of_servers: bool = True) -> list[Option]:
-        options = options_in(self._plugin.definition.get("userConfig"))
+        options = options_in(self.plugin.definition.get("userConfig"))
         if of_servers:
             for channel in self.channels:
                 options += options_in(channel.get("userConfig"), str(channel.get("server")))
@@ -163,7 +142,7 @@ class LoadedPlugin:
     def standalone_folder(self) -> Path:
         """A folder that loads with no catalog: `root`, or a copy whose plugin.json is complete."""
         manifest = self._complete_manifest()
-        if manifest == self._plugin.manifest:
+        if manifest == self.plugin.manifest:
             return self.root
         folder = self.beside("standalone")
         if not folder.is_dir():
@@ -174,7 +153,7 @@ class LoadedPlugin:
         return folder
 
     def _complete_manifest(self) -> Json:
-        entry, own = host_entry(self._plugin.entry), self._plugin.manifest
+        entry, own = host_entry(self.plugin.entry), self.plugin.manifest
         entry.pop("strict", None)
         manifest = {"name": self.name, **entry} if own is None else dict(own)
         for key in entry.keys() & {"skills", "hooks"} if own else ():

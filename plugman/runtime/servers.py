@@ -1,4 +1,4 @@
-"""One MCP server: from what was written to what can be started. No I/O."""
+"""An MCP server's declaration, expanded and validated. No I/O."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.text import secret_parameters, without_logins
-from plugman.runtime.variables import OPTION_PREFIX, Expander
+from plugman.model.variables import OPTION_PREFIX, Expander
 
 Scope = Literal["plugin", "user", "project", "local", "caller", "managed"]
 Stage = Literal["declaration", "discovery", "connection", "activation"]
@@ -78,7 +78,7 @@ class Server:
         """Of its prompts, when they are named as skills."""
         return f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', self.name)}__"
 
-    def held(self, state: State, cause: str, fix: str) -> "Server":
+    def blocked(self, state: State, cause: str, fix: str) -> "Server":
         """The same server, not to be started."""
         return replace(self, state=state, trouble=Trouble("declaration", self.redact(cause), fix))
 
@@ -91,7 +91,7 @@ class Server:
 def configure(
     server: Server, written: Any, values: Mapping[str, Any], required: Iterable[str] = ()
 ) -> Server:
-    """Expand and check a declaration. A fault in it is the server's state, not an exception."""
+    """Expand and check a declaration. An error becomes the server's state, and is not raised."""
     expand = Expander(values)
     written = dict(as_object(written))
     # A helper's shell expands the environment itself, and is not given the secrets in it.
@@ -103,19 +103,25 @@ def configure(
     transport = "http" if kind == "streamable-http" else kind
     server = replace(server, transport=transport, secrets=_secrets(server, config, expand.used))
     if transport in _NEED_CLAUDE:
-        return server.held("disabled", f"`{kind}` works only in Claude Code", "use it there")
+        return server.blocked("disabled", f"`{kind}` works only in Claude Code", "use it there")
     if "${" + OPTION_PREFIX in str(helper):
         cause = "its `headersHelper` would pass an option to a shell"
-        return server.held("failed", cause, f"move the option to `headers` in {server.origin}")
+        return server.blocked(
+            "failed", cause, f"move the option to `headers` in {server.origin}"
+        )
     lacking = (name for name in (*expand.missing, *required) if name not in values)
     if missing := [name for name in dict.fromkeys(lacking) if _IS_SETTING.fullmatch(name)]:
         return _unconfigured(server, missing)
     if config.get("url") == "":
-        return server.held("needs-config", "its `url` is empty", "declare your own with an address")
+        return server.blocked(
+            "needs-config", "its `url` is empty", "declare your own with a URL"
+        )
     try:
         _check(transport, config)
     except Invalid as error:
-        return server.held("failed", error.message, f"mend its declaration in {server.origin}")
+        return server.blocked(
+            "failed", error.message, f"fix its declaration in {server.origin}"
+        )
     return replace(server, config=config)
 
 
@@ -128,7 +134,7 @@ def _unconfigured(server: Server, missing: list[str]) -> Server:
         for name, key in zip(missing, keys, strict=True)
     ]
     cause = f"it has no value for {', '.join(f'`{key}`' for key in keys)}"
-    return server.held("needs-config", cause, ", and ".join(fixes))
+    return server.blocked("needs-config", cause, ", and ".join(fixes))
 
 
 def _check(transport: str, config: Json) -> None:
@@ -146,11 +152,11 @@ def _check(transport: str, config: Json) -> None:
             raise Invalid("`args` must be a list of strings")
     elif transport not in _SCHEMES:
         raise Invalid(f"its `type` is `{transport}`, not `stdio`, `http`, `sse` or `ws`")
-    elif not _is_address(config.get("url"), scheme := _SCHEMES[transport]):
-        raise Invalid(f"its address must begin with `{scheme}://` or `{scheme}s://` and a host")
+    elif not _is_url(config.get("url"), scheme := _SCHEMES[transport]):
+        raise Invalid(f"its URL must begin with `{scheme}://` or `{scheme}s://` and a host")
 
 
-def _is_address(url: Any, scheme: str) -> bool:
+def _is_url(url: Any, scheme: str) -> bool:
     try:
         parts = urlsplit(str(url))
         return parts.scheme in (scheme, f"{scheme}s") and bool(parts.hostname) and parts.port != 0

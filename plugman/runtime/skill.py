@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plugman.model.plugin.frontmatter import Markdown
-from plugman.runtime.variables import Expander
+from plugman.model.variables import Expander
 
 Source = Literal["managed", "user", "project", "plugin", "builtin", "mcp"]
 

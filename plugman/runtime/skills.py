@@ -24,11 +24,11 @@ class Skills:
     def __init__(self, skills: Iterable[Skill]) -> None:
         self._named: dict[str, Skill] = {}
         self.warnings: list[str] = []
-        """Each skill that another hides, and each flaw in front matter, with file and line."""
+        """Each skill that another hides, and each error in front matter, with file and line."""
         for skill in skills:
             first = self._named.setdefault(skill.name, skill)
             if first is skill:
-                self.warnings += [f"{skill.path}:{n}: {flaw}" for n, flaw in skill.markdown.flaws]
+                self.warnings += [f"{skill.path}:{n}: {error}" for n, error in skill.markdown.flaws]
             else:
                 self.warnings.append(f"`{skill.path or skill.name}` is hidden by `{first.path}`")
 

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of plugins: atomic files, folders, git, programs, threads."""
+"""Operating-system helpers: atomic files, folders, git, programs, threads."""

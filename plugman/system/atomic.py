@@ -1,4 +1,4 @@
-"""Changes to the disk that a reader sees whole or not at all."""
+"""Atomic writes: a reader sees a file or folder whole or not at all."""
 
 import os
 import stat
@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 # A virus scanner on Windows may hold a new file open for a moment.
-_RENAME_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
-_FLUSHERS = 8
+_RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_THREADS = 8
 
 STAGING = ".staging"
 STAGED_FILES = ".*.tmp"
@@ -46,13 +46,13 @@ def write_file(path: Path, data: bytes | None, *, private: bool = False) -> None
 
 
 def clear_leftovers(path: Path) -> None:
-    """Of writes to this file that were killed. The caller holds the lock that guards it."""
+    """Delete the temporary files of killed writes to this file. The caller holds its file lock."""
     for staged in path.parent.glob(f".{path.name}.*-*.tmp"):
         staged.unlink(missing_ok=True)
 
 
 def rename(source: Path, target: Path) -> None:
-    for pause in _RENAME_PAUSES:
+    for pause in _RETRY_DELAYS:
         with suppress(PermissionError):
             return os.replace(source, target)
         time.sleep(pause)
@@ -118,15 +118,15 @@ class Batch:
 
 def discard(path: Path, area: Path, top: Path) -> None:
     """Delete in one step, as far as a reader can tell, along with the folders that this empties."""
-    with staging(area) as bin_, suppress(FileNotFoundError):
-        rename(path, bin_ / "waste")
+    with staging(area) as trash, suppress(FileNotFoundError):
+        rename(path, trash / "deleted")
     with suppress(OSError):
         for parent in path.relative_to(top).parents[:-2]:
             (top / parent).rmdir()
 
 
 def overlay(staged: Path, target: Path, *, keep_extras: bool = False) -> None:
-    """Rename into place. A folder that exists is mended file by file, so it is never missing."""
+    """Rename into place. A folder that exists is repaired file by file, so it is never missing."""
     if _is_folder(staged) and _is_folder(target):
         names = os.listdir(staged)
         for extra in () if keep_extras else set(os.listdir(target)).difference(names):
@@ -142,7 +142,7 @@ def overlay(staged: Path, target: Path, *, keep_extras: bool = False) -> None:
 
 
 def flush(folders: Iterable[Path]) -> None:
-    """Many files at once, since the filesystem then commits them together."""
+    """Fsync many files at once, since the filesystem then commits them together."""
     from concurrent.futures import ThreadPoolExecutor
 
     files = [
@@ -152,8 +152,8 @@ def flush(folders: Iterable[Path]) -> None:
         for name in names
         if not os.path.islink(path := os.path.join(parent, name))
     ]
-    with ThreadPoolExecutor(_FLUSHERS) as pool:
-        list(pool.map(_flush_files, filter(None, (files[n::_FLUSHERS] for n in range(_FLUSHERS)))))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(fsync, filter(None, (files[n::_THREADS] for n in range(_THREADS)))))
 
 
 def remove(path: Path, *, must: bool = False) -> None:
@@ -180,7 +180,7 @@ def _make_writable(path: Path) -> None:
             path.chmod(stat.S_IWRITE)
 
 
-def _flush_files(paths: list[str]) -> None:
+def fsync(paths: Iterable[str | Path]) -> None:
     for path in paths:
         # Windows flushes only what is open for writing.
         descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""What a disk can hold. Windows, FAT and some shared folders lack links or executable bits."""
+"""Whether a filesystem has links and executable bits. Windows, FAT and some shares do not."""
 
 import stat
 from functools import cache
@@ -22,7 +22,7 @@ class Disk(NamedTuple):
 
 @cache
 def disk_at(area: Path) -> Disk:
-    """Found by trying. A disk that cannot be tried gets no allowances."""
+    """Probed with temporary files. A disk that cannot be probed is taken to have both."""
     try:
         with staging(area) as folder:
             plain, program = folder / "plain", folder / "program"

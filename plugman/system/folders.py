@@ -1,4 +1,4 @@
-"""Trees to folders and back. This is the one writer, so its rules hold for every source."""
+"""Reading and writing trees on disk. This is the one writer, so its rules hold for every source."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ def measure(tree: Tree) -> Records:
 
 
 def write_tree(tree: Tree, folder: Path) -> Records:
-    """Fill an empty folder, and say what was really written."""
+    """Fill an empty folder, and return the records of what was written."""
     check_tree_paths(tree)
     return _write(tree, folder, _Budget())
 
@@ -112,7 +112,7 @@ def records_on_disk(tree: Tree) -> Records:
 
 
 def written_tree(folder: Path, records: Records) -> Tree:
-    """What `write_tree` wrote, without looking at the folder until a file is read."""
+    """The tree that `write_tree` wrote. The folder is not touched until a file is read."""
 
     def chunks(path: str) -> Iterable[bytes]:
         target = os.path.join(folder, path)

@@ -56,7 +56,7 @@ def _checked_text(data: bytes, path: Path) -> str:
     try:
         parse_json_object(text, str(path))
     except Invalid as error:
-        raise Invalid(error.message, "mend that file; plugman has left it as it is") from None
+        raise Invalid(error.message, "fix that file; plugman has left it as it is") from None
     return text
 
 
@@ -89,17 +89,12 @@ def _patch(text: str, old: Any, new: Any, layout: _Layout, depth: int) -> str:
     members, tail = _members(text)
     # Of two members with one key, the last counts.
     last = {member.key: member for member in members}
-    parts = [
-        m.lead
-        + m.head
-        + (
-            _patch(m.value, old[m.key], new[m.key], layout, depth + 1)
-            if last[m.key] is m
-            else m.value
-        )
-        for m in members
-        if m.key in new
-    ]
+    parts = []
+    for member in (each for each in members if each.key in new):
+        key, lead, head, value = member
+        if last[key] is member:
+            value = _patch(value, old[key], new[key], layout, depth + 1)
+        parts.append(lead + head + value)
     lead = members[-1].lead if "\n" in members[-1].lead else " "
     for key in (key for key in new if key not in old):
         value = layout.dump(new[key], depth + 1) if "\n" in lead else json.dumps(new[key])

@@ -1,4 +1,4 @@
-"""Remembering answers, and failures, for the length of one command."""
+"""Thread-safe memoization of results and errors, for the length of one command."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -14,16 +14,16 @@ class Memo:
 
     def __init__(self) -> None:
         self._locks: dict[Hashable, threading.Lock] = {}
-        self._outcomes: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, Any] = {}
 
     def __call__(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._outcomes:
+            if key not in self._results:
                 try:
-                    self._outcomes[key] = compute()
+                    self._results[key] = compute()
                 except PlugmanError as error:
-                    self._outcomes[key] = error
-        outcome: _T = self._outcomes[key]
-        if isinstance(outcome, PlugmanError):
-            raise outcome
-        return outcome
+                    self._results[key] = error
+        result: _T = self._results[key]
+        if isinstance(result, PlugmanError):
+            raise result
+        return result

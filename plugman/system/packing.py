@@ -1,4 +1,4 @@
-"""Trees to `.tar.gz` files that depend on nothing but the tree: no time, owner or order."""
+"""Reproducible `.tar.gz` files: no time, owner or file order affects them."""
 
 import gzip
 import hashlib
@@ -11,10 +11,11 @@ from tempfile import SpooledTemporaryFile
 from plugman.model import limits
 from plugman.model.tree.digest import Record, Records
 from plugman.model.tree.files import File, Tree
+from plugman.system.atomic import fsync
 
 
 def pack(tree: Tree, target: Path, *, first: str | None = None) -> Records:
-    """Write a new archive, and say what really went into it."""
+    """Write a new archive, and return the records of what went into it."""
     records = {}
     with (
         open(target, "xb") as file,
@@ -27,13 +28,9 @@ def pack(tree: Tree, target: Path, *, first: str | None = None) -> Records:
 
 
 def flush_names(folders: Iterable[Path]) -> None:
-    """Make what was created or renamed in these folders last. Windows has no call for that."""
-    for folder in folders if os.name == "posix" else ():
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Make new and renamed entries of these folders durable. Windows has no call for that."""
+    if os.name == "posix":
+        fsync(folders)
 
 
 def _add(archive: tarfile.TarFile, path: str, file: File) -> Record:

@@ -54,15 +54,15 @@ class RunnableCode:
         """By the line that sums them up. Two hooks may share one line."""
         by_line = defaultdict[str, list[Json]](list)
         for run, whole in declarations(Components(self._plugin)):
-            # The line masks logins, and a change in one is still a change.
+            # The line masks credentials, and a change in them is still a change.
             by_line[str(run)].append(whole or {"text": run.text})
         return dict(by_line)
 
     @cached_property
     def contents(self) -> dict[str, str]:
-        """What stands for each file's content. Of a manifest, only what can matter."""
+        """Each file's hash or, of a manifest, the keys that can matter."""
         contents = {path: self._content(path) for path in self._records}
-        contents[_ENTRY] = _essence(self._plugin.entry, "dependencies")
+        contents[_ENTRY] = _significant(self._plugin.entry, "dependencies")
         return {path: content for path, content in contents.items() if content != "{}"}
 
     @cached_property
@@ -125,7 +125,7 @@ class RunnableCode:
                 reviewed = ["dependencies"] if name == "plugin.json" else []
                 # Permission rules name a server's tools by the plugin's name.
                 inert = [*reviewed, *([] if self.declarations else ["name"])]
-                return _essence(parse_json_object(self._plugin.tree[real].read(), path), *inert)
+                return _significant(parse_json_object(self._plugin.tree[real].read(), path), *inert)
         return self._records[real].sha256
 
     @cached_property
@@ -159,6 +159,6 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(each)
 
 
-def _essence(document: Json, *also_inert: str) -> str:
+def _significant(document: Json, *also_inert: str) -> str:
     inert = _INERT_KEYS.union(also_inert)
     return canonical_json({key: value for key, value in document.items() if key not in inert})

@@ -1,6 +1,6 @@
 """The parts of a plugin that are configured in JSON, found by Claude Code's rules.
 
-A part that cannot be read costs only itself, and is named in `skipped_parts`.
+A part that cannot be read is skipped, and listed in `skipped_parts`.
 """
 
 import posixpath
@@ -42,7 +42,7 @@ class Components:
         self.plugin = plugin
         # These fill as the parts are read. Claude Code may find something to run in them.
         self.skipped_parts: list[Skipped] = []
-        self.passed_over_servers: list[tuple[str, str | None, str, Json]] = []
+        self.ignored_servers: list[tuple[str, str | None, str, Json]] = []
         """The kind, file, name and configuration of each that is overridden or out of place."""
 
     @cached_property
@@ -56,10 +56,7 @@ class Components:
         if self.foreign_hooks:
             self._invalid(HOOKS_PATH, f"`{HOOKS_PATH}` is in another agent's format")
             return []
-        declared = as_list(self.plugin.definition.get("hooks"))
-        if self.plugin.manifest is not None:
-            declared = declared + as_list(self.plugin.entry.get("hooks"))
-        return list(self._documents(HOOKS_PATH, declared))
+        return list(self._documents(HOOKS_PATH, self.plugin.declared("hooks")))
 
     @cached_property
     def hooks(self) -> list[Hook]:
@@ -137,7 +134,7 @@ class Components:
             servers |= {name: each for name, each in named.items() if isinstance(each, dict)}
             levels = [named] if named is value else [named, as_object(value)]
             written += [(path, name, each) for level in levels for name, each in level.items()]
-        self.passed_over_servers += [
+        self.ignored_servers += [
             (kind, path, name, each)
             for path, name, each in written
             if each != servers.get(name)

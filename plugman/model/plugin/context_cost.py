@@ -1,4 +1,4 @@
-"""What a plugin costs in every conversation: the names and descriptions that the model is shown."""
+"""A plugin's context cost: the names and descriptions that the model is always shown."""
 
 from typing import TYPE_CHECKING
 

@@ -9,7 +9,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from plugman.model.documents import Json, as_list, as_object, parse_json_object
+from plugman.model.documents import Json, as_list, as_object, map_strings, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.tree.files import Folder
 from plugman.model.tree.links import find, find_file, find_folder
@@ -27,7 +27,6 @@ HOOKS_PATH, SERVERS_PATH = "hooks/hooks.json", ".mcp.json"
 
 _ROOT = "${CLAUDE_PLUGIN_ROOT}"
 _PLUGIN_VARIABLE = re.compile(r"\$\{(?:CURSOR_|CODEX_|COPILOT_)?PLUGIN_(ROOT|DATA)\}")
-_TRANSPORTS = {"sse": "sse", "ws": "ws"}
 
 
 def other_manifest(root: Folder) -> Json | None:
@@ -96,7 +95,8 @@ def _servers(root: Folder, written: Json) -> Json:
             named = as_object(named.get(wrapper, named))
         for name, server in named.items():
             if {"url", "command"} & as_object(server).keys():
-                servers[name] = _server(root, _respelled(server), is_portable(written))
+                config = map_strings(_claude_variables, server)
+                servers[name] = _server(root, config, is_portable(written))
     return servers
 
 
@@ -106,7 +106,7 @@ def _server(root: Folder, server: Json, is_portable: bool) -> Json:
         headers |= {k: f"${{{v}}}" for k, v in as_object(server.get("env_http_headers")).items()}
         if variable := server.get("bearer_token_env_var"):
             headers["Authorization"] = f"Bearer ${{{variable}}}"
-        kind = _TRANSPORTS.get(str(server.get("type")), "http")
+        kind = server["type"] if server.get("type") in ("sse", "ws") else "http"
         return {"type": kind, "url": server["url"], **({"headers": headers} if headers else {})}
 
     def anchored(text: Any, start: str) -> Any:
@@ -131,11 +131,5 @@ def _server(root: Folder, server: Json, is_portable: bool) -> Json:
     }
 
 
-def _respelled(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _respelled(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_respelled(each) for each in value]
-    if isinstance(value, str):
-        return _PLUGIN_VARIABLE.sub(r"${CLAUDE_PLUGIN_\1}", value).replace("${env:", "${")
-    return value
+def _claude_variables(text: str) -> str:
+    return _PLUGIN_VARIABLE.sub(r"${CLAUDE_PLUGIN_\1}", text).replace("${env:", "${")

@@ -1,7 +1,7 @@
 """The front matter of skills, commands and agents, which is often not quite YAML.
 
-Each field is read by itself, so one that is malformed costs nothing: it is taken as the text that
-was written. Every scalar is a string, and the accessors give it the type that its field has.
+Each field is read by itself, and one that is malformed is taken as the text that was written.
+Every scalar is a string, and the accessors give it the type that its field has.
 """
 
 import re
@@ -23,7 +23,7 @@ _PROSE = frozenset({"description", "when_to_use", "argument-hint"})
 _YAML_CHARACTERS = 64 * 1024
 
 
-class Flaw(NamedTuple):
+class SyntaxProblem(NamedTuple):
     line: int
     message: str
 
@@ -31,7 +31,7 @@ class Flaw(NamedTuple):
 class Markdown(NamedTuple):
     fields: Json
     body: str
-    flaws: tuple[Flaw, ...] = ()
+    flaws: tuple[SyntaxProblem, ...] = ()
     """What a strict reader would have refused."""
 
     def text(self, key: str) -> str | None:
@@ -68,7 +68,9 @@ def parse_markdown(data: bytes | str) -> Markdown:
         return Markdown({}, text)
     closing = _CLOSING.search(text, opening.end())
     if closing is None:
-        return Markdown({}, text, (Flaw(1, "the front matter is never closed with `---`"),))
+        return Markdown(
+            {}, text, (SyntaxProblem(1, "the front matter is never closed with `---`"),)
+        )
     block = textwrap.dedent(text[opening.end() : closing.start()])
     body = text[closing.end() :].lstrip("\n")
     if block.startswith("{") and isinstance(whole := _yaml(block), dict):
@@ -79,7 +81,9 @@ def parse_markdown(data: bytes | str) -> Markdown:
         values, is_valid = _values(key, written)
         fields |= values
         if not is_valid:
-            flaws.append(Flaw(line, f"`{key}` is not valid YAML, so it is read as plain text"))
+            flaws.append(
+                SyntaxProblem(line, f"`{key}` is not valid YAML, so it is read as plain text")
+            )
     return Markdown(fields, body, tuple(flaws))
 
 

@@ -1,4 +1,4 @@
-"""What is worth knowing about a plugin that is exactly as it was locked."""
+"""Warnings about an intact plugin: unpinned packages and hidden Unicode."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _INSTRUCTIONS = (".md", ".mdx", ".markdown", ".txt", "plugin.json", "hooks.json"
 
 
 def findings(locked: LockedPlugin, tree: Tree) -> list[Diagnostic]:
-    """With an empty tree, those that the block alone shows."""
+    """With an empty tree, those that the lock entry alone shows."""
     return [*unpinned_packages(locked), *_hidden_unicode(locked, tree)]
 
 

@@ -1,6 +1,6 @@
 """Skills, commands, workflows, agents and output styles, found and named as Claude Code does it.
 
-A part that cannot be read costs only itself, and is named in `skipped_parts`.
+A part that cannot be read is skipped, and listed in `skipped_parts`.
 """
 
 import posixpath
@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from plugman.model import limits
-from plugman.model.documents import as_list, as_object
+from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.components import Skipped
 from plugman.model.plugin.frontmatter import Markdown, parse_markdown
@@ -54,7 +54,7 @@ class MarkdownComponents:
 
     @cached_property
     def skills(self) -> list[Part]:
-        declared = self._declared("skills")
+        declared = self.plugin.declared("skills")
         if not declared and find_folder(self.plugin.root, "skills") is None:
             folders = [""] if self._is_skill("") else []
         else:
@@ -65,7 +65,7 @@ class MarkdownComponents:
     def commands(self) -> list[Part]:
         """Without those that a skill of the same name hides."""
         found = [self._command(*each) for each in self._files("commands", "commands")]
-        for table in map(as_object, self._declared("commands")):
+        for table in map(as_object, self.plugin.declared("commands")):
             for name, about in table.items():
                 found += self._described_command(name, as_object(about))
         return self._distinct([*self.skills, *found])[len(self.skills) :]
@@ -90,10 +90,6 @@ class MarkdownComponents:
     @cached_property
     def output_styles(self) -> list[Part]:
         return self._self_named("output-style", "outputStyles", "output-styles")
-
-    def _declared(self, key: str) -> list[Any]:
-        documents = (self.plugin.manifest or {}, self.plugin.entry)
-        return [each for document in documents for each in as_list(document.get(key))]
 
     def _existing(self, declared: list[Any]) -> Iterator[str]:
         for item in (each for each in declared if isinstance(each, str)):
@@ -132,7 +128,7 @@ class MarkdownComponents:
         """Each such file, and the folders between it and the path that was declared."""
         # Only plugin.json replaces the default folder. An entry adds to it.
         starts = [] if (self.plugin.manifest or {}).get(key) else [default]
-        starts += self._existing(self._declared(key))
+        starts += self._existing(self.plugin.declared(key))
         pending: list[tuple[str, list[str] | None]] = [(path, None) for path in reversed(starts)]
         entered = set()
         while pending:

@@ -1,6 +1,6 @@
 """What a skill, command or agent runs: its front matter's hooks and grants, and its inline shell.
 
-frontmatter.py makes the best of a doubtful file. This takes nothing on trust: YAML parsers
+frontmatter.py reads a malformed file leniently. This module is strict: YAML parsers
 disagree, so front matter outside a plain subset is listed whole, as `unreadable`.
 """
 
@@ -17,7 +17,7 @@ Declared: TypeAlias = tuple[Run, Json]
 """A run and its whole declaration, which is empty if the run says it all."""
 
 _SETTINGS = ("mcpServers", "permissionMode", "shell")
-_POWERS = ("hooks", "allowed-tools", *_SETTINGS)
+_PRIVILEGED = ("hooks", "allowed-tools", *_SETTINGS)
 
 _OPENING = re.compile(r"[\s\ufeff]*+---(?=[\s\ufeff])")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -27,7 +27,7 @@ _ODD_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
 # These let a line spell a key otherwise than as itself.
 _ODD_START = re.compile(r"""[?:"'&*!\[{,%|>\s]|<<|\.\.\.""")
 _INDENTED_KEY = re.compile(
-    rf"""\s++(?:["']?(?:{"|".join(_POWERS)})["']?\s*+:|"[^"\\]*+\\[^"]*+"\s*+:|\?\s|<<\s*+:)"""
+    rf"""\s++(?:["']?(?:{"|".join(_PRIVILEGED)})["']?\s*+:|"[^"\\]*+\\[^"]*+"\s*+:|\?\s|<<\s*+:)"""
 )
 _SUSPECT_KEY = re.compile(
     r"hook|shell|^exec|^(pre|post|on)?.?(run|script|command)s?$|^allowed.?tools|mcp.?server"

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from plugman.model.documents import Json, parse_json, parse_json_object
+from plugman.model.documents import Json, as_list, parse_json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.plugin.foreign_formats import other_manifest, translated
@@ -13,7 +13,7 @@ from plugman.model.tree.links import find_file
 from plugman.model.versions import parse_range
 
 MANIFEST_PATH = ".claude-plugin/plugin.json"
-_SAYS_NOTHING_OF_PARTS = {"version", "dependencies", "defaultEnabled"}
+_NON_COMPONENT_KEYS = {"version", "dependencies", "defaultEnabled"}
 
 
 class Plugin:
@@ -29,17 +29,14 @@ class Plugin:
     @cached_property
     def manifest(self) -> Json | None:
         """Its plugin.json, or the one that stands for another agent's."""
-        other = self.other_manifest
-        return (
-            read_manifest(self.root)
-            if other is None
-            else translated(self.root, other, self.id.name)
-        )
+        if self.other_manifest is None:
+            return read_manifest(self.root)
+        return translated(self.root, self.other_manifest, self.id.name)
 
     @cached_property
     def other_manifest(self) -> Json | None:
         """Another agent's manifest, if nothing defines the plugin for Claude Code."""
-        if find_file(self.root, MANIFEST_PATH) or self.entry.keys() - _SAYS_NOTHING_OF_PARTS:
+        if find_file(self.root, MANIFEST_PATH) or self.entry.keys() - _NON_COMPONENT_KEYS:
             return None
         return other_manifest(self.root)
 
@@ -72,6 +69,10 @@ class Plugin:
                 raise Invalid("`dependencies` must be a list")
             found |= {_dependency(each, self.id.marketplace) for each in declared}
         return tuple(sorted(each for each in found if each.id != self.id))
+
+    def declared(self, key: str) -> list[Any]:
+        """The items under this key in plugin.json, then those in the entry."""
+        return as_list((self.manifest or {}).get(key)) + as_list(self.entry.get(key))
 
     def json(self, path: str) -> Any:
         """A JSON file's value, or None if there is no such file."""

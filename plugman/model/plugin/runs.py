@@ -1,4 +1,4 @@
-"""What a plugin runs, as the values that the scanner finds and the lock holds."""
+"""What a plugin runs, as the values that the scanner finds and the lockfile records."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ _NEEDS_QUOTES = re.compile(r"""[\s'"\\(]|://""")
 
 
 class DeclaredServer(NamedTuple):
-    """What policy judges a server by. A bundle's has neither command nor address."""
+    """What policy judges a server by. A bundle's has neither command nor URL."""
 
     plugin: str
     name: str
@@ -53,7 +53,7 @@ class Run:
     command: tuple[str, ...] = ()
     """The words that start a local server."""
     url: str = ""
-    """A remote server's address."""
+    """A remote server's URL."""
 
     @classmethod
     def hook(cls, event: str, matcher: str, action: Json, where: str = "") -> "Run":
@@ -64,13 +64,13 @@ class Run:
         """An `mcp`, `lsp` or `capabilities` server."""
         if _is_remote(config):
             helper = str(config.get("headersHelper") or "")
-            return cls(kind, name, helper, where, url=_address(str(config["url"])))
+            return cls(kind, name, helper, where, url=_normalize_url(str(config["url"])))
         if "command" not in config:
             return cls(kind, name, describe_action(config), where)
         return cls(kind, name, where=where, command=DeclaredServer.of("", name, config).command)
 
     def masked(self) -> "Run":
-        """With every login masked, and every character that UTF-8 cannot hold spelled out."""
+        """With credentials masked, and every character that UTF-8 cannot hold spelled out."""
 
         def mask(text: str) -> str:
             return mask_logins(text).encode(errors="backslashreplace").decode()
@@ -98,9 +98,9 @@ class Run:
 
 
 def describe_action(action: Json) -> str:
-    """A hook's or server's command line or address."""
+    """A hook's or server's command line or URL."""
     if _is_remote(action):
-        return _describe_remote(_address(str(action["url"])), action.get("headersHelper"))
+        return _describe_remote(_normalize_url(str(action["url"])), action.get("headersHelper"))
     if "command" in action:
         arguments = shlex.join(str(each) for each in as_list(action.get("args")))
         return f"{action['command']} {arguments}".rstrip()
@@ -120,11 +120,11 @@ def _is_remote(action: Json) -> bool:
     return "url" in action and (action.get("type") in _REMOTE_TYPES or "command" not in action)
 
 
-def _address(url: str) -> str:
-    """One word, whose host is the one that a client would reach even once its login is masked."""
+def _normalize_url(url: str) -> str:
+    """One word, whose host is the one that a client would reach even with credentials masked."""
     url = re.sub(r"\s", lambda m: quote(m[0]), url.strip().replace("\\", "/"))
     url = re.sub(r"^([^/]*//[^/?#]*)(?=[?#].*@)", r"\1/", url)
-    # No shell reads an address, so any login is a secret, unless a variable stands for it.
+    # No shell reads a URL, so any credentials are secret, unless a variable stands for them.
     url = url if "${" in url.rpartition("@")[0] else without_logins(url, MASK)
     return url or "(no address)"
 

@@ -4,9 +4,7 @@ Where Claude Code's reading of a file is in doubt, every reading is listed. What
 all is listed as `unreadable`, and counts as code.
 """
 
-import hashlib
 import posixpath
-import unicodedata
 from collections.abc import Iterator
 
 from plugman.model import limits
@@ -18,9 +16,10 @@ from plugman.model.plugin.markdown_components import SKILL_FILE
 from plugman.model.plugin.markdown_scanner import Declared, scan_markdown, tool_grant
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.runs import Run, describe_action
+from plugman.model.tree.digest import sha256
 from plugman.model.tree.files import File
 from plugman.model.tree.links import find, find_file
-from plugman.model.tree.paths import join
+from plugman.model.tree.paths import fold_case, join
 
 REVISION = 2
 """Raise it whenever the same files would give other runs."""
@@ -33,7 +32,7 @@ _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
 
 
 def scan(components: Components) -> tuple[Run, ...]:
-    """Sorted, distinct, and with logins masked."""
+    """Sorted, distinct, and with credentials masked."""
     return tuple(sorted({run.masked() for run, _ in declarations(components)}))
 
 
@@ -41,7 +40,7 @@ def declarations(components: Components) -> Iterator[Declared]:
     """Each run as written, with the whole declaration that it sums up."""
     files = _Files(components.plugin)
     yield from _configured(components)
-    yield from _doubtful(components, files)
+    yield from _ambiguous(components, files)
     yield from _markdown(files)
     for path, _ in files.below("workflows"):
         if path.lower().endswith(_SCRIPTS):
@@ -64,20 +63,20 @@ def _configured(components: Components) -> Iterator[Declared]:
         if file.kind == "exec":
             yield Run("executable", text=path), {}
     if declared := CapabilityPlugin.of(components.plugin):
-        address = {"url": declared.server.get("server_url", "")}
-        yield Run.server("capabilities", declared.id, address), declared.server
+        config = {"url": declared.server.get("server_url", "")}
+        yield Run.server("capabilities", declared.id, config), declared.server
         texts = (p if isinstance(p, str) else canonical_json(p) for p in declared.permissions)
         yield from ((Run("permission", text=text), {}) for text in texts)
 
 
-def _doubtful(components: Components, files: "_Files") -> Iterator[Declared]:
+def _ambiguous(components: Components, files: "_Files") -> Iterator[Declared]:
     """What the JSON files hold besides, which Claude Code may read otherwise than we do."""
     for path, value in components.hook_documents:
         if path is None and "hooks" in as_object(value):
             yield from ((Run.hook(*h, "plugin.json"), h.action) for h in hooks_in(value))
     for hook in hooks_in(components.foreign_hooks.get("hooks")):
         yield Run.hook(*hook, HOOKS_PATH), hook.action
-    for kind, path, name, config in components.passed_over_servers:
+    for kind, path, name, config in components.ignored_servers:
         yield Run.server(kind, name, config, path or "plugin.json"), config
     for path in map(files.spelled, components.skipped_paths("unreadable")):
         if file := find_file(components.plugin.root, path):
@@ -95,7 +94,7 @@ def _markdown(files: "_Files") -> Iterator[Declared]:
         for path, name in files.below(f"{kind}s"):
             if path.lower().endswith(".md"):
                 yield from _markdown_file(files.plugin, path, f"{kind} {name[:-3]}")
-    for table in map(as_object, files.declared("commands")):
+    for table in map(as_object, files.plugin.declared("commands")):
         for name, value in table.items():
             about, where = as_object(value), f"command {name}"
             if isinstance(content := about.get("content"), str):
@@ -115,10 +114,7 @@ def _markdown_file(plugin: Plugin, path: str, where: str) -> Iterator[Declared]:
 
 
 def _unreadable(path: str, file: File, reason: str) -> Declared:
-    content = hashlib.sha256()
-    for chunk in file.chunks():
-        content.update(chunk)
-    return Run("unreadable", path, reason), {"sha256": content.hexdigest()}
+    return Run("unreadable", path, reason), {"sha256": sha256(file.chunks())}
 
 
 class _Files:
@@ -128,16 +124,12 @@ class _Files:
         self.plugin = plugin
         self._listings: dict[tuple[str, ...], dict[str, str]] = {}
 
-    def declared(self, key: str) -> list[object]:
-        documents = (self.plugin.manifest or {}, self.plugin.entry)
-        return [each for document in documents for each in as_list(document.get(key))]
-
     def spelled(self, written: str) -> str:
         """The path that this one opens on a disk that ignores case."""
         path = ""
         for name in posixpath.normpath(written.replace("\\", "/")).split("/")[: limits.PATH_DEPTH]:
             if name != ".":
-                path = join(path, self._listing(path).get(_folded(name), name))
+                path = join(path, self._listing(path).get(fold_case(name), name))
         return path
 
     def skills(self) -> Iterator[tuple[str, str]]:
@@ -146,7 +138,7 @@ class _Files:
         for start in self._starts("skills"):
             folders |= {start, *(join(start, name) for name in self._listing(start).values())}
         for folder in folders:
-            if file := self._listing(folder).get(_folded(SKILL_FILE)):
+            if file := self._listing(folder).get(fold_case(SKILL_FILE)):
                 yield join(folder, file), posixpath.basename(folder) or self.plugin.namespace
 
     def below(self, key: str) -> Iterator[tuple[str, str]]:
@@ -163,7 +155,7 @@ class _Files:
                 pending += [(join(path, c), f"{name}:{c}" if name else c) for c in children]
 
     def _starts(self, key: str) -> list[str]:
-        written = (each for each in (key, *self.declared(key)) if isinstance(each, str))
+        written = (each for each in (key, *self.plugin.declared(key)) if isinstance(each, str))
         return sorted(set(map(self.spelled, written)))
 
     def _listing(self, path: str) -> dict[str, str]:
@@ -172,9 +164,5 @@ class _Files:
         if found is None or isinstance(found.node, File):
             return {}
         if found.parts not in self._listings:
-            self._listings[found.parts] = {_folded(name): name for name in found.node}
+            self._listings[found.parts] = {fold_case(name): name for name in found.node}
         return self._listings[found.parts]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -1,8 +1,9 @@
-"""The shapes that Claude Code insists on. A plugin that breaks one is dropped whole.
+"""Claude Code's schema for plugin.json. A plugin that breaks it is dropped whole.
 
-Descriptive fields such as `author` and `keywords` are absent because the host forgives them.
+Descriptive fields such as `author` and `keywords` are absent because the host does not check them.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -117,7 +118,7 @@ class PluginManifest(Declarations):
     strict: Any = None
 
 
-def first_fault(schema: type[BaseModel], document: dict[str, Any]) -> str | None:
+def first_error(schema: type[BaseModel], document: dict[str, Any]) -> str | None:
     """The field that breaks the schema, and how."""
     experimental = document.get("experimental")
     try:
@@ -125,18 +126,19 @@ def first_fault(schema: type[BaseModel], document: dict[str, Any]) -> str | None
         if isinstance(experimental, dict) and experimental:
             TypeAdapter(_Experimental).validate_python(experimental)
     except ValidationError as error:
-        faults = error.errors()
-        field = faults[0]["loc"][0]
+        problems = error.errors()
+        field = problems[0]["loc"][0]
         # Of a union's branches, the one that got furthest says most.
-        fault = max(
-            (each for each in faults if each["loc"][0] == field),
+        best = max(
+            (each for each in problems if each["loc"][0] == field),
             key=lambda each: (not each["type"].endswith("_type"), len(each["loc"])),
         )
-        return f"`{field}` {_advice(fault['type'], fault['loc'][-1], fault['input'], fault['msg'])}"
+        return f"`{field}` {_advice(best)}"
     return None
 
 
-def _advice(kind: str, key: int | str, value: Any, message: str) -> str:
+def _advice(error: Mapping[str, Any]) -> str:
+    kind, key, value, message = error["type"], error["loc"][-1], error["input"], error["msg"]
     if kind == "missing":
         return f"is invalid: `{key}` is missing"
     if kind == "extra_forbidden":

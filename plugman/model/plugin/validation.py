@@ -1,10 +1,10 @@
-"""Whether Claude Code would load a plugin. The tests hold each rule to the real host."""
+"""Whether Claude Code would load a plugin. The tests check each rule against the real one."""
 
 import re
 from typing import Any
 
 from plugman.model.catalog import DECLARING_KEYS
-from plugman.model.documents import Json, as_list, as_object
+from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.bundles import read_bundles
 from plugman.model.plugin.components import Components
@@ -29,9 +29,9 @@ _NEEDED_BY_HOOK_TYPE = {
 def check_loadable(components: Components) -> list[str]:
     """Raise if the host would drop the plugin; else say which parts it would skip."""
     plugin = components.plugin
-    fault = _schema_fault(plugin) or _strict_conflict(plugin) or _hook_fault(components)
-    if fault:
-        raise Invalid(f"Claude Code would not load it: {fault}", "its author has to mend that")
+    problem = _schema_error(plugin) or _strict_conflict(plugin) or _hook_error(components)
+    if problem:
+        raise Invalid(f"Claude Code would not load it: {problem}", "its author has to fix that")
     _ = components.hooks, components.mcp_servers, components.lsp_servers, components.monitors
     read_bundles(components)
     warnings = [
@@ -58,18 +58,18 @@ def _lfs_pointers(plugin: Plugin) -> list[str]:
     ]
 
 
-def _schema_fault(plugin: Plugin) -> str | None:
+def _schema_error(plugin: Plugin) -> str | None:
     # Most plugins declare nothing, and loading pydantic takes longer than installing them.
     manifest = {"name": plugin.id.name} if plugin.manifest is None else plugin.manifest
     is_named = isinstance(name := manifest.get("name"), str) and name != "" and " " not in name
     if is_named and _only_describes(manifest) and _only_describes(plugin.entry):
         return None
-    from plugman.model.plugin.schema import Declarations, PluginManifest, first_fault
+    from plugman.model.plugin.schema import Declarations, PluginManifest, first_error
 
-    if plugin.entry and (fault := first_fault(Declarations, plugin.entry)):
-        return f"in its catalog entry, {fault}"
-    if plugin.manifest is not None and (fault := first_fault(PluginManifest, plugin.manifest)):
-        return f"in `{MANIFEST_PATH}`, {fault}"
+    if plugin.entry and (problem := first_error(Declarations, plugin.entry)):
+        return f"in its catalog entry, {problem}"
+    if plugin.manifest is not None and (problem := first_error(PluginManifest, plugin.manifest)):
+        return f"in `{MANIFEST_PATH}`, {problem}"
     return None
 
 
@@ -89,7 +89,7 @@ def _strict_conflict(plugin: Plugin) -> str | None:
     return None
 
 
-def _hook_fault(components: Components) -> str | None:
+def _hook_error(components: Components) -> str | None:
     for path, value in components.hook_documents:
         document, where = as_object(value), f"`{path or 'hooks'}`"
         events = document.get("hooks") if path else document
@@ -99,12 +99,12 @@ def _hook_fault(components: Components) -> str | None:
             if path and event in document:
                 return f"in {where}, {event} must be inside a `hooks` object"
             groups = as_object(events).get(event, [])
-            if not isinstance(groups, list) or not all(map(_is_sound_group, groups)):
+            if not isinstance(groups, list) or not all(map(_is_valid_group, groups)):
                 return f"a {event} hook in {where} is malformed"
     return None
 
 
-def _is_sound_group(group: Any) -> bool:
+def _is_valid_group(group: Any) -> bool:
     actions = as_object(group).get("hooks")
     return (
         isinstance(actions, list)
@@ -119,9 +119,8 @@ def _is_sound_group(group: Any) -> bool:
 def _skipped_parts(plugin: Plugin) -> list[str]:
     skipped = [
         f"`{path}`, named in `{field}`, does not exist"
-        for document in (plugin.manifest or {}, plugin.entry)
         for field in _PATH_FIELDS
-        for path in as_list(document.get(field))
+        for path in plugin.declared(field)
         if isinstance(path, str) and find(plugin.root, path) is None
     ]
     if plugin.manifest is not None:

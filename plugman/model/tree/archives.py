@@ -25,7 +25,7 @@ from plugman.model.tree.files import File, Folder, Kind, Tree, nest
 from plugman.model.tree.paths import inner_path
 
 # What an archiver picks up beside the files that were meant.
-_LITTER = frozenset({".git", "__MACOSX"})
+_IGNORED = frozenset({".git", "__MACOSX"})
 _MADE_ON_DOS, _ENCRYPTED, _NAMED_IN_UTF8 = 0, 0x1, 0x800
 _CHUNK_BYTES = 256 * 1024
 # Enough for a tar member with a long name and a long link.
@@ -87,9 +87,9 @@ def sole_folder(root: Folder) -> Folder | None:
 
 
 def _plugin_path(name: str) -> str:
-    """Empty for litter."""
+    """Empty for a member that is ignored."""
     parts = name.split("/")
-    return inner_path(name) if ".." in parts or _LITTER.isdisjoint(parts) else ""
+    return inner_path(name) if ".." in parts or _IGNORED.isdisjoint(parts) else ""
 
 
 def _exact_path(name: str) -> str:
@@ -128,13 +128,13 @@ class _Members:
         self.files[place] = File(kind, chunks, (self._archive, place))
 
 
-class _MeteredFile:
+class _LimitedFile:
     """Limits how much a library reads as headers, which it holds in memory whole."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._file = file
         self._left = limits.ARCHIVE_INDEX_BYTES
-        self.is_metered = True
+        self.is_limited = True
 
     def spend(self, size: int) -> None:
         self._left -= size
@@ -147,7 +147,7 @@ class _MeteredFile:
 
     def read(self, size: int | None = None) -> bytes:
         # Only `zipfile` gives no size, for the last few bytes.
-        if size is not None and self.is_metered:
+        if size is not None and self.is_limited:
             if size < 0:
                 raise ValueError("a header has a negative size")
             self.spend(size)
@@ -161,7 +161,7 @@ class _Tar:
     """A tar's members, in order. Their headers may outgrow the usual by the index's limit."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
-        self._file = _MeteredFile(file)
+        self._file = _LimitedFile(file)
         self._archive = tarfile.TarFile(fileobj=cast(IO[bytes], self._file), encoding="utf-8")
 
     def __iter__(self) -> Iterator[tarfile.TarInfo]:
@@ -177,9 +177,9 @@ class _Tar:
     def copy(self, member: tarfile.TarInfo, target: IO[bytes]) -> None:
         content = self._archive.extractfile(member)
         assert content
-        self._file.is_metered = False
+        self._file.is_limited = False
         shutil.copyfileobj(content, target, _CHUNK_BYTES)
-        self._file.is_metered = True
+        self._file.is_limited = True
 
     def read_to_end(self) -> None:
         while self._file.read(_CHUNK_BYTES):
@@ -193,7 +193,7 @@ def _opened_tar(path: Path) -> Iterator[_Tar]:
 
 
 def _tar_files(tar: _Tar, members: _Members) -> Tree:
-    """A tar can only be read in order, so its content is set aside."""
+    """A tar can only be read in order, so its content is spooled."""
     spool = tempfile.SpooledTemporaryFile(4 * limits.MIB)  # noqa: SIM115
     lock = threading.Lock()
     sizes: dict[str, int] = {}
@@ -227,10 +227,10 @@ def _tar_files(tar: _Tar, members: _Members) -> Tree:
 
 
 def _zip_files(file: io.BufferedIOBase, members: _Members, *, is_bundle: bool = False) -> Tree:
-    metered, lock = _MeteredFile(file), threading.Lock()
+    limited, lock = _LimitedFile(file), threading.Lock()
     with _reading("zip"):
-        archive = zipfile.ZipFile(cast(IO[bytes], metered))
-    metered.is_metered = False
+        archive = zipfile.ZipFile(cast(IO[bytes], limited))
+    limited.is_limited = False
 
     def chunks(member: zipfile.ZipInfo) -> Iterator[bytes]:
         with _reading("zip"):
@@ -263,7 +263,7 @@ def _reading(kind: str) -> Iterator[None]:
     try:
         yield
     except (*damage, ValueError, IndexError, NotImplementedError, RecursionError) as error:
-        raise Invalid(f"it is not a sound {kind} archive: {error}") from None
+        raise Invalid(f"it is not a valid {kind} archive: {error}") from None
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:

@@ -61,7 +61,7 @@ def plugin_digest(records: Records, entry: str) -> str:
 
 
 def read_listing(data: bytes, digest: str) -> Records:
-    """The records of a stored listing, which is believed only if it hashes to `digest`."""
+    """The records of a stored listing, which is trusted only if it hashes to `digest`."""
     if digest_of(data) != digest:
         raise Invalid("its listing of files is damaged")
     lines = _LINE.findall(data.decode())

@@ -16,7 +16,7 @@ class PathTarget(NamedTuple):
     """The path with no link left in it."""
     node: File | Folder
     highest: int
-    """The depth of the highest folder that the way there passed through."""
+    """The depth of the highest folder passed through while resolving it."""
 
 
 class BrokenLink(Exception):

@@ -22,6 +22,10 @@ def join(*paths: str) -> str:
     return "/".join(path for path in paths if path)
 
 
+def fold_case(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
+
+
 def name_some(paths: Sequence[str], most: int = 5) -> str:
     """For a message: the first few, and how many more there are."""
     named = ", ".join(f"`{path}`" for path in paths[:most])
@@ -37,7 +41,7 @@ def check_tree_paths(paths: Collection[str]) -> None:
         _check_path(path)
         prefix = path
         while prefix:
-            folded = unicodedata.normalize("NFC", prefix).casefold()
+            folded = fold_case(prefix)
             other = seen.get(folded)
             if other is not None and other != prefix:
                 raise Invalid(

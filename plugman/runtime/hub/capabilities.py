@@ -33,7 +33,7 @@ class Capabilities:
         self._base = server.config["url"].rstrip("/")
         self._offered: dict[str, Json] = {}
         self._commands = {c["name"].removeprefix("/"): c for c in server.config["slash_commands"]}
-        self._sign(server.config.get("auth"))
+        self._authenticate(server.config.get("auth"))
 
     async def discover(self) -> None:
         greeting = (await self._http.options(self._server.config["url"])).raise_for_status()
@@ -62,7 +62,7 @@ class Capabilities:
             on_get_prompt=self._explain_command,
         )
 
-    def _sign(self, auth: Any) -> None:
+    def _authenticate(self, auth: Any) -> None:
         auth = {"type": auth} if isinstance(auth, str) else as_object(auth)
         token = auth.get("token") or auth.get("key") or auth.get("api_key")
         kind = str(auth.get("type") or ("bearer" if token else "none")).lower().replace("-", "_")

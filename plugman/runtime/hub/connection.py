@@ -20,7 +20,7 @@ from plugman.runtime.hub.process import last_lines
 from plugman.runtime.hub.results import Results
 from plugman.runtime.hub.session import Session
 from plugman.runtime.hub.settings import Settings
-from plugman.runtime.hub.transports import Link
+from plugman.runtime.hub.transports import Transport
 from plugman.runtime.servers import Server, State, Trouble
 from plugman.store.home import Home
 
@@ -31,13 +31,9 @@ _NEWER_PROTOCOL_ONLY = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOU
 
 class Connection:
     def __init__(self, server: Server, home: Home, folder: Path, settings: Settings) -> None:
-        if (
-            settings.offline
-            and server.state == "pending"
-            and server.url
-            and not is_loopback(server.url)
-        ):
-            server = server.held("disabled", "plugman is offline", "run without `--offline`")
+        url = server.url
+        if settings.offline and server.state == "pending" and url and not is_loopback(url):
+            server = server.blocked("disabled", "plugman is offline", "run without `--offline`")
         self.server = server
         self.state: State = server.state
         self.trouble = server.trouble
@@ -109,21 +105,23 @@ class Connection:
         }
 
     async def run(self) -> None:
-        """Connect, and reconnect for as long as there is hope. The hub runs this."""
+        """Connect, and reconnect until the retries run out. The hub runs this."""
         settings, failures = self._settings, 0
         while True:
-            await self._wait_for_login()
+            await self._wait_for_sign_in()
             began = anyio.current_time()
             session, error = await self._attempt()
             lasted = anyio.current_time() - began > settings.longest_backoff
             if session.client and (session.has_served or lasted):
                 failures = 0
-            state, trouble = diagnose(self.server, session.link.stage, error, session.link.status)
+            state, trouble = diagnose(
+                self.server, session.transport.stage, error, session.transport.status
+            )
             if state == "pending" and failures >= settings.reconnects:
                 state = "failed"
             is_noted = await self._login.note_refusal(error)
-            said = last_lines(self.server.redact(session.link.stderr.text))
-            self._become(state, trouble._replace(stderr=trouble.stderr or said))
+            stderr = last_lines(self.server.redact(session.transport.stderr.text))
+            self._set_state(state, trouble._replace(stderr=trouble.stderr or stderr))
             if state == "pending":
                 if failures or not isinstance(error, SessionNotFoundError):
                     pause = settings.first_backoff * 2**failures
@@ -132,21 +130,21 @@ class Connection:
             elif settings.open_url or not is_noted:
                 return
 
-    async def _wait_for_login(self) -> None:
+    async def _wait_for_sign_in(self) -> None:
         """A server that wants a sign-in is left alone until there is one, or time has passed."""
         cause = "it asked for a sign-in within the last 15 minutes"
         while not self._settings.open_url and await self._login.is_known_to_be_needed():
             if self.state != "needs-auth":
-                self._become("needs-auth", Trouble("connection", cause, login_hint(self.server)))
+                self._set_state("needs-auth", Trouble("connection", cause, login_hint(self.server)))
             await anyio.sleep(self._settings.first_backoff * 2)
 
     async def _attempt(self) -> tuple[Session, BaseException]:
-        link = Link(self.server, self._folder, self._login, self._network, self._settings)
-        session = self._session = Session(self.server, link, self._settings, self._mode)
+        transport = Transport(self.server, self._folder, self._login, self._network, self._settings)
+        session = self._session = Session(self.server, transport, self._settings, self._mode)
         try:
-            error = await session.live(self._announce)
+            error = await session.run(self._announce)
         except Exception as raised:  # noqa: BLE001 - whatever one server does, the others go on
-            error = session.ending or innermost(raised)
+            error = session.end_reason or innermost(raised)
         is_refusal = isinstance(error, MCPError) and error.code in _NEWER_PROTOCOL_ONLY
         if is_refusal and self._mode == "legacy" and not session.client:
             self._mode = "auto"
@@ -156,9 +154,9 @@ class Connection:
     def _announce(self, offer: ServerListing) -> None:
         if (self.state, self.offer) != ("connected", offer):
             self.offer = offer
-            self._become("connected", None)
+            self._set_state("connected", None)
 
-    def _become(self, state: State, trouble: Trouble | None) -> None:
+    def _set_state(self, state: State, trouble: Trouble | None) -> None:
         if state not in ("connected", "pending"):
             self.offer = ServerListing()
         if trouble:
@@ -175,7 +173,7 @@ class Connection:
             while True:
                 session = self._session
                 if self.state == "connected" and session and session.client:
-                    if not (session.ending or session.link.is_closed):
+                    if not (session.end_reason or session.transport.is_closed):
                         return session, session.client
                 elif self.state != "pending" or (self.trouble and self.offer == ServerListing()):
                     break
@@ -194,9 +192,11 @@ class Connection:
             # A server that does not know the connection's id has not run the request.
             is_expired = isinstance(error, SessionNotFoundError)
             is_lost = (
-                is_expired or session.link.is_id_refused or isinstance(error, ConnectionClosedError)
+                is_expired
+                or session.transport.is_id_refused
+                or isinstance(error, ConnectionClosedError)
             )
-            if is_lost or session.link.status == 401:
+            if is_lost or session.transport.status == 401:
                 session.end(error)
             if not is_retry and (is_expired or (is_lost and is_safe)):
                 return await self._request(send, is_safe=is_safe, is_retry=True)
@@ -206,14 +206,14 @@ class Connection:
         return result
 
     def _explained(self, error: BaseException, is_safe: bool) -> PlugmanError:
-        doubt = () if is_safe else ("the tool may have run, so it was not called again",)
+        details = () if is_safe else ("the tool may have run, so it was not called again",)
         if isinstance(error, OAuthError):
             cause = describe(self.server, error)
             return Unreachable(f"`{self.name}` refused: {cause}", login_hint(self.server))
         if isinstance(error, RequestTimeoutError):
             hint = "give the server a longer `timeout`, in milliseconds"
-            return Unreachable(f"`{self.name}` did not answer in time", hint, details=doubt)
+            return Unreachable(f"`{self.name}` did not answer in time", hint, details=details)
         if isinstance(error, ConnectionClosedError):
             hint = "see `plugman mcp list`"
-            return Unreachable(f"the connection to `{self.name}` was lost", hint, details=doubt)
+            return Unreachable(f"the connection to `{self.name}` was lost", hint, details=details)
         return PlugmanError(f"`{self.name}` answered with an error: {describe(self.server, error)}")

@@ -1,4 +1,4 @@
-"""An exception as a stage, a cause and a fix."""
+"""Turning a connection error into a `Trouble`: a stage, a cause and a fix."""
 
 import shlex
 
@@ -7,7 +7,7 @@ from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationR
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from plugman.model.errors import PlugmanError
-from plugman.runtime.listing import shorten
+from plugman.model.text import shorten
 from plugman.runtime.servers import Server, Stage, State, Trouble
 from plugman.store.config import OWN_AUTHORITY
 
@@ -15,7 +15,7 @@ _LONGEST_CAUSE = 500
 
 
 class Failure(Exception):
-    """A trouble that is known exactly, and that trying again would not cure."""
+    """An error whose cause is known exactly, and that is not retryable."""
 
     def __init__(self, stage: Stage, cause: str, fix: str, stderr: tuple[str, ...] = ()) -> None:
         super().__init__(cause)
@@ -38,11 +38,8 @@ def diagnose(
     if isinstance(error, PlugmanError):
         return "failed", Trouble(stage, error.message, f"tell the author of {server.origin}")
     if "CERTIFICATE_VERIFY_FAILED" in f"{error} {error.__cause__}":
-        return "failed", Trouble(
-            stage,
-            "its certificate is not trusted, has expired or is for another name",
-            OWN_AUTHORITY,
-        )
+        cause = "its certificate is not trusted, has expired or is for another name"
+        return "failed", Trouble(stage, cause, OWN_AUTHORITY)
     if isinstance(error, OAuthError):
         return _of_sign_in(server, error)
     if status in (401, 403):

@@ -27,11 +27,11 @@ _Context = ServerRequestContext[Any]
 
 
 async def serve(
-    runtime: Runtime, settings: Settings, patience: float, report: Callable[[Connection], None]
+    runtime: Runtime, settings: Settings, startup_wait: float, report: Callable[[Connection], None]
 ) -> None:
     """Speak MCP on stdin and stdout until the client leaves.
 
-    The first lists wait `patience` seconds at most for slow servers, which are announced later.
+    The first lists wait `startup_wait` seconds at most for slow servers, which are announced later.
     """
     relay = Relay()
     changes, changed = anyio.create_memory_object_stream[str](float("inf"))
@@ -41,7 +41,7 @@ async def serve(
     )
     with changes, changed:
         async with runtime.connect(settings=settings, wait=False) as hub:
-            gateway = Gateway(runtime, hub, relay, patience)
+            gateway = Gateway(runtime, hub, relay, startup_wait)
 
             async def follow() -> None:
                 async for name in changed:
@@ -73,16 +73,16 @@ async def _client_streams() -> AsyncIterator[Any]:
 
 
 class Gateway:
-    def __init__(self, runtime: Runtime, hub: Hub, relay: Relay, patience: float) -> None:
+    def __init__(self, runtime: Runtime, hub: Hub, relay: Relay, startup_wait: float) -> None:
         self._skills = runtime.skills
         self._hub = hub
         self._relay = relay
         self._names = Names(each.name for each in hub)
-        self._deadline = anyio.current_time() + patience
+        self._deadline = anyio.current_time() + startup_wait
         self._bus = subscriptions.InMemorySubscriptionBus()
         self._older_client: ServerSession | None = None
-        self._told: list[ServerListing] | None = None
-        """The offers as the client last heard of them."""
+        self._announced: list[ServerListing] | None = None
+        """The listings as they were last announced to the client."""
 
     async def run(self, incoming: Any, outgoing: Any) -> None:
         server = McpServer(
@@ -98,15 +98,15 @@ class Gateway:
             on_subscriptions_listen=subscriptions.ListenHandler(self._bus),
         )
         server.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, self._greet
+            "notifications/initialized", types.NotificationParams, self._on_initialized
         )
         options = server.create_initialization_options(NotificationOptions(True, True, True))
         await server.run(incoming, outgoing, options)
 
     async def announce(self) -> None:
-        if self._told in (None, offers := [each.offer for each in self._hub]):
+        if self._announced in (None, offers := [each.offer for each in self._hub]):
             return
-        self._told = offers
+        self._announced = offers
         await self._bus.publish(subscriptions.ToolsListChanged())
         await self._bus.publish(subscriptions.PromptsListChanged())
         await self._bus.publish(subscriptions.ResourcesListChanged())
@@ -115,13 +115,13 @@ class Gateway:
             await client.send_prompt_list_changed()
             await client.send_resource_list_changed()
 
-    async def _greet(self, context: _Context, _: Any) -> None:
+    async def _on_initialized(self, context: _Context, _: Any) -> None:
         self._older_client = context.session
 
     async def _offered(self, kind: str, key: str, rename: Callable[[str, str], str]) -> list[Any]:
         with anyio.CancelScope(deadline=self._deadline):
             await self._hub.tried()
-        self._told = self._told or [each.offer for each in self._hub]
+        self._announced = self._announced or [each.offer for each in self._hub]
         return [
             item.model_copy(update={key: rename(connection.name, getattr(item, key))})
             for connection in self._hub
@@ -166,7 +166,7 @@ class Gateway:
             if type(error.__cause__) is MCPError:
                 raise error.__cause__ from None
             return types.CallToolResult(
-                content=[types.TextContent(text=_told(error))], is_error=True
+                content=[types.TextContent(text=_error_text(error))], is_error=True
             )
 
     async def _get_prompt(
@@ -196,7 +196,7 @@ class Gateway:
         return self._hub[server], original
 
     def _relinked(self, connection: Connection, item: Any) -> Any:
-        """A server's addresses, as the client must give them to read them here."""
+        """A server's URIs, as the client must give them to read them here."""
         if isinstance(item, types.EmbeddedResource):
             return item.model_copy(update={"resource": self._relinked(connection, item.resource)})
         if not hasattr(item, "uri") or item.uri.startswith(("https://", "http://")):
@@ -210,8 +210,8 @@ def _as_protocol_errors() -> Iterator[None]:
         yield
     except PlugmanError as error:
         code = getattr(error.__cause__, "code", types.INTERNAL_ERROR)
-        raise MCPError(code, _told(error)) from None
+        raise MCPError(code, _error_text(error)) from None
 
 
-def _told(error: PlugmanError) -> str:
+def _error_text(error: PlugmanError) -> str:
     return "\n".join([error.message, *error.details, *(f"hint: {hint}" for hint in error.hints)])

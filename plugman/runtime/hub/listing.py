@@ -7,8 +7,8 @@ from typing import Any
 from mcp import Client, MCPError
 from mcp.types import METHOD_NOT_FOUND, Prompt, Resource, ResourceTemplate, Tool
 
+from plugman.model.text import shorten
 from plugman.runtime.hub.diagnostics import Failure
-from plugman.runtime.listing import shorten
 
 LONGEST_DESCRIPTION = 2048
 

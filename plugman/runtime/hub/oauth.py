@@ -1,29 +1,35 @@
-"""Signing in to a server, with the SDK's OAuth client.
+"""Signing in to a server, with the SDK's OAuth client and grants that need no browser.
 
-Everything is kept in one file that only the user can read: the tokens, and plugman's own notes.
+Everything is stored in one file that only the user can read: the tokens, and plugman's own state.
 """
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Iterator
+import time
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from mcp.client import oauth
 
-from plugman.model.documents import as_object, canonical_json
+from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import PlugmanError
 from plugman.model.tree.digest import fingerprint
+from plugman.model.urls import is_loopback
 from plugman.runtime.hub.diagnostics import Failure, diagnose, login_hint
-from plugman.runtime.hub.grants import Steps, grant_for, signer
 from plugman.runtime.hub.network import Network
+from plugman.runtime.hub.settings import OpenUrl
 from plugman.runtime.servers import Server
 from plugman.store.home import Home
 
 NEEDS_AUTH_SECONDS = 15 * 60
 
-OpenUrl = Callable[[str], Awaitable[object]]
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+_ASSERTION_SECONDS = 300
 
 
 class Login:
@@ -42,13 +48,13 @@ class Login:
         try:
             return self._auth(await self._settings(), open_url)
         except ValueError as error:
-            fix = f"mend `oauth` in {self._server.origin}"
+            fix = f"fix `oauth` in {self._server.origin}"
             raise Failure("declaration", f"its `oauth` is not usable: {error}", fix) from None
 
     async def sign_in(self, open_url: OpenUrl) -> None:
         if trouble := self._server.trouble:
             raise PlugmanError(trouble.cause, trouble.fix)
-        with self._explaining():
+        with self._as_plugman_errors():
             if secret := os.environ.get("MCP_CLIENT_SECRET"):
                 await self._write("secret", secret)
             auth = await self.auth()
@@ -63,7 +69,7 @@ class Login:
 
     async def sign_out(self) -> None:
         """Revoke the tokens where the server allows it, and forget them in any case."""
-        with self._explaining():
+        with self._as_plugman_errors():
             try:
                 auth = await self.auth()
             except (oauth.OAuthError, Failure):
@@ -87,15 +93,15 @@ class Login:
         return True
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_plugman_errors(self) -> Iterator[None]:
         if not (self.applies and self._url):
-            raise PlugmanError("only an `http` or `sse` server with an address uses OAuth")
+            raise PlugmanError("only an `http` or `sse` server with a URL uses OAuth")
         try:
             yield
         except (oauth.OAuthError, Failure) as error:
             _, trouble = diagnose(self._server, "connection", error, None)
             is_circular = trouble.fix == login_hint(self._server)
-            fix = "check its address and `oauth`, then try again" if is_circular else trouble.fix
+            fix = "check its URL and `oauth`, then try again" if is_circular else trouble.fix
             raise PlugmanError(self._server.redact(trouble.cause), fix) from None
 
     @property
@@ -111,10 +117,10 @@ class Login:
             and partial(oauth.authorize_in_browser, open_url=open_url),
             client_metadata_url=self._config.get("clientMetadataUrl"),
             server_settings={self._url: settings},
-            steps=Steps(self._config.get("authServerMetadataUrl"), self._network),
+            steps=_Discovery(self._config.get("authServerMetadataUrl"), self._network),
             http_client_factory=self._network.http,
         )
-        # The SDK remembers a refusal, which must not be held against corrected credentials.
+        # The SDK remembers a refusal, which must not count against corrected credentials.
         secret = settings.client and settings.client.client_secret
         account = fingerprint(canonical_json([self._config, secret])) if settings.grant else None
         return app.auth(self._url, user_id="local", account=account)
@@ -126,22 +132,22 @@ class Login:
                 issuer=config.get("issuer") or await self._issuer(),
                 client_id=config["clientId"],
                 client_secret=config.get("clientSecret") or await self._read("secret"),
-                assertion_provider=signer(config),
+                assertion_provider=_signer(config),
             )
-        grant, port = grant_for(config, self._network), config.get("callbackPort")
+        grant, port = _grant(config, self._network), config.get("callbackPort")
         scopes = str(config["scopes"]).split() if config.get("scopes") else None
         return oauth.ServerSettings(
             client=client,
             issuer=config.get("issuer"),
             grant=grant,
             scopes=(scopes or []) if grant else scopes,
-            # The address that Claude Code uses, and that apps have been registered with.
+            # The redirect URI that Claude Code uses, and that apps have been registered with.
             redirect_uri=f"http://localhost:{port}/callback" if port else None,
             allow_fixed_redirect_uri=bool(port or config.get("clientMetadataUrl")),
         )
 
     async def _issuer(self) -> str:
-        """The first that the server names is kept, so it cannot send the secret elsewhere later."""
+        """The first one named is stored, so the server cannot send the secret elsewhere later."""
         if (issuer := await self._read("issuer")) is None:
             discovery = await self._auth(oauth.ServerSettings(), None).discover()
             await self._write("issuer", issuer := discovery.authorization_server.issuer)
@@ -156,3 +162,102 @@ class Login:
     async def _write(self, note: str, value: Any, seconds: int | None = None) -> None:
         key, text = self._key(note), None if value is None else json.dumps(value)
         await self._store.compare_and_set(key, await self._store.get(key), text, seconds)
+
+
+class _Discovery(oauth.OAuthSteps):
+    def __init__(self, metadata_url: str | None, network: Network) -> None:
+        self._network = network
+        self._metadata_url = metadata_url
+
+    async def discover(self, ctx: oauth.StepContext, /) -> oauth.Discovery:
+        if self._metadata_url:
+            return await self._read(str(self._metadata_url), ctx.server_url)
+        try:
+            return await super().discover(ctx)
+        except oauth.OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            # A server of 2025-03-26 may name an issuer below its own root. While every endpoint
+            # is the server's own, there is no other party to confuse it with.
+            lenient = replace(ctx.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(ctx, settings=lenient))
+            if {urlsplit(url)[:2] for url in _endpoints(found)} != {urlsplit(ctx.server_url)[:2]}:
+                raise
+            return found
+
+    async def _read(self, url: str, resource: str) -> oauth.Discovery:
+        async with self._network.http() as http:
+            answer = (await http.get(_require_https(url))).raise_for_status()
+        server = oauth.AuthorizationServerMetadata.model_validate_json(answer.content)
+        scopes = server.scopes_supported
+        found = oauth.Discovery(authorization_server=server, resource=resource, scopes=scopes)
+        for endpoint in _endpoints(found):
+            _require_https(endpoint)
+        return found
+
+
+def _endpoints(found: oauth.Discovery) -> list[str]:
+    server = found.authorization_server
+    optional = (
+        server.authorization_endpoint,
+        server.registration_endpoint,
+        server.revocation_endpoint,
+    )
+    return [server.issuer, server.token_endpoint, *filter(None, optional)]
+
+
+def _grant(config: Json, network: Network) -> oauth.Grant | None:
+    """None is the browser flow."""
+    if provider := as_object(config.get("identityProvider")):
+        return oauth.jwt_bearer(partial(_exchange, provider, network))
+    if config.get("grant") not in (None, "authorization_code", "client_credentials"):
+        raise ValueError("`grant` must be `authorization_code` or `client_credentials`")
+    return oauth.client_credentials if config.get("grant") == "client_credentials" else None
+
+
+def _signer(config: Json) -> oauth.AssertionProvider | None:
+    """Proves the client's identity with its private key (RFC 7523)."""
+
+    async def sign(audience: str) -> str:
+        import jwt
+
+        client, now = config["clientId"], int(time.time())
+        claims = {"iss": client, "sub": client, "aud": audience, "jti": str(uuid.uuid4())}
+        claims |= {"iat": now, "exp": now + _ASSERTION_SECONDS}
+        return jwt.encode(claims, config["privateKey"], config.get("signingAlgorithm", "RS256"))
+
+    return sign if config.get("privateKey") else None
+
+
+def _require_https(url: str) -> str:
+    if not (url.startswith("https://") or is_loopback(url)):
+        raise oauth.OAuthError("A URL in its `oauth` does not use HTTPS")
+    return url
+
+
+async def _exchange(provider: Json, network: Network, request: oauth.GrantContext) -> str:
+    """Trade the identity provider's ID token for a grant to this one server (RFC 8693)."""
+    form = {
+        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+        "requested_token_type": f"{_TOKEN_TYPE}id-jag",
+        "subject_token": provider.get("idToken"),
+        "subject_token_type": f"{_TOKEN_TYPE}id_token",
+        "audience": request.issuer,
+        "resource": request.resource,
+        "scope": " ".join(request.scopes),
+        "client_id": provider.get("clientId"),
+        "client_secret": provider.get("clientSecret"),
+    }
+    async with network.http() as http:
+        if not (endpoint := provider.get("tokenEndpoint")):
+            issuer = _require_https(str(provider.get("issuer")).rstrip("/"))
+            metadata = await http.get(f"{issuer}/.well-known/openid-configuration")
+            endpoint = metadata.raise_for_status().json()["token_endpoint"]
+        answer = await http.post(
+            _require_https(endpoint), data={k: v for k, v in form.items() if v}
+        )
+    if answer.is_error:
+        raise oauth.OAuthError(
+            f"The identity provider refused `idToken` (HTTP {answer.status_code})"
+        )
+    return str(answer.json()["access_token"])

@@ -27,18 +27,18 @@ class Tail:
     """The end of what a program has written to stderr."""
 
     def __init__(self) -> None:
-        self._kept = b""
+        self._data = b""
 
     def drain(self, descriptor: int) -> None:
         with open(descriptor, "rb", buffering=0) as pipe:
             while chunk := pipe.read(64 * 1024):
-                self._kept = (self._kept + chunk)[-_TAIL_BYTES:]
+                self._data = (self._data + chunk)[-_TAIL_BYTES:]
 
     @property
     def text(self) -> str:
-        text = self._kept.decode(errors="replace")
+        text = self._data.decode(errors="replace")
         # A line that was cut could begin with the end of a secret.
-        return text.partition("\n")[2] if len(self._kept) == _TAIL_BYTES else text
+        return text.partition("\n")[2] if len(self._data) == _TAIL_BYTES else text
 
 
 def last_lines(text: str) -> tuple[str, ...]:
@@ -49,7 +49,7 @@ def last_lines(text: str) -> tuple[str, ...]:
 async def run_server(server: Server, folder: Path, tail: Tail) -> AsyncIterator[Any]:
     environment = {**safe_environment(), **server.variables, **server.config.get("env", {})}
     folder = folder / str(server.config.get("cwd", ""))
-    program, *arguments = _guarded(_located(server, folder, environment))
+    program, *arguments = _supervised(_located(server, folder, environment))
     launch = StdioServerParameters(command=program, args=arguments, env=environment, cwd=folder)
     reading, writing = os.pipe()
     reader = threading.Thread(target=tail.drain, args=[reading], daemon=True)
@@ -74,10 +74,10 @@ async def helper_headers(server: Server, folder: Path) -> dict[str, str]:
     environment |= server.variables
     environment["CLAUDE_CODE_MCP_SERVER_NAME"] = server.name
     environment["CLAUDE_CODE_MCP_SERVER_URL"] = server.redact(server.url or "")
-    fix = f"mend the `headersHelper` in {server.origin}"
+    fix = f"fix the `headersHelper` in {server.origin}"
     with anyio.move_on_after(_HELPER_SECONDS):
         done = await anyio.run_process(
-            helper if sys.platform == "win32" else _guarded(["/bin/sh", "-c", helper]),
+            helper if sys.platform == "win32" else _supervised(["/bin/sh", "-c", helper]),
             stdin=subprocess.DEVNULL,
             check=False,
             cwd=server.variables.get("CLAUDE_PLUGIN_ROOT", folder),
@@ -87,9 +87,9 @@ async def helper_headers(server: Server, folder: Path) -> dict[str, str]:
         try:
             printed = parse_json_object(done.stdout, "its output")
         except Invalid:
-            said = last_lines(done.stderr.decode(errors="replace"))
+            stderr = last_lines(done.stderr.decode(errors="replace"))
             cause = "its `headersHelper` did not print a JSON object"
-            raise Failure("discovery", cause, fix, said) from None
+            raise Failure("discovery", cause, fix, stderr) from None
         return {name: str(value).strip() for name, value in printed.items()}
     raise Failure("discovery", f"its `headersHelper` took over {_HELPER_SECONDS} s", fix)
 
@@ -105,9 +105,9 @@ def _located(server: Server, folder: Path, environment: dict[str, str]) -> list[
     return [program, *arguments]
 
 
-def _guarded(line: list[str]) -> list[str]:
+def _supervised(line: list[str]) -> list[str]:
     # On Windows the SDK puts a server in a job object, to the same effect.
     if sys.platform == "win32":
         return line
-    guard = Path(__file__).with_name("supervisor.py")
-    return [sys.executable, "-I", "-S", str(guard), str(os.getpid()), *line]
+    supervisor = Path(__file__).with_name("supervisor.py")
+    return [sys.executable, "-I", "-S", str(supervisor), str(os.getpid()), *line]

@@ -18,11 +18,11 @@ _Ask = Callable[[types.ElicitRequestParams], Awaitable[types.ElicitResult]]
 _KEY = "question"
 
 
-class _Errand:
+class _PendingCall:
     """A call that goes on between the client's requests."""
 
     def __init__(self) -> None:
-        self.reporter = asyncio.Queue[types.ElicitRequestParams | None]()
+        self.questions = asyncio.Queue[types.ElicitRequestParams | None]()
         """Each question, then None when the call is over."""
         self.answers = asyncio.Queue[types.ElicitResult]()
         self.task: asyncio.Task[types.CallToolResult]
@@ -30,20 +30,20 @@ class _Errand:
 
     async def ask(self, question: types.ElicitRequestParams) -> types.ElicitResult:
         async with self._turn:
-            self.reporter.put_nowait(question)
+            self.questions.put_nowait(question)
             return await self.answers.get()
 
 
 class Relay:
     def __init__(self) -> None:
-        self._askers = defaultdict[str, list[_Ask]](list)
-        self._waiting: dict[str, _Errand] = {}
+        self._handlers = defaultdict[str, list[_Ask]](list)
+        self._waiting: dict[str, _PendingCall] = {}
 
     async def elicit(self, server: str, question: types.ElicitRequestParams) -> types.ElicitResult:
         """A question does not say which call it belongs to, so it goes with the latest."""
-        if not self._askers[server]:
+        if not self._handlers[server]:
             return types.ElicitResult(action="cancel")
-        return await self._askers[server][-1](question)
+        return await self._handlers[server][-1](question)
 
     async def call(
         self,
@@ -55,11 +55,11 @@ class Relay:
         session = context.session
 
         async def asking(ask: _Ask) -> types.CallToolResult:
-            self._askers[server].append(ask)
+            self._handlers[server].append(ask)
             try:
                 return await call()
             finally:
-                self._askers[server].remove(ask)
+                self._handlers[server].remove(ask)
 
         async def ask_directly(question: types.ElicitRequestParams) -> types.ElicitResult:
             # The server's own `_meta` describes its connection, not the client's.
@@ -72,30 +72,30 @@ class Relay:
             return await asking(ask_directly)
         if request.request_state is not None:
             return await self._next_of(self._answered(request))
-        errand = _Errand()
-        errand.task = asyncio.create_task(asking(errand.ask))
-        errand.task.add_done_callback(lambda _: errand.reporter.put_nowait(None))
-        return await self._next_of(errand)
+        pending = _PendingCall()
+        pending.task = asyncio.create_task(asking(pending.ask))
+        pending.task.add_done_callback(lambda _: pending.questions.put_nowait(None))
+        return await self._next_of(pending)
 
-    def _answered(self, request: types.CallToolRequestParams) -> _Errand:
-        if (errand := self._waiting.pop(request.request_state or "", None)) is None:
+    def _answered(self, request: types.CallToolRequestParams) -> _PendingCall:
+        if (pending := self._waiting.pop(request.request_state or "", None)) is None:
             raise MCPError(types.INVALID_PARAMS, "no call is waiting for this answer")
         answer = (request.input_responses or {}).get(_KEY)
-        errand.answers.put_nowait(
-            answer
-            if isinstance(answer, types.ElicitResult)
-            else types.ElicitResult(action="cancel")
-        )
-        return errand
+        if not isinstance(answer, types.ElicitResult):
+            answer = types.ElicitResult(action="cancel")
+        pending.answers.put_nowait(answer)
+        return pending
 
-    async def _next_of(self, errand: _Errand) -> types.CallToolResult | types.InputRequiredResult:
+    async def _next_of(
+        self, pending: _PendingCall
+    ) -> types.CallToolResult | types.InputRequiredResult:
         try:
-            question = await errand.reporter.get()
+            question = await pending.questions.get()
         except asyncio.CancelledError:
-            errand.task.cancel()
+            pending.task.cancel()
             raise
         if question is None:
-            return errand.task.result()
-        self._waiting[state := secrets.token_hex(16)] = errand
+            return pending.task.result()
+        self._waiting[state := secrets.token_hex(16)] = pending
         requests: dict[str, Any] = {_KEY: types.ElicitRequest(params=question)}
         return types.InputRequiredResult(input_requests=requests, request_state=state)

@@ -1,4 +1,4 @@
-"""One connection's life, from the first byte to its end. `connection.py` decides what follows."""
+"""One MCP session, from the handshake to its end. `connection.py` decides whether to retry."""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -14,10 +14,10 @@ from plugman import __version__
 from plugman.model.documents import as_object
 from plugman.runtime.hub.listing import ServerListing, read_listing
 from plugman.runtime.hub.settings import Settings
-from plugman.runtime.hub.transports import Link
+from plugman.runtime.hub.transports import Transport
 from plugman.runtime.servers import Server
 
-_GOODBYE_SECONDS = 5
+_CLOSE_SECONDS = 5
 _LIST_CHANGES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -26,48 +26,50 @@ _LIST_CHANGES = (
 
 
 class Session:
-    def __init__(self, server: Server, link: Link, settings: Settings, mode: str) -> None:
-        self.link = link
+    def __init__(self, server: Server, transport: Transport, settings: Settings, mode: str) -> None:
+        self.transport = transport
         self.client: Client | None = None
         """Set once it is connected."""
         self.has_served = False
-        self.ending: BaseException | None = None
+        self.end_reason: BaseException | None = None
         """Why it was ended from this side."""
         self._server = server
         self._settings = settings
         self._mode = mode
-        self._stirred = anyio.Event()
-        link.wake = lambda: self._stirred.set()
+        self._wakeup = anyio.Event()
+        transport.wake = lambda: self._wakeup.set()
 
-    async def live(self, announce: Callable[[ServerListing], None]) -> BaseException:
+    async def run(self, announce: Callable[[ServerListing], None]) -> BaseException:
         """Connect, announce the offer whenever it changes, and at last say why it ended."""
-        # A person who is signing in has a clock of their own.
-        patience = inf if self._settings.open_url else self._settings.connect_timeout
-        with anyio.fail_after(patience) as deadline:
+        # A person who is signing in may take any time.
+        timeout = inf if self._settings.open_url else self._settings.connect_timeout
+        with anyio.fail_after(timeout) as deadline:
             async with AsyncExitStack() as stack:
-                client = await stack.enter_async_context(self._client(await self.link.open(stack)))
-                self.link.stage = "activation"
+                client = await stack.enter_async_context(
+                    self._client(await self.transport.open(stack))
+                )
+                self.transport.stage = "activation"
                 async with anyio.create_task_group() as tasks:
                     if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                         tasks.start_soon(self._listen, client)
                     offer = await read_listing(client)
-                    deadline.deadline, self.client, self.link.stage = inf, client, "connection"
+                    deadline.deadline, self.client, self.transport.stage = inf, client, "connection"
                     announce(offer)
                     await self._follow(client, announce)
                     tasks.cancel_scope.cancel()
-                # Saying goodbye to a server that hangs must not take long.
-                deadline.deadline = anyio.current_time() + _GOODBYE_SECONDS
-        return self.ending or EOFError()
+                # Closing a session with a server that hangs must not take long.
+                deadline.deadline = anyio.current_time() + _CLOSE_SECONDS
+        return self.end_reason or EOFError()
 
     def end(self, why: BaseException) -> None:
-        self.ending = self.ending or why
-        self._stirred.set()
+        self.end_reason = self.end_reason or why
+        self._wakeup.set()
 
     async def _follow(self, client: Client, announce: Callable[[ServerListing], None]) -> None:
         while True:
-            await self._stirred.wait()
-            self._stirred = anyio.Event()
-            if self.ending or self.link.is_closed:
+            await self._wakeup.wait()
+            self._wakeup = anyio.Event()
+            if self.end_reason or self.transport.is_closed:
                 return
             try:
                 announce(await read_listing(client))
@@ -80,22 +82,19 @@ class Session:
     async def _listen(self, client: Client) -> None:
         """From protocol 2026-07-28 on, changes come only on a stream that the client opens."""
         has = client.server_capabilities
-        lists: dict[str, Any] = {
-            "tools": has.tools,
-            "prompts": has.prompts,
-            "resources": has.resources,
-        }
         wanted: dict[str, Any] = {
-            f"{kind}_list_changed": True for kind, it in lists.items() if it and it.list_changed
+            f"{kind}_list_changed": True
+            for kind in ("tools", "prompts", "resources")
+            if getattr(getattr(has, kind), "list_changed", False)
         }
         is_reopened = False
         while wanted:
             with suppress(MCPError, RuntimeError):
                 async with client.listen(**wanted) as changes:
                     if is_reopened:
-                        self._stirred.set()
+                        self._wakeup.set()
                     async for _ in changes:
-                        self._stirred.set()
+                        self._wakeup.set()
             pause = self._settings.longest_backoff if is_reopened else self._settings.first_backoff
             is_reopened = True
             await anyio.sleep(pause)
@@ -106,14 +105,14 @@ class Session:
             mode=self._mode,
             client_info=types.Implementation(name="plugman", version=__version__),
             read_timeout_seconds=self._settings.request_timeout,
-            message_handler=self._hear,
+            message_handler=self._on_message,
             elicitation_callback=self._elicit if self._settings.elicit else None,
             cache=None,
         )
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, _LIST_CHANGES):
-            self._stirred.set()
+            self._wakeup.set()
 
     async def _elicit(self, context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
         """The caller's answer, with the form's defaults for the fields that it left out."""

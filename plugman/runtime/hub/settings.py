@@ -1,10 +1,11 @@
-"""What a caller may decide about connections. Times are in seconds."""
+"""Options for connections. Times are in seconds."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from mcp.types import ElicitRequestParams, ElicitResult
 
+OpenUrl = Callable[[str], Awaitable[object]]
 Elicit = Callable[[str, ElicitRequestParams], Awaitable[ElicitResult]]
 
 
@@ -22,7 +23,7 @@ class Settings:
     """Leave alone the servers that are not on this machine."""
     elicit: Elicit | None = None
     """Answers a server's question to the user, given the server's name."""
-    open_url: Callable[[str], Awaitable[object]] | None = None
+    open_url: OpenUrl | None = None
     """Shows a sign-in page. Without it, a server that wants one is `needs-auth`."""
     on_change: Callable[[str], None] = lambda name: None
     """Told the name of a server whose state, tools, prompts or resources have changed."""

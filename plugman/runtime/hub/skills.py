@@ -6,8 +6,8 @@ from typing import Any
 from mcp import types
 
 from plugman.model.errors import PlugmanError
+from plugman.model.text import shorten
 from plugman.runtime.hub.listing import LONGEST_DESCRIPTION
-from plugman.runtime.listing import shorten
 from plugman.runtime.skill import Skill
 from plugman.runtime.skills import Skills
 

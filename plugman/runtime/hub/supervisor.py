@@ -1,6 +1,6 @@
 """Runs a server so that neither it nor its children outlive plugman, even if plugman is killed.
 
-usage: python -I -S guard.py PARENT_PID PROGRAM [ARGUMENT...]
+usage: python -I -S supervisor.py PARENT_PID PROGRAM [ARGUMENT...]
 
 It must be started as the leader of a new process group, and ends by killing that group.
 """
@@ -26,7 +26,7 @@ def main(parent: int, line: list[str]) -> None:
         elif orphaned_at is not None and time.monotonic() > orphaned_at + _GRACE_SECONDS:
             os.killpg(os.getpid(), signal.SIGKILL)
 
-    # The server gets this signal too, and the guard stays to sweep up after it.
+    # The server gets this signal too, and the supervisor stays to clean up after it.
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.signal(signal.SIGALRM, watch_parent)
     try:

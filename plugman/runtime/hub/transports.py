@@ -1,4 +1,4 @@
-"""One attempt's way to a server, as the pair of message streams that the SDK's client takes."""
+"""The transport of one connection attempt: the message streams that the SDK's client takes."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -23,7 +23,7 @@ from plugman.runtime.servers import Server, Stage
 _MESSAGE_BYTES = 64 * limits.MIB
 
 
-class Link:
+class Transport:
     def __init__(
         self, server: Server, folder: Path, login: Login, network: Network, settings: Settings
     ) -> None:
@@ -59,7 +59,7 @@ class Link:
             return self._watched(self._websocket(url, headers))
         http = self._network.http(
             headers=headers,
-            # A stream may be silent for ever. Each request has its own clock.
+            # A stream may be silent for ever. Each request has its own timeout.
             timeout=httpx2.Timeout(self._settings.request_timeout, read=None),
             event_hooks={"response": [self._note_status]},
         )
@@ -85,7 +85,7 @@ class Link:
         )
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        # A server may refuse the optional GET stream, and the DELETE at the end, and be well.
+        # A server may refuse the optional GET stream, and the DELETE at the end, and still work.
         if self._server.transport != "http" or response.request.method == "POST":
             self.status = response.status_code
             self.is_id_refused = self.status == 400 and MCP_SESSION_ID in response.request.headers
