@@ -104,9 +104,7 @@ class _Search:
     def _advance(self, decision: _Decision) -> bool:
         """Choose its next candidate that does not conflict at once."""
         constraints = self._constraints[decision.id]
-        because = next(
-            (constraint for constraint in constraints if constraint.range != ANY), constraints[0]
-        )
+        because = next((each for each in constraints if each.range != ANY), constraints[0])
         for candidate in decision.untried:
             self._spend(1)
             self._chosen[decision.id] = candidate
@@ -117,7 +115,7 @@ class _Search:
             for id, range_ in self._candidates.dependencies(candidate):
                 decision.made.append(constraint := Constraint(id, range_, candidate, because))
                 self._add(constraint)
-                if (blamed := self._blame(constraint)) is not None:
+                if (blamed := self._blame(id, range_)) is not None:
                     decision.blamed |= blamed - {decision.id}
                     self._record_conflict(decision, id)
                     break
@@ -138,32 +136,25 @@ class _Search:
         decision.blamed |= {each.id for each in dead_end.together} - {decision.id}
         decision.conflicts |= dead_end.conflicts
 
-    def _blame(self, constraint: Constraint) -> set[PluginId] | None:
+    def _blame(self, id: PluginId, range_: str) -> set[PluginId] | None:
         """The decisions that keep a new requirement from being met; None if it can be."""
-        if constraint.id in self._chosen:
-            return (
-                None
-                if satisfies(self._chosen[constraint.id].version, constraint.range)
-                else {constraint.id}
-            )
-        return None if next(self._matching(constraint.id), None) else self._requirers(constraint.id)
+        if id in self._chosen:
+            return None if satisfies(self._chosen[id].version, range_) else {id}
+        return None if next(self._matching(id), None) else self._requirers(id)
 
     def _requirers(self, id: PluginId) -> set[PluginId]:
         """The decisions that make a plugin needed, or that limit its versions."""
         first, *later = self._constraints[id]
-        binding = [first, *(constraint for constraint in later if constraint.range != ANY)]
-        return {constraint.by.id for constraint in binding if constraint.by}
+        binding = [first, *(each for each in later if each.range != ANY)]
+        return {each.by.id for each in binding if each.by}
 
     def _matching(self, id: PluginId) -> Iterator[Candidate]:
-        return self._candidates.matching(
-            id, {constraint.range for constraint in self._constraints[id]}
-        )
+        return self._candidates.matching(id, {each.range for each in self._constraints[id]})
 
     def _record_conflict(self, decision: _Decision, id: PluginId) -> None:
         constraints = tuple(self._constraints[id])
-        decision.conflicts[
-            id, frozenset((constraint.range, constraint.by) for constraint in constraints)
-        ] = Conflict(id, constraints)
+        key = id, frozenset((each.range, each.by) for each in constraints)
+        decision.conflicts[key] = Conflict(id, constraints)
 
     def _add(self, constraint: Constraint) -> None:
         self._constraints[constraint.id].append(constraint)

@@ -34,10 +34,10 @@ def _describe(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossib
     hints: list[str] = []
     for id in list(constraints)[:_MOST_PLUGINS]:
         error = candidates.faults.get(id)
-        unranged = all(constraint.range == ANY for constraint in constraints[id])
+        unranged = all(each.range == ANY for each in constraints[id])
         unusable = error is not None and (unranged or not candidates.known(id))
         if error and unusable and len(constraints) == 1:
-            requirers = _requirements(constraint for constraint in constraints[id] if constraint.by)
+            requirers = _requirements(each for each in constraints[id] if each.by)
             return Impossible(error.message, *error.hints, details=[*error.details, *requirers])
         details += _requirements(constraints[id])
         if not unusable:
@@ -81,11 +81,7 @@ def _available(id: PluginId, candidates: Candidates) -> Iterator[str]:
 
 
 def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:
-    tops = {
-        _top(constraint).id: _top(constraint)
-        for constraint in constraints
-        if constraint.range != ANY
-    }
+    tops = {_top(each).id: _top(each) for each in constraints if each.range != ANY}
     for top in tops.values():
         if top.range != ANY:
             yield f"widen the range of {top.id}, as with `plugman install '{top.id}@*'`"

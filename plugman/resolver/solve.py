@@ -33,7 +33,7 @@ def solve(roots: Sequence[Requirement], provider: Provider) -> Solution:
     while late := _ranged_too_late(roots, chosen, candidates):
         candidates.ranged |= late
         chosen = _solve(roots, candidates)
-    chosen = _restore_preferences(roots, chosen, candidates)
+    chosen = _restore_locked(roots, chosen, candidates)
     held_back = {
         id: best
         for id, ranges in _ranges(roots, chosen, candidates).items()
@@ -56,11 +56,9 @@ def _solve(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
             return result
         # Each range may have its releases while the ranges together have none.
         for id, constraints in result:
-            for ranges in [
-                *([constraint.range] for constraint in constraints),
-                [constraint.range for constraint in constraints],
-            ]:
-                candidates.widen_for(id, ranges)
+            ranges = [each.range for each in constraints]
+            for some in [*([each] for each in ranges), ranges]:
+                candidates.widen_for(id, some)
         if candidates.widenings == widenings:
             raise explain(result, candidates)
 
@@ -107,9 +105,7 @@ def _ranged_too_late(
     }
 
 
-def _restore_preferences(
-    roots: Sequence[Requirement], chosen: Chosen, candidates: Candidates
-) -> Chosen:
+def _restore_locked(roots: Sequence[Requirement], chosen: Chosen, candidates: Candidates) -> Chosen:
     """Put back each locked plugin that moved although it did not have to."""
 
     def moved() -> set[PluginId]:
@@ -117,11 +113,10 @@ def _restore_preferences(
             id for id, each in chosen.items() if each not in (candidates.preferences(id) or [each])
         }
 
+    is_updated = candidates.provider.is_updated
     for id in sorted(moved()):
         if id in moved():
-            candidates.fixed = {
-                i: c for i, c in chosen.items() if candidates.provider.is_updated(i)
-            }
+            candidates.fixed = {i: c for i, c in chosen.items() if is_updated(i)}
             candidates.movable = moved() - {id}
             with suppress(GaveUp, Offline):
                 result = _search(roots, candidates)

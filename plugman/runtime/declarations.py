@@ -191,9 +191,7 @@ def with_policy(server: Server, policy: Policy) -> Server:
         return server
     plugin, name = server.name.split(":", 2)[1:] if server.scope == "plugin" else ("", server.name)
     reason = policy.server_refusal(DeclaredServer(plugin, name, server.command_line, server.url))
-    return (
-        server.blocked("disabled", reason, "ask whoever keeps that file") if reason else server
-    )
+    return server.blocked("disabled", reason, "ask whoever keeps that file") if reason else server
 
 
 def _target(server: Server) -> object:

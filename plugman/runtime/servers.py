@@ -106,22 +106,16 @@ def configure(
         return server.blocked("disabled", f"`{kind}` works only in Claude Code", "use it there")
     if "${" + OPTION_PREFIX in str(helper):
         cause = "its `headersHelper` would pass an option to a shell"
-        return server.blocked(
-            "failed", cause, f"move the option to `headers` in {server.origin}"
-        )
+        return server.blocked("failed", cause, f"move the option to `headers` in {server.origin}")
     lacking = (name for name in (*expand.missing, *required) if name not in values)
     if missing := [name for name in dict.fromkeys(lacking) if _IS_SETTING.fullmatch(name)]:
         return _unconfigured(server, missing)
     if config.get("url") == "":
-        return server.blocked(
-            "needs-config", "its `url` is empty", "declare your own with a URL"
-        )
+        return server.blocked("needs-config", "its `url` is empty", "declare your own with a URL")
     try:
         _check(transport, config)
     except Invalid as error:
-        return server.blocked(
-            "failed", error.message, f"fix its declaration in {server.origin}"
-        )
+        return server.blocked("failed", error.message, f"fix its declaration in {server.origin}")
     return replace(server, config=config)
 
 

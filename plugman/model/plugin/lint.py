@@ -22,10 +22,10 @@ def unpinned_packages(locked: LockedPlugin) -> Iterator[Diagnostic]:
         for server in servers_in(locked.namespace, locked.runs, kind):
             for package in floating_packages(server.command):
                 message = (
-                    f"{locked.id}: the {kind.upper()} server `{server.name}` launches the unpinned "
+                    f"the {kind.upper()} server `{server.name}` launches the unpinned "
                     f"package `{package}`, which is outside the lock and needs the network"
                 )
-                yield Diagnostic("unpinned-package", message, locked.id)
+                yield Diagnostic.of(locked.id, "unpinned-package", message)
 
 
 def _hidden_unicode(locked: LockedPlugin, tree: Tree) -> Iterator[Diagnostic]:
@@ -40,7 +40,7 @@ def _hidden_unicode(locked: LockedPlugin, tree: Tree) -> Iterator[Diagnostic]:
             line = text.count("\n", 0, first.start()) + 1
             others = len(first[0]) - 1 + sum(len(run[0]) for run in runs)
             message = (
-                f"{locked.id}: `{path}` holds invisible or direction-changing Unicode: "
+                f"`{path}` holds invisible or direction-changing Unicode: "
                 f"{name_of(first[0][0])} at line {line}{f', and {others:,} more' if others else ''}"
             )
-            yield Diagnostic("hidden-unicode", message, locked.id, path)
+            yield Diagnostic.of(locked.id, "hidden-unicode", message, path)

@@ -48,10 +48,6 @@ class MarkdownComponents:
         self.skipped_parts: list[Skipped] = []
         self._folder_name = folder_name or plugin.id.name
 
-    @property
-    def skipped(self) -> list[str]:
-        return [each.message for each in self.skipped_parts]
-
     @cached_property
     def skills(self) -> list[Part]:
         declared = self.plugin.declared("skills")

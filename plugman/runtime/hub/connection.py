@@ -20,7 +20,7 @@ from plugman.runtime.hub.process import last_lines
 from plugman.runtime.hub.results import Results
 from plugman.runtime.hub.session import Session
 from plugman.runtime.hub.settings import Settings
-from plugman.runtime.hub.transports import Transport
+from plugman.runtime.hub.transports import ServerTransport
 from plugman.runtime.servers import Server, State, Trouble
 from plugman.store.home import Home
 
@@ -114,13 +114,12 @@ class Connection:
             lasted = anyio.current_time() - began > settings.longest_backoff
             if session.client and (session.has_served or lasted):
                 failures = 0
-            state, trouble = diagnose(
-                self.server, session.transport.stage, error, session.transport.status
-            )
+            transport = session.transport
+            state, trouble = diagnose(self.server, transport.stage, error, transport.status)
             if state == "pending" and failures >= settings.reconnects:
                 state = "failed"
             is_noted = await self._login.note_refusal(error)
-            stderr = last_lines(self.server.redact(session.transport.stderr.text))
+            stderr = last_lines(self.server.redact(transport.stderr.text))
             self._set_state(state, trouble._replace(stderr=trouble.stderr or stderr))
             if state == "pending":
                 if failures or not isinstance(error, SessionNotFoundError):
@@ -139,7 +138,9 @@ class Connection:
             await anyio.sleep(self._settings.first_backoff * 2)
 
     async def _attempt(self) -> tuple[Session, BaseException]:
-        transport = Transport(self.server, self._folder, self._login, self._network, self._settings)
+        transport = ServerTransport(
+            self.server, self._folder, self._login, self._network, self._settings
+        )
         session = self._session = Session(self.server, transport, self._settings, self._mode)
         try:
             error = await session.run(self._announce)

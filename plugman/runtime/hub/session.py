@@ -14,7 +14,7 @@ from plugman import __version__
 from plugman.model.documents import as_object
 from plugman.runtime.hub.listing import ServerListing, read_listing
 from plugman.runtime.hub.settings import Settings
-from plugman.runtime.hub.transports import Transport
+from plugman.runtime.hub.transports import ServerTransport
 from plugman.runtime.servers import Server
 
 _CLOSE_SECONDS = 5
@@ -26,7 +26,9 @@ _LIST_CHANGES = (
 
 
 class Session:
-    def __init__(self, server: Server, transport: Transport, settings: Settings, mode: str) -> None:
+    def __init__(
+        self, server: Server, transport: ServerTransport, settings: Settings, mode: str
+    ) -> None:
         self.transport = transport
         self.client: Client | None = None
         """Set once it is connected."""
@@ -45,9 +47,8 @@ class Session:
         timeout = inf if self._settings.open_url else self._settings.connect_timeout
         with anyio.fail_after(timeout) as deadline:
             async with AsyncExitStack() as stack:
-                client = await stack.enter_async_context(
-                    self._client(await self.transport.open(stack))
-                )
+                target = await self.transport.open(stack)
+                client = await stack.enter_async_context(self._client(target))
                 self.transport.stage = "activation"
                 async with anyio.create_task_group() as tasks:
                     if client.protocol_version in MODERN_PROTOCOL_VERSIONS:

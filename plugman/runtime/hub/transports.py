@@ -23,7 +23,7 @@ from plugman.runtime.servers import Server, Stage
 _MESSAGE_BYTES = 64 * limits.MIB
 
 
-class Transport:
+class ServerTransport:
     def __init__(
         self, server: Server, folder: Path, login: Login, network: Network, settings: Settings
     ) -> None:
