@@ -5,6 +5,8 @@ import pytest
 
 from support.world import World
 
+pytest.register_assert_rewrite("support.snapshots")
+
 # A shell starts a background job with SIGINT ignored, which every plugman here would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -38,7 +38,7 @@ def test_sync_and_resolve_behind_nginx_with_a_login(company, world):
     assert newcomer.lock.read_bytes() == company.project.lock.read_bytes()
     assert said.count("from the mirror") == 4
     assert "left out the link `gone`" in said
-    assert "wants a login" in refused
+    assert "wants credentials" in refused
     assert "offline" in missing
     assert read(teammate.folder_of("app@m")) == read(company.project.folder_of("app@m"))
     for text in (said, refused, missing, down, newcomer.manifest.read_text()):
