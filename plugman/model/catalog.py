@@ -103,7 +103,7 @@ class Catalog:
         if fields is None:
             return None
         source = parse_plugin_source(fields.get("source"), self.plugin_root)
-        if isinstance(source, RelativeSource) and not self.has_files:
+        if source.is_relative and not self.has_files:
             raise Invalid(
                 f"its source `{source}` is relative, and this catalog came without its files",
                 "add the marketplace by its git repository instead",

@@ -1,19 +1,22 @@
-"""What a marketplace offers under an id: everything needed to fetch it, before it is fetched."""
+"""A catalog entry at an exact revision: all that is needed to fetch a plugin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import quote
 
+from plugman.model import urls
+from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
-from plugman.model.sources import (
-    GitSource,
-    LocalSource,
-    MarketplaceSource,
-    NpmSource,
-    PluginSource,
-    RelativeSource,
-    Source,
-)
+from plugman.model.sources import MarketplaceSource, PluginSource, Source
+from plugman.model.tree.integrity import is_integrity
 from plugman.model.versions import is_version
+
+_FIELD_FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
+    "commit": (urls.COMMIT.fullmatch, "40 hex digits"),
+    "release": (is_version, "the version of its npm package"),
+    "integrity": (is_integrity, "a hash such as `sha512-…`"),
+}
 
 
 class Revision(NamedTuple):
@@ -46,25 +49,61 @@ class ResolvedSource:
     @property
     def origin(self) -> Source:
         """The source that holds the files."""
-        return self.marketplace if isinstance(self.source, RelativeSource) else self.source
+        return self.source.origin(self.marketplace)
+
+    @property
+    def catalog_revision(self) -> Revision:
+        """The revision of the marketplace that listed it."""
+        if self.source.is_relative:
+            return self.revision
+        return Revision(**dict.fromkeys(self.marketplace.revision_fields[:1], self.catalog))
 
     @property
     def is_live(self) -> bool:
         """Whether the files are those of a local folder, which may change at any time."""
-        return isinstance(self.origin, LocalSource) and self.revision.commit is None
+        return self.origin.is_read_in_place and self.revision.commit is None
 
     @property
     def is_off_approved_commit(self) -> bool:
         """Whether the catalog names a commit, and this is another."""
-        source, (commit, tag, *_) = self.source, self.revision
-        return isinstance(source, GitSource) and source.sha not in (None, commit, tag)
+        return self.source.sha not in (None, self.revision.commit, self.revision.tag)
 
     @property
     def released_version(self) -> str | None:
         """The version that its release gives it, which outranks what its files say."""
-        if isinstance(self.source, NpmSource):
+        if self.source.is_package:
             return self.revision.release
         return tagged_version(self.id.name, self.revision.tag or "")
+
+    @property
+    def purl(self) -> str | None:
+        version = quote(self.revision.release or self.revision.commit or "")
+        subpath = f"#{quote(self.source.folder)}" if self.source.folder else ""
+        return self.origin.purl and f"{self.origin.purl}@{version}{subpath}"
+
+    def check(self) -> None:
+        """Raise unless its revisions are well formed, and are those that its sources need."""
+        origin, revision = self.origin, self.revision
+        if not origin.has_files:
+            raise Invalid("its marketplace has no files, so its `source` cannot be relative")
+        if revision.commit is not None:
+            _check_field("commit", "commit", revision.commit)
+        for name in origin.revision_fields:
+            _check_field(name, name, getattr(revision, name))
+        for name in self.marketplace.revision_fields[:1]:
+            _check_field(name, "catalog", self.catalog)
+        if revision.tag is not None:
+            urls.check_ref(revision.tag)
+        if is_version(revision.release) and not origin.is_package:
+            raise Invalid("`release` must be the version of its npm package, if it has one")
+        if origin.integrity not in (None, revision.integrity):
+            raise Invalid("`integrity` is not the `sha256` of its source")
+
+
+def _check_field(name: str, key: str, value: str | None) -> None:
+    is_valid, expected = _FIELD_FORMATS[name]
+    if not is_valid(value or ""):
+        raise Invalid(f"`{key}` must be {expected}")
 
 
 def release_tag(name: str, version: str) -> str:
@@ -74,3 +113,20 @@ def release_tag(name: str, version: str) -> str:
 def tagged_version(name: str, tag: str) -> str | None:
     version = tag.removeprefix(release_tag(name, ""))
     return version if version != tag and is_version(version) else None
+
+
+SUFFIXES = {"npm": ".tgz"}
+"""The kinds of artifact, with their file suffixes. Each has a folder in a seed and in a mirror."""
+
+
+class Artifact(NamedTuple):
+    kind: str
+    name: str
+    version: str
+    integrity: str | None
+    """None leaves it to the registry."""
+    url: str | None = None
+    """Where a lockfile's author got it, in case the user's registry lacks it."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"

@@ -1,28 +1,108 @@
 """Where a marketplace or a plugin is published, in Claude Code's spelling of source objects.
 
-A source is valid by construction when it comes from one of the parsers. Its URL holds no login;
-`written` is the URL as it was given, and is never compared, shown or saved.
-`to_json` gives the canonical spelling, which parses back to an equal value. `place` leaves out
-whatever only picks a version, so two sources with one place are the same publisher.
+A source is valid by construction when it comes from one of the parsers. Its URL holds no
+credentials. Code elsewhere asks a source for its properties, and does not test its type. So a new
+kind is a subclass of `BaseSource`, a case in its parser below, and a backend in `sources/`.
 """
 
 import json
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
+from urllib.parse import quote
 
 from plugman.model import urls
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid, did_you_mean
 from plugman.model.text import without_secrets
+from plugman.model.tree.integrity import from_hex
 from plugman.model.tree.paths import inner_path
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 
 
+class BaseSource(ABC):
+    """What every kind of source answers. A subclass overrides the defaults that do not fit it."""
+
+    __slots__ = ()
+
+    revision_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields of a `Revision` that a lock must give for it. The first is the label."""
+    is_relative: ClassVar[bool] = False
+    is_read_in_place: ClassVar[bool] = False
+    """Whether it is read where it is, and never downloaded."""
+    is_package: ClassVar[bool] = False
+    """Whether a registry publishes it, in numbered versions that never change."""
+    has_files: ClassVar[bool] = True
+    """False for a catalog that comes without the files around it."""
+    keeps_old_revisions: ClassVar[bool] = True
+    sha: str | None = None
+    """The commit or tag id that the catalog approves."""
+    version: str | None = None
+    """A range or a dist-tag."""
+    headers: Headers = ()
+    written: str | None = None
+    """The URL as it was given, with any credentials. It is never compared, shown or saved."""
+
+    @property
+    @abstractmethod
+    def place(self) -> str:
+        """All but what only picks a version: two sources with one place have one publisher."""
+
+    @abstractmethod
+    def to_json(self) -> Any:
+        """The canonical spelling, which parses back to an equal value."""
+
+    @property
+    def identity(self) -> Any:
+        """What a mirror keys it by: the same for HTTPS and SSH, and whatever its headers."""
+        return self.to_json()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is on the user's own disk."""
+        return self.is_read_in_place
+
+    @property
+    def travels_with_project(self) -> bool:
+        """Whether whoever has the project has it too, so that no mirror holds it."""
+        return self.is_read_in_place
+
+    @property
+    def folder(self) -> str:
+        """The path that it selects within what is fetched."""
+        return ""
+
+    @property
+    def location(self) -> str | None:
+        """The URL that it is fetched from, unless a registry decides that."""
+        return None
+
+    @property
+    def purl(self) -> str | None:
+        """Its package URL, without a version."""
+        return None
+
+    @property
+    def integrity(self) -> str | None:
+        """The hash that the catalog demands of its download."""
+        return None
+
+    def origin(self, marketplace: "MarketplaceSource") -> "Source":
+        """The source that holds a plugin's files, given the marketplace that lists it."""
+        return marketplace if self.is_relative else cast("Source", self)
+
+    def as_locked(self) -> Self:
+        """As the lock records it: with no absolute path, header or catalog."""
+        return self
+
+
 @dataclass(frozen=True, slots=True)
-class GitSource:
+class GitSource(BaseSource):
+    revision_fields = ("commit",)
+
     url: str
     ref: str | None = None
     sha: str | None = None
@@ -40,6 +120,26 @@ class GitSource:
     def place(self) -> str:
         return f"git {urls.repository_of(self.url)} {self.path}"
 
+    @property
+    def identity(self) -> Any:
+        return [self.place, self.ref, self.sha]
+
+    @property
+    def is_local(self) -> bool:
+        return urls.is_local(self.url)
+
+    @property
+    def folder(self) -> str:
+        return self.path
+
+    @property
+    def location(self) -> str:
+        return self.url
+
+    @property
+    def purl(self) -> str | None:
+        return self.repo and f"pkg:github/{self.repo.lower()}"
+
     def to_json(self) -> Json:
         kind = {"source": "github", "repo": self.repo} if self.repo else {"source": "git"}
         url = None if self.repo else self.url
@@ -51,8 +151,10 @@ class GitSource:
 
 
 @dataclass(frozen=True, slots=True)
-class LocalSource:
+class LocalSource(BaseSource):
     """A marketplace on this machine. A relative path starts at the project."""
+
+    is_read_in_place = True
 
     kind: Literal["directory", "file"]
     path: str
@@ -60,6 +162,13 @@ class LocalSource:
     @property
     def place(self) -> str:
         return f"{self.kind} {self.path}"
+
+    @property
+    def travels_with_project(self) -> bool:
+        return not urls.is_absolute(self.path)
+
+    def as_locked(self) -> "LocalSource":
+        return self if self.travels_with_project else LocalSource(self.kind, "")
 
     def to_json(self) -> Json:
         return _present(source=self.kind, path=self.path)
@@ -69,14 +178,20 @@ class LocalSource:
 
 
 @dataclass(frozen=True, slots=True)
-class RelativeSource:
+class RelativeSource(BaseSource):
     """A plugin inside its marketplace."""
+
+    is_relative = True
 
     path: str
 
     @property
     def place(self) -> str:
         return str(self)
+
+    @property
+    def folder(self) -> str:
+        return self.path
 
     def to_json(self) -> str:
         return str(self)
@@ -86,10 +201,12 @@ class RelativeSource:
 
 
 @dataclass(frozen=True, slots=True)
-class NpmSource:
+class NpmSource(BaseSource):
+    revision_fields = ("release", "integrity")
+    is_package = True
+
     package: str
     version: str | None = None
-    """A range or a dist-tag."""
     registry: str | None = None
     """None leaves it to npm's configuration."""
     written: str | None = field(default=None, compare=False, repr=False)
@@ -97,6 +214,10 @@ class NpmSource:
     @property
     def place(self) -> str:
         return f"npm {self.package} {self.registry or ''}"
+
+    @property
+    def purl(self) -> str:
+        return f"pkg:npm/{quote(self.package)}"
 
     def to_json(self) -> Json:
         return _present(
@@ -109,8 +230,11 @@ class NpmSource:
 
 
 @dataclass(frozen=True, slots=True)
-class ArchiveSource:
+class ArchiveSource(BaseSource):
     """A plugin in a zip file."""
+
+    revision_fields = ("integrity",)
+    keeps_old_revisions = False
 
     url: str
     sha256: str | None = None
@@ -118,6 +242,14 @@ class ArchiveSource:
     @property
     def place(self) -> str:
         return f"archive {self.url}"
+
+    @property
+    def location(self) -> str:
+        return self.url
+
+    @property
+    def integrity(self) -> str | None:
+        return self.sha256 and from_hex(self.sha256, "sha256")
 
     def to_json(self) -> Json:
         return _present(source="archive", url=self.url, sha256=self.sha256)
@@ -127,8 +259,11 @@ class ArchiveSource:
 
 
 @dataclass(frozen=True, slots=True)
-class UrlSource:
-    """A catalog on its own, with none of the files around it."""
+class UrlSource(BaseSource):
+    """A catalog at a URL."""
+
+    revision_fields = ("integrity",)
+    has_files = keeps_old_revisions = False
 
     url: str
     headers: Headers = field(default=(), compare=False, repr=False)
@@ -137,6 +272,17 @@ class UrlSource:
     @property
     def place(self) -> str:
         return f"url {self.url}"
+
+    @property
+    def location(self) -> str:
+        return self.url
+
+    @property
+    def identity(self) -> Any:
+        return self.as_locked().to_json()
+
+    def as_locked(self) -> "UrlSource":
+        return UrlSource(self.url)
 
     def to_json(self) -> Json:
         """A header that is spelled out may be a secret, so only those with `${VAR}` are given."""
@@ -148,8 +294,11 @@ class UrlSource:
 
 
 @dataclass(frozen=True, slots=True)
-class InlineSource:
-    """A catalog that is written where its source would be."""
+class InlineSource(BaseSource):
+    """A catalog that is written out in the manifest or in Claude Code's settings."""
+
+    is_read_in_place = True
+    has_files = False
 
     catalog: str = "{}"
     as_written: str = field(default="{}", compare=False, repr=False)
@@ -157,6 +306,9 @@ class InlineSource:
     @property
     def place(self) -> str:
         return "settings"
+
+    def as_locked(self) -> "InlineSource":
+        return InlineSource()
 
     def to_json(self) -> Json:
         return {"source": "settings", **json.loads(self.catalog)}
@@ -225,20 +377,19 @@ def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSou
             raise _unknown_kind(kind, ("github", "url", "git-subdir", "npm", "archive"))
 
 
-def is_local(source: Source | RelativeSource) -> bool:
-    """Whether the source is on the user's own disk."""
-    if isinstance(source, GitSource):
-        return urls.is_local(source.url)
-    return isinstance(source, LocalSource | InlineSource)
+def parse_locked_source(value: Any) -> MarketplaceSource:
+    """A marketplace's source as `as_locked` shortened it."""
+    if value in ({"source": "directory"}, {"source": "file"}):
+        return LocalSource(value["source"], "")
+    return InlineSource() if value == {"source": "settings"} else parse_marketplace_source(value)
+
+
+def is_local(source: BaseSource) -> bool:
+    return source.is_local
 
 
 def as_locked(source: MarketplaceSource) -> MarketplaceSource:
-    """A marketplace's source as the lock records it: with no absolute path, header or catalog."""
-    if isinstance(source, LocalSource) and urls.is_absolute(source.path):
-        return LocalSource(source.kind, "")
-    if isinstance(source, UrlSource):
-        return UrlSource(source.url)
-    return InlineSource() if isinstance(source, InlineSource) else source
+    return source.as_locked()
 
 
 def _npm_source(value: Json) -> NpmSource:
@@ -295,20 +446,20 @@ def _written_path(text: str, plugin_root: str | None) -> RelativeSource:
 
 
 def _git_source(value: Json) -> GitSource:
-    address = _text(value, "repo" if value["source"] == "github" else "url")
-    if urls.is_repo(address):
-        url = _github_url(address.removesuffix(".git"))
+    written = _text(value, "repo" if value["source"] == "github" else "url")
+    if urls.is_repo(written):
+        url = _github_url(written.removesuffix(".git"))
     elif value["source"] == "github":
-        raise Invalid(f"`{address}` is not of the form `owner/repo`")
+        raise Invalid(f"`{written}` is not of the form `owner/repo`")
     else:
-        url = urls.check_git_url(address)
+        url = urls.check_git_url(written)
     ref, sha = _optional(value, "ref"), _optional(value, "sha")
     return GitSource(
         url,
         ref and urls.check_ref(ref),
         sha and urls.check_commit(sha),
         inner_path(_optional(value, "path") or ""),
-        address,
+        written,
     )
 
 

@@ -11,11 +11,11 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 _REPO = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*/(?!\.\.?$)[A-Za-z0-9_.-]+")
 _URL = re.compile(r"([a-z+]+)://(?:[^/@]*@)?(\[[0-9A-Fa-f:.]+\]|\w[\w.-]*)(:[0-9]+)?(/.*)?")
-_UNESCAPED_LOGIN = re.compile(
+_UNESCAPED_USERINFO = re.compile(
     r"[a-z+]+://[^/@:\[]*:(?![0-9]*[/?#])[^@]*[/?#\s][^@]*@|[a-z+]+://[^/?#\\]*[?#\\][^/]*@"
 )
 # Except over HTTP, git decodes a URL before it looks for the host, and takes brackets for one.
-_GIT_LOGIN = re.compile(r"(?!https?:)[a-z+]+://([^/]*)@")
+_GIT_USERINFO = re.compile(r"(?!https?:)[a-z+]+://([^/]*)@")
 _SCP = re.compile(r"(?:\w[\w.-]*@)?(\w[\w.-]+):(?![:-]|//)(.+)")
 _PACKAGE = re.compile(r"(@[\w~-][\w.~-]*/)?[\w~-][\w.~-]*", re.ASCII)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]")
@@ -36,21 +36,21 @@ def is_local(url: str) -> bool:
     return url.startswith("file://") or is_absolute(url)
 
 
-def check_login(text: str) -> str:
-    """Refuse a login that git could take for the host. It may be a secret, so it is not quoted."""
-    if _UNESCAPED_LOGIN.match(text):
+def check_credentials(text: str) -> str:
+    """Refuse credentials that git could take for the host, without quoting them."""
+    if _UNESCAPED_USERINFO.match(text):
         raise Invalid(
-            "the login in that URL holds a `/`, `\\`, `?`, `#` or space",
-            "percent-encode it, such as `%2F` for `/`",
+            "the credentials in that URL hold a `/`, `\\`, `?`, `#` or space",
+            "percent-encode them, such as `%2F` for `/`",
         )
-    if (login := _GIT_LOGIN.match(text)) and re.search(r"[/\[]", unquote(login[1])):
+    if (userinfo := _GIT_USERINFO.match(text)) and re.search(r"[/\[]", unquote(userinfo[1])):
         raise Invalid("the user name in that URL holds a `/` or `[`")
     return text
 
 
 def check_git_url(text: str) -> str:
-    """The URL without its login."""
-    check_login(text)
+    """The URL without its credentials."""
+    check_credentials(text)
     url = without_secrets(text) if text.startswith("http") else without_logins(text)
     if url.isprintable() and (is_local(url) or _SCP.fullmatch(url)):
         return url
@@ -58,8 +58,8 @@ def check_git_url(text: str) -> str:
 
 
 def check_web_url(text: str) -> str:
-    """The URL without its login."""
-    return _check_url(without_secrets(check_login(text)), secure=("https",), plain=("http",))
+    """The URL without its credentials."""
+    return _check_url(without_secrets(check_credentials(text)), secure=("https",), plain=("http",))
 
 
 def origin_of(url: str) -> str:
@@ -111,7 +111,7 @@ def repository_of(url: str) -> str:
 def _check_url(url: str, secure: tuple[str, ...], plain: tuple[str, ...]) -> str:
     match = _URL.fullmatch(url) if url.isprintable() else None
     if not match or match[1] not in secure + plain or "://-" in url:
-        raise Invalid(f"`{url}` is not an address that plugman fetches from", "use `https://`")
+        raise Invalid(f"`{url}` is not a URL that plugman fetches from", "use `https://`")
     if match[1] in plain and not _LOOPBACK.fullmatch(match[2]):
         raise Invalid(f"`{url}` is not encrypted, and not on this machine", "use `https://`")
     return url

@@ -1,5 +1,5 @@
 """Catalogs and file trees, from wherever they are published.
 
-Operations ask a `Supplier`. `Upstream` is the supplier that goes to the publishers themselves,
-through one `Origin` for each kind of source.
+Operations ask a `PluginIndex`. `Upstream` is the one that goes to the publishers themselves,
+through one `Backend` for each kind of source. `Mirror` is the one that reads a mirror.
 """

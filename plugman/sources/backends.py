@@ -1,16 +1,27 @@
-"""The origin for each kind of source. One is imported only when a source of its kind is met."""
+"""The backend for each kind of source and artifact. Most are imported only when first needed."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from plugman.model.catalog import CATALOG_PATH
+from plugman.model.resolved_source import Artifact, Revision
 from plugman.model.sources import GitSource, InlineSource, LocalSource, NpmSource, Source
+from plugman.model.tree.files import File, Folder, nest
 from plugman.sources.base import Backend, FetchOptions
 from plugman.sources.git.backend import GitBackend
-from plugman.sources.inline import InlineBackend
 from plugman.system.memo import Memo
 
 if TYPE_CHECKING:
     from plugman.sources.npm.registry import Registries
+
+
+class InlineBackend(Backend[InlineSource]):
+    def latest(self, source: InlineSource, whole: bool) -> Revision:
+        return Revision()
+
+    def root(self, source: InlineSource, revision: Revision, whole: bool) -> Folder:
+        return nest({CATALOG_PATH: File.of(source.as_written.encode())})
 
 
 class Backends:
@@ -21,6 +32,10 @@ class Backends:
 
     def of(self, source: Source) -> Backend[Any]:
         return self._memo(type(source).__name__, partial(self._open, source))
+
+    def download(self, artifact: Artifact) -> Path:
+        by_kind = {"npm": lambda: self.registries.dependency(artifact)}
+        return self._memo(artifact, by_kind[artifact.kind])
 
     @property
     def registries(self) -> "Registries":

@@ -1,4 +1,4 @@
-"""The interfaces of this layer."""
+"""The `PluginIndex` and `Backend` interfaces, and the values that they exchange."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from plugman.model.catalog import Catalog, CatalogEntry
-from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.ids import PluginId
 from plugman.model.reporter import Reporter
-from plugman.model.resolved_source import ResolvedSource, Revision
+from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.files import Folder, Tree
 from plugman.model.versions import SearchDepth
@@ -16,11 +16,13 @@ from plugman.sources.credentials import Credentials
 from plugman.store.home import Home
 
 _S = TypeVar("_S", contravariant=True)
+Revisions = list[tuple[str | None, Revision]]
+"""Revisions, each with the version that its tag or registry claims for it."""
 
 
 @dataclass(frozen=True, slots=True)
 class FetchOptions:
-    """The terms on which one command reaches its sources."""
+    """The settings with which one command fetches."""
 
     home: Home
     project: Path
@@ -37,6 +39,13 @@ class Marketplace(NamedTuple):
     source: MarketplaceSource
     revision: Revision
     catalog: Catalog
+
+    def resolve(
+        self, entry: CatalogEntry, revision: Revision, *, versioned: bool = True
+    ) -> ResolvedSource:
+        id, label = PluginId(entry.name, self.name), self.revision.label
+        declared = entry.declarations(versioned=versioned)
+        return ResolvedSource(id, self.source, entry.source, revision, label, declared)
 
 
 class Release(NamedTuple):
@@ -66,17 +75,17 @@ class PluginIndex(Catalogs, Protocol):
         """The copy that the entry points at."""
 
     def releases(
-        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+        self, marketplace: Marketplace, entry: CatalogEntry, depth: SearchDepth
     ) -> list[Release]:
-        """The versions that exactly this step finds, in any order."""
+        """The versions that exactly this depth finds, in any order."""
 
     def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
         """Fetch many at once, for speed. A failure waits for the call to `content`."""
 
     def content(self, resolved: ResolvedSource) -> Content: ...
 
-    def node_package(self, package: NodePackage) -> Path:
-        """The tarball of a package that a plugin's lockfile names, checked against its hash."""
+    def node_package(self, artifact: Artifact) -> Path:
+        """Its file, checked against its hash."""
 
 
 class Backend(Protocol[_S]):
@@ -88,15 +97,14 @@ class Backend(Protocol[_S]):
     def root(self, source: _S, revision: Revision, whole: bool) -> Folder:
         """All that the source holds. Links may lead anywhere in it."""
 
-    def revisions(
-        self, source: _S, name: str, reach: SearchDepth
-    ) -> list[tuple[str | None, Revision]]:
-        """Where releases may be, each with the version that it claims. History is newest first."""
+    def revisions(self, source: _S, name: str, depth: SearchDepth) -> Revisions:
+        """Where releases may be. History is newest first."""
+        return []
 
 
 @dataclass(frozen=True, slots=True)
 class Pinned(ResolvedSource):
-    """By its digest a mirror can serve a lock that was made at a commit it never saw."""
+    """With its locked digest, by which a mirror can serve a commit that it never saw."""
 
     digest: str
 

@@ -6,7 +6,7 @@ from plugman.model import urls
 from plugman.model.catalog import Catalog
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
-from plugman.model.sources import Headers, MarketplaceSource, UrlSource
+from plugman.model.sources import Headers, MarketplaceSource
 from plugman.model.text import without_secrets
 
 
@@ -16,13 +16,13 @@ class Credentials:
         self._headers: dict[str, Headers] = {}
 
     def learn_marketplace(self, source: MarketplaceSource) -> None:
-        self.learn(getattr(source, "written", None))
-        if isinstance(source, UrlSource) and source.headers:
-            self._headers[source.url] = source.headers
-            self._headers.setdefault(urls.origin_of(source.url), source.headers)
+        self.learn(source.written)
+        if source.headers and (url := source.location):
+            self._headers[url] = source.headers
+            self._headers.setdefault(urls.origin_of(url), source.headers)
 
     def learn_catalog(self, catalog: Catalog) -> None:
-        """A lock holds no login, so an entry's is taken from its catalog each time."""
+        """A lock holds no credentials, so an entry's are taken from its catalog each time."""
         for fields in catalog.entries.values():
             source = fields.get("source")
             self.learn(as_object(source).get("url") or as_object(source).get("registry") or source)
@@ -39,4 +39,4 @@ class Credentials:
         if isinstance(written, str) and (url := without_secrets(written)) != written:
             # An entry that nobody installs must not redirect the fetch of another.
             with suppress(Invalid):
-                self._written.setdefault(url.rstrip("/"), urls.check_login(written))
+                self._written.setdefault(url.rstrip("/"), urls.check_credentials(written))

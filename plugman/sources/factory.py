@@ -1,4 +1,4 @@
-"""Which supplier serves a command."""
+"""Choosing the index for a command: upstream, or a mirror in front of it."""
 
 import os
 from pathlib import Path
@@ -10,15 +10,14 @@ from plugman.store.home import Home
 
 
 def open_index(options: FetchOptions) -> PluginIndex:
-    address = mirror_address(options.home)
-    if address is None:
+    if (location := mirror_address(options.home)) is None:
         return Upstream(options)
     # Imported here, so that only those who use a mirror pay for it.
     from plugman.sources.mirror.client import Mirror
     from plugman.sources.mirror.routing import Routed
     from plugman.sources.mirror.site import open_site
 
-    site = open_site(options, address)
+    site = open_site(options, location)
     return Routed(options, Mirror(options, site), Upstream(options), allows_fallback(options.home))
 
 

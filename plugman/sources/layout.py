@@ -8,7 +8,7 @@ from plugman.model.catalog import CATALOG_PATH, OTHER_CATALOG_PATHS
 from plugman.model.documents import parse_json_object, pretty_json
 from plugman.model.errors import Invalid
 from plugman.model.plugin.foreign_formats import PORTABLE_MANIFEST, is_portable
-from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
+from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_file, find_folder
 
@@ -23,13 +23,11 @@ class Layout(NamedTuple):
 
 
 def find_layout(source: MarketplaceSource, everything: Folder) -> Layout:
-    folder, named = "", None
-    if isinstance(source, GitSource):
-        # As in Claude Code, naming the catalog's file leaves the root at the repository's.
-        folder, named = ("", source.path) if source.path.endswith(".json") else (source.path, None)
-    elif isinstance(source, LocalSource) and source.kind == "file":
+    # As in Claude Code, naming the catalog's file leaves the root at the repository's.
+    named = source.folder if source.folder.endswith(".json") else None
+    if isinstance(source, LocalSource) and source.kind == "file":
         named = _split(source.path)[1]
-    root = find_folder(everything, folder) or {}
+    root = find_folder(everything, "" if named else source.folder) or {}
     for path in [named] if named else _CATALOG_PATHS:
         if catalog := find_file(root, path):
             return Layout(root, catalog, path)

@@ -18,7 +18,7 @@ from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_folder
 from plugman.model.tree.paths import join
 from plugman.model.versions import SearchDepth
-from plugman.sources.base import FetchOptions
+from plugman.sources.base import FetchOptions, Revisions
 from plugman.sources.git.backend import GitBackend
 from plugman.sources.layout import local_folder
 from plugman.store.checkout import Checkout
@@ -29,9 +29,9 @@ _LINK_MODE, _EXEC_MODE = "120000", "100755"
 
 
 class LocalBackend:
-    def __init__(self, options: FetchOptions, git_origin: GitBackend) -> None:
+    def __init__(self, options: FetchOptions, git_backend: GitBackend) -> None:
         self._options = options
-        self._git = git_origin
+        self._git = git_backend
         self._roots: dict[Path, Folder] = {}
 
     def latest(self, source: LocalSource, whole: bool) -> Revision:
@@ -52,16 +52,14 @@ class LocalBackend:
             raise Invalid(f"`{source}` did not exist at {revision.tag or revision.commit}")
         return found
 
-    def revisions(
-        self, source: LocalSource, name: str, reach: SearchDepth
-    ) -> list[tuple[str | None, Revision]]:
+    def revisions(self, source: LocalSource, name: str, depth: SearchDepth) -> Revisions:
         checkout = Checkout.around(local_folder(source, self._options.project))
         if checkout is None:
             return []
         has_commits = [*checkout.arguments, "rev-parse", "--quiet", "--verify", "HEAD"]
         if not git.run(has_commits, checkout.root).ok:
             return []
-        return self._git.revisions(GitSource(str(checkout.root)), name, reach)
+        return self._git.revisions(GitSource(str(checkout.root)), name, depth)
 
     def _live(self, folder: Path) -> Folder:
         if folder not in self._roots:
@@ -79,8 +77,8 @@ class LocalBackend:
 class _View:
     """What git says about the files below one folder."""
 
-    def __init__(self, origin: LocalBackend, folder: Path, arguments: list[str]) -> None:
-        self.origin = origin
+    def __init__(self, backend: LocalBackend, folder: Path, arguments: list[str]) -> None:
+        self.backend = backend
         self.folder = folder
         self._arguments = arguments
 
@@ -169,7 +167,7 @@ class _LocalFolder(Mapping[str, File | Folder]):
                 f"the submodule `{path}` is not checked out", "run `git submodule update --init`"
             )
         nested = LocalSource("directory", str(self._view.folder / path))
-        return self._view.origin.root(nested, Revision(), whole=True)
+        return self._view.backend.root(nested, Revision(), whole=True)
 
     def __iter__(self) -> Iterator[str]:
         folder = self._view.folder / self._path

@@ -1,18 +1,17 @@
-"""What the user has said about reaching servers, whichever program does it."""
+"""Timeouts, retries and trusted origins, for both git and HTTP."""
 
 import os
 
 from plugman.model import urls
 from plugman.model.errors import Invalid
 from plugman.model.manifest import Manifest
-from plugman.model.sources import UrlSource
 from plugman.sources.base import FetchOptions
 from plugman.store.config import Config
 from plugman.store.project import Project
 
-PAUSES = (0.25, 0.5, 1.0)
-"""The seconds to wait before each further try, after a failure that may pass."""
-BE_PATIENT = "try again, or raise `PLUGMAN_TIMEOUT`"
+RETRY_DELAYS = (0.25, 0.5, 1.0)
+"""The seconds to wait before each retry."""
+TIMEOUT_HINT = "try again, or raise `PLUGMAN_TIMEOUT`"
 
 # Bytes a second. A git server that only reports its progress sends about twice this.
 _LOWEST_RATE = 20
@@ -22,24 +21,24 @@ class TooSlow(TimeoutError):
     """A transfer has stalled, or nearly."""
 
 
-class Pace:
+class StallDetector:
     """Gives up on a transfer that stays under the lowest rate for as long as the timeout."""
 
     def __init__(self) -> None:
-        self._patience = patience()
+        self._timeout = timeout_seconds()
         self._received, self._waited = 0, 0.0
 
     def note(self, received: int, waited: float) -> None:
         self._received += received
         self._waited += waited
-        if self._received >= _LOWEST_RATE * max(self._patience, self._waited):
+        if self._received >= _LOWEST_RATE * max(self._timeout, self._waited):
             self._received, self._waited = 0, 0.0
-        elif self._waited > self._patience:
-            fault = f"sent under {_LOWEST_RATE} bytes a second" if self._received else "was silent"
-            raise TooSlow(f"it {fault} for {self._patience:g} seconds")
+        elif self._waited > self._timeout:
+            what = f"sent under {_LOWEST_RATE} bytes a second" if self._received else "was silent"
+            raise TooSlow(f"it {what} for {self._timeout:g} seconds")
 
 
-def patience() -> float:
+def timeout_seconds() -> float:
     """For how many seconds a server may stay silent."""
     text = os.environ.get("PLUGMAN_TIMEOUT") or "60"
     if not text.replace(".", "", 1).isdecimal() or not float(text):
@@ -54,7 +53,7 @@ def require_trust(options: FetchOptions, url: str, asker: str, shown: str) -> No
     trusted = [
         *os.environ.get("PLUGMAN_TRUSTED_ORIGINS", "").replace(",", " ").split(),
         *Config.load(home).trusted_origins,
-        *(source.url for source in own if isinstance(source, UrlSource) and source.headers),
+        *(source.location for source in own if source.headers and source.location),
     ]
     origins = {urls.origin_of(t if "://" in t else f"https://{t}") for t in trusted}
     if options.project != home.global_project and urls.origin_of(url) not in origins:

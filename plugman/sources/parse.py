@@ -16,7 +16,7 @@ def read_source(
     text: str, kind: str | None = None, headers: Sequence[str] = ()
 ) -> MarketplaceSource:
     """A relative path in the result starts at the current folder."""
-    urls.check_login(text)
+    urls.check_credentials(text)
     kind = kind or _guess_kind(text)
     if headers and kind != "url":
         raise UsageError("`--header` is only for the URL of a catalog", "pass `--type url`")

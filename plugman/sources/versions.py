@@ -10,14 +10,14 @@ from plugman.model.errors import Invalid
 from plugman.model.plugin.foreign_formats import OTHER_MANIFESTS
 from plugman.model.plugin.plugin import MANIFEST_PATH, declared_version
 from plugman.model.resolved_source import Revision
-from plugman.model.sources import MarketplaceSource, RelativeSource
+from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_file
 from plugman.model.tree.paths import join
 from plugman.sources.git.trees import prefetch
 from plugman.sources.layout import Layout, find_layout
 
-_Whereabouts = tuple[File | None, Json]
+_Declarations = tuple[File | None, Json]
 """A plugin's plugin.json at one revision, and its entry's fields then."""
 
 
@@ -45,15 +45,15 @@ def versions_in_marketplace(
     prefetch([layout.catalog for layout in layouts() if layout])
     entries: dict[Any, CatalogEntry | None] = {}
 
-    def whereabouts(layout: Layout | None) -> _Whereabouts:
+    def declarations(layout: Layout | None) -> _Declarations:
         if layout and layout.catalog.key not in entries:
             entries[layout.catalog.key] = _entry(layout, name)
         entry = entries[layout.catalog.key] if layout else None
-        if layout is None or entry is None or not isinstance(entry.source, RelativeSource):
+        if layout is None or entry is None or not entry.source.is_relative:
             return None, {}
-        return _manifest(layout.root, entry.source.path), entry.fields
+        return _manifest(layout.root, entry.source.folder), entry.fields
 
-    return _versions([whereabouts(layout) for layout in layouts()])
+    return _versions([declarations(layout) for layout in layouts()])
 
 
 def _manifest(root: Folder, plugin: str) -> File | None:
@@ -69,7 +69,7 @@ def _entry(layout: Layout, name: str) -> CatalogEntry | None:
     return None
 
 
-def _versions(found: list[_Whereabouts]) -> list[str | None]:
+def _versions(found: list[_Declarations]) -> list[str | None]:
     files = {file.key: file for file, _ in found if file}
     prefetch(files.values())
     manifests = {}

@@ -5,7 +5,7 @@ plugman-seed.json                         the index; only plugman's own seeds ha
 published/<the same path>/                the published files that the loaded copy lacks or changed
 npm/                                      the tarballs of the installed Node packages
 
-Nothing here writes to a seed, and nothing found in one is believed: the caller checks the digest.
+Nothing here writes to a seed, and nothing found in one is trusted: the caller checks the digest.
 """
 
 import os
@@ -22,7 +22,7 @@ from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
-from plugman.model.sources import RelativeSource
+from plugman.model.resolved_source import SUFFIXES, Artifact
 from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.integrity import algorithm_of, integrity_of
@@ -32,7 +32,7 @@ from plugman.system.folders import read_chunks, read_tree
 
 FORMAT_VERSION = 1
 INDEX = "plugman-seed.json"
-OWN_PARTS = (INDEX, "published", "npm")
+OWN_PARTS = (INDEX, "published", *SUFFIXES)
 STAGING_PREFIX = ".plugman-seed-"
 VARIABLES = ("PLUGMAN_SEED_DIR", "CLAUDE_CODE_PLUGIN_SEED_DIR")
 
@@ -115,10 +115,8 @@ class Seed:
                     yield SeedHit(self.folder / seeded.folder, [published], True)
             return
         folders = sorted(self.folder.glob(f"cache/*/{locked.id.name}/*/"))
-        if isinstance(locked.resolved.source, RelativeSource):
-            inside = (
-                self.folder / "marketplaces" / locked.id.marketplace / locked.resolved.source.path
-            )
+        if (source := locked.resolved.source).is_relative:
+            inside = self.folder / "marketplaces" / locked.id.marketplace / source.folder
             folders += [inside] if inside.is_dir() else []
         for folder in sorted(folders, key=lambda folder: not _is_named_for(locked, folder)):
             tree = {p: f for p, f in read_tree(folder).items() if p.split("/")[0] not in _MARKERS}
@@ -127,9 +125,9 @@ class Seed:
             readings: list[Tree] = [plain] if len(plain) == len(tree) else [plain, tree]
             yield SeedHit(folder, readings, _is_named_for(locked, folder))
 
-    def tarball(self, integrity: str) -> Path | None:
-        path = self.folder / tarball_path(integrity)
-        if not os.path.isfile(path):
+    def artifact(self, artifact: Artifact) -> Path | None:
+        path, integrity = self.folder / artifact_path(artifact), artifact.integrity
+        if not integrity or not os.path.isfile(path):
             return None
         with suppress(OSError):
             if integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:
@@ -165,10 +163,17 @@ def configured_seeds(reporter: Reporter) -> list[Seed]:
     return seeds
 
 
+def seeded_artifact(artifact: Artifact, reporter: Reporter) -> Path | None:
+    seeds = configured_seeds(reporter) if artifact.integrity else []
+    return next(filter(None, (seed.artifact(artifact) for seed in seeds)), None)
+
+
 def seeded_tarball(integrity: str, reporter: Reporter) -> Path | None:
-    return next(
-        filter(None, (seed.tarball(integrity) for seed in configured_seeds(reporter))), None
-    )
+    return seeded_artifact(Artifact("npm", "", "", integrity), reporter)
+
+
+def tarball_path(integrity: str) -> str:
+    return artifact_path(Artifact("npm", "", "", integrity))
 
 
 def files_of(tree: Tree) -> Records:
@@ -177,8 +182,8 @@ def files_of(tree: Tree) -> Records:
     return records_of({path: tree[path] for path in listed})
 
 
-def tarball_path(integrity: str) -> str:
-    return f"npm/{fingerprint(integrity, 32)}.tgz"
+def artifact_path(artifact: Artifact) -> str:
+    return f"{artifact.kind}/{fingerprint(artifact.integrity or '', 32)}{SUFFIXES[artifact.kind]}"
 
 
 def is_local_addition(path: str) -> bool:

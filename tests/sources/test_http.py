@@ -1,6 +1,8 @@
 """The rules that hold for every download."""
 
 import gzip
+import logging
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +49,22 @@ def test_an_extra_bundle_adds_to_the_systems(get, new_site, authority, monkeypat
     monkeypatch.setenv("SSL_CERT_FILE", str(authority.bundle))
     monkeypatch.setenv("PLUGMAN_CA_BUNDLE", str(other.bundle))
     assert [get(new_site(each).put("/f", b"x")) for each in (authority, other)] == [b"x", b"x"]
+
+
+def test_each_request_is_logged_without_secrets(get, new_site, caplog):
+    site = new_site()
+    site.put("/f?token=s3cret", to(site.put("/signed-s3cret", b"body")))
+    url = site.url.replace("//", "//user:s3cret@")
+    with caplog.at_level(logging.DEBUG, "plugman"):
+        get(f"{url}/f?token=s3cret", {"X-Key": "s3cret"})
+        with pytest.raises(Gone):
+            get(f"{url}/index.json", label="the mirror's `index.json`")
+    logged = [each for each in caplog.records if each.name == "plugman.sources.http.client"]
+    assert [re.sub(r"[0-9.]+s\)$", "TIME)", each.message) for each in logged] == [
+        f"GET {site.url}/f -> 302 (TIME)",
+        f"GET {site.url}/f (redirect 1) -> 200 (TIME)",
+        "GET the mirror's `index.json` -> 404 (TIME)",
+    ]
 
 
 def test_proxy_variables(get, new_site, authority, monkeypatch):

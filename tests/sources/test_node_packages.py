@@ -10,7 +10,8 @@ import pytest
 
 from plugman.model import limits
 from plugman.model.errors import Invalid
-from plugman.model.plugin.node_lock import NodePackage, node_packages
+from plugman.model.plugin.node_lock import node_packages
+from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import File, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from support.daemons import integrity, packed
@@ -164,7 +165,7 @@ def test_the_limits_hold_for_all_packages_together(limit, value, tmp_path, monke
     monkeypatch.setattr(limits, limit, value)
     (tarball := tmp_path / "tarball").write_bytes(packed({"a": "x" * 50, "b": "x" * 50}))
     with LocalRegistry(lambda _: tarball) as counter:
-        urls = [counter.resolved(NodePackage(name, "1.0.0", None, None)) for name in ("one", "two")]
+        urls = [counter.add(Artifact("npm", name, "1.0.0", None)) for name in ("one", "two")]
         direct = build_opener(ProxyHandler({}))
         for _ in range(2):
             direct.open(urls[0]).close()

@@ -89,7 +89,7 @@ def test_a_token_stays_with_its_registry(access, new_site):
     registry, store = new_site(), new_site()
     url = serve(registry, "/npm/team", tarballs=store)
     registry.demands = {"Authorization": "Bearer secret"}
-    with pytest.raises(Unreachable, match="wants a login") as raised:
+    with pytest.raises(Unreachable, match="wants credentials") as raised:
         fetched(access, NpmSource("a", None, url))
     assert "npm login" in raised.value.hints[0]
     write(Path.home(), {".npmrc": f"registry={url}\n{url[5:]}/:_authToken=secret"})
@@ -123,7 +123,7 @@ def test_the_longest_prefix_gives_the_login(access, monkeypatch, url, login):
         f"//user.test/:_password={base64.b64encode(b'p').decode()}",
     ]
     write(Path.home(), {".npmrc": "\r\n".join(lines)})
-    assert Npmrc(access).login(url, None).get("Authorization") == login
+    assert Npmrc(access).auth_headers(url, None).get("Authorization") == login
 
 
 def test_the_nearest_configuration_names_the_registry(access, monkeypatch, tmp_path):

@@ -5,7 +5,6 @@ import re
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from plugman.model import urls
 from plugman.model.documents import Conflicted, Json, decode, parse_json_object, parse_toml
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement, check_name
@@ -13,20 +12,8 @@ from plugman.model.lock import format1
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.plugin.runs import Run
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    ArchiveSource,
-    GitSource,
-    InlineSource,
-    LocalSource,
-    MarketplaceSource,
-    NpmSource,
-    UrlSource,
-    parse_marketplace_source,
-    parse_plugin_source,
-)
+from plugman.model.sources import parse_locked_source, parse_plugin_source
 from plugman.model.tree.digest import DIGEST
-from plugman.model.tree.integrity import from_hex, is_integrity
-from plugman.model.versions import is_version
 
 LOCK_NAME = "plugman.lock"
 FORMAT_VERSION = 2
@@ -65,29 +52,29 @@ def _parse(data: bytes, where: str) -> tuple[Lockfile, int]:
     try:
         document = parse_toml(data, where)
     except Conflicted as error:
-        hint = "run `plugman lock` to mend it, keeping the pins of both sides"
+        hint = "run `plugman lock` to repair it, keeping the versions of both sides"
         raise Conflicted(error.message, hint) from None
     revision = _check_header(document, where)
     lock = {}
-    for id, block in document.get("plugins", {}).items():
+    for id, entry in document.get("plugins", {}).items():
         try:
-            locked = locked_from_json(id, block, skip_unknown=revision > FORMAT_REVISION)
+            locked = locked_from_json(id, entry, skip_unknown=revision > FORMAT_REVISION)
         except Invalid as error:
-            raise Invalid(f"`{where}` has a bad block `{id}`: {error.message}", _RESTORE) from None
+            raise Invalid(f"`{where}` has a bad entry `{id}`: {error.message}", _RESTORE) from None
         lock[locked.id] = locked
     return lock, revision
 
 
 def _check_header(document: Json, where: str) -> int:
     """Returns the revision."""
-    version, blocks = document.get("version"), document.get("plugins", {})
+    version, entries = document.get("version"), document.get("plugins", {})
     if type(version) is int and version > FORMAT_VERSION:
         raise Invalid(
             f"`{where}` has format version {version}, which is newer than this plugman reads "
             f"({FORMAT_VERSION})",
             "upgrade plugman",
         )
-    if type(version) is not int or version < 1 or not isinstance(blocks, dict):
+    if type(version) is not int or version < 1 or not isinstance(entries, dict):
         raise Invalid(
             f"`{where}` is not a lock: it needs `version` and a `plugins` table", _RESTORE
         )
@@ -136,7 +123,7 @@ def conflict_sides(data: bytes) -> tuple[bytes, bytes]:
 
 def locked_to_json(locked: LockedPlugin) -> Json:
     resolved, has_lines = locked.resolved, locked.scanner == format1.SCANNER
-    block = {
+    entry = {
         "version": locked.version,
         "digest": locked.digest,
         **resolved.revision._asdict(),
@@ -149,18 +136,18 @@ def locked_to_json(locked: LockedPlugin) -> Json:
         "trusts": list(locked.trusts),
         "scanner": None if has_lines else locked.scanner,
         "runs": list(locked.lines if has_lines else map(_run_to_json, locked.runs)),
-        # Lines that seldom change come last, so that git merges changes to neighbouring blocks.
+        # Lines that seldom change come last, so that git merges changes to neighbouring entries.
         "source": resolved.source.to_json(),
         "marketplace": resolved.marketplace.to_json(),
     }
-    return {key: value for key, value in block.items() if value not in (None, [], {})}
+    return {key: value for key, value in entry.items() if value not in (None, [], {})}
 
 
-def locked_from_json(name: str, block: Any, *, skip_unknown: bool = False) -> LockedPlugin:
-    if not isinstance(block, dict):
+def locked_from_json(name: str, entry: Any, *, skip_unknown: bool = False) -> LockedPlugin:
+    if not isinstance(entry, dict):
         raise Invalid("it is not a table")
-    fields = dict(block)
-    resolved = _offer(PluginId.parse(name), fields)
+    fields = dict(entry)
+    resolved = _resolved_from_json(PluginId.parse(name), fields)
     digest = _take(fields, "digest", str) or ""
     if not DIGEST.fullmatch(digest):
         raise Invalid("`digest` must be `sha256:` and 64 hex digits")
@@ -207,54 +194,18 @@ def _run_from_json(table: Any, skip_unknown: bool) -> Run:
     return Run(command=command, **texts)
 
 
-def _offer(id: PluginId, fields: Json) -> ResolvedSource:
-    written = fields.pop("marketplace", None)
-    if written in ({"source": "directory"}, {"source": "file"}):
-        marketplace: MarketplaceSource = LocalSource(written["source"], "")
-    elif written == {"source": "settings"}:
-        marketplace = InlineSource()
-    else:
-        marketplace = parse_marketplace_source(written)
+def _resolved_from_json(id: PluginId, fields: Json) -> ResolvedSource:
     resolved = ResolvedSource(
         id,
-        marketplace,
+        parse_locked_source(fields.pop("marketplace", None)),
         parse_plugin_source(fields.pop("source", None)),
         Revision(*(_take(fields, key, str) for key in Revision._fields)),
         _take(fields, "catalog", str),
         _take(fields, "entry", str) or "{}",
     )
     parse_json_object(resolved.entry, "entry")
-    commit, tag = resolved.revision.commit, resolved.revision.tag
-    needs_commit = commit is not None or isinstance(resolved.origin, GitSource)
-    if needs_commit and not urls.COMMIT.fullmatch(commit or ""):
-        raise Invalid("`commit` must be 40 hex digits")
-    if isinstance(marketplace, GitSource) and not urls.COMMIT.fullmatch(resolved.catalog or ""):
-        raise Invalid("`catalog` must be 40 hex digits")
-    if tag is not None:
-        urls.check_ref(tag)
-    _check_downloads(resolved)
+    resolved.check()
     return resolved
-
-
-def _check_downloads(resolved: ResolvedSource) -> None:
-    _, _, release, integrity = resolved.revision
-    origin, marketplace = resolved.origin, resolved.marketplace
-    if isinstance(origin, NpmSource) != is_version(release):
-        raise Invalid("`release` must be the version of its npm package, if it has one")
-    if isinstance(origin, NpmSource | ArchiveSource) and not is_integrity(integrity):
-        raise Invalid("`integrity` must be a hash such as `sha512-…`")
-    if (
-        isinstance(origin, ArchiveSource)
-        and origin.sha256
-        and integrity != from_hex(origin.sha256, "sha256")
-    ):
-        raise Invalid("`integrity` is not the `sha256` of its source")
-    if isinstance(origin, UrlSource | InlineSource):
-        raise Invalid("its marketplace has no files, so its `source` cannot be relative")
-    if isinstance(marketplace, NpmSource) and not is_version(resolved.catalog):
-        raise Invalid("`catalog` must be a version of the marketplace's package")
-    if isinstance(marketplace, UrlSource) and not is_integrity(resolved.catalog):
-        raise Invalid("`catalog` must be a hash such as `sha256-…`")
 
 
 def _take(fields: Json, key: str, kind: type[_T]) -> _T | None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from plugman.model import urls
 from plugman.model.documents import Json, as_list, as_object, decode, parse_json_object
 from plugman.model.errors import Invalid
+from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import Folder
 from plugman.model.tree.integrity import strongest
 from plugman.model.tree.links import find_file
@@ -25,25 +26,14 @@ LOCKFILES = (BUN_TEXT, BUN_BINARY, "npm-shrinkwrap.json", "package-lock.json")
 _DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _FROM_REGISTRY = re.compile(r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*")
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])')
-
-
-class NodePackage(NamedTuple):
-    name: str
-    version: str
-    integrity: str | None
-    """None leaves it to the registry."""
-    address: str | None
-    """Where the lockfile's author got it."""
-
-    def __str__(self) -> str:
-        return f"{self.name}@{self.version}"
+NodePackage = Artifact
 
 
 class NodeLock(NamedTuple):
-    packages: list[NodePackage]
+    packages: list[Artifact]
     """For every platform, so an install needs only some of them."""
     redirected: Json
-    """The lockfile, with each package at the address that was given for it."""
+    """The lockfile, with each package at the URL that was given for it."""
 
 
 def lockfile_of(root: Folder) -> str | None:
@@ -57,7 +47,7 @@ def manager_of(lockfile: str) -> str:
     return "bun" if lockfile in (BUN_TEXT, BUN_BINARY) else "npm"
 
 
-def node_packages(root: Folder) -> list[NodePackage]:
+def node_packages(root: Folder) -> list[Artifact]:
     """Every package that installing this plugin may ask for. Only bun can read a `bun.lockb`."""
     lockfile = lockfile_of(root)
     if lockfile is None or lockfile == BUN_BINARY:
@@ -65,27 +55,28 @@ def node_packages(root: Folder) -> list[NodePackage]:
     return read_node_lock(root, lockfile, str).packages
 
 
-def read_node_lock(root: Folder, lockfile: str, place: Callable[[NodePackage], str]) -> NodeLock:
-    packages: dict[NodePackage, None] = {}
+def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], str]) -> NodeLock:
+    packages: dict[Artifact, None] = {}
 
-    def note(name: Any, version: Any, integrity: Any, address: Any) -> str:
+    def add(name: Any, version: Any, integrity: Any, url: Any) -> str:
         if not isinstance(version, str) or not is_version(version):
             raise _not_from_registry(name)
-        if address and not str(address).startswith(("https://", "http://")):
+        if url and not str(url).startswith(("https://", "http://")):
             raise _not_from_registry(name)
-        package = NodePackage(
+        package = Artifact(
+            "npm",
             urls.check_package(str(name)),
             version,
             strongest(str(integrity)) if integrity else None,
-            str(address) if address else None,
+            str(url) if url else None,
         )
         packages[package] = None
-        return place(package)
+        return url_for(package)
 
     document = _document(root, lockfile)
     read = _read_bun if lockfile == BUN_TEXT else _read_npm
     try:
-        for folder in {"", *read(document, note)}:
+        for folder in {"", *read(document, add)}:
             check_package_json(root, folder)
     except Invalid as error:
         raise error.within(f"in `{lockfile}`") from None
@@ -110,13 +101,13 @@ def check_package_json(root: Folder, folder: str) -> None:
                 _check_spec(name, spec, folder)
 
 
-_Note = Callable[[Any, Any, Any, Any], str]
+_Add = Callable[[Any, Any, Any, Any], str]
 
 
-def _read_npm(document: Json, note: _Note) -> Iterator[str]:
+def _read_npm(document: Json, add: _Add) -> Iterator[str]:
     """Yields the plugin's own folders that are packages."""
     if "packages" not in document:
-        _read_first_npm_format(document, note)
+        _read_first_npm_format(document, add)
         return
     document.pop("dependencies", None)
     for path, value in as_object(document["packages"]).items():
@@ -130,14 +121,14 @@ def _read_npm(document: Json, note: _Note) -> Iterator[str]:
             yield _inside(str(entry.get("resolved")))
         elif not entry.get("inBundle") or path.count(f"{MODULES}/") == 1:
             facts = entry.get("version"), entry.get("integrity"), entry.get("resolved")
-            entry["resolved"] = note(entry.get("name", name), *facts)
+            entry["resolved"] = add(entry.get("name", name), *facts)
         else:
             entry.pop("resolved", None)
-        # With this, npm would take addresses from a lockfile inside the package.
+        # With this, npm would take URLs from a lockfile inside the package.
         entry.pop("hasShrinkwrap", None)
 
 
-def _read_first_npm_format(parent: Json, note: _Note) -> None:
+def _read_first_npm_format(parent: Json, add: _Add) -> None:
     for name, value in as_object(parent.get("dependencies")).items():
         entry = as_object(value)
         urls.check_package(name)
@@ -146,12 +137,12 @@ def _read_first_npm_format(parent: Json, note: _Note) -> None:
         if version.startswith("npm:"):
             name, _, version = version.removeprefix("npm:").rpartition("@")
         if not entry.get("bundled"):
-            entry["resolved"] = note(name, version, entry.get("integrity"), entry.get("resolved"))
-        _read_first_npm_format(entry, note)
+            entry["resolved"] = add(name, version, entry.get("integrity"), entry.get("resolved"))
+        _read_first_npm_format(entry, add)
 
 
-def _read_bun(document: Json, note: _Note) -> Iterator[str]:
-    """A package is `[name@version, address, what it declares, integrity]`."""
+def _read_bun(document: Json, add: _Add) -> Iterator[str]:
+    """A package is `[name@version, URL, what it declares, integrity]`."""
     for folder, declared in as_object(document.get("workspaces")).items():
         _check_declared(as_object(declared), folder)
         yield _inside(folder)
@@ -163,7 +154,7 @@ def _read_bun(document: Json, note: _Note) -> Iterator[str]:
             yield _inside(version.partition(":")[2])
         elif len(row) == 4:
             _check_declared(as_object(row[2]), None)
-            row[1] = note(label[0] + name, version, row[3], row[1])
+            row[1] = add(label[0] + name, version, row[3], row[1])
         else:
             raise _not_from_registry(label[:1] + name)
 

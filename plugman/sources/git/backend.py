@@ -1,7 +1,6 @@
-"""Which commits a git source offers."""
+"""The backend for git sources: their tips, release tags, history and submodules."""
 
 import re
-import threading
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +10,7 @@ from plugman.model.resolved_source import Revision, release_tag, tagged_version
 from plugman.model.sources import GitSource
 from plugman.model.tree.files import Folder
 from plugman.model.versions import SearchDepth, is_version
-from plugman.sources.base import FetchOptions
+from plugman.sources.base import FetchOptions, Revisions
 from plugman.sources.git.repository import Repository, Tag
 from plugman.sources.git.submodules import checked_url, listed_submodules
 from plugman.sources.git.trees import GitFolder
@@ -21,9 +20,7 @@ from plugman.system.memo import Memo
 class GitBackend:
     def __init__(self, options: FetchOptions) -> None:
         self._options = options
-        self._repositories: dict[str, Repository] = {}
         self._memo = Memo()
-        self._lock = threading.Lock()
 
     def latest(self, source: GitSource, whole: bool) -> Revision:
         if source.sha:
@@ -39,7 +36,7 @@ class GitBackend:
         return Revision(commit)
 
     def root(self, source: GitSource, revision: Revision, whole: bool) -> GitFolder:
-        """Not remembered: a search of history asks for that of every commit."""
+        """Not cached: a search of history asks for that of every commit."""
         assert revision.commit
         repository, (commit, tag, *_) = self.repository(source.url), revision
         if tag and tag == source.sha and repository.ensure(tag, whole) != commit:
@@ -47,30 +44,25 @@ class GitBackend:
         tree = repository.tree_of(revision.commit, whole)
         return GitFolder(repository, tree, partial(self._submodule, source.url, revision.commit))
 
-    def revisions(
-        self, source: GitSource, name: str, reach: SearchDepth
-    ) -> list[tuple[str | None, Revision]]:
-        if reach is SearchDepth.HISTORY:
+    def revisions(self, source: GitSource, name: str, depth: SearchDepth) -> Revisions:
+        if depth is SearchDepth.HISTORY:
             return [(None, Revision(commit)) for commit in self._history(source)]
-        spelling = tagged_version if reach is SearchDepth.RELEASES else _version_in_other_tag
-        prefix = release_tag(name, "") if reach is SearchDepth.RELEASES else ""
+        spelling = tagged_version if depth is SearchDepth.RELEASES else _version_in_other_tag
+        prefix = release_tag(name, "") if depth is SearchDepth.RELEASES else ""
         listed = self.repository(source.url).tags()
         ordered = self._memo(("tags", source.url), partial(sorted, listed))
         # A mirror asks this of every plugin, so it must not cost a pass over every tag.
         start, end = (bisect_left(ordered, (each,)) for each in (prefix, f"{prefix}\U0010ffff"))
         tags = [tag for tag in ordered[start:end] if spelling(name, tag.name)]
         if tags and (
-            source.ref or self._options.cutoff is not None or reach is SearchDepth.OTHER_TAGS
+            source.ref or self._options.cutoff is not None or depth is SearchDepth.OTHER_TAGS
         ):
             eligible = self._memo(("eligible", source), partial(self._eligible_tags, source))
             tags = [tag for tag in eligible if spelling(name, tag.name)]
         return [(spelling(name, tag.name), Revision(tag.commit, tag.name)) for tag in tags]
 
     def repository(self, url: str) -> Repository:
-        with self._lock:
-            if url not in self._repositories:
-                self._repositories[url] = Repository(url, self._options)
-            return self._repositories[url]
+        return self._memo(("repository", url), partial(Repository, url, self._options))
 
     def _submodule(self, parent: str, parent_commit: str, path: str, commit: str) -> Folder:
         def fetch() -> Folder:

@@ -18,12 +18,12 @@ from plugman.system import git
 from plugman.system.folders import CHUNK_BYTES, too_large
 
 # Each holds three descriptors, and a mirror may read a thousand repositories.
-_MOST_READERS = 32
-_KEPT_BYTES = 24 * limits.MIB
+_MAX_READERS = 32
+_CACHE_BYTES = 24 * limits.MIB
 
 
 class Corrupt(Exception):
-    """Our own copy of a repository is at fault, not its server."""
+    """The local copy of a repository is damaged."""
 
 
 class Object(NamedTuple):
@@ -31,8 +31,8 @@ class Object(NamedTuple):
     content: IO[bytes]
 
 
-class _Kept:
-    """An install reads each file several times: to hash it, to judge it and to write it."""
+class _ContentCache:
+    """An install reads each file several times: to hash it, to scan it and to write it."""
 
     def __init__(self) -> None:
         self._contents: dict[tuple[Objects, str], bytes] = {}
@@ -42,13 +42,13 @@ class _Kept:
         return self._contents.get((owner, oid))
 
     def add(self, owner: "Objects", oid: str, content: bytes) -> None:
-        if self._size > _KEPT_BYTES:
+        if self._size > _CACHE_BYTES:
             self._contents, self._size = {}, 0
         self._contents[owner, oid] = content
         self._size += len(content) + 200
 
 
-_kept = _Kept()
+_cache = _ContentCache()
 _reading: dict["Objects", None] = {}
 """Those that have a reader, the oldest first."""
 
@@ -63,8 +63,8 @@ class Objects:
         self._lock = threading.Lock()
 
     def get(self, name: str) -> Object | None:
-        if (kept := _kept.get(self, name)) is not None:
-            return Object(name, io.BytesIO(kept))
+        if (cached := _cache.get(self, name)) is not None:
+            return Object(name, io.BytesIO(cached))
         with self._lock:
             try:
                 return self._ask(name)
@@ -91,7 +91,7 @@ class Objects:
             self._reader = None
 
     def _open(self) -> Popen[bytes]:
-        for idle in list(_reading)[:-_MOST_READERS]:
+        for idle in list(_reading)[:-_MAX_READERS]:
             if idle._lock.acquire(blocking=False):
                 idle.close()
                 idle._lock.release()
@@ -113,7 +113,7 @@ class Objects:
         if left > limits.PLUGIN_BYTES:
             raise too_large()
         content = io.BytesIO() if left <= 4 * limits.MIB else tempfile.TemporaryFile()  # noqa: SIM115
-        # Git does not check what it reads, and a first install has no digest to hold it against.
+        # Git does not check what it reads, and a first install has no digest to check it against.
         hasher = hashlib.sha1(b"%s %s\0" % (header[1], header[2]), usedforsecurity=False)
         while left:
             chunk = answers.read(min(left, CHUNK_BYTES))
@@ -125,6 +125,6 @@ class Objects:
             raise Corrupt
         answers.read(1)
         if name == header[0].decode() and isinstance(content, io.BytesIO):
-            _kept.add(self, name, content.getvalue())
+            _cache.add(self, name, content.getvalue())
         content.seek(0)
         return Object(header[0].decode(), content)

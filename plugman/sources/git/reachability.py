@@ -1,6 +1,6 @@
 """Which commits are a repository's own.
 
-A forge hands out the commits of every fork and pull request under the parent's address, so being
+A forge hands out the commits of every fork and pull request under the parent's URL, so being
 able to fetch a commit proves nothing.
 """
 

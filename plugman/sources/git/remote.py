@@ -1,8 +1,8 @@
-"""Talking to one git server through the user's own git, with their logins and rewrites.
+"""Talking to one git server through the user's own git, with their credentials and rewrites.
 
 The first try can never prompt, and is stopped if it stalls or grows past the limit. A dropped
-connection is tried again, but a server that has stalled is not. Only when a login is wanting, and
-there is a terminal, may git ask.
+connection is tried again, but a server that has stalled is not. Only when credentials are needed,
+and there is a terminal, may git ask.
 """
 
 import re
@@ -17,7 +17,7 @@ from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.text import without_logins
 from plugman.sources.base import FetchOptions
 from plugman.sources.git.objects import Corrupt
-from plugman.sources.network import BE_PATIENT, PAUSES, Pace, TooSlow
+from plugman.sources.network import RETRY_DELAYS, TIMEOUT_HINT, StallDetector, TooSlow
 from plugman.store.config import OWN_AUTHORITY, extra_bundle
 from plugman.system import git
 
@@ -31,10 +31,10 @@ _SETTINGS = (
 _NOT_THERE = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref", re.IGNORECASE
 )
-_WANTS_LOGIN = re.compile(
+_AUTH_FAILED = re.compile(
     r"could not read (Username|Password)|Authentication failed|Permission denied \(|Host key verif"
 )
-_PASSING = re.compile(
+_RETRYABLE = re.compile(
     r"returned error: (408|429|50[0234])|RPC failed; (curl|HTTP (408|429|50[0234]))|early EOF"
     r"|unexpected disconnect|Connection reset|Empty reply|transfer closed|non-properly terminated"
 )
@@ -72,14 +72,14 @@ class Remote:
                 # Git would use the bundle instead of the system's, so it gets it only now.
                 self._variables["GIT_SSL_CAINFO"] = str(bundle)
                 outcome = self._try(arguments, stdin)
-            for pause in PAUSES:
+            for pause in RETRY_DELAYS:
                 said = outcome.complaint
-                if outcome.ok or not _PASSING.search(said) or _NOT_THERE.search(said):
+                if outcome.ok or not _RETRYABLE.search(said) or _NOT_THERE.search(said):
                     break
                 reporter.detail(f"{self._failure(outcome).message}; trying again")
                 time.sleep(pause)
                 outcome = self._try(arguments, stdin)
-            if not outcome.ok and _WANTS_LOGIN.search(outcome.complaint) and git.is_attended():
+            if not outcome.ok and _AUTH_FAILED.search(outcome.complaint) and git.is_attended():
                 with reporter.attention():
                     outcome = self._try(arguments, stdin, prompts=True)
         if not outcome.ok and _OUR_COPY_IS_DAMAGED.search(outcome.complaint):
@@ -90,7 +90,7 @@ class Remote:
 
     def _try(self, arguments: Sequence[str], stdin: bytes, prompts: bool = False) -> git.GitResult:
         options = [part for setting in _SETTINGS for part in ("-c", setting)]
-        address = "--config-env=remote.plugman.url=PLUGMAN_GIT_URL"
+        remote = "--config-env=remote.plugman.url=PLUGMAN_GIT_URL"
         variables = self._variables | {
             "PLUGMAN_GIT_URL": self._options.credentials.restored(self._url)
         }
@@ -99,7 +99,7 @@ class Remote:
         if "--depth=1" not in arguments:
             variables["GIT_NO_LAZY_FETCH"] = "1"
         return git.run(
-            [f"--git-dir={self._folder}", address, *options, *arguments],
+            [f"--git-dir={self._folder}", remote, *options, *arguments],
             self._folder,
             stdin,
             variables=variables,
@@ -107,7 +107,7 @@ class Remote:
         )
 
     def _watchdog(self) -> git.Watch:
-        pace, last, since = Pace(), 0, time.monotonic()
+        detector, last, since = StallDetector(), 0, time.monotonic()
 
         def check(output: bytes, complaint: bytes) -> None:
             nonlocal last, since
@@ -119,9 +119,9 @@ class Remote:
                 raise Invalid(f"{self._url} sends more than the limit of {limit:,} MiB")
             total = received + len(output) + len(_OWN_METER.sub(b"", complaint))
             try:
-                pace.note(abs(total - last), time.monotonic() - since)
+                detector.note(abs(total - last), time.monotonic() - since)
             except TooSlow as slow:
-                self._stall = Unreachable(f"could not fetch {self._url}: {slow}", BE_PATIENT)
+                self._stall = Unreachable(f"could not fetch {self._url}: {slow}", TIMEOUT_HINT)
                 raise self._stall from None
             last, since = total, time.monotonic()
 
@@ -132,16 +132,14 @@ class Remote:
             outcome.reason.replace(self._options.credentials.restored(self._url), self._url)
         )
         message = f"could not fetch {self._url}: {reason}"
-        check = f"check the address and your access with `git ls-remote {shlex.quote(self._url)}`"
+        check = f"check the URL and your access with `git ls-remote {shlex.quote(self._url)}`"
         if _NOT_THERE.search(outcome.complaint):
             return Gone(message, "check the `ref` or `sha`")
         if "dumb http" in outcome.complaint:
             return Dumb(message)
-        if _WANTS_LOGIN.search(outcome.complaint):
+        if _AUTH_FAILED.search(outcome.complaint):
             is_web = self._url.startswith("http") and "Host key" not in outcome.complaint
-            need = (
-                "store a login in a git credential helper" if is_web else "set up ssh for this host"
-            )
+            need = "set up a git credential helper" if is_web else "set up ssh for this host"
             return Unreachable(message, need, check)
         if _UNTRUSTED.search(outcome.complaint) and not urls.is_local(self._url):
             return Unreachable(message, OWN_AUTHORITY, check)

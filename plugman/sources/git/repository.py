@@ -7,8 +7,8 @@ History is fetched only when asked for; from then on the copy is kept deep.
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, NoReturn
 
 from plugman.model import urls
@@ -84,18 +84,20 @@ class Repository:
                     self._fetch_ref(ref or "HEAD", local, whole)
                 found = self.objects.get(f"{local}^{{commit}}")
                 if found is None:
-                    raise self._forbidden() if self._offline else Gone(f"`{ref}` is not a commit")
+                    raise (
+                        self._needs_network() if self._offline else Gone(f"`{ref}` is not a commit")
+                    )
                 self._tips[ref] = found.oid
             return self._tips[ref]
 
     def ensure(self, commit: str, whole: bool) -> str:
         """Fetch it if need be. Given a tag's id, it returns the commit's."""
         with self._lock:
-            if self._tags and not whole and not self._has(commit):
+            if self._tags and not whole and not self.peel(commit):
                 self._misses += 1
                 if self._misses == _SINGLE_FETCHES:
                     self._fetch_tagged(self._tags)
-            if not self._has(commit):
+            if not self.peel(commit):
                 try:
                     self._fetch_commit(f"{commit}:refs/kept/{commit}", whole)
                 except Gone:
@@ -152,7 +154,7 @@ class Repository:
         commits = {row[1]: Commit(int(row[0]), row[2:]) for row in rows}
         cut = (read_if_present(self.folder / "shallow") or b"").decode().split()
         if self._offline and not commits.keys().isdisjoint(cut):
-            raise self._forbidden()
+            raise self._needs_network()
         return commits
 
     def discard(self) -> NoReturn:
@@ -209,9 +211,6 @@ class Repository:
         self._fetch([*options, *unshallow, self._filter, "--prune", "plugman", *_ALL_REFS])
         self._deepened = True
 
-    def _has(self, commit: str) -> bool:
-        return self.peel(commit) is not None
-
     def _list_tags(self) -> dict[str, str]:
         saved = self.folder / "tags.json"
         if self._offline and saved.exists():
@@ -240,7 +239,7 @@ class Repository:
 
     def _contact(self, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
         if self._offline:
-            raise self._forbidden()
+            raise self._needs_network()
         try:
             return self._remote.run(arguments, stdin)
         except Corrupt:
@@ -265,12 +264,10 @@ class Repository:
                 (staged / "config").write_bytes(_CONFIG)
                 publish(staged, self.folder)
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        with file_lock(self._options.home, self.folder.name, self.url, self._options.reporter):
-            yield
+    def _exclusive(self) -> AbstractContextManager[object]:
+        return file_lock(self._options.home, self.folder.name, self.url, self._options.reporter)
 
-    def _forbidden(self) -> Offline:
+    def _needs_network(self) -> Offline:
         return Offline(f"{self.url} has to be fetched, and plugman is offline", "go online once")
 
 

@@ -70,7 +70,7 @@ def unused_submodules(root: GitFolder, entry: str) -> list[str]:
 
 
 def checked_url(written: str, parent: str) -> str:
-    """A submodule's address, under the rules for any source. It may be relative to its parent's."""
+    """A submodule's URL, under the rules for any source. It may be relative to its parent's."""
     url = written
     if written.startswith(("./", "../")):
         url, separator = parent.rstrip("/"), "/"
@@ -79,7 +79,7 @@ def checked_url(written: str, parent: str) -> str:
             if step == "..":
                 above = re.fullmatch(r"(\w+://[^/]*.*|(?!\w+://).*)([/:])[^/:]+", url)
                 if above is None or above[1].endswith(":/"):
-                    raise Invalid("its relative address leads above the host")
+                    raise Invalid("its relative URL leads above the host")
                 url, separator = above[1], above[2]
         url = f"{url}{separator}{written}"
     url = urls.check_git_url(url)

@@ -80,7 +80,7 @@ class GitFolder(Mapping[str, File | Folder]):
 
 @lru_cache(maxsize=64)
 def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[int, str]]:
-    """Neighbouring commits share most of their trees, so the last few are remembered."""
+    """Neighbouring commits share most of their trees, so the last few are cached."""
     found = repository.objects.get(oid)
     if found is None:
         repository.discard()

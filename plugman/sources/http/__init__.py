@@ -1,1 +1,1 @@
-"""Everything that arrives over HTTP. `client.Web` makes the requests; `kept` remembers them."""
+"""Everything that arrives over HTTP. `client` makes the requests, and `cache` stores the bodies."""

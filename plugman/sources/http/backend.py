@@ -11,9 +11,7 @@ from plugman.model.resolved_source import Revision
 from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
 from plugman.model.tree.archives import read_zip, sole_folder
 from plugman.model.tree.files import File, Folder, nest
-from plugman.model.tree.integrity import from_hex
-from plugman.model.versions import SearchDepth
-from plugman.sources.base import FetchOptions
+from plugman.sources.base import Backend, FetchOptions
 from plugman.sources.http.cache import Changed, HttpCache
 from plugman.sources.http.client import HttpClient, HttpRefused, HttpRequest, check_zip
 from plugman.sources.network import require_trust
@@ -23,54 +21,48 @@ from plugman.system.folders import read_chunks
 _PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
 
 
-class HttpBackend:
+class HttpBackend(Backend[UrlSource | ArchiveSource]):
     def __init__(self, options: FetchOptions) -> None:
         self._options = options
         self._web = HttpClient(options)
 
     def latest(self, source: UrlSource | ArchiveSource, whole: bool) -> Revision:
-        kept = HttpCache(self._options, source.url)
+        cache = HttpCache(self._options, source.url)
         try:
-            if isinstance(source, ArchiveSource) and source.sha256:
-                integrity = from_hex(source.sha256, "sha256")
-                kept.exact(integrity, partial(self._request, source))
+            if integrity := source.integrity:
+                cache.exact(integrity, partial(self._request, source))
                 return Revision(integrity=integrity)
             if self._options.cutoff is not None:
                 self._options.reporter.warn(
                     f"{source} has no history, so `minimum-age` and `--as-of` cannot hold it back"
                 )
-            return Revision(integrity=kept.latest(*self._request(source)).integrity)
+            return Revision(integrity=cache.latest(*self._request(source)).integrity)
         except Changed:
             raise Invalid(
                 f"{source} has the wrong checksum: it is not the `sha256` that its catalog gives",
                 "tell the marketplace's maintainer",
             ) from None
         except HttpRefused as error:
-            hint = "give its marketplace `headers`, or put a login for its host in `~/.netrc`"
+            hint = "give its marketplace `headers`, or put credentials for its host in `~/.netrc`"
             raise HttpRefused(error.message, hint) from None
 
     def root(self, source: UrlSource | ArchiveSource, revision: Revision, whole: bool) -> Folder:
         assert revision.integrity
         try:
-            kept = HttpCache(self._options, source.url)
-            path = kept.exact(revision.integrity, partial(self._request, source))
+            cache = HttpCache(self._options, source.url)
+            path = cache.exact(revision.integrity, partial(self._request, source))
         except Changed:
             raise Changed(f"{source} has changed: its checksum is not the locked one") from None
-        if isinstance(source, UrlSource):
+        if not source.has_files:
             return nest({CATALOG_PATH: File("file", partial(read_chunks, path))})
         return _plugin_in(path)
-
-    def revisions(
-        self, source: UrlSource | ArchiveSource, name: str, reach: SearchDepth
-    ) -> list[tuple[str | None, Revision]]:
-        return []
 
     def _request(self, source: UrlSource | ArchiveSource) -> tuple[HttpClient, HttpRequest]:
         credentials = self._options.credentials
         templates = () if self._options.offline else credentials.headers(source.url)
         headers = {name: self._expanded(value, name, source.url) for name, value in templates}
         request = HttpRequest(credentials.restored(source.url), headers, check=check_zip)
-        if isinstance(source, UrlSource):
+        if not source.has_files:
             request = request._replace(limit=limits.DOCUMENT_BYTES, check=_check_catalog)
         return self._web, request
 

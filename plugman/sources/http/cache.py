@@ -1,4 +1,4 @@
-"""Downloads that are kept, so that they are asked for conditionally and serve offline.
+"""The download cache, which makes requests conditional and serves offline.
 
 downloads/<name>/<hash>        each body that the name has had; hashed again at every use
 downloads/<name>/latest.json   which of them came last, with its validators
@@ -21,7 +21,7 @@ from plugman.system.folders import read_chunks
 
 
 class Changed(Gone):
-    """An address holds other bytes than were asked for."""
+    """A URL serves other bytes than were asked for."""
 
 
 class Body(NamedTuple):
@@ -55,7 +55,7 @@ class HttpCache:
                 return last
             _check_kind(request, staged / "body")
             integrity = integrity_of(read_chunks(staged / "body"), "sha256")
-            body = Body(self._keep(staged / "body", integrity), integrity)
+            body = Body(self._store(staged / "body", integrity), integrity)
         write_file(self._record, json.dumps([integrity, *fresh]).encode())
         return body
 
@@ -70,7 +70,7 @@ class HttpCache:
             if found != integrity:
                 _check_kind(request, staged / "body")
                 raise Changed(f"{request} has the wrong checksum: {found}, not {integrity}")
-            return self._keep(staged / "body", integrity)
+            return self._store(staged / "body", integrity)
 
     def find(self, integrity: str) -> Path | None:
         path = self._path(integrity)
@@ -78,7 +78,7 @@ class HttpCache:
             return path
         return None
 
-    def _keep(self, staged: Path, integrity: str) -> Path:
+    def _store(self, staged: Path, integrity: str) -> Path:
         self._folder.mkdir(parents=True, exist_ok=True)
         rename(staged, self._path(integrity))
         return self._path(integrity)
@@ -88,7 +88,7 @@ class HttpCache:
 
 
 def _check_kind(request: HttpRequest, body: Path) -> None:
-    """A login or error page must neither replace what is kept nor count as a changed file."""
+    """A sign-in or error page must neither replace what is cached nor count as a changed file."""
     try:
         request.check(body)
     except Invalid as error:

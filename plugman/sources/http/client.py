@@ -1,7 +1,7 @@
 """Downloading, with the rules that hold for every server.
 
-A login goes only to the origin that it was given for, and is dropped for good once a redirect
-leaves that origin. No message names a login, a header's value or the target of a redirect.
+Credentials go only to the origin that they were given for, and are dropped for good once a redirect
+leaves it. No message or log line holds credentials, a header's value or the target of a redirect.
 """
 
 import base64
@@ -15,9 +15,10 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Offline, PlugmanError, Unreachable
+from plugman.model.log import debug
 from plugman.model.text import without_logins, without_secrets
 from plugman.sources.base import FetchOptions
-from plugman.sources.network import PAUSES
+from plugman.sources.network import RETRY_DELAYS
 from plugman.system.folders import CHUNK_BYTES
 
 if TYPE_CHECKING:
@@ -27,24 +28,24 @@ if TYPE_CHECKING:
 
 _LONGEST_PAUSE = 60
 _REDIRECTS = (301, 302, 303, 307, 308)
-_PASSING = (408, 429, 500, 502, 503, 504)
+_RETRYABLE = (408, 429, 500, 502, 503, 504)
 
 
 class HttpRefused(Unreachable):
-    """The server wants a login, or another one."""
+    """The server wants credentials, or other ones."""
 
 
 class WrongAnswer(Unreachable):
     """The server said 200, but sent something else than a file of the kind that was asked for."""
 
     @classmethod
-    def of(cls, fault: str) -> "WrongAnswer":
-        return cls(fault, "check the address, and whether the server or a proxy wants a login")
+    def of(cls, problem: str) -> "WrongAnswer":
+        return cls(problem, "check the URL, and whether the server or a proxy wants credentials")
 
 
 class HttpRequest(NamedTuple):
     url: str
-    """It may hold a login."""
+    """It may hold credentials."""
     headers: Mapping[str, str] = {}
     """For the URL's own origin alone."""
     limit: int = limits.DOWNLOAD_BYTES
@@ -65,7 +66,7 @@ class Validators(NamedTuple):
     modified: str | None = None
 
 
-class _Busy(Exception):
+class _Retryable(Exception):
     def __init__(self, failure: Unreachable, pause: float = 0) -> None:
         self.failure = failure
         self.pause = pause
@@ -94,17 +95,17 @@ class HttpClient:
         """
         if self._options.offline:
             raise Offline(f"{request} has to be fetched, and plugman is offline", "go online once")
-        pauses = list(PAUSES)
+        pauses = list(RETRY_DELAYS)
         try:
             with self._options.reporter.activity(f"Fetching {request}"):
                 while True:
                     try:
                         return self._attempt(request, target, known or Validators())
-                    except _Busy as busy:
-                        if not pauses or busy.pause > _LONGEST_PAUSE:
-                            raise busy.failure from None
-                        self._options.reporter.detail(f"{request}: {busy.failure}; trying again")
-                        time.sleep(max(pauses.pop(0), busy.pause))
+                    except _Retryable as retry:
+                        if not pauses or retry.pause > _LONGEST_PAUSE:
+                            raise retry.failure from None
+                        self._options.reporter.detail(f"{request}: {retry.failure}; trying again")
+                        time.sleep(max(pauses.pop(0), retry.pause))
         except PlugmanError as error:
             target.unlink(missing_ok=True)
             raise error.within(f"could not fetch {request}") from None
@@ -112,22 +113,23 @@ class HttpClient:
     def _attempt(self, request: HttpRequest, target: Path, known: Validators) -> Validators | None:
         from plugman.sources.http.transport import Dropped
 
-        url = _checked(request.url, "its address")
-        private = _login(request)
+        url = _checked(request.url, "its URL")
+        private = _private_headers(request)
         conditions = {"If-None-Match": known.etag, "If-Modified-Since": known.modified}
         public = {"Accept": request.accept} | {k: v for k, v in conditions.items() if v}
-        for _ in range(limits.REDIRECTS + 1):
+        for hop in range(limits.REDIRECTS + 1):
+            label = f"{request} (redirect {hop})" if hop else str(request)
             try:
-                with self._get(url, public | private) as response:
+                with self._get(url, public | private, label) as response:
                     if response.status_code == 304 and any(known):
                         return None
                     location = response.headers.get("Location")
                     if response.status_code not in _REDIRECTS or not location:
-                        _check_status(response, had_login=bool(private))
+                        _check_status(response, had_credentials=bool(private))
                         return _save(response, target, request.limit)
-                    following = _checked(urljoin(url, location), "the address that it redirects to")
+                    following = _checked(urljoin(url, location), "the URL that it redirects to")
             except Dropped as error:
-                raise _Busy(error) from None
+                raise _Retryable(error) from None
             if url.startswith("https:") and not following.startswith("https:"):
                 raise Invalid("it redirects from `https` to `http`")
             if urls.origin_of(following) != urls.origin_of(url):
@@ -136,7 +138,7 @@ class HttpClient:
         raise Unreachable(f"it redirects more than {limits.REDIRECTS} times")
 
     @contextmanager
-    def _get(self, url: str, headers: Mapping[str, str]) -> Iterator["Response"]:
+    def _get(self, url: str, headers: Mapping[str, str], label: str) -> Iterator["Response"]:
         """A transport makes one TLS handshake at a time, so each request has one to itself."""
         from plugman.sources.http.transport import Transport
         from plugman.store.tls import tls_context
@@ -145,11 +147,14 @@ class HttpClient:
             transport = self._idle.pop()
         except IndexError:
             transport = Transport(tls_context(self._options.home, self._bundles), self._proxies)
+        status, began = "no answer", time.monotonic()
         try:
             with transport.get(url, headers) as response:
+                status = str(response.status_code)
                 yield response
         finally:
             self._idle.append(transport)
+            debug(__name__, f"GET {label} -> {status} ({time.monotonic() - began:.2f}s)")
 
 
 def check_zip(body: Path) -> None:
@@ -180,16 +185,16 @@ def _checked(url: str, role: str) -> str:
     return without_logins(url)
 
 
-def _login(request: HttpRequest) -> dict[str, str]:
-    """The request's own headers; failing those, the login in its URL, then that in `.netrc`."""
+def _private_headers(request: HttpRequest) -> dict[str, str]:
+    """The request's own headers; failing those, the credentials in its URL, then in `.netrc`."""
     import netrc
 
     headers, parts = dict(request.headers), urlsplit(request.url)
     if "authorization" in map(str.lower, headers):
         return headers
     if parts.username or parts.password:
-        login = basic(parts.username or "", parts.password or "", quoted=True)
-        return headers | {"Authorization": login}
+        value = basic(parts.username or "", parts.password or "", quoted=True)
+        return headers | {"Authorization": value}
     with suppress(OSError, ValueError, netrc.NetrcParseError):
         # Not its `default` entry, which would go to any host that a project names.
         found = netrc.netrc().hosts.get(parts.hostname or "")
@@ -198,13 +203,14 @@ def _login(request: HttpRequest) -> dict[str, str]:
     return headers
 
 
-def _check_status(response: "Response", had_login: bool) -> None:
+def _check_status(response: "Response", had_credentials: bool) -> None:
     status = response.status_code
     answer = f"the server answered {status}"
-    if status in _PASSING:
-        raise _Busy(Unreachable(answer, "try again later"), _retry_after(response))
+    if status in _RETRYABLE:
+        raise _Retryable(Unreachable(answer, "try again later"), _retry_after(response))
     if status in (401, 403):
-        raise HttpRefused(f"{answer}: it {'refused the' if had_login else 'wants a'} login")
+        verb = "refused the" if had_credentials else "wants"
+        raise HttpRefused(f"{answer}: it {verb} credentials")
     if status in (404, 410):
         raise Gone(f"{answer}: it has no such file")
     if status != 200:
@@ -235,8 +241,8 @@ def _save(response: "Response", target: Path, limit: int) -> Validators:
         raise WrongAnswer.of("the server answered with a web page")
     modified = response.headers.get("Last-Modified")
     # A date has whole seconds, so it says nothing of a file that changed in the second it was sent.
-    settled = modified != response.headers.get("Date")
-    return Validators(response.headers.get("ETag"), modified if settled else None)
+    is_reliable = modified != response.headers.get("Date")
+    return Validators(response.headers.get("ETag"), modified if is_reliable else None)
 
 
 def _first_bytes(body: Path) -> bytes:

@@ -16,20 +16,20 @@ from requests.adapters import HTTPAdapter
 from plugman import __version__
 from plugman.model import urls
 from plugman.model.errors import Invalid, Unreachable
-from plugman.sources.network import BE_PATIENT, Pace, TooSlow, patience
+from plugman.sources.network import TIMEOUT_HINT, StallDetector, TooSlow, timeout_seconds
 from plugman.store.config import OWN_AUTHORITY
 
 
 class Dropped(Unreachable):
-    """The connection failed in a way that may pass."""
+    """The connection failed in a way that is worth a retry."""
 
 
-class _PacedReader(io.RawIOBase):
+class _WatchedReader(io.RawIOBase):
     """A socket's timeout starts again with every byte, so it never ends a trickle."""
 
     def __init__(self, raw: Any) -> None:
         self._raw = raw
-        self._pace = Pace()
+        self._detector = StallDetector()
 
     def readable(self) -> bool:
         return True
@@ -38,7 +38,7 @@ class _PacedReader(io.RawIOBase):
         began = time.monotonic()
         received: int = self._raw.readinto(buffer)
         if received:
-            self._pace.note(received, time.monotonic() - began)
+            self._detector.note(received, time.monotonic() - began)
         return received
 
     def close(self) -> None:
@@ -46,26 +46,26 @@ class _PacedReader(io.RawIOBase):
         super().close()
 
 
-class _PacedResponse(http.client.HTTPResponse):
-    """Its status line, headers and body all come through one paced reader."""
+class _WatchedResponse(http.client.HTTPResponse):
+    """Its status line, headers and body all come through one watched reader."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.fp = io.BufferedReader(_PacedReader(self.fp.detach()))
+        self.fp = io.BufferedReader(_WatchedReader(self.fp.detach()))
 
 
 @cache
-def _paced(connection: type) -> type:
-    return type(connection.__name__, (connection,), {"response_class": _PacedResponse})
+def _watched(connection: type) -> type:
+    return type(connection.__name__, (connection,), {"response_class": _WatchedResponse})
 
 
 class Transport(HTTPAdapter):
-    """With no `requests.Session`, no cookie, `.netrc` login or redirect is applied unasked."""
+    """With no `requests.Session`, no cookie, `.netrc` entry or redirect is applied unasked."""
 
     def __init__(self, tls: ssl.SSLContext, proxies: Mapping[str, str]) -> None:
         self._tls = tls
         self._proxies = proxies
-        self._patience = patience()
+        self._timeout = timeout_seconds()
         super().__init__()
 
     @contextmanager
@@ -74,11 +74,11 @@ class Transport(HTTPAdapter):
         usual = {"User-Agent": f"plugman/{__version__}", "Accept-Encoding": "gzip"}
         try:
             request = requests.Request("GET", url, {**usual, **headers}).prepare()
-            options: dict[str, Any] = {"timeout": self._patience, "proxies": self._route(url)}
+            options: dict[str, Any] = {"timeout": self._timeout, "proxies": self._route(url)}
             with self.send(request, stream=True, **options) as response:
                 yield response
         except (ValueError, requests.exceptions.ContentDecodingError):
-            raise Invalid("its address, a header or the answer is malformed") from None
+            raise Invalid("its URL, a header or the answer is malformed") from None
         except requests.RequestException as error:
             raise self._explained(error) from None
 
@@ -88,11 +88,11 @@ class Transport(HTTPAdapter):
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*arguments, **options)
-        pool.ConnectionCls = _paced(type(pool).ConnectionCls)
+        pool.ConnectionCls = _watched(type(pool).ConnectionCls)
         return pool
 
     def cert_verify(self, *arguments: Any, **options: Any) -> None:
-        """The context verifies. `requests` would add its own list of authorities to it."""
+        """The context verifies. `requests` would add its own list of CAs to it."""
 
     def _route(self, url: str) -> dict[str, str]:
         # Through a proxy, plain HTTP would leave this machine unencrypted.
@@ -110,18 +110,18 @@ class Transport(HTTPAdapter):
                 OWN_AUTHORITY,
             )
         if slow := next((each for each in causes if isinstance(each, TooSlow)), None):
-            return Unreachable(str(slow), BE_PATIENT)
+            return Unreachable(str(slow), TIMEOUT_HINT)
         if isinstance(error, requests.exceptions.ProxyError):
             return Dropped("the proxy did not connect to it", "check `HTTPS_PROXY` and `NO_PROXY`")
         if any(
             isinstance(each, TimeoutError | urllib3.exceptions.ReadTimeoutError) for each in causes
         ):
-            return Unreachable(f"it was silent for {self._patience:g} seconds", BE_PATIENT)
+            return Unreachable(f"it was silent for {self._timeout:g} seconds", TIMEOUT_HINT)
         if isinstance(error, requests.exceptions.SSLError):
-            return Dropped("the TLS handshake failed", "check the address")
+            return Dropped("the TLS handshake failed", "check the URL")
         reasons = [each.strerror for each in causes if isinstance(each, OSError) and each.strerror]
         reason = reasons[-1].lower() if reasons else "the connection broke"
-        return Dropped(reason, "check the address and your network")
+        return Dropped(reason, "check the URL and your network")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

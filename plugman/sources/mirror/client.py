@@ -1,4 +1,4 @@
-"""The supplier that reads a mirror. It gives the answer that upstream gave, or none."""
+"""The index that reads a mirror. It gives the answer that upstream gave, or none."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,17 +9,8 @@ from pathlib import Path
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, NotMirrored, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    GitSource,
-    MarketplaceSource,
-    RelativeSource,
-    Source,
-    UrlSource,
-    is_local,
-    parse_plugin_source,
-)
+from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.sources import MarketplaceSource, PluginSource, Source, parse_plugin_source
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release
 from plugman.sources.mirror.records import (
@@ -37,6 +28,7 @@ from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
 
 _FALLBACK = "or allow upstream with `PLUGMAN_MIRROR_FALLBACK=1`"
+_LOCK_ELSEWHERE = f"make the lock where upstream can be reached and have it mirrored, {_FALLBACK}"
 
 
 class Mirror:
@@ -54,40 +46,40 @@ class Mirror:
         if revision is None or hashed is None:
             raise _lacks(f"the catalog of {source}{f' at {at.label}' if at and at.label else ''}")
         catalog = self._memo(("catalog", hashed), partial(self._site.catalog, hashed))
-        if at is None and not is_local(source):
+        if at is None and not source.is_local:
             home = self._options.home
             self._memo(
                 ("saved", source),
                 lambda: save_catalog(home, source, revision, catalog_bytes(catalog)),
             )
-        catalog = replace(catalog, has_files=not isinstance(source, UrlSource))
+        catalog = replace(catalog, has_files=source.has_files)
         return Marketplace(name, source, revision, catalog)
 
     def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
-        self._check_timeless()
+        self._check_no_cutoff()
         pointer = self._current(marketplace.source, marketplace.revision, entry.name, entry.source)
         revision = _revision(pointer, f"the current copy of {entry.name}@{marketplace.name}")
-        return _offer(marketplace, entry, revision, entry.declarations())
+        return marketplace.resolve(entry, revision)
 
     def releases(
-        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+        self, marketplace: Marketplace, entry: CatalogEntry, depth: SearchDepth
     ) -> list[Release]:
-        self._check_timeless()
+        self._check_no_cutoff()
         id = PluginId(entry.name, marketplace.name)
-        if reach is not SearchDepth.RELEASES:
+        if depth is not SearchDepth.RELEASES:
             raise NotMirrored(
                 f"no release of {id} in the mirror fits, and the mirror has no history to search",
-                "make the lock where upstream can be reached and have it mirrored, " + _FALLBACK,
+                _LOCK_ELSEWHERE,
             )
-        origin = origin_of(marketplace, entry)
+        origin = entry.source.origin(marketplace.source)
         versions = self._versions(origin, entry.name)
         if source_key(origin) not in versions.releases:
             raise _lacks(f"the releases of {id}")
 
         def released(version: str, pointer: Pointer) -> ResolvedSource:
             revision = _revision(pointer, f"{id} {version}")
-            if not isinstance(entry.source, RelativeSource):
-                return _offer(marketplace, entry, revision, entry.declarations(versioned=False))
+            if not entry.source.is_relative:
+                return marketplace.resolve(entry, revision, versioned=False)
             copy = versions.copies.get(pointer.digest or "")
             if copy is None:
                 raise _lacks(f"{id} {version}")
@@ -115,7 +107,8 @@ class Mirror:
             *versions.releases.get(source_key(resolved.origin), {}).values(),
         ]
         # Only upstream can peel a tag's id, so what it gave for that `sha` answers for any commit.
-        if pointers[0] and pointers[0].revision and _claims_approval(resolved):
+        is_approved = resolved.source.sha and not resolved.is_off_approved_commit
+        if is_approved and pointers[0] and pointers[0].revision:
             resolved = replace(resolved, revision=pointers[0].revision)
         # What upstream had at that revision outranks what a lock says that it had.
         locked = resolved.digest if isinstance(resolved, Pinned) else ""
@@ -131,22 +124,19 @@ class Mirror:
         tree = self._memo(("tree", digest), partial(self._site.tree, digest, copy))
         return Mirrored(tree, copy.warnings)
 
-    def node_package(self, package: NodePackage) -> Path:
-        integrity = package.integrity or self._index().packages.get(str(package))
+    def node_package(self, artifact: Artifact) -> Path:
+        kind, integrity = artifact.kind, artifact.integrity
         with suppress(MissingFile):
-            if integrity:
-                return self._memo(integrity, partial(self._site.package, integrity))
-        raise _lacks(f"the npm package `{package}`")
+            if integrity := integrity or self._index().packages.get(str(artifact)):
+                return self._memo((kind, integrity), partial(self._site.artifact, kind, integrity))
+        raise _lacks(f"the {kind} package `{artifact}`")
 
     def _current(
-        self,
-        marketplace: MarketplaceSource,
-        at: Revision,
-        name: str,
-        source: Source | RelativeSource,
+        self, marketplace: MarketplaceSource, at: Revision, name: str, source: PluginSource
     ) -> Pointer | None:
-        if not isinstance(source, RelativeSource):
-            return self._versions(source, name).current.get(source_key(source))
+        if not source.is_relative:
+            origin = source.origin(marketplace)
+            return self._versions(origin, name).current.get(source_key(origin))
         record = self._record(marketplace)
         return record.current.get(name) if record.latest == at else None
 
@@ -165,30 +155,16 @@ class Mirror:
             return VersionList(name=name)
         return self._memo(hashed, partial(self._site.record, VersionList, hashed))
 
-    def _check_timeless(self) -> None:
+    def _check_no_cutoff(self) -> None:
         if self._options.cutoff is not None:
             raise NotMirrored(
                 "`minimum-age` and `--as-of` need history, which the mirror does not have",
-                "make the lock where upstream can be reached and have it mirrored, " + _FALLBACK,
+                _LOCK_ELSEWHERE,
             )
 
 
 def origin_of(marketplace: Marketplace, entry: CatalogEntry) -> Source:
-    return marketplace.source if isinstance(entry.source, RelativeSource) else entry.source
-
-
-def _claims_approval(resolved: ResolvedSource) -> bool:
-    source = resolved.source
-    return (
-        isinstance(source, GitSource) and bool(source.sha) and not resolved.is_off_approved_commit
-    )
-
-
-def _offer(
-    marketplace: Marketplace, entry: CatalogEntry, revision: Revision, declared: str
-) -> ResolvedSource:
-    id, listed_at = PluginId(entry.name, marketplace.name), marketplace.revision.label
-    return ResolvedSource(id, marketplace.source, entry.source, revision, listed_at, declared)
+    return entry.source.origin(marketplace.source)
 
 
 def _revision(pointer: Pointer | None, what: str) -> Revision:
@@ -202,5 +178,5 @@ def _revision(pointer: Pointer | None, what: str) -> Revision:
 def _lacks(what: str) -> NotMirrored:
     return NotMirrored(
         f"the mirror does not have {what}",
-        f"ask whoever keeps it to add that with `plugman mirror build`, {_FALLBACK}",
+        f"ask whoever maintains it to add that with `plugman mirror build`, {_FALLBACK}",
     )

@@ -17,23 +17,15 @@ from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
-from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    GitSource,
-    InlineSource,
-    LocalSource,
-    RelativeSource,
-    Source,
-    UrlSource,
-    as_locked,
-)
+from plugman.model.resolved_source import SUFFIXES, ResolvedSource, Revision
+from plugman.model.sources import Source
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import DIGEST, fingerprint, sha256
 from plugman.model.tree.integrity import strongest
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
-FOLDERS = ("archives", "catalogs", "marketplaces", "npm", "versions")
+FOLDERS = ("archives", "catalogs", "marketplaces", "versions", *SUFFIXES)
 
 
 def _checked(revision: Revision) -> Revision:
@@ -56,13 +48,14 @@ _Revision = Annotated[
 
 
 class Pointer(BaseModel):
-    """What upstream had at one revision. With neither digest nor fault, nobody has looked."""
+    """What upstream had at one revision. With neither `digest` nor `fault`, nobody has looked."""
 
     revision: _Revision | None = None
     source: str | None = None
     """The plugin's folder then, if it lies inside its marketplace."""
     digest: _Digest | None = None
     fault: str | None = None
+    """Why the plugin is invalid there."""
 
     @classmethod
     def to(cls, resolved: ResolvedSource) -> "Pointer":
@@ -165,11 +158,7 @@ class MirrorIndex(MirrorRecord):
 
 
 def source_key(source: Source) -> str:
-    """The same for the HTTPS and SSH spellings of one source, and whatever its headers."""
-    if isinstance(source, GitSource):
-        return fingerprint(canonical_json([source.place, source.ref, source.sha]), 32)
-    plain = as_locked(source) if isinstance(source, UrlSource) else source
-    return fingerprint(canonical_json(plain.to_json()), 32)
+    return fingerprint(canonical_json(source.identity), 32)
 
 
 def plugin_key(origin: Source, name: str) -> str:
@@ -177,10 +166,7 @@ def plugin_key(origin: Source, name: str) -> str:
 
 
 def travels_with_project(source: Source) -> bool:
-    """Whoever has the project has this source too, so no mirror holds it."""
-    if isinstance(source, LocalSource):
-        return not urls.is_absolute(source.path)
-    return isinstance(source, InlineSource)
+    return source.travels_with_project
 
 
 def catalog_path(hashed: str) -> str:
@@ -192,27 +178,32 @@ def archive_path(digest: str) -> str:
 
 
 def package_path(integrity: str) -> str:
+    """Of one of a record's `packages`."""
+    return artifact_path("npm", integrity)
+
+
+def artifact_path(kind: str, integrity: str) -> str:
     algorithm, _, hashed = strongest(integrity).partition("-")
-    return f"npm/{algorithm}-{base64.b64decode(hashed).hex()}.tgz"
+    return f"{kind}/{algorithm}-{base64.b64decode(hashed).hex()}{SUFFIXES[kind]}"
 
 
 def catalog_bytes(catalog: Catalog) -> bytes:
-    """All that plugman reads of a catalog, less any login that its author left in an entry."""
+    """All that plugman reads of a catalog, less any credentials in its entries."""
     document = {
         "name": catalog.name,
         "metadata": {"pluginRoot": catalog.plugin_root},
         "allowCrossMarketplaceDependenciesOn": sorted(catalog.trusts),
         "renames": catalog.renames,
-        "plugins": [_without_logins(fields) for fields in catalog.entries.values()],
+        "plugins": [_without_credentials(fields) for fields in catalog.entries.values()],
     }
     return canonical_json(document).encode()
 
 
 def _folder_of(resolved: ResolvedSource) -> str | None:
-    return str(resolved.source) if isinstance(resolved.source, RelativeSource) else None
+    return str(resolved.source) if resolved.source.is_relative else None
 
 
-def _without_logins(fields: Json) -> Json:
+def _without_credentials(fields: Json) -> Json:
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: cleaned(each) for key, each in value.items() if key != "headers"}

@@ -8,12 +8,10 @@ from typing import TypeVar
 
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Gone, NotMirrored, Offline, PlugmanError, Unreachable
-from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import InlineSource, LocalSource, MarketplaceSource, Source
+from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, PluginIndex, Release
-from plugman.sources.mirror.client import origin_of
 
 _T = TypeVar("_T")
 
@@ -33,26 +31,28 @@ class Routed:
         self._options.credentials.learn_marketplace(source)
         if at is None and self._fallback and self._options.cutoff is not None:
             return self._upstream.marketplace(name, source)
-        return self._ask(source, lambda supplier: supplier.marketplace(name, source, at))
+        return self._ask(source, lambda index: index.marketplace(name, source, at))
 
     def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
-        return self._ask(origin_of(marketplace, entry), lambda s: s.current(marketplace, entry))
+        origin = entry.source.origin(marketplace.source)
+        return self._ask(origin, lambda index: index.current(marketplace, entry))
 
     def releases(
-        self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
+        self, marketplace: Marketplace, entry: CatalogEntry, depth: SearchDepth
     ) -> list[Release]:
-        origin, listed = origin_of(marketplace, entry), dict[PluginIndex, dict[str, Release]]()
+        origin = entry.source.origin(marketplace.source)
+        listed = dict[PluginIndex, dict[str, Release]]()
 
-        def by_version(supplier: PluginIndex) -> dict[str, Release]:
-            if supplier not in listed:
-                found = supplier.releases(marketplace, entry, reach)
-                listed[supplier] = {each.version: each for each in found}
-            return listed[supplier]
+        def by_version(index: PluginIndex) -> dict[str, Release]:
+            if index not in listed:
+                found = index.releases(marketplace, entry, depth)
+                listed[index] = {each.version: each for each in found}
+            return listed[index]
 
-        def resolved(version: str, supplier: PluginIndex) -> ResolvedSource:
-            if version not in by_version(supplier):
+        def resolved(version: str, index: PluginIndex) -> ResolvedSource:
+            if version not in by_version(index):
                 raise Gone(f"{origin} no longer has {entry.name} {version}")
-            return by_version(supplier)[version].resolved()
+            return by_version(index)[version].resolved()
 
         return [
             Release(version, partial(self._ask, origin, partial(resolved, version)))
@@ -60,22 +60,22 @@ class Routed:
         ]
 
     def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
-        resolved_sources = list(resolved_sources)
-        remote = [resolved for resolved in resolved_sources if not _is_here(resolved.origin)]
+        local, remote = list[ResolvedSource](), list[ResolvedSource]()
+        for each in resolved_sources:
+            (local if each.origin.is_read_in_place else remote).append(each)
         self._mirror.prefetch(remote)
-        lacking = filter(self._is_lacking, remote if self._fallback else ())
         self._upstream.prefetch(
-            [*(resolved for resolved in resolved_sources if _is_here(resolved.origin)), *lacking]
+            [*local, *filter(self._is_lacking, remote if self._fallback else ())]
         )
 
     def content(self, resolved: ResolvedSource) -> Content:
-        return self._ask(resolved.origin, lambda supplier: supplier.content(resolved))
+        return self._ask(resolved.origin, lambda index: index.content(resolved))
 
-    def node_package(self, package: NodePackage) -> Path:
-        return self._ask(None, lambda supplier: supplier.node_package(package))
+    def node_package(self, artifact: Artifact) -> Path:
+        return self._ask(None, lambda index: index.node_package(artifact))
 
     def _ask(self, origin: Source | None, question: Callable[[PluginIndex], _T]) -> _T:
-        if _is_here(origin):
+        if origin and origin.is_read_in_place:
             try:
                 return question(self._upstream)
             except Unreachable:
@@ -98,7 +98,3 @@ class Routed:
             self._mirror.content(resolved)
             return False
         return True
-
-
-def _is_here(source: Source | None) -> bool:
-    return isinstance(source, LocalSource | InlineSource)

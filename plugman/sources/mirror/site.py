@@ -12,7 +12,7 @@ from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import TooNew
 from plugman.model.errors import Gone, Invalid, PlugmanError, Unreachable
 from plugman.model.tree.archives import read_packed
-from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import algorithm_of, from_hex, integrity_of
 from plugman.sources.base import FetchOptions
@@ -23,7 +23,7 @@ from plugman.sources.mirror.records import INDEX, Copy, MirrorIndex, MirrorRecor
 from plugman.system.folders import measure, read_chunks
 
 _R = TypeVar("_R", bound=MirrorRecord)
-_CHECK = "ask whoever keeps the mirror to run `plugman mirror verify`"
+_CHECK = "ask whoever maintains the mirror to run `plugman mirror verify`"
 
 
 class Damaged(Unreachable):
@@ -52,7 +52,10 @@ class Site(ABC):
             return unpacked(self._exact(path, from_hex(copy.archive, "sha256")), digest, copy.entry)
 
     def package(self, integrity: str) -> Path:
-        with _reading(path := records.package_path(integrity)):
+        return self.artifact("npm", integrity)
+
+    def artifact(self, kind: str, integrity: str) -> Path:
+        with _reading(path := records.artifact_path(kind, integrity)):
             return self._exact(path, integrity)
 
     @abstractmethod
@@ -68,7 +71,7 @@ class FolderSite(Site):
         self._folder = folder
 
     def check_unlisted(self, path: str) -> None:
-        """With no record to say more, a file can only be held against its own name."""
+        """With no record to say more, a file can only be checked against its own name."""
         algorithm, _, hashed = Path(path).name.partition(".")[0].rpartition("-")
         with _reading(path):
             if path.endswith(".tar.gz"):
@@ -87,7 +90,7 @@ class FolderSite(Site):
 
 
 class WebSite(Site):
-    """What it downloads is kept, and serves offline."""
+    """What it downloads is cached, and serves offline."""
 
     def __init__(self, options: FetchOptions, url: str) -> None:
         self._url = url
@@ -116,13 +119,13 @@ def _check_index(body: Path) -> None:
         MirrorIndex.parse(body.read_bytes())
 
 
-def open_site(options: FetchOptions, address: Path | str) -> Site:
-    return FolderSite(address) if isinstance(address, Path) else WebSite(options, address)
+def open_site(options: FetchOptions, location: Path | str) -> Site:
+    return FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
 
 
 def unpacked(archive: Path, digest: str, entry: str) -> Tree:
     tree = read_packed(archive)
-    if digest_of(listing(measure(tree), entry)) != digest:
+    if plugin_digest(measure(tree), entry) != digest:
         raise Invalid("its files have another digest")
     return tree
 
@@ -138,8 +141,8 @@ def _reading(path: str) -> Iterator[None]:
     except (Gone, FileNotFoundError, NotADirectoryError):
         raise MissingFile(f"{name} is missing", setting if path == INDEX else _CHECK) from None
     except HttpRefused as error:
-        login = "put a login in `~/.netrc` or in its address, or set `PLUGMAN_MIRROR_TOKEN`"
-        raise Unreachable(error.message, login) from None
+        hint = "put credentials in `~/.netrc` or in its URL, or set `PLUGMAN_MIRROR_TOKEN`"
+        raise Unreachable(error.message, hint) from None
     except Unreachable:
         raise
     except TooNew as error:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.plugin.node_lock import NodePackage
 from plugman.model.reporter import Reporter
-from plugman.model.sources import MarketplaceSource, Source, as_locked
+from plugman.model.resolved_source import SUFFIXES, Artifact
+from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.tree.digest import Records, sha256
 from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import integrity_of
@@ -32,7 +32,10 @@ from plugman.system.folders import read_chunks
 from plugman.system.memo import Memo
 from plugman.system.packing import flush_names, pack
 
-_OWN = re.compile(r"[0-9a-f]{64}\.(json|tar\.gz)|sha(1|256|384|512)-[0-9a-f]{40,128}\.tgz")
+_OWN = re.compile(
+    r"[0-9a-f]{64}\.(json|tar\.gz)|sha(1|256|384|512)-[0-9a-f]{40,128}"
+    f"({'|'.join(map(re.escape, SUFFIXES.values()))})"
+)
 _R = TypeVar("_R", bound=MirrorRecord)
 
 
@@ -53,7 +56,7 @@ class Writer:
     def marketplace(self, source: MarketplaceSource) -> MarketplaceRecord:
         key = records.source_key(source)
         if key not in self._marketplaces:
-            new = MarketplaceRecord(source=str(as_locked(source)))
+            new = MarketplaceRecord(source=str(source.as_locked()))
             self._marketplaces.setdefault(key, self._load(self.index.marketplaces.get(key), new))
         return self._marketplaces[key]
 
@@ -83,7 +86,7 @@ class Writer:
             hashed = self._add_document(records.catalog_path, data)
             self.marketplace(source).catalogs[label or ""] = hashed
 
-        if not records.travels_with_project(source) and not self.holds_catalog(source, label):
+        if not source.travels_with_project and not self.holds_catalog(source, label):
             self._memo((source, label), add)
 
     def add_archive(self, digest: str, entry: str, tree: Tree, measured: Records) -> str:
@@ -106,13 +109,13 @@ class Writer:
 
         return self._memo(path, add)
 
-    def add_package(self, package: NodePackage, obtain: Callable[[NodePackage], Path]) -> str:
+    def add_package(self, package: Artifact, obtain: Callable[[Artifact], Path]) -> str:
         """Returns its integrity."""
         integrity = package.integrity or self.index.packages.get(str(package))
         if integrity is None:
             integrity = integrity_of(read_chunks(obtain(package)), "sha512")
             self.index.packages[str(package)] = integrity
-        path = records.package_path(integrity)
+        path = records.artifact_path(package.kind, integrity)
         self._memo(path, lambda: self._add(path, lambda to: shutil.copyfile(obtain(package), to)))
         return integrity
 

@@ -1,4 +1,4 @@
-"""Which versions an npm source offers. A tarball is only unpacked, so no script of it runs."""
+"""The backend for npm sources. A tarball is only unpacked, so no script of it runs."""
 
 from plugman.model.errors import Invalid
 from plugman.model.resolved_source import Revision
@@ -13,7 +13,7 @@ from plugman.model.versions import (
     precedence,
     satisfies,
 )
-from plugman.sources.base import FetchOptions
+from plugman.sources.base import FetchOptions, Revisions
 from plugman.sources.npm.registry import Published, Registries
 
 
@@ -36,9 +36,9 @@ class NpmBackend:
             raise Invalid(f"{source} matches no version{age}", f"it has {', '.join(known)}")
 
         def rank(version: str) -> tuple[bool, bool, bool, Precedence]:
-            is_sound = not fitting[version].is_deprecated
-            is_tagged = version == tagged and (is_sound or not _range(source))
-            return is_tagged, is_sound, not is_prerelease(version), precedence(version)
+            is_supported = not fitting[version].is_deprecated
+            is_tagged = version == tagged and (is_supported or not _range(source))
+            return is_tagged, is_supported, not is_prerelease(version), precedence(version)
 
         best = max(fitting, key=rank)
         return Revision(release=best, integrity=fitting[best].integrity)
@@ -51,10 +51,8 @@ class NpmBackend:
         everything = read_tar(tarball)
         return sole_folder(everything) or everything
 
-    def revisions(
-        self, source: NpmSource, name: str, reach: SearchDepth
-    ) -> list[tuple[str | None, Revision]]:
-        found = self._eligible(source) if reach is SearchDepth.RELEASES else {}
+    def revisions(self, source: NpmSource, name: str, depth: SearchDepth) -> Revisions:
+        found = self._eligible(source) if depth is SearchDepth.RELEASES else {}
         return [
             (version, Revision(release=version, integrity=found[version].integrity))
             for version in sorted(found, key=precedence, reverse=True)

@@ -16,11 +16,11 @@ from plugman.model.plugin.node_lock import (
     BUN_TEXT,
     LOCKFILES,
     MODULES,
-    NodePackage,
     check_package_json,
     manager_of,
     read_node_lock,
 )
+from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import File, Tree, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from plugman.system.folders import read_tree, write_tree
@@ -48,22 +48,22 @@ _INHERITED = (
 
 
 def install_packages(
-    plugin: Tree, lockfile: str, tarball: Callable[[NodePackage], Path], scratch: Path
+    plugin: Tree, lockfile: str, tarball: Callable[[Artifact], Path], scratch: Path
 ) -> Tree:
     """The files that the install adds, which lie in `scratch`."""
     folder, manager = scratch / "plugin", manager_of(lockfile)
     tree = {p: file for p, file in plugin.items() if p == lockfile or not _is_left_out(p)}
     write_tree(tree, folder)
-    with LocalRegistry(tarball) as counter:
+    with LocalRegistry(tarball) as local:
         if lockfile == BUN_BINARY:
             check_package_json(nest(tree), "")
-            _run(manager, _TO_TEXT, folder, counter)
+            _run(manager, _TO_TEXT, folder, local)
             lockfile, tree = BUN_TEXT, dict(read_tree(folder))
-        redirected = read_node_lock(nest(tree), lockfile, counter.resolved).redirected
+        redirected = read_node_lock(nest(tree), lockfile, local.add).redirected
         (folder / lockfile).unlink()
         (folder / lockfile).write_text(json.dumps(redirected))
-        _run(manager, _ARGUMENTS[manager], folder, counter)
-    # npm's own note of the install holds the counter's address.
+        _run(manager, _ARGUMENTS[manager], folder, local)
+    # npm's own note of the install holds the local registry's URL.
     (folder / MODULES / ".package-lock.json").unlink(missing_ok=True)
     return {
         path: _checked(path, file)
@@ -85,14 +85,14 @@ def _checked(path: str, file: File) -> File:
     return file
 
 
-def _run(manager: str, arguments: str, folder: Path, counter: LocalRegistry) -> None:
+def _run(manager: str, arguments: str, folder: Path, local: LocalRegistry) -> None:
     if (program := find_program(manager)) is None:
         raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
     try:
         done = subprocess.run(
             [program, *arguments.split()],
             cwd=folder,
-            env=_environment(folder.parent, counter),
+            env=_environment(folder.parent, local),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_LONGEST_SECONDS,
@@ -100,21 +100,21 @@ def _run(manager: str, arguments: str, folder: Path, counter: LocalRegistry) -> 
     except subprocess.TimeoutExpired:
         raise PlugmanError(f"`{manager}` did not finish in {_LONGEST_SECONDS} seconds") from None
     # A manager passes over an optional package that it cannot get, and the gap would be cached.
-    for failure in counter.failures:
+    for failure in local.failures:
         raise failure
     if done.returncode:
-        said = done.stderr.decode(errors="replace").replace(counter.registry, "")
+        said = done.stderr.decode(errors="replace").replace(local.registry, "")
         lines = [line.removeprefix("npm error").strip() for line in said.splitlines()]
         raise Invalid(
             f"`{manager} {arguments.split()[0]}` failed",
-            "if its lockfile is out of date, its author has to mend that",
+            "if its lockfile is out of date, its author has to fix that",
             details=list(filter(None, lines))[:6],
         )
 
 
-def _environment(scratch: Path, counter: LocalRegistry) -> dict[str, str]:
+def _environment(scratch: Path, local: LocalRegistry) -> dict[str, str]:
     npm = {
-        "registry": counter.registry,
+        "registry": local.registry,
         "userconfig": scratch / "no-user-config",
         "globalconfig": scratch / "no-global-config",
         "cache": scratch / "npm",
@@ -129,7 +129,7 @@ def _environment(scratch: Path, counter: LocalRegistry) -> dict[str, str]:
             if name.upper().startswith(_INHERITED)
         },
         **{f"npm_config_{key}": str(value) for key, value in npm.items()},
-        **dict.fromkeys(("http_proxy", "https_proxy"), counter.origin),
+        **dict.fromkeys(("http_proxy", "https_proxy"), local.origin),
         "no_proxy": "127.0.0.1",
         "HOME": str(Path.home()),
         # Where bun looks for the user's configuration before it looks in their home.

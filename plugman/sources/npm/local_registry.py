@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from plugman.model import limits
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.resolved_source import Artifact
 from plugman.model.tree.archives import measure_tar, read_tar, sole_folder
 from plugman.model.tree.links import find_file
 
@@ -25,15 +25,15 @@ from plugman.model.tree.links import find_file
 class LocalRegistry(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, tarball: Callable[[NodePackage], Path]) -> None:
+    def __init__(self, tarball: Callable[[Artifact], Path]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         # Other users of this machine cannot guess it.
         self.registry = f"{self.origin}/{secrets.token_hex(16)}/"
         self.failures: list[PlugmanError | OSError] = []
-        self.packages: dict[str, NodePackage] = {}
+        self.packages: dict[str, Artifact] = {}
         self._tarball = tarball
-        self._sizes: dict[NodePackage, tuple[int, int]] = {}
+        self._sizes: dict[Artifact, tuple[int, int]] = {}
 
     def __enter__(self) -> "LocalRegistry":
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -46,13 +46,14 @@ class LocalRegistry(ThreadingHTTPServer):
     def handle_error(self, *_: Any) -> None:
         """A manager that gives up drops its connections, and says why itself."""
 
-    def resolved(self, package: NodePackage) -> str:
+    def add(self, package: Artifact) -> str:
+        """Serve it, at the URL that is returned."""
         name, version = package.name, package.version
         url = f"{self.registry}{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
         self.packages.setdefault(url, package)
         return url
 
-    def checked(self, package: NodePackage) -> Path:
+    def checked(self, package: Artifact) -> Path:
         path = self._tarball(package)
         try:
             self._sizes[package] = measure_tar(path)
@@ -69,11 +70,11 @@ class LocalRegistry(ThreadingHTTPServer):
     def packument(self, url: str) -> Json | None:
         """npm asks for these to fill in a lockfile of its first format."""
         versions = {}
-        for address, package in self.packages.items():
+        for tarball, package in self.packages.items():
             if url == f"{self.registry}{package.name}":
                 file = find_file(sole_folder(read_tar(self.checked(package))) or {}, "package.json")
                 declared = parse_json_object(file.read(), "package.json") if file else {}
-                versions[package.version] = declared | {"dist": {"tarball": address}}
+                versions[package.version] = declared | {"dist": {"tarball": tarball}}
         return {"versions": versions} if versions else None
 
 
@@ -81,14 +82,14 @@ class _Handler(BaseHTTPRequestHandler):
     server: LocalRegistry
 
     def do_GET(self) -> None:
-        counter = self.server
-        url = counter.origin + unquote(self.path).removeprefix(counter.origin)
+        local = self.server
+        url = local.origin + unquote(self.path).removeprefix(local.origin)
         try:
-            package = None if counter.failures else counter.packages.get(url)
-            path = package and counter.checked(package)
-            document = None if path or counter.failures else counter.packument(url)
+            package = None if local.failures else local.packages.get(url)
+            path = package and local.checked(package)
+            document = None if path or local.failures else local.packument(url)
         except (PlugmanError, OSError) as error:
-            counter.failures.append(error)
+            local.failures.append(error)
             path = document = None
         if path:
             self._begin(path.stat().st_size)

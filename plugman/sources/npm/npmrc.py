@@ -22,7 +22,7 @@ from plugman.model.documents import decode
 from plugman.model.errors import Invalid, Unreachable
 from plugman.sources.base import FetchOptions
 from plugman.sources.http.client import basic
-from plugman.sources.network import patience, require_trust
+from plugman.sources.network import require_trust, timeout_seconds
 from plugman.system.programs import find_program, safe_environment
 
 _VARIABLE = re.compile(r"(?<!\\)\$\{([^${}?]+)(\?)?\}")
@@ -48,11 +48,11 @@ class Npmrc:
             self._require_trust(found.value, shown="the registry that it names")
         return found.value
 
-    def login(self, url: str, registry: str | None) -> dict[str, str]:
-        """That of the longest matching prefix, else the registry's if the origin is the same."""
-        found = self._login_for(url)
+    def auth_headers(self, url: str, registry: str | None) -> dict[str, str]:
+        """Those of the longest matching prefix, else the registry's if the origin is the same."""
+        found = self._authorization(url)
         if not found and registry and urls.origin_of(registry) == urls.origin_of(url):
-            found = self._login_for(f"{registry.rstrip('/')}/")
+            found = self._authorization(f"{registry.rstrip('/')}/")
             if not found and (parts := urlsplit(registry)).username:
                 found = basic(parts.username, parts.password or "", quoted=True)
         return {"Authorization": found} if found else {}
@@ -69,7 +69,7 @@ class Npmrc:
         names = (("https", "proxy"), ("https", "https-proxy"), ("no_proxy", "noproxy"))
         return {key: self._own[name].value for key, name in names if name in self._own}
 
-    def _login_for(self, url: str) -> str | None:
+    def _authorization(self, url: str) -> str | None:
         prefix = _bare(url)
         while prefix != "//":
             token, auth, user, password = found = [
@@ -89,7 +89,7 @@ class Npmrc:
         return None
 
     def _require_trust(self, url: str, shown: str) -> None:
-        # The user's own npm configuration vouches for the hosts that it names.
+        # The user's own npm configuration makes the hosts that it names trusted.
         own = [
             k.rpartition(":")[0] if k.startswith("//") else s.value for k, s in self._own.items()
         ]
@@ -131,7 +131,7 @@ class Npmrc:
                     stdin=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     text=True,
-                    timeout=patience(),
+                    timeout=timeout_seconds(),
                 )
                 return answer.strip()
         raise Unreachable(
@@ -141,7 +141,7 @@ class Npmrc:
 
 
 def _bare(url: str) -> str:
-    """`//host/path`, as the keys of logins have it."""
+    """`//host/path`, as the keys of credentials have it."""
     url = f"https:{url}" if url.startswith("//") else url
     with suppress(Invalid):
         return f"//{urls.origin_of(url).partition('//')[2]}{urlsplit(url).path}"
@@ -176,15 +176,15 @@ def _read(path: Path, *, is_project: bool = False) -> dict[str, _Setting]:
         expanded = _expanded(value)
         if key == "ca[]":
             key, expanded = "ca", f"{settings.get('ca', _Setting('')).value}\n{expanded}"
-        # A line whose variable is unset must not hide the login in the user's own file.
+        # A line whose variable is unset must not hide the credentials in the user's own file.
         if expanded not in ("", "null", "false") and not _VARIABLE.search(expanded):
             settings[key] = _Setting(expanded, is_project and expanded != value)
     return settings
 
 
 def _key(key: str) -> str:
-    address, _, name = key.rpartition(":")
-    return f"{_bare(address)}:{name}" if key.startswith("//") else key
+    prefix, _, name = key.rpartition(":")
+    return f"{_bare(prefix)}:{name}" if key.startswith("//") else key
 
 
 def _unquoted(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from plugman.model import limits, urls
 from plugman.model.documents import Json, as_object, parse_json_object
 from plugman.model.errors import Gone, Invalid, Offline
-from plugman.model.plugin.node_lock import NodePackage
+from plugman.model.resolved_source import Artifact
 from plugman.model.text import without_logins
 from plugman.model.tree.integrity import from_hex, strongest
 from plugman.model.versions import is_version
@@ -58,7 +58,7 @@ class Registries:
             request = request._replace(
                 limit=limits.DOCUMENT_BYTES, accept=accept, check=_check_packument
             )
-            with _advice():
+            with _login_hint():
                 body = HttpCache(self._options, f"{request.url} {accept}").latest(web, request)
             return _packument(parse_json_object(body.path.read_bytes(), name))
 
@@ -71,35 +71,33 @@ class Registries:
         return found
 
     def tarball(self, name: str, version: str, integrity: str | None, registry: str | None) -> Path:
-        """Kept by registry, so that one's download never passes for another's publication."""
+        """Cached by registry, so that one's download never passes for another's publication."""
         base = without_logins(self._base(name, registry))
-        kept = HttpCache(self._options, f"npm {name} {version} {base}")
-        if (
-            self._options.offline
-            and integrity
-            and (path := self._kept(name, version).find(integrity))
-        ):
+        cache = HttpCache(self._options, f"npm {name} {version} {base}")
+        is_offline = self._options.offline
+        if is_offline and integrity and (path := self._cache(name, version).find(integrity)):
             with suppress(Offline):
                 if self.published(name, version, registry).integrity == integrity:
                     return path
-        return self._tarball(name, version, integrity, registry, kept)
+        return self._tarball(name, version, integrity, registry, cache)
 
     def _tarball(
-        self, name: str, version: str, integrity: str | None, registry: str | None, kept: HttpCache
+        self, name: str, version: str, integrity: str | None, registry: str | None, cache: HttpCache
     ) -> Path:
         def locate() -> tuple[HttpClient, HttpRequest]:
             url = self.published(name, version, registry).tarball
             return self._request(url, self._base(name, registry), f"{name}@{version}")
 
         integrity = integrity or self.published(name, version, registry).integrity
-        with _advice():
-            return kept.exact(integrity, locate)
+        with _login_hint():
+            return cache.exact(integrity, locate)
 
-    def dependency(self, package: NodePackage) -> Path:
+    def dependency(self, package: Artifact) -> Path:
         """From the user's registry, as npm does; from the lockfile's only if that has none."""
-        name, version, integrity, address = package
+        _, name, version, integrity, locked_url = package
+        cache = self._cache(name, version)
         if integrity is None:
-            return self._tarball(name, version, None, None, self._kept(name, version))
+            return self._tarball(name, version, None, None, cache)
 
         def fetch(url: str | None) -> Path:
             def locate() -> tuple[HttpClient, HttpRequest]:
@@ -107,20 +105,20 @@ class Registries:
                 usual = f"{base}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
                 return self._request(url or usual, base, str(package))
 
-            with _advice():
-                return self._kept(name, version).exact(integrity, locate)
+            with _login_hint():
+                return cache.exact(integrity, locate)
 
-        # Most registries keep a tarball at the usual address, which saves asking where it is.
+        # Most registries keep a tarball at the usual URL, which saves asking where it is.
         with suppress(Gone, WrongAnswer):
             return fetch(None)
         try:
-            return self._tarball(name, version, integrity, None, self._kept(name, version))
+            return self._tarball(name, version, integrity, None, cache)
         except Gone as error:
-            if address is None or isinstance(error, Changed):
+            if locked_url is None or isinstance(error, Changed):
                 raise
-        return fetch(address)
+        return fetch(locked_url)
 
-    def _kept(self, name: str, version: str) -> HttpCache:
+    def _cache(self, name: str, version: str) -> HttpCache:
         return HttpCache(self._options, f"npm {name} {version}")
 
     def _base(self, name: str, registry: str | None) -> str:
@@ -139,11 +137,13 @@ class Registries:
             HttpClient, lambda: HttpClient(self._options, npmrc.bundles, npmrc.proxies)
         )
         label = f"the npm package `{package}` from {urls.origin_of(url)}"
-        return web, HttpRequest(url, npmrc.login(url, registry), label=label, check=check_gzip)
+        return web, HttpRequest(
+            url, npmrc.auth_headers(url, registry), label=label, check=check_gzip
+        )
 
 
 @contextmanager
-def _advice() -> Iterator[None]:
+def _login_hint() -> Iterator[None]:
     try:
         yield
     except HttpRefused as error:
