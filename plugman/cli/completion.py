@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 
 from plugman.cli.options import flags_of
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.reporter import Reporter
 
 
@@ -22,6 +22,6 @@ def catalog_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
 
 
 def _starting_with(
-    typed: str, ids: Callable[[Context], list[str]], ctx: click.Context
+    typed: str, ids: Callable[[ProjectState], list[str]], ctx: click.Context
 ) -> list[str]:
-    return [id for id in ids(flags_of(ctx).context(Reporter())) if id.startswith(typed)]
+    return [id for id in ids(flags_of(ctx).state(Reporter())) if id.startswith(typed)]

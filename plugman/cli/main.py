@@ -32,4 +32,4 @@ def _sync(*, quiet: bool, offline: bool) -> None:
         from plugman.ops.sync import sync
 
         flags = Flags(quiet=quiet, offline=offline)
-        perform(lambda context, terminal: show_result(terminal, sync(context)), flags)
+        perform(lambda state, terminal: show_result(terminal, sync(state)), flags)

@@ -54,7 +54,7 @@ def common_options(function: _F) -> _F:
 
 
 def in_project(function: Callable[..., None]) -> Callable[..., None]:
-    """Add the common options, and pass the `Context` and `Terminal` that they describe."""
+    """Add the common options, and pass the `ProjectState` and `Terminal` that they describe."""
 
     @common_options
     @functools.wraps(function)
@@ -81,7 +81,7 @@ def policy_option(function: _F) -> _F:
     )(function)
 
 
-def terms_options(function: _F) -> _F:
+def approval_options(function: _F) -> _F:
     """Passes `yes` and `strict`."""
     yes = click.option("-y", "--yes", is_flag=True, help="Accept changes in what plugins can run.")
     strict = click.option("--strict", is_flag=True, help="Fail if any plugin has a finding.")

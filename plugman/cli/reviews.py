@@ -1,4 +1,4 @@
-"""Showing the review between two locks."""
+"""Showing the review between two lockfiles."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,8 +17,8 @@ def show_text(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -
         terminal.line(Styled(review.title, "bold"))
         for change in _changes(review):
             terminal.line("  ", *change_pieces(change))
-        if remark := _remark(review):
-            terminal.line(Styled(f"  {remark}", "dim"))
+        if note := _note(review):
+            terminal.line(Styled(f"  {note}", "dim"))
         for line in _patch(review) if with_patch else ():
             terminal.line(Verbatim(line, SIGN_COLOURS[line[0]] if line[0] in "+-" else ""))
     if not reviews:
@@ -33,8 +33,8 @@ def show_markdown(terminal: Terminal, reviews: Sequence[Review], with_patch: boo
         alert = ": changes what it can run" if review.needs_approval else ""
         lines += [f"### `{review.id}`{alert}", ""]
         lines += _fenced([review.title, *(f"{sign} {text}" for sign, text in _changes(review))])
-        if remark := _remark(review):
-            lines += [f"{remark}.", ""]
+        if note := _note(review):
+            lines += [f"{note}.", ""]
         if with_patch and review.files:
             lines += ["<details><summary>Files</summary>", ""]
             lines += [*map(Verbatim, _fenced(_patch(review))), "</details>", ""]
@@ -59,11 +59,13 @@ def _changes(review: Review) -> Iterator[RunChange]:
     yield from review.changes
 
 
-def _remark(review: Review) -> str | None:
+def _note(review: Review) -> str | None:
     if not (review.old and review.new):
         return None
     files = f"{count(len(review.files), 'file')} changed" if review.files else None
-    return files if review.changes else f"{files or 'Its block changed'}, but not what it can run"
+    return (
+        files if review.changes else f"{files or 'Its lock entry changed'}, but not what it can run"
+    )
 
 
 def _patch(review: Review) -> list[str]:

@@ -13,7 +13,7 @@ from plugman.model.errors import PlugmanError, StartOver, UsageError
 from plugman.model.reporter import Reporter
 
 if TYPE_CHECKING:
-    from plugman.context import Context
+    from plugman.context import ProjectState
 
 
 class Flags(NamedTuple):
@@ -34,8 +34,8 @@ class Flags(NamedTuple):
             return f"--project {shlex.quote(str(self.project))}"
         return "--global" if self.user else ""
 
-    def context(self, reporter: Reporter) -> "Context":
-        from plugman.context import Context
+    def state(self, reporter: Reporter) -> "ProjectState":
+        from plugman.context import ProjectPolicy, ProjectState
         from plugman.store.config import boolean_variable
         from plugman.store.home import Home
         from plugman.store.project import Project
@@ -48,17 +48,18 @@ class Flags(NamedTuple):
         else:
             project = Project.around(Path.cwd(), home)
         offline = bool(boolean_variable("PLUGMAN_OFFLINE"))
-        return Context(home, project, reporter, offline or self.offline, self.as_of)
+        policy = ProjectPolicy(project.root)
+        return ProjectState(home, project, policy, reporter, offline or self.offline, self.as_of)
 
 
-def perform(work: Callable[["Context", Terminal], None], flags: Flags) -> None:
+def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> None:
     terminal = Terminal(
         json=flags.json, quiet=flags.quiet, verbose=flags.verbose, scope=flags.scope
     )
     discarded = set()
     while True:
         try:
-            return work(flags.context(terminal), terminal)
+            return work(flags.state(terminal), terminal)
         except PlugmanError as error:
             error.hints = tuple(map(terminal.advice, error.hints))
             raise

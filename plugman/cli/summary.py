@@ -20,7 +20,7 @@ SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
 
 _MOST_OF_A_KIND = 3
 _COUNTED = {"allowed-tools": "tool grant", "executable": "executable", "shell": "shell command"}
-_REMARKS = {"mod": " (code that runs inside Claude Code)", "unreadable": " (counts as code)"}
+_NOTES = {"mod": " (code that runs inside Claude Code)", "unreadable": " (counts as code)"}
 
 
 def show_result(terminal: Terminal, changes: Changes, verb: str = "locked") -> None:
@@ -36,14 +36,14 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
     selection = changes.selection
     reviews = {each.id: each for each in changes.reviews}
     for move in changes.moves:
-        remark = ""
+        note = ""
         if selection is not None and move.new:
             chosen = selection.get(move.id)
             if chosen is None:
-                remark = " (locked, but not for this platform)"
+                note = " (locked, but not for this platform)"
             elif not chosen.enabled:
-                remark = terminal.advice(f" (disabled; `plugman enable {move.id}` turns it on)")
-        _show_move(terminal, move, remark, lists_runs=move.id not in reviews)
+                note = terminal.advice(f" (disabled; `plugman enable {move.id}` turns it on)")
+        _show_move(terminal, move, note, lists_runs=move.id not in reviews)
         if move.id in reviews and not terminal.has_asked:
             for change in reviews[move.id].changes:
                 terminal.summary("    ", *change_pieces(change))
@@ -56,20 +56,20 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
         terminal.summary(Styled("~", "yellow"), f" {id} has its `runs` refreshed")
 
 
-def _show_move(terminal: Terminal, move: PluginChange, remark: str, *, lists_runs: bool) -> None:
+def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs: bool) -> None:
     old, new = move.old, move.new
     if new is None:
         terminal.summary(Styled("-", "red"), f" {old}")
         return
     if old is None:
-        terminal.summary(Styled("+", "green"), f" {move.id} {show_version(new)}{remark}")
+        terminal.summary(Styled("+", "green"), f" {move.id} {show_version(new)}{note}")
     else:
         if move.moved_tag:
-            remark += f" (the tag {move.moved_tag} has moved)"
+            note += f" (the tag {move.moved_tag} has moved)"
         elif old.version == new.version:
-            remark += " (same content)" if old.digest == new.digest else " (content changed)"
+            note += " (same content)" if old.digest == new.digest else " (content changed)"
         ends = [show_version(each, exact=old.version == new.version) for each in (old, new)]
-        terminal.summary(Styled("~", "yellow"), f" {move.id} {ends[0]} -> {ends[1]}{remark}")
+        terminal.summary(Styled("~", "yellow"), f" {move.id} {ends[0]} -> {ends[1]}{note}")
     if lists_runs:
         known = set(old.runs if old and old.has_current_scanner else ())
         runs = [run for run in new.runs if run not in known]

@@ -22,7 +22,7 @@ class Styled(NamedTuple):
 
 
 class Verbatim(Styled):
-    """A line of a patch, in which not even a login is masked."""
+    """A line of a patch, in which not even a credential is masked."""
 
 
 Piece = str | Styled
@@ -127,7 +127,7 @@ class Terminal(Reporter):
     def _report(
         self, label: Styled, message: str, hints: Sequence[str] = (), details: Sequence[str] = ()
     ) -> None:
-        # A message may quote an address as it was typed, with any password. Details may hold runs.
+        # A message may quote a URL as it was typed, with any password. Details may hold runs.
         self._write([label, f" {without_logins(message, MASK)}"], err=True)
         for detail in details:
             self._write([f"  {detail}"], err=True)

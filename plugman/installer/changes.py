@@ -39,7 +39,7 @@ class Changes:
     """Plugins that stayed, but were enabled or disabled."""
     repaired: Sequence[PluginId] = ()
     refreshed: Sequence[PluginId] = ()
-    """Plugins that stayed, but whose `runs` were corrected in the lock."""
+    """Plugins that stayed, but whose `runs` were corrected in the lockfile."""
     reviews: Sequence["Review"] = ()
     """What changed in what locked plugins can run."""
 

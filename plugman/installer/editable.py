@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from plugman.context import Context
-from plugman.installer.policy import marketplace_violations, policy_of, refusal, server_violations
+from plugman.context import ProjectState
+from plugman.installer.policy import marketplace_violations, refusal, server_violations
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, check_name
@@ -21,40 +21,41 @@ from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import satisfies
+from plugman.store.home import Home
 
 EDITABLE = "editable"
 
 
-def editable_block(context: Context, folder: Path) -> LockedPlugin:
-    """What stands for the folder in an environment, as a block of the lock does for the others."""
+def editable_entry(home: Home, reporter: Reporter, folder: Path) -> LockedPlugin:
+    """The entry that represents the folder in an environment."""
     from plugman.installer.local_plugin import AuthorFolder
     from plugman.model.plugin.validation import check_loadable
 
     try:
-        workshop = AuthorFolder(context, folder)
-        subjects = [s for s in workshop.subjects() if workshop.root / s.path == workshop.folder]
+        author = AuthorFolder(home, reporter, folder)
+        subjects = [s for s in author.subjects() if author.root / s.path == author.folder]
         if len(subjects) != 1:
             raise Invalid("it is a marketplace", "name the folder of one of its plugins")
-        plugin = workshop.plugin(subjects[0])[0]
+        plugin = author.plugin(subjects[0])[0]
         _check_dependencies_are_bare(plugin)
         for warning in check_loadable(components := Components(plugin)):
-            context.reporter.warn(f"{plugin.id.name}: {warning}")
+            reporter.warn(f"{plugin.id.name}: {warning}")
     except Invalid as error:
         raise error.within(f"cannot load `{folder}` live") from None
     id, place = PluginId(check_name(plugin.id.name), EDITABLE), LocalSource("directory", "")
     resolved = ResolvedSource(id, place, RelativeSource(""), Revision(), None, subjects[0].entry)
-    block = LockedPlugin.describe(
-        resolved, f"sha256:{fingerprint(str(workshop.folder), 64)}", components
+    locked = LockedPlugin.describe(
+        resolved, f"sha256:{fingerprint(str(author.folder), 64)}", components
     )
-    return replace(block, editable=str(workshop.folder))
+    return replace(locked, editable=str(author.folder))
 
 
 def with_editables(
-    context: Context, selection: Selection, editables: Iterable[LockedPlugin] | None = None
+    state: ProjectState, selection: Selection, editables: Iterable[LockedPlugin] | None = None
 ) -> Selection:
     """Each takes the place of a locked plugin of its name. By default, those that are active."""
-    editables = context.environment.editables() if editables is None else editables
-    live = [each for each in editables if _may_load(context, each)]
+    editables = state.environment.editables() if editables is None else editables
+    live = [each for each in editables if _may_load(state, each)]
     names = {name for each in live for name in (each.id.name, each.namespace)}
     merged = {id: s for id, s in selection.items() if not names & {id.name, s.locked.namespace}}
     merged |= {each.id: Selected(each, enabled=True, direct=True) for each in live}
@@ -69,31 +70,29 @@ def with_editables(
     return dict(sorted(merged.items(), key=lambda item: str(item[0])))
 
 
-def live_fault(context: Context, locked: LockedPlugin) -> Invalid | None:
+def load_error(home: Home, locked: LockedPlugin) -> Invalid | None:
     """Why the host would drop an editable plugin as its folder stands now."""
     try:
-        editable_block(replace(context, reporter=Reporter()), Path(locked.editable or ""))
-    except Invalid as fault:
-        return fault
+        editable_entry(home, Reporter(), Path(locked.editable or ""))
+    except Invalid as error:
+        return error
     return None
 
 
-def require_loadable(context: Context, selection: Selection) -> None:
+def require_loadable(home: Home, selection: Selection) -> None:
     """A locked plugin was checked once and for all, but an editable one may have been broken."""
     for id, each in selection.items():
-        if each.locked.editable and (fault := live_fault(context, each.locked)):
-            raise Invalid(fault.message, *fault.hints, f"mend it, or run `plugman remove {id}`")
+        if each.locked.editable and (error := load_error(home, each.locked)):
+            raise Invalid(error.message, *error.hints, f"fix it, or run `plugman remove {id}`")
 
 
-def _may_load(context: Context, locked: LockedPlugin) -> bool:
-    folder, root = locked.editable or "", context.project.root
+def _may_load(state: ProjectState, locked: LockedPlugin) -> bool:
+    folder = locked.editable or ""
     if not Path(folder).is_dir():
-        context.reporter.warn(f"dropping {locked.id}: `{folder}` is gone")
+        state.reporter.warn(f"dropping {locked.id}: `{folder}` is gone")
         return False
-    source = LocalSource("directory", folder)
-    policy = policy_of(root)
-    problems = marketplace_violations(policy, root, EDITABLE, source)
-    if problems := [*problems, *server_violations(policy, locked)]:
+    problems = marketplace_violations(state.policy, EDITABLE, LocalSource("directory", folder))
+    if problems := [*problems, *server_violations(state.policy.rules, locked)]:
         raise refusal(problems).within(f"cannot load {locked.id}")
     return True
 

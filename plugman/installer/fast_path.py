@@ -1,4 +1,4 @@
-"""All on disk that a `sync` with nothing to do depends on. A test holds the list complete."""
+"""Recording every file that an up-to-date `sync` depends on. A test checks the list."""
 
 import os
 import sys
@@ -6,51 +6,54 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import plugman
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.model.lock.file import LOCK_NAME
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import MANIFEST_NAME
 from plugman.store import fast_path
+from plugman.store.cache import Cache
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
-from plugman.store.managed_settings import policy_documents, policy_paths
+from plugman.store.managed_settings import policy_paths
 from plugman.store.project import Project
 
 
-def note_settled(context: Context, selection: Selection, message: str, since_ns: int) -> None:
-    if not _depends_on_files_alone(context, selection):
+def record_up_to_date(
+    state: ProjectState, fetcher: Fetcher, selection: Selection, message: str, since_ns: int
+) -> None:
+    if fetcher.has_opened_index or not _depends_on_files_alone(state, selection):
         return
-    paths, copies = list(_inputs(context)), []
+    paths, copies = list(_inputs(state, fetcher.cache)), []
     for each in selection.values():
-        copy = context.environment.working_copy(each.locked)
+        copy = state.environment.working_copy(each.locked)
         if (stamp := copy.stamp()) is None:
             return
         folder = str(copy.folder)
         paths += (folder, f"{folder}.receipt", f"{folder}.stamp")
         paths += (os.path.join(folder, path) for path in stamp.paths)
         copies.append((folder, stamp.patterns, stamp.components))
-    fast_path.remember(context.home, message, paths, copies, since_ns)
+    fast_path.remember(state.home, message, paths, copies, since_ns)
 
 
-def _depends_on_files_alone(context: Context, selection: Selection) -> bool:
-    policy = policy_documents(context.project.root)
+def _depends_on_files_alone(state: ProjectState, selection: Selection) -> bool:
+    policy = state.policy.documents
     settings = (*policy.managed, *policy.files, *policy.personal)
     return (
         # Windows has no time of last change for a file.
         sys.platform != "win32"
         and policy.is_from_files
-        and context.project == Project.around(Path.cwd(), context.home)
-        and context.hosts.keys() <= {"claude"}
-        and not context.has_consulted_sources
+        and state.project == Project.around(Path.cwd(), state.home)
+        and state.hosts.keys() <= {"claude"}
         and not any(each.locked.editable for each in selection.values())
         # Rules for servers may name any variable.
         and not any(key.endswith("McpServers") for each in settings for key in each.values)
     )
 
 
-def _inputs(context: Context) -> Iterator[str]:
-    root, environment, claude = context.project.root, context.environment, ClaudeFiles.locate()
+def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
+    root, environment, claude = state.project.root, state.environment, ClaudeFiles.locate()
     files = [Path(plugman.__file__), root / LOCK_NAME, *policy_paths()]
     files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
     checkout, roots = Checkout.around(root), [root]
@@ -62,7 +65,7 @@ def _inputs(context: Context) -> Iterator[str]:
         files += [checkout.git_dir / "HEAD", checkout.git_dir / "commondir", checkout.exclude_file]
         if checkout.main_root:
             roots.append(checkout.main_root)
-            files.append(Environment.of(context.home, checkout.main_root).catalog_file)
+            files.append(Environment.of(state.home, checkout.main_root).catalog_file)
     files += (
         each / name for each in roots for name in (".claude", SHARED_SETTINGS, LOCAL_SETTINGS)
     )
@@ -72,7 +75,7 @@ def _inputs(context: Context) -> Iterator[str]:
     yield from _below(environment.folder, deep=False)
     for part in environment.folder.glob("*/"):
         yield from _below(part, deep=False)
-    for folder in map(context.cache.folder, context.load().lock.values()):
+    for folder in map(cache.folder, state.lock.values()):
         yield from (*_below(folder), f"{folder}.listing", f"{folder}.origins")
 
 

@@ -1,209 +1,234 @@
-"""The checked files of locked plugins: from the cache, which is filled first if need be."""
+"""Fetching the files of locked plugins into the cache, and checking them against the lockfile."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from plugman.context import Context
+from plugman.context import ProjectPolicy, ProjectState
 from plugman.installer.missing import Missing
-from plugman.installer.node_packages import node_modules
-from plugman.installer.provenance import UPSTREAM, CheckedOrigins, check_listed, stand_in
+from plugman.installer.policy_index import PolicyIndex
+from plugman.installer.provenance import (
+    UPSTREAM,
+    CheckedOrigins,
+    check_listed,
+    location_id,
+    resolved_source_of,
+)
 from plugman.model.builtin import BUILTINS
 from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError, Unreachable
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import resolved_source_of
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
+from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
-from plugman.sources.base import Catalogs, Content, Mirrored, Pinned, PluginIndex
-from plugman.sources.factory import mirror_address
-from plugman.store.cache import VerifiedTree, WrongDigest
+from plugman.model.sources import MarketplaceSource
+from plugman.sources.base import Catalogs, Content, FetchOptions, Mirrored, Pinned, PluginIndex
+from plugman.sources.factory import mirror_address, open_index
+from plugman.store.cache import Cache, VerifiedTree, WrongDigest
+from plugman.store.home import Home
 from plugman.store.seeds import Seed, configured_seeds
 from plugman.system.atomic import Batch
 
 _T = TypeVar("_T")
 
 
-class Provided(NamedTuple):
-    files: VerifiedTree
-    modules: VerifiedTree | None
-    """None if npm or bun is missing."""
-
-
-def fetch(
-    context: Context, manifest: Manifest, blocks: Sequence[LockedPlugin]
-) -> dict[PluginId, VerifiedTree]:
-    with Missing() as absences:
-        return _obtain(context, manifest, blocks, absences)
-
-
-def check_origins(context: Context, manifest: Manifest, blocks: Iterable[LockedPlugin]) -> None:
-    """For blocks whose files are not needed: refuse what fetching them would refuse."""
-    origins = CheckedOrigins(context, manifest)
-    fetch(context, manifest, [b for b in blocks if not b.editable and not origins.holds(b)])
-
-
-def from_cache(context: Context, manifest: Manifest, locked: LockedPlugin) -> VerifiedTree | None:
-    """Its files, if they need neither a fetch nor a check of their origin."""
-    return context.cache.get(locked) if CheckedOrigins(context, manifest).holds(locked) else None
-
-
-def fetch_with_node_packages(
-    context: Context, manifest: Manifest, blocks: Sequence[LockedPlugin]
-) -> dict[PluginId, Provided]:
-    provided = {}
-    with Missing() as absences:
-        found = _obtain(context, manifest, blocks, absences)
-        for locked in (each for each in blocks if each.id in found):
-            with absences.noting(f"the Node packages of {locked}"):
-                modules = node_modules(context, manifest, locked, found[locked.id].tree)
-                provided[locked.id] = Provided(found[locked.id], modules)
-    return provided
-
-
-def _obtain(
-    context: Context, manifest: Manifest, blocks: Sequence[LockedPlugin], absences: Missing
-) -> dict[PluginId, VerifiedTree]:
-    found, origins = {}, CheckedOrigins(context, manifest)
-    for locked in blocks:
-        if origins.holds(locked) and (cached := context.cache.get(locked)):
-            context.reporter.detail(f"{locked}: from the cache")
-            found[locked.id] = cached
-    if missing := [locked for locked in blocks if locked.id not in found]:
-        found |= fetch_into_cache(context, manifest, missing, origins, absences)
-    return found
-
-
 class _Fetched(NamedTuple):
     files: VerifiedTree
-    confirmed_by: str | None
-    """Who confirmed the block's origin, if anybody did just now."""
+    checked_against: str | None = None
+    """What confirmed the entry's provenance, if that was checked just now."""
 
 
-def fetch_into_cache(
-    context: Context,
-    manifest: Manifest,
-    blocks: Sequence[LockedPlugin],
-    origins: CheckedOrigins,
-    absences: Missing,
-) -> dict[PluginId, VerifiedTree]:
-    found: dict[PluginId, _Fetched] = {}
-    with context.cache.batch() as batch:
-        for locked in blocks:
-            if locked.id in BUILTINS:
-                files = context.cache.put(locked, BUILTINS[locked.id].tree(), batch)
-                found[locked.id] = _Fetched(files, None)
-        for seed in configured_seeds(context.reporter):
-            for locked in blocks:
-                if locked.id not in found and (hit := _from_seed(context, seed, locked, batch)):
-                    found[locked.id] = _Fetched(hit, stand_in(seed.folder))
-        if missing := [locked for locked in blocks if locked.id not in found]:
-            found |= _fetch(context, manifest, missing, batch, origins, absences)
-    for locked in blocks:
-        if locked.id in found and (source := found[locked.id].confirmed_by):
-            origins.record(locked, source)
-    return {id: each.files for id, each in found.items()}
+@dataclass(frozen=True)
+class Fetcher:
+    """Gets plugins from the cache, else from a seed, else from the policy-checked index."""
 
+    home: Home
+    root: Path
+    """Where relative paths start."""
+    policy: ProjectPolicy
+    reporter: Reporter
+    offline: bool = False
+    cutoff: float | None = None
+    """Anything published after this moment does not exist yet."""
+    marketplaces: Mapping[str, MarketplaceSource] = field(default_factory=dict)
+    _indexes: dict[float | None, PluginIndex] = field(default_factory=dict)
+    """By cutoff. Derived fetchers share them, so that nothing is fetched twice."""
 
-def pinned(locked: LockedPlugin, manifest: Manifest) -> Pinned:
-    return Pinned.of(resolved_source_of(locked, manifest), locked.digest)
+    @classmethod
+    def bare(cls, state: ProjectState) -> "Fetcher":
+        """With the command's options alone. It needs no manifest."""
+        root = state.project.root
+        return cls(state.home, root, state.policy, state.reporter, state.offline, state.as_of)
 
+    @classmethod
+    def of(cls, state: ProjectState) -> "Fetcher":
+        """With the manifest's marketplaces and `minimum-age`."""
+        manifest, cutoff = state.manifest, state.as_of
+        if cutoff is None and manifest.minimum_age:
+            cutoff = time.time() - manifest.minimum_age
+        return cls.bare(state).with_cutoff(cutoff).with_marketplaces(manifest.marketplaces)
 
-def check_provenance(
-    context: Context, supplier: Catalogs, locked: LockedPlugin, resolved: ResolvedSource
-) -> None:
-    if doubt := check_listed(supplier, resolved, locked.trusts):
-        context.reporter.warn(f"the origin of {locked} is unverifiable: {doubt}")
+    def with_marketplaces(self, marketplaces: Mapping[str, MarketplaceSource]) -> "Fetcher":
+        return replace(self, marketplaces=marketplaces)
 
+    def with_cutoff(self, cutoff: float | None) -> "Fetcher":
+        return replace(self, cutoff=cutoff)
 
-def download(supplier: PluginIndex, resolved: ResolvedSource, keep: Callable[[Content], _T]) -> _T:
-    """`keep` raises `WrongDigest` if the files are not the locked ones."""
-    remedy = f"run `plugman update {resolved.id}` to lock what upstream has now"
-    try:
-        return keep(supplier.content(resolved))
-    except WrongDigest as error:
-        raise Invalid(
-            f"what upstream sent is not what was locked: {error.message}", remedy
-        ) from None
-    except Gone as error:
-        # After a force-push the same bytes are often still there, under another commit.
-        with suppress(PlugmanError):
-            marketplace = supplier.marketplace(resolved.id.marketplace, resolved.marketplace)
-            if entry := marketplace.catalog.entry(resolved.id.name):
-                return keep(supplier.content(supplier.current(marketplace, entry)))
-        if isinstance(error, NotMirrored):
-            raise
-        raise Gone(error.message, remedy) from None
+    def with_new_index(self) -> "Fetcher":
+        """One that remembers no catalog, and whose memory is freed with it."""
+        return replace(self, _indexes={})
 
+    def options(self, cutoff: float | None = None) -> FetchOptions:
+        return FetchOptions(self.home, self.root, self.reporter, self.offline, cutoff)
 
-def _from_seed(
-    context: Context, seed: Seed, locked: LockedPlugin, batch: Batch
-) -> VerifiedTree | None:
-    try:
-        for hit in seed.hits(locked):
-            for tree in hit.readings:
-                with suppress(Invalid):
-                    checked = context.cache.put(locked, tree, batch)
-                    context.reporter.detail(f"{locked}: from the seed `{seed.folder}`")
-                    return checked
-            if hit.claims_to_match:
-                context.reporter.warn(
-                    f"passed over {locked} in `{hit.folder}`: "
-                    "it is damaged or differs from the lock"
-                )
-    except PermissionError as error:
-        context.reporter.warn(f"passed over {locked} in `{seed.folder}`: {error}")
-    return None
+    @property
+    def index(self) -> PluginIndex:
+        if self.cutoff not in self._indexes:
+            index = PolicyIndex(open_index(self.options(self.cutoff)), self.policy)
+            self._indexes.setdefault(self.cutoff, index)
+        return self._indexes[self.cutoff]
 
+    @property
+    def has_opened_index(self) -> bool:
+        return bool(self._indexes)
 
-def _fetch(
-    context: Context,
-    manifest: Manifest,
-    blocks: list[LockedPlugin],
-    batch: Batch,
-    origins: CheckedOrigins,
-    absences: Missing,
-) -> dict[PluginId, _Fetched]:
-    supplier, mirror = context.supplier(manifest), mirror_address(context.home)
-    fetched: dict[PluginId, _Fetched] = {}
-    resolved_sources = {locked.id: pinned(locked, manifest) for locked in blocks}
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache(self.home, self.reporter)
 
-    @contextmanager
-    def attempt(locked: LockedPlugin) -> Iterator[None]:
-        is_unchecked = context.cache.folder(locked).exists() and not origins.once_held(locked)
-        remark = " (its files are cached, but not from the origin that the lock names)"
-        with absences.noting(f"{locked}{remark}" if is_unchecked else locked):
-            try:
-                yield
-            except PlugmanError as error:
-                # The word of a seed or mirror that has gone stands until another can be had.
-                may_stand = _is_no_answer(error) and origins.once_held(locked)
-                if not may_stand or not (cached := context.cache.get(locked)):
-                    raise error.within(f"cannot install {locked}") from None
-                fetched[locked.id] = _Fetched(cached, None)
+    def pinned(self, locked: LockedPlugin) -> Pinned:
+        return Pinned.of(resolved_source_of(locked, self.marketplaces), locked.digest)
 
-    def keep(locked: LockedPlugin, content: Content) -> _Fetched:
-        checked = context.cache.put(locked, content.tree, batch)
-        origin = (
-            "the mirror" if isinstance(content, Mirrored) else resolved_sources[locked.id].origin
+    def cached(self, locked: LockedPlugin) -> VerifiedTree | None:
+        """Its files, if they need neither a fetch nor a provenance check."""
+        return self.cache.get(locked) if self._origins.is_checked(locked) else None
+
+    def fetch(self, entries: Sequence[LockedPlugin]) -> dict[PluginId, VerifiedTree]:
+        """An error that names one plugin has the bare reason as its `__cause__`."""
+        with Missing() as missing:
+            return self.fetch_available(entries, missing)
+
+    def fetch_available(
+        self, entries: Sequence[LockedPlugin], missing: Missing
+    ) -> dict[PluginId, VerifiedTree]:
+        """What cannot be had offline or from the mirror is left out, and noted in `missing`."""
+        found = {}
+        for locked in entries:
+            if cached := self.cached(locked):
+                self.reporter.detail(f"{locked}: from the cache")
+                found[locked.id] = cached
+        if rest := [locked for locked in entries if locked.id not in found]:
+            found |= self._fill_cache(rest, missing)
+        return found
+
+    def check_origins(self, entries: Iterable[LockedPlugin]) -> None:
+        """For entries whose files are not needed: refuse what fetching them would refuse."""
+        self.fetch([e for e in entries if not e.editable and not self._origins.is_checked(e)])
+
+    def check_provenance(self, locked: LockedPlugin, catalogs: Catalogs) -> None:
+        if doubt := check_listed(catalogs, self.pinned(locked), locked.trusts):
+            self.reporter.warn(f"the origin of {locked} is unverifiable: {doubt}")
+
+    def download(self, resolved: ResolvedSource, store: Callable[[Content], _T]) -> _T:
+        """`store` raises `WrongDigest` if the files are not the locked ones."""
+        index, hint = (
+            self.index,
+            f"run `plugman update {resolved.id}` to lock what upstream has now",
         )
-        context.reporter.detail(f"{locked}: from {origin}")
-        return _Fetched(checked, stand_in(mirror) if mirror else UPSTREAM)
+        try:
+            return store(index.content(resolved))
+        except WrongDigest as error:
+            message = f"what upstream sent is not what was locked: {error.message}"
+            raise Invalid(message, hint) from None
+        except Gone as error:
+            # After a force-push the same bytes are often still there, under another commit.
+            with suppress(PlugmanError):
+                marketplace = index.marketplace(resolved.id.marketplace, resolved.marketplace)
+                if entry := marketplace.catalog.entry(resolved.id.name):
+                    return store(index.content(index.current(marketplace, entry)))
+            if isinstance(error, NotMirrored):
+                raise
+            raise Gone(error.message, hint) from None
 
-    # Nothing is fetched from an address before the marketplace has vouched for it.
-    vouched = []
-    for locked in blocks:
-        with attempt(locked):
-            check_provenance(context, supplier, locked, resolved_sources[locked.id])
-            vouched.append(locked)
-    supplier.prefetch(resolved_sources[locked.id] for locked in vouched)
-    for locked in vouched:
-        with attempt(locked):
-            fetched[locked.id] = download(
-                supplier, resolved_sources[locked.id], partial(keep, locked)
-            )
-    return fetched
+    @cached_property
+    def _origins(self) -> CheckedOrigins:
+        return CheckedOrigins(self.home, self.root, self.cache, self.marketplaces)
+
+    def _fill_cache(
+        self, entries: Sequence[LockedPlugin], missing: Missing
+    ) -> dict[PluginId, VerifiedTree]:
+        found: dict[PluginId, _Fetched] = {}
+        with self.cache.batch() as batch:
+            for locked in entries:
+                if locked.id in BUILTINS:
+                    tree = BUILTINS[locked.id].tree()
+                    found[locked.id] = _Fetched(self.cache.put(locked, tree, batch))
+            for seed in configured_seeds(self.reporter):
+                for locked in entries:
+                    if locked.id not in found and (hit := self._from_seed(seed, locked, batch)):
+                        found[locked.id] = _Fetched(hit, location_id(seed.folder))
+            if rest := [locked for locked in entries if locked.id not in found]:
+                found |= self._from_index(rest, batch, missing)
+        for locked in entries:
+            if locked.id in found and (source := found[locked.id].checked_against):
+                self._origins.record(locked, source)
+        return {id: each.files for id, each in found.items()}
+
+    def _from_seed(self, seed: Seed, locked: LockedPlugin, batch: Batch) -> VerifiedTree | None:
+        try:
+            for hit in seed.hits(locked):
+                for tree in hit.readings:
+                    with suppress(Invalid):
+                        files = self.cache.put(locked, tree, batch)
+                        self.reporter.detail(f"{locked}: from the seed `{seed.folder}`")
+                        return files
+                if hit.claims_to_match:
+                    why = "it is damaged or differs from the lock"
+                    self.reporter.warn(f"passed over {locked} in `{hit.folder}`: {why}")
+        except PermissionError as error:
+            self.reporter.warn(f"passed over {locked} in `{seed.folder}`: {error}")
+        return None
+
+    def _from_index(
+        self, entries: list[LockedPlugin], batch: Batch, missing: Missing
+    ) -> dict[PluginId, _Fetched]:
+        index, mirror, origins = self.index, mirror_address(self.home), self._origins
+        fetched: dict[PluginId, _Fetched] = {}
+
+        @contextmanager
+        def attempt(locked: LockedPlugin) -> Iterator[None]:
+            is_unchecked = self.cache.folder(locked).exists() and not origins.was_checked(locked)
+            note = " (its files are cached, but not from the origin that the lock names)"
+            with missing.noting(f"{locked}{note}" if is_unchecked else locked):
+                try:
+                    yield
+                except PlugmanError as error:
+                    # A check against a seed or mirror that has gone holds until a source answers.
+                    may_reuse = _is_no_answer(error) and origins.was_checked(locked)
+                    if not may_reuse or not (cached := self.cache.get(locked)):
+                        raise error.within(f"cannot install {locked}") from error
+                    fetched[locked.id] = _Fetched(cached)
+
+        def store(locked: LockedPlugin, content: Content) -> _Fetched:
+            files = self.cache.put(locked, content.tree, batch)
+            origin = "the mirror" if isinstance(content, Mirrored) else self.pinned(locked).origin
+            self.reporter.detail(f"{locked}: from {origin}")
+            return _Fetched(files, location_id(mirror) if mirror else UPSTREAM)
+
+        # Nothing is fetched from a URL before its marketplace is known to list it.
+        listed = []
+        for locked in entries:
+            with attempt(locked):
+                self.check_provenance(locked, index)
+                listed.append(locked)
+        index.prefetch(map(self.pinned, listed))
+        for locked in listed:
+            with attempt(locked):
+                fetched[locked.id] = self.download(self.pinned(locked), partial(store, locked))
+        return fetched
 
 
 def _is_no_answer(error: PlugmanError) -> bool:

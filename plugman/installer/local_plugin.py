@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.plugin.plugin import Plugin, read_manifest
+from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.files import Folder
@@ -18,27 +18,28 @@ from plugman.sources.base import FetchOptions
 from plugman.sources.git.backend import GitBackend
 from plugman.sources.local import LocalBackend
 from plugman.store.checkout import Checkout
+from plugman.store.home import Home
 
 STANDALONE = "local"
 
 
 class Subject(NamedTuple):
-    """One plugin to look at."""
+    """One plugin in an author's folder."""
 
     name: str
     path: str
-    """Within the workshop's root."""
+    """Within the root of the author's folder."""
     entry: str = "{}"
 
 
 class AuthorFolder:
-    def __init__(self, context: Context, path: Path) -> None:
+    def __init__(self, home: Home, reporter: Reporter, path: Path) -> None:
         path = path.resolve()
         path = path.parent if path.is_file() else path
         self.folder = path.parent if path.name == ".claude-plugin" else path
         self.checkout = Checkout.around(self.folder)
-        options = FetchOptions(context.home, self.folder, context.reporter)
-        self._origin = LocalBackend(options, GitBackend(options))
+        options = FetchOptions(home, self.folder, reporter)
+        self._backend = LocalBackend(options, GitBackend(options))
         self.root = next(self._marketplace_roots(), self.folder)
         self.source = LocalSource("directory", self.root.as_posix())
         file = find_file(self.files(), CATALOG_PATH)
@@ -49,7 +50,7 @@ class AuthorFolder:
         return self.catalog is not None and self.root == self.folder
 
     def files(self, revision: Revision | None = None) -> Folder:
-        return self._origin.root(self.source, revision or Revision(), whole=False)
+        return self._backend.root(self.source, revision or Revision(), whole=False)
 
     def subjects(self) -> list[Subject]:
         """Every plugin that lies in the marketplace, or just the one in this folder."""
@@ -74,7 +75,7 @@ class AuthorFolder:
         return Plugin(id, tree, subject.entry), warnings
 
     def releases(self, name: str) -> dict[str | None, Revision]:
-        return dict(self._origin.revisions(self.source, name, SearchDepth.RELEASES))
+        return dict(self._backend.revisions(self.source, name, SearchDepth.RELEASES))
 
     def _marketplace_roots(self) -> Iterator[Path]:
         for folder in (self.folder, *self.folder.parents):

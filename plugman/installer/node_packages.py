@@ -1,12 +1,15 @@
 """A plugin's Node packages: from the cache, or installed into it."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.installer.fetch import Fetcher
+from plugman.installer.missing import Missing
 from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
 from plugman.model.plugin.node_lock import (
     BUN_BINARY,
     NodePackage,
@@ -15,7 +18,6 @@ from plugman.model.plugin.node_lock import (
     node_packages,
 )
 from plugman.model.tree.files import Tree, nest
-from plugman.sources.base import PluginIndex
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import hold_shared_lock
 from plugman.store.node_cache import NodeCache
@@ -24,28 +26,44 @@ from plugman.system.atomic import staging
 from plugman.system.programs import find_program
 
 
-def node_modules(
-    context: Context, manifest: Manifest, locked: LockedPlugin, published: Tree
-) -> VerifiedTree | None:
-    """The files to add to the plugin. None, after a warning, if npm or bun is missing."""
+class PluginFiles(NamedTuple):
+    files: VerifiedTree
+    modules: VerifiedTree | None
+    """None if npm or bun is missing."""
 
+
+def fetch_with_node_packages(
+    fetcher: Fetcher, entries: Sequence[LockedPlugin]
+) -> dict[PluginId, PluginFiles]:
+    fetched = {}
+    with Missing() as missing:
+        found = fetcher.fetch_available(entries, missing)
+        for locked in (each for each in entries if each.id in found):
+            with missing.noting(f"the Node packages of {locked}"):
+                modules = _node_modules(fetcher, locked, found[locked.id].tree)
+                fetched[locked.id] = PluginFiles(found[locked.id], modules)
+    return fetched
+
+
+def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> VerifiedTree | None:
+    """The files to add to the plugin. None, after a warning, if npm or bun is missing."""
     lockfile = lockfile_of(nest(published))
     if lockfile is None:
         return VerifiedTree({}, {})
-    cache = NodeCache(context.home, context.reporter)
+    cache = NodeCache(fetcher.home, fetcher.reporter)
     if cached := cache.get(locked):
         return cached
     manager = manager_of(lockfile)
     if find_program(manager) is None:
-        context.reporter.warn(
+        fetcher.reporter.warn(
             f"{locked} lacks its Node packages, because `{manager}` is not installed",
             f"install `{manager}`, then run `plugman sync`",
         )
         return None
     from plugman.sources.npm.install import install_packages
 
-    tarball = partial(tarball_of, context, context.supplier(manifest))
-    activity = context.reporter.activity(f"Installing the Node packages of {locked}")
+    tarball = partial(tarball_of, fetcher)
+    activity = fetcher.reporter.activity(f"Installing the Node packages of {locked}")
     try:
         with activity, staging(cache.staging_area) as scratch:
             return cache.put(locked, install_packages(published, lockfile, tarball, scratch))
@@ -53,19 +71,18 @@ def node_modules(
         raise error.within(f"cannot install the Node packages of {locked}") from None
 
 
-def named_packages(context: Context, supplier: PluginIndex, tree: Tree) -> list[NodePackage]:
+def named_packages(fetcher: Fetcher, tree: Tree) -> list[NodePackage]:
     root = nest(tree)
-    is_binary = lockfile_of(root) == BUN_BINARY
-    return _asked_by_bun(context, supplier, tree) if is_binary else node_packages(root)
+    return _asked_by_bun(fetcher, tree) if lockfile_of(root) == BUN_BINARY else node_packages(root)
 
 
-def tarball_of(context: Context, supplier: PluginIndex, package: NodePackage) -> Path:
+def tarball_of(fetcher: Fetcher, package: NodePackage) -> Path:
     """From a seed if one has it."""
-    seeded = seeded_tarball(package.integrity, context.reporter) if package.integrity else None
-    return seeded or supplier.node_package(package)
+    seeded = seeded_tarball(package.integrity, fetcher.reporter) if package.integrity else None
+    return seeded or fetcher.index.node_package(package)
 
 
-def _asked_by_bun(context: Context, supplier: PluginIndex, tree: Tree) -> list[NodePackage]:
+def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[NodePackage]:
     """Only bun reads its binary lockfile, and it asks only for this platform's packages."""
     from plugman.sources.npm.install import install_packages
 
@@ -77,9 +94,9 @@ def _asked_by_bun(context: Context, supplier: PluginIndex, tree: Tree) -> list[N
 
     def tarball(package: NodePackage) -> Path:
         asked.append(package)
-        return tarball_of(context, supplier, package)
+        return tarball_of(fetcher, package)
 
-    hold_shared_lock(context.home, context.reporter)
-    with staging(NodeCache(context.home, context.reporter).staging_area) as scratch:
+    hold_shared_lock(fetcher.home, fetcher.reporter)
+    with staging(NodeCache(fetcher.home, fetcher.reporter).staging_area) as scratch:
         install_packages(tree, BUN_BINARY, tarball, scratch)
     return asked

@@ -1,9 +1,10 @@
-"""The supplier as operations see it: policy is asked before anything is fetched."""
+"""A plugin index that checks policy before it fetches anything."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from plugman.installer.policy import marketplace_violations, plugin_violations, policy_of, refusal
+from plugman.context import ProjectPolicy
+from plugman.installer.policy import marketplace_violations, plugin_violations, refusal
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
@@ -11,19 +12,13 @@ from plugman.model.plugin.node_lock import NodePackage
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import SearchDepth
-from plugman.sources.base import Content, FetchOptions, Marketplace, PluginIndex, Release
-from plugman.sources.factory import open_index
-
-
-def supplier_for(options: FetchOptions) -> PluginIndex:
-    return PolicyIndex(open_index(options), options.project)
+from plugman.sources.base import Content, Marketplace, PluginIndex, Release
 
 
 class PolicyIndex:
-    def __init__(self, supplier: PluginIndex, project: Path) -> None:
-        self._supplier = supplier
-        self._project = project
-        self._policy = policy_of(project)
+    def __init__(self, index: PluginIndex, policy: ProjectPolicy) -> None:
+        self._index = index
+        self._policy = policy
         self._own_names: dict[str, str] = {}
         """What each catalog calls itself, so that adding it under another name evades no rule."""
 
@@ -31,41 +26,41 @@ class PolicyIndex:
         self, name: str, source: MarketplaceSource, at: Revision | None = None
     ) -> Marketplace:
         """With no name, it is judged by the one that its catalog gives."""
-        _refuse(marketplace_violations(self._policy, self._project, name, source))
-        found = self._supplier.marketplace(name, source, at)
+        _refuse(marketplace_violations(self._policy, name, source))
+        found = self._index.marketplace(name, source, at)
         if not name:
-            _refuse(marketplace_violations(self._policy, self._project, found.catalog.name, source))
+            _refuse(marketplace_violations(self._policy, found.catalog.name, source))
         self._own_names[name] = found.catalog.name
         return found
 
     def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
         _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
-        return self._supplier.current(marketplace, entry)
+        return self._index.current(marketplace, entry)
 
     def releases(
         self, marketplace: Marketplace, entry: CatalogEntry, reach: SearchDepth
     ) -> list[Release]:
         _refuse(self._violations(PluginId(entry.name, marketplace.name), marketplace.source))
-        return self._supplier.releases(marketplace, entry, reach)
+        return self._index.releases(marketplace, entry, reach)
 
     def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
-        self._supplier.prefetch(
+        self._index.prefetch(
             o for o in resolved_sources if not self._violations(o.id, o.marketplace)
         )
 
     def content(self, resolved: ResolvedSource) -> Content:
         _refuse(self._violations(resolved.id, resolved.marketplace))
-        return self._supplier.content(resolved)
+        return self._index.content(resolved)
 
     def node_package(self, package: NodePackage) -> Path:
-        return self._supplier.node_package(package)
+        return self._index.node_package(package)
 
     def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Diagnostic]:
         own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))
         return (
-            marketplace_violations(self._policy, self._project, id.marketplace, source)
-            or plugin_violations(self._policy, id)
-            or plugin_violations(self._policy, own_id)
+            marketplace_violations(self._policy, id.marketplace, source)
+            or plugin_violations(self._policy.rules, id)
+            or plugin_violations(self._policy.rules, own_id)
         )
 
 

@@ -1,48 +1,62 @@
-"""Holding a block's account of where it comes from against its marketplace's own catalog."""
+"""Checking where a lockfile entry says it comes from against its marketplace's own catalog."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from plugman.context import Context
 from plugman.model.builtin import BUILTINS
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Gone, Invalid
-from plugman.model.lock.consistency import resolved_source_of
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import GitSource, LocalSource, NpmSource, RelativeSource, UrlSource
+from plugman.model.sources import (
+    GitSource,
+    LocalSource,
+    MarketplaceSource,
+    NpmSource,
+    RelativeSource,
+    UrlSource,
+)
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import is_range, satisfies
+from plugman.sources.base import Catalogs, Marketplace
+from plugman.sources.factory import mirror_address
+from plugman.store.cache import Cache
 from plugman.store.environment import Environment
-
-if TYPE_CHECKING:
-    from plugman.sources.base import Catalogs, Marketplace
+from plugman.store.home import Home
+from plugman.store.seeds import seed_folders
 
 UPSTREAM = "upstream"
 
 
 class NotListed(Invalid):
-    """The lock says something that the marketplace does not."""
+    """The lockfile says something that the marketplace does not."""
+
+
+def resolved_source_of(
+    locked: LockedPlugin, marketplaces: Mapping[str, MarketplaceSource]
+) -> ResolvedSource:
+    """With its marketplace's full source, which the lockfile may have shortened."""
+    source = marketplaces.get(locked.id.marketplace, locked.resolved.marketplace)
+    return replace(locked.resolved, marketplace=source)
 
 
 def check_listed(
-    supplier: "Catalogs", resolved: ResolvedSource, trusts: Collection[str]
+    catalogs: Catalogs, resolved: ResolvedSource, trusts: Collection[str]
 ) -> str | None:
-    """Raise if the catalog contradicts the block. Say why, if it can no longer be checked."""
+    """Raise if the catalog contradicts the entry. Say why, if it can no longer be checked."""
     name, source = resolved.id.marketplace, resolved.marketplace
     doubt = None
     try:
-        marketplace = supplier.marketplace(name, source, _catalog_revision(resolved))
-        fault = _contradiction(marketplace, resolved)
+        marketplace = catalogs.marketplace(name, source, _catalog_revision(resolved))
+        mismatch = _contradiction(marketplace, resolved)
     except Gone:
-        marketplace, fault = supplier.marketplace(name, source), None
+        marketplace, mismatch = catalogs.marketplace(name, source), None
         if _contradiction(marketplace, resolved):
             doubt = f"the revision of `{name}` that listed it is gone"
         # A made-up revision must not be a way to send the fetch somewhere else.
-        # A catalog at a URL never has a past, so there the digest alone has to vouch.
+        # A catalog at a URL never has a past, so there the digest is the only check.
         if (
             doubt
             and not isinstance(resolved.source, RelativeSource)
@@ -50,15 +64,15 @@ def check_listed(
         ):
             entry = marketplace.catalog.entry(resolved.id.name)
             if entry is None or entry.source.place != resolved.source.place:
-                fault = f"{doubt}, and `{name}` does not list {resolved.source} now"
+                mismatch = f"{doubt}, and `{name}` does not list {resolved.source} now"
     allowed = marketplace.catalog.trusts
     if not allowed.issuperset(trusts):
-        allowed |= supplier.marketplace(name, source).catalog.trusts
+        allowed |= catalogs.marketplace(name, source).catalog.trusts
     if unallowed := sorted(set(trusts) - allowed):
-        fault = fault or f"`{name}` does not allow dependencies on `{unallowed[0]}`"
-    if fault:
+        mismatch = mismatch or f"`{name}` does not allow dependencies on `{unallowed[0]}`"
+    if mismatch:
         raise NotListed(
-            f"the lock disagrees with the marketplace: {fault}",
+            f"the lock disagrees with the marketplace: {mismatch}",
             f"find out who edited `plugman.lock`, or run `plugman update {resolved.id}`",
         )
     return doubt
@@ -77,7 +91,7 @@ def _catalog_revision(resolved: ResolvedSource) -> Revision:
     return Revision()
 
 
-def _contradiction(marketplace: "Marketplace", resolved: ResolvedSource) -> str | None:
+def _contradiction(marketplace: Marketplace, resolved: ResolvedSource) -> str | None:
     entry = marketplace.catalog.entry(resolved.id.name)
     if entry is None:
         return f"`{marketplace.name}` does not list it"
@@ -91,45 +105,51 @@ def _contradiction(marketplace: "Marketplace", resolved: ResolvedSource) -> str 
     return None
 
 
-def stand_in(address: Path | str) -> str:
-    """What a record calls a seed or a mirror, whose address must not reach a file."""
-    return fingerprint(str(address))
+def location_id(location: Path | str) -> str:
+    """What a record calls a seed or a mirror, whose URL must not reach a file."""
+    return fingerprint(str(location))
 
 
 class CheckedOrigins:
-    def __init__(self, context: Context, manifest: Manifest) -> None:
-        self._context = context
-        self._manifest = manifest
+    """The cache's record of which lock entries have had their provenance checked."""
+
+    def __init__(
+        self, home: Home, root: Path, cache: Cache, marketplaces: Mapping[str, MarketplaceSource]
+    ) -> None:
+        self._home = home
+        self._root = root
+        self._cache = cache
+        self._marketplaces = marketplaces
         self._installed: dict[str, list[LockedPlugin]] = {}
 
-    def holds(self, locked: LockedPlugin) -> bool:
-        """Whether the block was checked against upstream, or a seed or mirror that is in use."""
+    def is_checked(self, locked: LockedPlugin) -> bool:
+        """Whether the entry was checked against upstream, or a seed or mirror that is in use."""
         if locked.id in BUILTINS:
             return True
         claims, checks = self._claims(locked), self._checks(locked)
-        unproved = claims - {claim for claim, source in checks if source == UPSTREAM}
-        return not unproved or unproved <= {c for c, source in checks if source in self._stand_ins}
+        unchecked = claims - {claim for claim, source in checks if source == UPSTREAM}
+        return not unchecked or unchecked <= {c for c, source in checks if source in self._in_use}
 
-    def once_held(self, locked: LockedPlugin) -> bool:
+    def was_checked(self, locked: LockedPlugin) -> bool:
         """Whether it was checked at all, if only against a seed or mirror that has gone."""
         return self._claims(locked) <= {claim for claim, _ in self._checks(locked)}
 
     def record(self, locked: LockedPlugin, source: str) -> None:
-        self._context.cache.add_checks(locked, {(c, source) for c in self._claims(locked)})
+        self._cache.add_checks(locked, {(c, source) for c in self._claims(locked)})
 
     def _checks(self, locked: LockedPlugin) -> set[tuple[str, str]]:
-        context, cache = self._context, self._context.cache
+        cache = self._cache
         if (checks := cache.checks(locked)) is not None:
             return checks
         # The entry is older than these records, or was deleted: go by what has been installed.
         is_cached = cache.folder(locked).exists()
-        everyone = (folder.name for folder in context.home.environments.glob("*/"))
+        everyone = (folder.name for folder in self._home.environments.glob("*/"))
         checks = {
             (claim, UPSTREAM)
-            for name in (everyone if is_cached else [context.environment.name])
-            for block in self._installed_in(name)
-            if (block.id, block.digest) == (locked.id, locked.digest)
-            for claim in self._claims(block)
+            for name in (everyone if is_cached else [Environment.of(self._home, self._root).name])
+            for other in self._installed_in(name)
+            if (other.id, other.digest) == (locked.id, locked.digest)
+            for claim in self._claims(other)
         }
         if is_cached:
             cache.add_checks(locked, checks)
@@ -137,32 +157,23 @@ class CheckedOrigins:
 
     def _installed_in(self, name: str) -> list[LockedPlugin]:
         if name not in self._installed:
-            environment = Environment(self._context.home, name)
+            environment = Environment(self._home, name)
             sets = filter(None, map(environment.recorded, environment.active_since(0)))
             self._installed[name] = [each.locked for found in sets for each in found.values()]
         return self._installed[name]
 
     def _claims(self, locked: LockedPlugin) -> set[str]:
         """Each trust and rename is a claim of its own, so that dropping one needs no new check."""
-        resolved, here = (
-            locked.resolved,
-            self._meaning_here(resolved_source_of(locked, self._manifest)),
-        )
-        sources = resolved.marketplace.to_json(), resolved.source.to_json()
-        origin = [
-            str(locked.id),
-            locked.digest,
-            *sources,
-            here,
-            *resolved.revision,
-            resolved.catalog,
-        ]
+        resolved = locked.resolved
+        here = self._meaning_here(resolved_source_of(locked, self._marketplaces))
+        sources = resolved.marketplace.to_json(), resolved.source.to_json(), here
+        origin = [str(locked.id), locked.digest, *sources, *resolved.revision, resolved.catalog]
         extras = ["", *locked.trusts, *(f"{old} {new}" for old, new in locked.renames)]
         return {fingerprint(canonical_json([*origin, extra]), 64) for extra in extras}
 
     def _meaning_here(self, resolved: ResolvedSource) -> str | None:
-        """What makes the same words in a lock another source in another project."""
-        root, sources = self._context.project.root, (resolved.marketplace, resolved.source)
+        """What makes the same words in a lockfile another source in another project."""
+        root, sources = self._root, (resolved.marketplace, resolved.source)
         if isinstance(resolved.origin, LocalSource) and not resolved.is_live:
             return str((root / Path(resolved.origin.path).expanduser()).resolve())
         if any(isinstance(each, NpmSource) and not each.registry for each in sources):
@@ -172,9 +183,5 @@ class CheckedOrigins:
         return None
 
     @cached_property
-    def _stand_ins(self) -> set[str]:
-        from plugman.sources.factory import mirror_address
-        from plugman.store.seeds import seed_folders
-
-        addresses = *seed_folders(), mirror_address(self._context.home)
-        return {stand_in(each) for each in addresses if each}
+    def _in_use(self) -> set[str]:
+        return {location_id(each) for each in (*seed_folders(), mirror_address(self._home)) if each}

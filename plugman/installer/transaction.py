@@ -1,4 +1,4 @@
-"""All or nothing: the only code that writes the manifest, the lock or the active set.
+"""Transactions: the only code that writes the manifest, the lockfile or the active set.
 
 Working copies are built first, where nothing looks at them. Then the change is journalled, the
 two files are written, the hosts prepared, the environment swapped and the hosts tidied. The swap
@@ -9,8 +9,9 @@ what comes after. An error at any step undoes everything.
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.changes import Changes, lockfile_of_selection, moves_between
+from plugman.installer.fetch import Fetcher
 from plugman.installer.rescan import rescanned_moves
 from plugman.installer.values.carryover import Carryover
 from plugman.installer.warnings import warn_of_unset_options
@@ -19,134 +20,125 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection
-from plugman.model.manifest import Manifest
 from plugman.store.checkout import Checkout
 from plugman.store.environment import set_id
 from plugman.store.file_locks import file_lock
 from plugman.store.journal import JournalEntry, Snapshot
-from plugman.store.project import ProjectFiles
 from plugman.system.atomic import remove
 
 
 @contextmanager
-def changing(context: Context) -> Iterator[ProjectFiles]:
-    """Hold the project, recover from any interrupted change, and give its files."""
-    with file_lock(context.home, context.environment.name, "this project", context.reporter):
-        _recover(context)
-        yield context.project.read()
+def changing(state: ProjectState) -> Iterator[ProjectState]:
+    """Lock the project, recover from any interrupted change, and give its state as it is then."""
+    with file_lock(state.home, state.environment.name, "this project", state.reporter):
+        _recover(state)
+        yield state.reload()
 
 
-def save(context: Context, before: ProjectFiles, after: ProjectFiles) -> None:
+def save(before: ProjectState, after: ProjectState) -> None:
     """Change the files and leave the active set as it is."""
-    if before != after:
-        active = context.environment.active_id()
-        with _journalled(context, JournalEntry(Snapshot(before, active), Snapshot(after, active))):
+    if before.files != after.files:
+        with _journalled(before, after, before.environment.active_id()):
             pass
 
 
 def activate(
-    context: Context,
-    before: ProjectFiles,
-    after: ProjectFiles,
-    manifest: Manifest,
+    before: ProjectState,
+    after: ProjectState,
+    fetcher: Fetcher,
     lock: Lockfile,
     selection: Selection,
     *,
     reinstall: bool = False,
     is_rollback: bool = False,
 ) -> Changes:
-    """Change the files, and make `selection` the set that the hosts load."""
-    environment = context.environment
+    """Change the files, and make `selection`, taken from `lock`, the set that the hosts load."""
+    environment, carryover = after.environment, Carryover(after.target)
     previous = environment.active()
-    built = build_copies(context, manifest, selection, reinstall=reinstall)
-    environment.create(context.project.root)
-    change = JournalEntry(
-        Snapshot(before, environment.active_id()), Snapshot(after, set_id(selection))
-    )
-    with _journalled(context, change, is_rollback=is_rollback):
-        Carryover(context).prepare(selection, manifest)
-        for host in context.hosts.values():
-            host.prepare(selection, manifest.marketplaces)
+    built = build_copies(environment, fetcher, selection, reinstall=reinstall)
+    environment.create(after.project.root)
+    with _journalled(before, after, set_id(selection), is_rollback=is_rollback):
+        carryover.prepare(selection, fetcher)
+        for host in after.hosts.values():
+            host.prepare(selection, after.manifest.marketplaces)
         environment.swap(selection)
-        Carryover(context).finish(selection)
-        for host in context.hosts.values():
+        carryover.finish(selection)
+        for host in after.hosts.values():
             host.finish(selection)
-    warn_of_state_left_behind(context, previous, selection)
+    warn_of_state_left_behind(environment, after.reporter, previous, selection)
     moves = moves_between(lockfile_of_selection(previous), lockfile_of_selection(selection))
     stayed: set[PluginId] = (previous.keys() & selection.keys()) - {move.id for move in moves}
     switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
-    return Changes(
-        lock,
-        rescanned_moves(context, moves),
-        selection,
-        switched,
-        sorted(stayed.intersection(built)),
-    )
+    repaired = sorted(stayed.intersection(built))
+    return Changes(lock, rescanned_moves(environment, moves), selection, switched, repaired)
 
 
-def advised(context: Context, outcome: Changes) -> Changes:
+def with_advice(state: ProjectState, changes: Changes) -> Changes:
     """Let each host warn if, started the plain way, it would not load what was installed."""
-    for host in context.hosts.values():
-        host.advise(outcome.selection or {})
-    warn_of_unset_options(context, outcome)
-    return outcome
+    for host in state.hosts.values():
+        host.advise(changes.selection or {})
+    warn_of_unset_options(state, changes)
+    return changes
 
 
 @contextmanager
 def _journalled(
-    context: Context, change: JournalEntry, *, is_rollback: bool = False
+    state: ProjectState, after: ProjectState, active: str | None, *, is_rollback: bool = False
 ) -> Iterator[None]:
-    if context.project.read() != change.before.files:
+    """`active` is the id of the set that will be active afterwards."""
+    before = Snapshot(state.files, state.environment.active_id())
+    change = JournalEntry(before, Snapshot(after.files, active))
+    if state.project.read() != state.files:
         raise PlugmanError("the manifest or lock was edited while plugman worked", "try again")
-    context.journal.begin(change, is_rollback=is_rollback)
+    state.journal.begin(change, is_rollback=is_rollback)
     try:
-        context.project.replace(change.before.files, change.after.files)
+        state.project.replace(change.before.files, change.after.files)
         yield
     except BaseException:
         # If this fails too, the journal is still there for the next command.
         with suppress(PlugmanError, OSError):
-            _undo(context, change)
+            _undo(state, change)
         raise
-    context.journal.complete(change)
-    project = context.project
+    state.journal.complete(change)
+    project = state.project
     is_new = change.before.files.manifest is None and change.after.files.manifest is not None
     if is_new and not project.is_global and Checkout.around(project.root) is None:
-        context.reporter.note(
+        state.reporter.note(
             f"`{project.root}` is now a project; for plugins that load everywhere, use `--global`"
         )
 
 
-def _recover(context: Context) -> None:
-    for leftover in context.environment.leftovers():
+def _recover(state: ProjectState) -> None:
+    for leftover in state.environment.leftovers():
         remove(leftover)
-    change = context.journal.pending()
+    change = state.journal.pending()
     if change is None:
         return
-    if context.environment.active_id() == change.after.active:
-        context.reporter.note("finishing a change that was interrupted")
-        context.project.replace(change.before.files, change.after.files)
-        _tidy_after(context, change)
-        context.journal.complete(change)
+    if state.environment.active_id() == change.after.active:
+        state.reporter.note("finishing a change that was interrupted")
+        state.project.replace(change.before.files, change.after.files)
+        _tidy_after(state, change)
+        state.journal.complete(change)
     else:
-        context.reporter.note("undoing a change that was interrupted")
-        _undo(context, change)
+        state.reporter.note("undoing a change that was interrupted")
+        _undo(state, change)
 
 
-def _undo(context: Context, change: JournalEntry) -> None:
-    environment = context.environment
+def _undo(state: ProjectState, change: JournalEntry) -> None:
+    environment = state.environment
     if environment.active_id() != change.before.active:
         environment.swap(environment.recorded(change.before.active) or {})
-    context.project.replace(change.after.files, change.before.files)
-    _tidy_after(context, change)
-    context.journal.abandon()
+    state.project.replace(change.after.files, change.before.files)
+    _tidy_after(state, change)
+    state.journal.abandon()
 
 
-def _tidy_after(context: Context, change: JournalEntry) -> None:
+def _tidy_after(state: ProjectState, change: JournalEntry) -> None:
     # A host file that does not parse stops the next hand-off, which is soon enough to say so.
     with suppress(PlugmanError):
-        Carryover(context).finish(context.environment.active())
+        Carryover(state.target).finish(state.environment.active())
     with suppress(PlugmanError):
-        for host in context.hosts.values() if change.after.active is not None else ():
+        for host in state.reload().hosts.values() if change.after.active is not None else ():
             # One that fails must not leave the others half changed.
             with suppress(PlugmanError):
-                host.finish(context.environment.active())
+                host.finish(state.environment.active())

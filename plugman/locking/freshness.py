@@ -1,31 +1,29 @@
-"""Whether the lock is still the answer to the manifest. Local sources are looked at again."""
+"""Whether the lockfile is up to date with the manifest. Local sources are read again."""
 
-from plugman.context import Context
-from plugman.installer.fetch import fetch
+from plugman.installer.fetch import Fetcher
+from plugman.installer.provenance import resolved_source_of
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
-from plugman.model.lock.consistency import inconsistencies, resolved_source_of, source_mismatch
+from plugman.model.lock.consistency import inconsistencies, source_mismatch
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.sources import InlineSource, LocalSource, RelativeSource
-from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.digest import plugin_digest
 from plugman.system.folders import measure
 
 
-def staleness(context: Context, manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
+def staleness(fetcher: Fetcher, manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
     problems = inconsistencies(manifest, lock)
     for id, locked in lock.items():
-        if source_mismatch(manifest, locked) is None and has_changed_locally(
-            context, manifest, locked
-        ):
+        if source_mismatch(manifest, locked) is None and has_changed_locally(fetcher, locked):
             problems.append(Diagnostic("local-change", f"{id} has changed in its local source", id))
     return problems
 
 
-def require_fresh(context: Context, manifest: Manifest, lock: Lockfile) -> None:
-    if problems := staleness(context, manifest, lock):
+def require_fresh(fetcher: Fetcher, manifest: Manifest, lock: Lockfile) -> None:
+    if problems := staleness(fetcher, manifest, lock):
         raise PlugmanError(
             "`plugman.lock` is out of date",
             "run `plugman install` (or `plugman lock`) to bring it up to date",
@@ -33,17 +31,17 @@ def require_fresh(context: Context, manifest: Manifest, lock: Lockfile) -> None:
         )
 
 
-def has_changed_locally(context: Context, manifest: Manifest, locked: LockedPlugin) -> bool:
-    resolved = resolved_source_of(locked, manifest)
+def has_changed_locally(fetcher: Fetcher, locked: LockedPlugin) -> bool:
+    resolved = resolved_source_of(locked, fetcher.marketplaces)
     is_release = isinstance(resolved.source, RelativeSource) and not resolved.is_live
     if not isinstance(resolved.marketplace, LocalSource | InlineSource) or is_release:
         return False
-    supplier = context.supplier(manifest)
+    index = fetcher.index
     try:
-        catalog = supplier.marketplace(resolved.id.marketplace, resolved.marketplace).catalog
+        catalog = index.marketplace(resolved.id.marketplace, resolved.marketplace).catalog
     except Unreachable as error:
         # Like a remote that is down: the locked bytes may still be in the cache.
-        context.reporter.warn(
+        fetcher.reporter.warn(
             f"cannot tell if `{resolved.id.marketplace}` has changed: {error.message}"
         )
         return False
@@ -57,12 +55,12 @@ def has_changed_locally(context: Context, manifest: Manifest, locked: LockedPlug
             return True
         if not resolved.is_live:
             return resolved.entry not in (entry.declarations(), entry.declarations(versioned=False))
-        tree = dict(supplier.content(resolved).tree)
+        tree = dict(index.content(resolved).tree)
         # A bundle at a URL is no local file: it stays as it was locked until an update.
         if bundles := remote_bundles(Plugin(resolved.id, tree, resolved.entry)):
-            pinned = fetch(context, manifest, [locked])[resolved.id].tree
+            pinned = fetcher.fetch([locked])[resolved.id].tree
             tree |= {path: pinned[path] for path in bundles if path in pinned}
         records = measure(tree)
     except Invalid:
         return True
-    return digest_of(listing(records, entry.declarations())) != locked.digest
+    return plugin_digest(records, entry.declarations()) != locked.digest

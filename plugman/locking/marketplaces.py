@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.installer.fetch import Fetcher
 from plugman.model import builtin
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
@@ -21,10 +21,9 @@ from plugman.system.parallel import in_parallel
 class Marketplaces:
     """A name that the manifest lacks is looked up in the user's own configuration."""
 
-    def __init__(self, context: Context, manifest: Manifest) -> None:
-        self._context = context
-        self._manifest = manifest
-        self._sources = dict(manifest.marketplaces)
+    def __init__(self, fetcher: Fetcher) -> None:
+        self.fetcher = fetcher
+        self._sources = dict(fetcher.marketplaces)
 
     @property
     def sources(self) -> Mapping[str, MarketplaceSource]:
@@ -48,7 +47,7 @@ class Marketplaces:
     def marketplace(self, name: str) -> Marketplace:
         source = self.source(name)
         try:
-            return self._context.supplier(self._manifest).marketplace(name, source)
+            return self.fetcher.index.marketplace(name, source)
         except PlugmanError as error:
             raise error.within(f"cannot read the marketplace `{name}`") from None
 
@@ -59,7 +58,7 @@ class Marketplaces:
             with suppress(PlugmanError):
                 self.marketplace(name)
 
-        self._context.supplier(self._manifest)
+        _ = self.fetcher.index  # So that a failure to open it is not suppressed.
         in_parallel(attempt, set(names))
 
     def entry(self, id: PluginId) -> tuple[Marketplace, CatalogEntry]:
@@ -73,7 +72,7 @@ class Marketplaces:
             return marketplace, entry
         if catalog.current_name(id.name) is None:
             raise Invalid(f"{id} has been removed from its marketplace")
-        if self._context.cutoff(self._manifest) is not None:
+        if self.fetcher.cutoff is not None:
             raise Invalid(
                 f"the marketplace `{id.marketplace}` had no plugin `{id.name}` at that time",
                 "check the name; if it is new, lower `minimum-age` or pass a later `--as-of`",
@@ -85,7 +84,7 @@ class Marketplaces:
 
     def locate(self, name: str) -> PluginId:
         """The one declared marketplace that has a plugin of this name."""
-        declared = sorted(self._manifest.marketplaces)
+        declared = sorted(self.fetcher.marketplaces)
         self.fetch(declared)
         catalogs = {each: self.marketplace(each).catalog for each in declared}
         found = [
@@ -106,11 +105,11 @@ class Marketplaces:
         return found[0]
 
     def _from_user(self, name: str) -> MarketplaceSource | None:
-        user = Project.of_user(self._context.home)
+        user = Project.of_user(self.fetcher.home)
         data = user.read().manifest or b""
         source = Manifest.parse(data, str(user.root / "plugman.toml")).marketplaces.get(name)
         source = source or ClaudeFiles.locate().known_source(name)
-        return source and rooted(source, user.root, self._context.project.root)
+        return source and rooted(source, user.root, self.fetcher.root)
 
 
 def rooted(source: MarketplaceSource, start: Path, project: Path) -> MarketplaceSource:

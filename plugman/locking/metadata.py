@@ -1,4 +1,4 @@
-"""From a plugin's files to its block in the lock."""
+"""From a plugin's files to its entry in the lockfile."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.digest import plugin_digest
 from plugman.sources.base import PluginIndex
 from plugman.store.cache import VerifiedTree
 from plugman.system.folders import measure
@@ -19,18 +19,18 @@ class Metadata(NamedTuple):
     locked: LockedPlugin
     warnings: Sequence[str] = ()
     files: VerifiedTree | None = None
-    """None for a block that was taken from the lock."""
+    """None for an entry that was taken from the lockfile."""
 
 
 def read_metadata(
-    supplier: PluginIndex,
+    index: PluginIndex,
     resolved: ResolvedSource,
     actual_id: Callable[[PluginId], PluginId] = lambda id: id,
 ) -> Metadata:
     """Raises `Invalid` if the host would drop it. `actual_id` says what a dependency is called."""
-    tree, warnings = supplier.content(resolved)
+    tree, warnings = index.content(resolved)
     files = VerifiedTree(tree, measure(tree))
-    digest = digest_of(listing(files.records, resolved.entry))
+    digest = plugin_digest(files.records, resolved.entry)
     components = Components(Plugin(resolved.id, tree, resolved.entry))
     warnings = warnings + check_loadable(components)
     declared = sorted({id for id, _ in components.plugin.dependencies})

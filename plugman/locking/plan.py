@@ -1,16 +1,16 @@
-"""A change to the manifest and the lock, worked out in memory before anything is written."""
+"""A change to the manifest and the lockfile, worked out in memory before anything is written."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer import transaction
 from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
-from plugman.installer.fetch import fetch
+from plugman.installer.enforce import enforce
+from plugman.installer.fetch import Fetcher
 from plugman.installer.missing import raise_all_offline
-from plugman.installer.policy import enforce
 from plugman.installer.rescan import (
     fetch_and_recompute,
     recompute,
@@ -21,9 +21,9 @@ from plugman.installer.rescan import (
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.preferences import (
     Preferences,
+    keep_if_unchanged,
     preferences_of,
     preferences_of_both_sides,
-    steadied,
     still_valid,
 )
 from plugman.locking.provider import MarketplaceProvider
@@ -34,7 +34,7 @@ from plugman.model.errors import Offline, PlugmanError
 from plugman.model.ids import PluginId, identify
 from plugman.model.lock.consistency import name_clashes
 from plugman.model.lock.entry import LockedPlugin, Lockfile
-from plugman.model.lock.file import format_lock, parse_lock, require_rewritable
+from plugman.model.lock.file import format_lock, require_rewritable
 from plugman.model.lock.selection import select
 from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
@@ -50,35 +50,41 @@ class Plan:
 
     def __init__(
         self,
-        context: Context,
-        files: ProjectFiles,
+        state: ProjectState,
+        fetcher: Fetcher | None = None,
         *,
-        mend: bool = False,
-        terms: ApprovalOptions | None = None,
+        merge: bool = False,
+        approval: ApprovalOptions | None = None,
     ) -> None:
-        """`terms` is None for a command that has no `--yes`."""
-        self.context = context
-        self.old_manifest = self.manifest = Manifest.parse(files.manifest or b"")
-        self.editor = ManifestEditor(files.manifest)
-        self.directory = Marketplaces(context, self.manifest)
-        self.editables = {each.id: each for each in context.environment.editables()}
-        self._files = files
-        self._terms = terms
+        """`merge` accepts conflict markers. `approval` is None for a command without `--yes`."""
+        self._before = self._after = state
+        self._environment, self._reporter = state.environment, state.reporter
+        self._fetcher = fetcher or Fetcher.of(state)
+        self.old_manifest = state.manifest
+        self.editor = ManifestEditor(state.files.manifest)
+        self.marketplaces = Marketplaces(self._fetcher)
+        self.editables = {each.id: each for each in state.environment.editables()}
+        self._approval = approval
         self._fetched: dict[PluginId, VerifiedTree] = {}
         self._refreshed: list[PluginId] = []
         self._former_ids: dict[PluginId, PluginId] = {}
         try:
-            self._preferences = preferences_of({} if files.lock is None else parse_lock(files.lock))
-            self._is_mended = False
+            self._preferences = preferences_of(state.lock)
+            self._is_merged = False
         except Conflicted:
-            if not mend or files.lock is None:
+            if not merge or (data := state.files.lock) is None:
                 raise
-            self._preferences = preferences_of_both_sides(context, self.manifest, files.lock)
-            self._is_mended = True
+            self._preferences = preferences_of_both_sides(self._fetcher, self.manifest, data)
+            self._is_merged = True
         self.old_lock: Lockfile = {
-            id: blocks[0] for id, blocks in self._preferences.items() if blocks
+            id: entries[0] for id, entries in self._preferences.items() if entries
         }
         self.lock: Lockfile = self.old_lock
+
+    @property
+    def manifest(self) -> Manifest:
+        """With the edits up to the last `resolve`."""
+        return self._after.manifest
 
     def identify(self, text: str, others: Iterable[PluginId] = ()) -> PluginId:
         """One of `others` counts only while the project has no plugin of its name."""
@@ -90,53 +96,50 @@ class Plan:
         """A bare name means the editable copy before the locked one."""
         return next((id for id in self.editables if text in (id.name, str(id))), None)
 
-    def prefer(self, blocks: Lockfile) -> None:
-        """Treat these as locked already, where the lock has no block of its own."""
-        self._preferences = {**preferences_of(blocks), **self._preferences}
+    def prefer(self, entries: Lockfile) -> None:
+        """Treat these as locked already, where the lockfile has no entry of its own."""
+        self._preferences = {**preferences_of(entries), **self._preferences}
 
     def resolve(self, update: Collection[PluginId] = (), *, look_again: bool = True) -> None:
-        self._reread()
+        self._apply_edits()
         preferences = still_valid(
-            self.context, self.manifest, self._preferences, look_again=look_again
+            self._fetcher, self.manifest, self._preferences, look_again=look_again
         )
-        index = MarketplaceProvider(
-            self.context, self.manifest, self.directory, preferences, update
-        )
-        index.warm(self.manifest.requirements)
+        provider = self._provider(preferences, update)
         try:
-            if self._follow_renames(index):
-                index = MarketplaceProvider(
-                    self.context, self.manifest, self.directory, preferences, update
-                )
-                index.warm(self.manifest.requirements)
-            solution = self._solve(index)
+            if self._follow_renames(provider):
+                provider = self._provider(preferences, update)
+            solution = self._solve(provider)
         except Offline:
-            raise_all_offline(self.manifest.requirements, lambda root: solve([root], index))
+            raise_all_offline(self.manifest.requirements, lambda root: solve([root], provider))
             raise
-        chosen = {id: index.examined(candidate) for id, candidate in solution.chosen.items()}
-        lock = {id: steadied(each.locked, preferences.get(id, ())) for id, each in chosen.items()}
+        chosen = {id: provider.examined(candidate) for id, candidate in solution.chosen.items()}
+        lock = {
+            id: keep_if_unchanged(each.locked, preferences.get(id, ()))
+            for id, each in chosen.items()
+        }
         fresh = {
             id
             for id, each in solution.chosen.items()
-            if id in update or each not in index.locked(id)
+            if id in update or each not in provider.locked(id)
         }
-        self.lock = with_trust(lock, self.manifest, self.directory, fresh)
-        for clash in name_clashes(self.lock):
-            raise PlugmanError(clash.message, "leave one of them out, or use `plugman remove`")
+        self.lock = with_trust(lock, self.manifest, self.marketplaces, fresh)
+        for conflict in name_clashes(self.lock):
+            raise PlugmanError(conflict.message, "leave one of them out, or use `plugman remove`")
         for name in sorted({id.marketplace for id in lock} - self.manifest.marketplaces.keys()):
-            source = self.directory.source(name)
+            source = self.marketplaces.source(name)
             self.editor.add_marketplace(name, source)
-            self.context.reporter.note(f"adding the marketplace `{name}` ({source})")
-        self._reread()
-        enforce(self.context, self.manifest, self.lock, installing=False)
+            self._reporter.note(f"adding the marketplace `{name}` ({source})")
+        self._apply_edits()
+        enforce(self._after, self._fetcher, self.lock, installing=False)
         if self._changes_lock():
-            self._upgrade_blocks(fetch=look_again)
+            self._upgrade_entries(fetch=look_again)
         self._report(solution)
         for id in sorted(id for id in fresh if lock[id] not in preferences.get(id, ())):
             for warning in chosen[id].warnings:
-                self.context.reporter.warn(f"{id}: {warning}")
+                self._reporter.warn(f"{id}: {warning}")
             if lock[id].resolved.is_off_approved_commit:
-                self.context.reporter.note(
+                self._reporter.note(
                     f"your range moves {lock[id]} off the commit that its catalog approved"
                 )
         self._fetched = {id: each.files for id, each in chosen.items() if each.files}
@@ -146,60 +149,57 @@ class Plan:
         """Correct the `runs` that a plugin's files contradict. No version moves."""
         pinned = [each for id, each in self.lock.items() if id not in self._fetched]
         found = self._recomputed(pinned, fetch=True)
-        stale = {id: true for id, true in found.items() if self.lock[id].has_false_runs(true)}
-        for id, true in sorted(stale.items()):
-            was, now = ({str(run) for run in each.runs} for each in (self.lock[id], true))
+        stale = {id: actual for id, actual in found.items() if self.lock[id].has_false_runs(actual)}
+        for id, actual in sorted(stale.items()):
+            was, now = ({str(run) for run in each.runs} for each in (self.lock[id], actual))
             for line in sorted(was ^ now):
-                fault = "left out" if line in now else "wrongly listed"
-                self.context.reporter.warn(f"{id}: the lock {fault} `{line}`")
+                how = "left out" if line in now else "wrongly listed"
+                self._reporter.warn(f"{id}: the lock {how} `{line}`")
         if stale:
             self._refreshed = sorted(stale)
             self.lock = with_scanned_runs(self.lock, stale)
-            self._upgrade_blocks(fetch=False)
-            enforce(self.context, self.manifest, self.lock, installing=False)
+            self._upgrade_entries(fetch=False)
+            enforce(self._after, self._fetcher, self.lock, installing=False)
 
-    def plan(self) -> Changes:
+    def changes(self) -> Changes:
         old = Side(self.old_manifest, self.old_lock)
         new = Side(self.manifest, self.lock, self._fetched)
-        reviews = reviews_between(self.context, old, new, self._former_ids)
-        moves = rescanned_moves(self.context, moves_between(self.old_lock, self.lock))
+        reviews = reviews_between(self._fetcher, old, new, self._former_ids)
+        moves = rescanned_moves(self._environment, moves_between(self.old_lock, self.lock))
         return Changes(self.lock, moves, reviews=reviews)
 
     def save(self) -> Changes:
-        plan = self._approved_plan()
-        transaction.save(self.context, self._files, self._new_files())
+        plan = self._approved_changes()
+        transaction.save(self._before, self._new_state())
         return replace(plan, refreshed=self._refreshed)
 
     def install(self) -> Changes:
         selection = with_editables(
-            self.context, select(self.manifest, self.lock), self.editables.values()
+            self._before, select(self.manifest, self.lock), self.editables.values()
         )
-        require_loadable(self.context, selection)
-        enforce(self.context, self.manifest, self.lock)
-        plan = self._approved_plan()
-        changes = transaction.activate(
-            self.context, self._files, self._new_files(), self.manifest, self.lock, selection
-        )
-        # A plugin can change in the lock alone, or in the environment alone.
+        require_loadable(self._before.home, selection)
+        enforce(self._after, self._fetcher, self.lock)
+        plan = self._approved_changes()
+        after = self._new_state()
+        changes = transaction.activate(self._before, after, self._fetcher, self.lock, selection)
+        # A plugin can change in the lockfile alone, or in the environment alone.
         moves = {move.id: move for move in (*changes.moves, *plan.moves)}
         ordered = [moves[id] for id in sorted(moves, key=str)]
-        return transaction.advised(
-            self.context, replace(changes, moves=ordered, reviews=plan.reviews)
-        )
+        return transaction.with_advice(after, replace(changes, moves=ordered, reviews=plan.reviews))
 
-    def _approved_plan(self) -> Changes:
-        plan = self.plan()
-        seek_approval(self.context.reporter, plan.reviews, self._terms)
+    def _approved_changes(self) -> Changes:
+        plan = self.changes()
+        seek_approval(self._reporter, plan.reviews, self._approval)
         return plan
 
     def _report_findings(self, preferences: Preferences) -> None:
         """Of the plugins that are new or have moved; with `--strict`, of all."""
-        strict = bool(self._terms and self._terms.strict)
-        blocks = [b for id, b in self.lock.items() if strict or b not in preferences.get(id, ())]
-        pinned = [each for each in blocks if strict and each.id not in self._fetched]
-        files = self._fetched | fetch(self.context, self.manifest, pinned)
-        blocks = [b if b.has_current_scanner else rescanned(self.context, b) for b in blocks]
-        found = [p for b in blocks for p in findings(b, files[b.id].tree if b.id in files else {})]
+        strict = bool(self._approval and self._approval.strict)
+        entries = [b for id, b in self.lock.items() if strict or b not in preferences.get(id, ())]
+        pinned = [each for each in entries if strict and each.id not in self._fetched]
+        files = self._fetched | self._fetcher.fetch(pinned)
+        entries = [b if b.has_current_scanner else rescanned(self._environment, b) for b in entries]
+        found = [p for b in entries for p in findings(b, files[b.id].tree if b.id in files else {})]
         if found and strict:
             raise PlugmanError(
                 "`--strict` allows no findings",
@@ -207,59 +207,73 @@ class Plan:
                 details=[each.message for each in found],
             )
         for each in found:
-            self.context.reporter.warn(each.message)
+            self._reporter.warn(each.message)
 
-    def _upgrade_blocks(self, *, fetch: bool) -> None:
-        """Rescan those of an older scanner. A false one stays as it is, and so is still refused."""
+    def _upgrade_entries(self, *, fetch: bool) -> None:
+        """Rescan those of an older scanner. One with a mismatch stays as it is, and so is still refused."""
         old = [b for b in self.lock.values() if not (b.has_current_scanner or b.has_newer_scanner)]
         found = self._recomputed(old, fetch=fetch)
-        honest = {id: true for id, true in found.items() if not self.lock[id].has_false_runs(true)}
-        self.lock = with_scanned_runs(self.lock, honest)
+        accurate = {
+            id: actual for id, actual in found.items() if not self.lock[id].has_false_runs(actual)
+        }
+        self.lock = with_scanned_runs(self.lock, accurate)
 
-    def _recomputed(self, blocks: Sequence[LockedPlugin], *, fetch: bool) -> Lockfile:
-        """Without those whose files cannot be had, since a pin needs none."""
+    def _recomputed(self, entries: Sequence[LockedPlugin], *, fetch: bool) -> Lockfile:
+        """Without those whose files cannot be had, since keeping an entry needs none."""
         if fetch:
             with suppress(PlugmanError):
-                return fetch_and_recompute(self.context, self.manifest, blocks)
-        return recompute(self.context, blocks)
+                return fetch_and_recompute(self._environment, self._fetcher, entries)
+        return recompute(self._environment, entries)
 
     def _changes_lock(self) -> bool:
-        is_new = self._files.lock is None or self._is_mended
+        is_new = self._before.files.lock is None or self._is_merged
         return is_new or format_lock(self.lock) != format_lock(self.old_lock)
 
-    def _new_files(self) -> ProjectFiles:
-        # A lock that says the same keeps its bytes: its format, and a Windows checkout's CRLF.
-        if not self._changes_lock():
-            return ProjectFiles(self.editor.to_bytes(), self._files.lock)
-        if self._files.lock is not None and not self._is_mended:
-            require_rewritable(self._files.lock)
-        return ProjectFiles(self.editor.to_bytes(), format_lock(self.lock))
+    def _new_state(self) -> ProjectState:
+        lock = self._before.files.lock
+        # A lockfile that says the same keeps its bytes: its format, and a Windows checkout's CRLF.
+        if self._changes_lock():
+            if lock is not None and not self._is_merged:
+                require_rewritable(lock)
+            lock = format_lock(self.lock)
+        return self._before.with_files(ProjectFiles(self.editor.to_bytes(), lock))
 
-    def _reread(self) -> None:
-        self.manifest = Manifest.parse(self.editor.to_bytes())
+    def _apply_edits(self) -> None:
+        files = self._before.files._replace(manifest=self.editor.to_bytes())
+        self._after = self._before.with_files(files)
+        self._fetcher = self._fetcher.with_marketplaces(self.manifest.marketplaces)
 
-    def _follow_renames(self, index: MarketplaceProvider) -> bool:
+    def _provider(
+        self, preferences: Preferences, update: Collection[PluginId]
+    ) -> MarketplaceProvider:
+        provider = MarketplaceProvider(
+            self.marketplaces, self.manifest.plugins, preferences, update
+        )
+        provider.warm(self.manifest.requirements)
+        return provider
+
+    def _follow_renames(self, provider: MarketplaceProvider) -> bool:
         before = self.manifest
         for id in sorted(before.plugins):
-            actual = index.actual_id(id)
-            if actual is None and index.is_updated(id):
-                self.context.reporter.note(f"{id} has been removed from its marketplace")
+            actual = provider.actual_id(id)
+            if actual is None and provider.is_updated(id):
+                self._reporter.note(f"{id} has been removed from its marketplace")
                 self.editor.remove_plugin(id)
             elif actual is not None and actual != id:
-                self.context.reporter.note(f"{id} has been renamed to {actual}")
+                self._reporter.note(f"{id} has been renamed to {actual}")
                 self.editor.rename_plugin(id, actual)
                 self._former_ids[actual] = id
-        self._reread()
+        self._apply_edits()
         return self.manifest != before
 
-    def _solve(self, index: MarketplaceProvider) -> Solution:
+    def _solve(self, provider: MarketplaceProvider) -> Solution:
         try:
-            return solve(self.manifest.requirements, index)
+            return solve(self.manifest.requirements, provider)
         except Impossible as error:
-            hints = *error.hints, *self._ways_out(error.roots)
+            hints = *error.hints, *self._conflict_hints(error.roots)
             raise Impossible(error.message, *hints, details=error.details) from None
 
-    def _ways_out(self, culprits: Sequence[PluginId]) -> list[str]:
+    def _conflict_hints(self, culprits: Sequence[PluginId]) -> list[str]:
         """How to get the rest of the change through, if one plugin is in its way."""
         if len(culprits) != 1:
             return []
@@ -269,10 +283,10 @@ class Plan:
         return [f"leave out {culprits[0]} to install the others"] if len(added) > 1 else []
 
     def _report(self, solution: Solution) -> None:
-        for fault in solution.passed_over:
-            self.context.reporter.warn(f"passed over a version: {fault.message}")
+        for error in solution.passed_over:
+            self._reporter.warn(f"passed over a version: {error.message}")
         for id, best in sorted(solution.held_back.items()):
-            self.context.reporter.note(
+            self._reporter.note(
                 f"{id} is held at {solution.chosen[id].version}: {best.version} does not fit; "
                 f"`plugman install {id}@{best.version}` moves what is in its way, or says why not"
             )

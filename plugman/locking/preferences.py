@@ -1,4 +1,4 @@
-"""What a new lock inherits from the old one."""
+"""Preferences: the entries of the old lockfile that resolution keeps where it can."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
-from plugman.context import Context
 from plugman.installer.changes import PluginChange
-from plugman.installer.fetch import fetch
+from plugman.installer.fetch import Fetcher
 from plugman.locking.freshness import has_changed_locally
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
@@ -28,51 +27,51 @@ def preferences_of(lock: Lockfile) -> Preferences:
 
 
 def preferences_of_both_sides(
-    context: Context, manifest: Manifest, conflicted: bytes
+    fetcher: Fetcher, manifest: Manifest, conflicted: bytes
 ) -> Preferences:
-    """The blocks of a lock with merge-conflict markers. Of two for one plugin, the newer leads."""
+    """The entries of a lockfile with merge-conflict markers. Of two for one plugin, the newer leads."""
     sides = conflict_sides(conflicted)
     ours, theirs = map(_side, sides)
     for side in sides:
         require_rewritable(side)
     preferences = defaultdict[PluginId, list[LockedPlugin]](list)
     for id in sorted(ours.keys() | theirs.keys()):
-        blocks = [side[id] for side in (ours, theirs) if id in side]
-        if blocks[0] == blocks[-1]:
-            preferences[id] = blocks[:1]
+        entries = [side[id] for side in (ours, theirs) if id in side]
+        if entries[0] == entries[-1]:
+            preferences[id] = entries[:1]
             continue
         # Git merges the lines outside the markers, so either side may be a mixture.
-        for locked in sorted(blocks, key=lambda each: precedence(each.version), reverse=True):
+        for locked in sorted(entries, key=lambda each: precedence(each.version), reverse=True):
             with suppress(Invalid):
                 if source_mismatch(manifest, locked) is None:
-                    tree = fetch(context, manifest, [locked])[id].tree
+                    tree = fetcher.fetch([locked])[id].tree
                     components = Components(Plugin(id, tree, locked.resolved.entry))
                     preferences[id].append(locked.recomputed(components))
     return preferences
 
 
 def still_valid(
-    context: Context, manifest: Manifest, preferences: Preferences, *, look_again: bool
+    fetcher: Fetcher, manifest: Manifest, preferences: Preferences, *, look_again: bool
 ) -> Preferences:
-    """Without the blocks whose source has changed, in the manifest or on this disk."""
+    """Without the entries whose source has changed, in the manifest or on this disk."""
     return {
         id: [
             locked
-            for locked in blocks
+            for locked in entries
             if source_mismatch(manifest, locked) is None
-            and not (look_again and has_changed_locally(context, manifest, locked))
+            and not (look_again and has_changed_locally(fetcher, locked))
         ]
-        for id, blocks in preferences.items()
+        for id, entries in preferences.items()
     }
 
 
-def steadied(new: LockedPlugin, old_blocks: Sequence[LockedPlugin]) -> LockedPlugin:
-    """Keep the old commit while the plugin is the same, so that its block does not change."""
-    for old in old_blocks:
+def keep_if_unchanged(new: LockedPlugin, old_entries: Sequence[LockedPlugin]) -> LockedPlugin:
+    """Keep the old commit while the plugin is the same, so that its entry does not change."""
+    for old in old_entries:
         same_plugin = replace(new, resolved=old.resolved, trusts=old.trusts) == old
         same_place = old.resolved.source.place == new.resolved.source.place
         same_release = old.resolved.released_version in (None, new.resolved.released_version)
-        # A file that was replaced at its address can no longer be had.
+        # A file that was replaced at its URL can no longer be had.
         was, now = old.resolved.revision, new.resolved.revision
         is_replaced = was.release == now.release and was.integrity != now.integrity
         is_withdrawn = is_replaced or PluginChange(new.id, old, new).moved_tag
@@ -86,6 +85,6 @@ def _side(data: bytes) -> Lockfile:
         return parse_lock(data)
     except Invalid as error:
         raise Invalid(
-            f"cannot mend the merge conflict: on one side, {error.message}",
+            f"cannot resolve the merge conflict: on one side, {error.message}",
             "take one side with `git checkout --ours plugman.lock`, then run `plugman lock`",
         ) from None

@@ -1,17 +1,16 @@
-"""The resolver's view of the marketplaces and of the lock that is being replaced."""
+"""The resolver's view of the marketplaces and of the lockfile that is being replaced."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from plugman.context import Context
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.metadata import Metadata, read_metadata
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
+from plugman.model.manifest import PluginSpec
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import GitSource
 from plugman.model.versions import ANY, SearchDepth, satisfies
@@ -23,25 +22,24 @@ from plugman.system.parallel import in_parallel
 class MarketplaceProvider:
     def __init__(
         self,
-        context: Context,
-        manifest: Manifest,
-        directory: Marketplaces,
+        marketplaces: Marketplaces,
+        specs: Mapping[PluginId, PluginSpec],
         preferences: Mapping[PluginId, Sequence[LockedPlugin]],
         updated: Container[PluginId],
     ) -> None:
-        self._context = context
-        self._manifest = manifest
-        self._directory = directory
+        self._fetcher = marketplaces.fetcher
+        self._marketplaces = marketplaces
+        self._specs = specs
         self._updated = updated
         self._memo = Memo()
         self._examiners: dict[Candidate, Callable[[], Metadata]] = {}
         self._preferences = {
             id: [
-                self._candidate(id, locked.version, partial(self._examine_pin, locked))
-                for locked in blocks
+                self._candidate(id, locked.version, partial(self._examine_locked, locked))
+                for locked in entries
                 if id not in updated or self._is_floor(locked)
             ]
-            for id, blocks in preferences.items()
+            for id, entries in preferences.items()
         }
 
     def locked(self, id: PluginId) -> Sequence[Candidate]:
@@ -52,9 +50,7 @@ class MarketplaceProvider:
 
     def current(self, id: PluginId) -> Candidate:
         def load() -> Candidate:
-            find = partial(
-                self._context.supplier(self._manifest).current, *self._directory.entry(id)
-            )
+            find = partial(self._fetcher.index.current, *self._marketplaces.entry(id))
             examined = self._examine(str(id), find)
             return self._candidate(id, examined.locked.version, lambda: examined)
 
@@ -64,9 +60,7 @@ class MarketplaceProvider:
         def load() -> list[Candidate]:
             if self._approved_commit(id):
                 return []
-            found = self._context.supplier(self._manifest).releases(
-                *self._directory.entry(id), reach
-            )
+            found = self._fetcher.index.releases(*self._marketplaces.entry(id), reach)
             return [
                 self._candidate(id, version, partial(self._examine, f"{id} {version}", resolved))
                 for version, resolved, _ in found
@@ -90,11 +84,11 @@ class MarketplaceProvider:
         return self._memo(candidate, self._examiners[candidate])
 
     def actual_id(self, id: PluginId) -> PluginId | None:
-        """What the marketplace calls a plugin now; None if removed. A pin keeps its name."""
+        """What the marketplace calls a plugin now; None if removed. A locked one keeps its name."""
         if self.locked(id) and not self.is_updated(id):
             return id
         try:
-            catalog = self._directory.marketplace(id.marketplace).catalog
+            catalog = self._marketplaces.marketplace(id.marketplace).catalog
         except Invalid:
             return id
         name = catalog.current_name(id.name)
@@ -109,9 +103,9 @@ class MarketplaceProvider:
             likely = {id: self._preferences[id][0] for id in ranges if self._holds(id, ranges[id])}
             fresh = [id for id in ranges if id not in likely]
             if fresh:
-                self._directory.fetch(id.marketplace for id in fresh)
-                resolved_sources = in_parallel(self._likely_offer, fresh)
-                self._context.supplier(self._manifest).prefetch(filter(None, resolved_sources))
+                self._marketplaces.fetch(id.marketplace for id in fresh)
+                resolved_sources = in_parallel(self._likely_source, fresh)
+                self._fetcher.index.prefetch(filter(None, resolved_sources))
             wave = []
             for id, range_ in ranges.items():
                 with suppress(PlugmanError):
@@ -124,8 +118,8 @@ class MarketplaceProvider:
         return bool(preferences) and satisfies(preferences[0].version, range_)
 
     def _is_floor(self, locked: LockedPlugin) -> bool:
-        """Whether an update may settle for this block: not once its release is withdrawn."""
-        return self._context.cutoff(self._manifest) is None and not locked.resolved.released_version
+        """Whether an update may keep this entry: not once its release is withdrawn."""
+        return self._fetcher.cutoff is None and not locked.resolved.released_version
 
     def _candidate(
         self, id: PluginId, version: str | None, examine: Callable[[], Metadata]
@@ -136,44 +130,36 @@ class MarketplaceProvider:
 
     def _approved_commit(self, id: PluginId) -> str | None:
         """The catalog's `sha`, which binds unless the user has a range of their own."""
-        source, wanted = self._directory.entry(id)[1].source, self._manifest.plugins.get(id)
+        source, wanted = self._marketplaces.entry(id)[1].source, self._specs.get(id)
         binds = wanted is None or wanted.range == ANY
         return source.sha if binds and isinstance(source, GitSource) else None
 
-    def _likely_offer(self, id: PluginId) -> ResolvedSource | None:
+    def _likely_source(self, id: PluginId) -> ResolvedSource | None:
         with suppress(PlugmanError):
-            return self._context.supplier(self._manifest).current(*self._directory.entry(id))
+            return self._fetcher.index.current(*self._marketplaces.entry(id))
         return None
 
     def _examine(self, label: str, find: Callable[[], ResolvedSource]) -> Metadata:
         try:
             resolved = find()
-            supplier = self._context.supplier(self._manifest)
-            return read_metadata(
-                supplier, resolved, partial(self._dependency_id, dependent=resolved.id)
-            )
+            actual_id = partial(self._dependency_id, dependent=resolved.id)
+            return read_metadata(self._fetcher.index, resolved, actual_id)
         except PlugmanError as error:
             raise error.within(f"cannot install {label}") from None
 
-    def _examine_pin(self, locked: LockedPlugin) -> Metadata:
-        """A block stays as it is, but for dependencies that are being renamed."""
+    def _examine_locked(self, locked: LockedPlugin) -> Metadata:
+        """An entry stays as it is, but for dependencies that are being renamed."""
         if self.is_updated(locked.id):
-            self._directory.entry(locked.id)
+            self._marketplaces.entry(locked.id)
         now = {id: self.actual_id(id) or id for id, _ in locked.dependencies}
         declared = {new: old for old, new in locked.renames}
         renames = {declared.get(id, id): new for id, new in now.items()}
-        return Metadata(
-            replace(
-                locked,
-                dependencies=tuple(
-                    sorted({Requirement(now[i], r) for i, r in locked.dependencies})
-                ),
-                renames=tuple(sorted(pair for pair in renames.items() if pair[0] != pair[1])),
-            )
-        )
+        dependencies = sorted({Requirement(now[i], r) for i, r in locked.dependencies})
+        renamed = sorted(pair for pair in renames.items() if pair[0] != pair[1])
+        return Metadata(replace(locked, dependencies=tuple(dependencies), renames=tuple(renamed)))
 
     def _dependency_id(self, id: PluginId, dependent: PluginId) -> PluginId:
         # A marketplace added under another name still calls itself by its own.
-        if id.marketplace == self._directory.marketplace(dependent.marketplace).catalog.name:
+        if id.marketplace == self._marketplaces.marketplace(dependent.marketplace).catalog.name:
             id = PluginId(id.name, dependent.marketplace)
         return self.actual_id(id) or id

@@ -1,11 +1,10 @@
-"""Reviewing the step from one lock to another."""
+"""Reviewing the step from one lockfile to another."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from plugman.context import Context
-from plugman.installer.fetch import fetch, from_cache
+from plugman.installer.fetch import Fetcher
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import source_mismatch
@@ -15,18 +14,17 @@ from plugman.model.manifest import Manifest
 from plugman.model.reporter import Reporter
 from plugman.store.cache import VerifiedTree
 
-if TYPE_CHECKING:
-    from plugman.model.lock.diff import Review
-
 
 class Side(NamedTuple):
+    """The old or the new side of a review."""
+
     manifest: Manifest
     lock: Lockfile
-    at_hand: Mapping[PluginId, VerifiedTree] = {}
+    fetched: Mapping[PluginId, VerifiedTree] = {}
 
 
 def reviews_between(
-    context: Context, old: Side, new: Side, former_ids: Mapping[PluginId, PluginId]
+    fetcher: Fetcher, old: Side, new: Side, former_ids: Mapping[PluginId, PluginId]
 ) -> list[Review]:
     """Of the plugins that were locked and have changed, and of the dependencies that they gain."""
     former_ids = {**_renamed_dependencies(old.lock, new.lock), **former_ids}
@@ -35,19 +33,19 @@ def reviews_between(
     for id in moved:
         gained = (each for each, _ in new.lock[id].dependencies if each in before)
         moved += [each for each in gained if before[each] is None and each not in moved]
-    return reviews_of(context, old, new, {id: before[id] for id in moved}, former_ids)
+    return reviews_of(fetcher, old, new, {id: before[id] for id in moved}, former_ids)
 
 
 def reviews_of(
-    context: Context,
+    fetcher: Fetcher,
     old: Side,
     new: Side,
     before: Mapping[PluginId, LockedPlugin | None],
     former_ids: Mapping[PluginId, PluginId],
 ) -> list[Review]:
     differing = [id for id, was in before.items() if not was or was.digest != new.lock[id].digest]
-    olds = versions(context, old, filter(None, (before[id] for id in differing)))
-    news = versions(context, new, (new.lock[id] for id in differing))
+    olds = versions(fetcher, old, filter(None, (before[id] for id in differing)))
+    news = versions(fetcher, new, (new.lock[id] for id in differing))
     return [
         review(
             olds.get(was.id, Version(was, {}, {})) if was else None,
@@ -59,26 +57,28 @@ def reviews_of(
 
 
 def versions(
-    context: Context, side: Side, blocks: Iterable[LockedPlugin]
+    fetcher: Fetcher, side: Side, entries: Iterable[LockedPlugin]
 ) -> dict[PluginId, Version]:
-    wanted = {locked.id: locked for locked in blocks}
-    faults = {id: source_mismatch(side.manifest, locked) for id, locked in wanted.items()}
-    files = dict(side.at_hand)
+    fetcher = fetcher.with_marketplaces(side.manifest.marketplaces)
+    wanted = {locked.id: locked for locked in entries}
+    errors = {id: source_mismatch(side.manifest, locked) for id, locked in wanted.items()}
+    files = dict(side.fetched)
     # Together for speed; then one by one, so that a failure costs only its own plugin.
     with suppress(PlugmanError):
-        absent = [each for id, each in wanted.items() if id not in files and not faults[id]]
-        files |= fetch(context, side.manifest, absent)
+        absent = [each for id, each in wanted.items() if id not in files and not errors[id]]
+        files |= fetcher.fetch(absent)
     for id in wanted.keys() - files.keys():
         try:
             # Nothing is fetched from a source that the manifest does not name.
-            if not faults[id]:
-                files |= fetch(context, side.manifest, [wanted[id]])
-            elif cached := from_cache(context, side.manifest, wanted[id]):
+            if not errors[id]:
+                files |= fetcher.fetch([wanted[id]])
+            elif cached := fetcher.cached(wanted[id]):
                 files[id] = cached
         except PlugmanError as error:
-            faults[id] = error.message.removeprefix(f"cannot install {wanted[id]}: ")
+            cause = error.__cause__
+            errors[id] = (cause if isinstance(cause, PlugmanError) else error).message
     return {
-        id: Version(locked, *files[id]) if id in files else Version(locked, {}, {}, faults[id])
+        id: Version(locked, *files[id]) if id in files else Version(locked, {}, {}, errors[id])
         for id, locked in wanted.items()
     }
 
@@ -100,13 +100,13 @@ class ApprovalOptions(NamedTuple):
     """Whether a finding is fatal."""
 
 
-CAUTIOUS = ApprovalOptions()
+DEFAULT_APPROVAL = ApprovalOptions()
 
 
 def seek_approval(
-    reporter: Reporter, reviews: Sequence["Review"], terms: ApprovalOptions | None
+    reporter: Reporter, reviews: Sequence[Review], approval: ApprovalOptions | None
 ) -> None:
-    if (terms and terms.yes) or not any(each.needs_approval for each in reviews):
+    if (approval and approval.yes) or not any(each.needs_approval for each in reviews):
         return
     lines = [
         line
@@ -116,7 +116,7 @@ def seek_approval(
     ]
     answer = reporter.confirm("Accept these changes in what plugins can run?", lines)
     if answer is None:
-        again = "run this again with `--yes`" if terms else "first run `plugman install --yes`"
+        again = "run this again with `--yes`" if approval else "first run `plugman install --yes`"
         raise PlugmanError(
             "this changes what plugins can run, and needs a yes; nothing was changed",
             f"to accept it, {again}",

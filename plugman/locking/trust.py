@@ -1,4 +1,4 @@
-"""Trust between marketplaces: only a root plugin's own marketplace can vouch for another."""
+"""Trust between marketplaces: only a root plugin's own marketplace can allow another."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -12,11 +12,11 @@ from plugman.model.manifest import Manifest
 
 
 def with_trust(
-    lock: Lockfile, manifest: Manifest, directory: Marketplaces, fresh: Container[PluginId]
+    lock: Lockfile, manifest: Manifest, marketplaces: Marketplaces, fresh: Container[PluginId]
 ) -> Lockfile:
     """Refuse a crossing that is not allowed, and record in each root the ones that are.
 
-    A block that is not `fresh` is taken at its word for as long as that is enough.
+    An entry that is not `fresh` keeps its recorded `trusts` for as long as they are enough.
     """
     trusting = {}
     for id, locked in lock.items():
@@ -25,7 +25,7 @@ def with_trust(
         chains = list(crossings(lock, id, manifest.plugins)) if reached else []
         allowed = frozenset(locked.trusts)
         if (reached and id in fresh) or any(c[-1].marketplace not in allowed for c in chains):
-            allowed = directory.marketplace(id.marketplace).catalog.trusts
+            allowed = marketplaces.marketplace(id.marketplace).catalog.trusts
         for chain in chains:
             if chain[-1].marketplace not in allowed:
                 raise _refusal(chain)

@@ -1,1 +1,1 @@
-"""What the commands do. An operation takes a `Context` and returns a result; it prints nothing."""
+"""What the commands do. An operation returns a result, and prints nothing."""

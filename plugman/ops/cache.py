@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from plugman.context import Context
 from plugman.hosts.base import Target
 from plugman.hosts.claude.registry import unregister
 from plugman.hosts.claude.sessions import oldest_session_start
@@ -20,14 +19,17 @@ from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import parse_lock
 from plugman.model.manifest import MANIFEST_NAME, Manifest
+from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import short
 from plugman.model.tree.paths import name_some
 from plugman.store.aside import aside_folders
+from plugman.store.cache import Cache
 from plugman.store.catalogs import catalog_file
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.file_locks import exclusive_lock, host_files_lock
+from plugman.store.home import Home
 from plugman.store.journal import Journal
 from plugman.store.project import Project
 from plugman.store.receipt import written_since
@@ -42,14 +44,14 @@ _MOST_PACKS = 256
 _HASH = "[0-9a-f]" * 16
 
 
-class Waste(NamedTuple):
+class Garbage(NamedTuple):
     kind: str
     path: Path
     size: int
 
 
 class Loss(NamedTuple):
-    """Files among the waste that a plugin or a person wrote, and that cannot be fetched again."""
+    """Files among the garbage that a plugin or a person wrote, and that cannot be fetched again."""
 
     kind: Literal["state", "set-aside"]
     folder: Path
@@ -58,54 +60,55 @@ class Loss(NamedTuple):
 
 @dataclass(slots=True)
 class PrunedCache:
-    waste: list[Waste] = field(default_factory=list)
+    garbage: list[Garbage] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     retired: list[Path] = field(default_factory=list)
     """The deleted projects whose plugins the hosts no longer list."""
 
 
-def prune(context: Context, grace: float, *, dry_run: bool = False) -> PrunedCache:
+def prune(home: Home, reporter: Reporter, grace: float, *, dry_run: bool = False) -> PrunedCache:
     """`grace` is how many seconds anything stays after it was last needed."""
-    with exclusive_lock(context.home, context.reporter):
-        survey = _Survey(context, grace)
-        found = [Waste(kind, path, _size(path)) for kind, path in survey.waste()]
-        for kind, folder, files in survey.losses:
+    with exclusive_lock(home, reporter):
+        collector = _Collector(home, grace)
+        found = [Garbage(kind, path, _size(path)) for kind, path in collector.garbage()]
+        for kind, folder, files in collector.losses:
             what = "the plugin's own files" if kind == "state" else "what was set aside"
             verb = "would delete" if dry_run else "deleting"
-            context.reporter.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
+            reporter.warn(f"{verb} {what} in `{folder}`: {name_some(files)}")
         if not dry_run:
-            _retire(context, survey.deserted)
+            _retire(home, reporter, collector.orphaned)
             for each in found:
-                discard(each.path, context.home.cache / STAGING, context.home.path)
+                discard(each.path, home.cache / STAGING, home.path)
         return PrunedCache(
-            found, survey.losses, [each.project for each in survey.deserted if each.project]
+            found, collector.losses, [each.project for each in collector.orphaned if each.project]
         )
 
 
-class _Survey:
-    def __init__(self, context: Context, grace: float) -> None:
-        self._context = context
-        self._home = context.home
+class _Collector:
+    """Finds what can be deleted."""
+
+    def __init__(self, home: Home, grace: float) -> None:
+        self._home = home
         self._now = time.time()
         self._horizon = self._now - grace
         # An agent goes on using the copies that were active when it started.
         self._oldest_agent = oldest_session_start()
         self._agents_horizon = min(self._horizon, self._oldest_agent or self._now)
-        self._blocks: list[LockedPlugin] = []
+        self._needed: list[LockedPlugin] = []
         self._catalogs: set[Path] = set()
-        self.deserted: list[Environment] = []
+        self.orphaned: list[Environment] = []
         self.losses: list[Loss] = []
 
-    def waste(self) -> Iterator[tuple[str, Path]]:
+    def garbage(self) -> Iterator[tuple[str, Path]]:
         home = self._home
         yield from (("leftover", each) for each in home.leftovers())
         for folder in sorted(home.environments.glob("*")):
             if is_environment_name(folder.name):
                 yield from self._in_environment(Environment(home, folder.name))
-        entries = [self._context.cache.folder(each) for each in self._blocks]
+        entries = [Cache(home, Reporter()).folder(each) for each in self._needed]
         cached = home.cache.glob(f"[!.]*/*/*-{_HASH}*")
         yield from self._stale("cached plugin", _without(cached, entries))
-        digests = {short(each.digest) for each in self._blocks}
+        digests = {short(each.digest) for each in self._needed}
         modules = (
             p for p in home.modules.glob(f"{_HASH}-*") if p.name.split("-")[0] not in digests
         )
@@ -120,23 +123,23 @@ class _Survey:
 
     def _in_environment(self, environment: Environment) -> Iterator[tuple[str, Path]]:
         journal, active = Journal(environment), environment.active_id()
-        is_deserted = _is_deserted(environment)
+        is_orphaned = _is_orphaned(environment)
         in_use = set[str | None](environment.active_since(self._agents_horizon)) - {active}
-        if is_deserted and environment.active():
-            self.deserted.append(environment)
-        if not is_deserted or (environment.active() and self._agents_horizon < self._now):
+        if is_orphaned and environment.active():
+            self.orphaned.append(environment)
+        if not is_orphaned or (environment.active() and self._agents_horizon < self._now):
             in_use.add(active)
         if change := journal.pending():
             in_use |= {state.active for state in change}
         kept = set(in_use)
-        if is_deserted and not any(map(environment.recorded, in_use)):
+        if is_orphaned and not any(map(environment.recorded, in_use)):
             self._note_losses(environment.folder.glob("plugins/*/*"), aside_folders(environment))
             yield from (("deleted project", each) for each in environment.disposable())
             return
         kept |= {state.active for change in journal.history() for state in change}
         self._note_needs_of(environment.project)
         sets = {id: (environment.recorded(id) or {}).values() for id in kept}
-        self._blocks += (each.locked for id in kept for each in sets[id])
+        self._needed += (each.locked for id in kept for each in sets[id])
         # `rollback` builds a working copy again from the cache.
         places = [environment.place_of(each.locked) for id in in_use for each in sets[id]]
         copies = _without(environment.folder.glob("plugins/*/*"), places)
@@ -158,10 +161,10 @@ class _Survey:
         self.losses += (each for each in losses if each.files)
 
     def _note_needs_of(self, root: Path | None) -> None:
-        """The lock on disk may be ahead of what is installed."""
+        """The lockfile on disk may be ahead of what is installed."""
         with suppress(PlugmanError, OSError):
             manifest, lock = Project.at(root, self._home).read() if root else (None, None)
-            self._blocks += parse_lock(lock).values() if lock else ()
+            self._needed += parse_lock(lock).values() if lock else ()
             sources = Manifest.parse(manifest or b"").marketplaces.values()
             self._catalogs.update(catalog_file(self._home, source) for source in sources)
 
@@ -169,7 +172,7 @@ class _Survey:
         return ((kind, path) for path in sorted(paths) if _last_written(path) < self._horizon)
 
 
-def _is_deserted(environment: Environment) -> bool:
+def _is_orphaned(environment: Environment) -> bool:
     root = environment.project
     if root is None or environment.name == GLOBAL_NAME:
         return False
@@ -180,18 +183,19 @@ def _is_deserted(environment: Environment) -> bool:
         return False
 
 
-def _retire(context: Context, environments: list[Environment]) -> None:
+def _retire(home: Home, reporter: Reporter, environments: list[Environment]) -> None:
     """A project's own folder is left alone: its disk may merely be unplugged."""
-    targets = (Target(Project(e.project or Path()), e, context.reporter) for e in environments)
+    targets = [Target(Project(e.project or Path()), e, reporter) for e in environments]
     hosts = {target.environment.name: hosts_of(target, chosen=()) for target in targets}
     # One at a time, each would rewrite lists that hold all the others.
     if names := {name for name, served in hosts.items() if "claude" in served}:
-        with host_files_lock(context.home, context.reporter):
+        with host_files_lock(home, reporter):
             unregister(ClaudeFiles.locate(), names)
-    for environment in environments:
+    for target in targets:
+        environment = target.environment
         for host in hosts[environment.name].values():
             host.forget()
-        Carryover(context).forget(environment)
+        Carryover(target).forget()
         if environment.catalog_file.exists():
             environment.swap({})
 

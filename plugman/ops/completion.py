@@ -3,25 +3,22 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.reporter import Reporter
 from plugman.ops.search import search
 
 
-def locked_ids(context: Context) -> list[str]:
+def locked_ids(state: ProjectState) -> list[str]:
     with suppress(PlugmanError, OSError):
-        return sorted(map(str, context.load().lock))
+        return sorted(map(str, state.require_locked()[1]))
     return []
 
 
-def catalog_ids(context: Context) -> list[str]:
+def catalog_ids(state: ProjectState) -> list[str]:
     ids = []
     with suppress(PlugmanError, OSError):
-        for name, catalog, _ in search(
-            replace(context, offline=True, reporter=Reporter()), []
-        ).shelves:
+        for name, catalog, _ in search(replace(state, offline=True), []).searched:
             for plugin in catalog.entries if catalog else ():
                 # The shell is given only names that are safe in a command line.
                 with suppress(Invalid):

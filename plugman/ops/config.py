@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.values.copies import save_value
 from plugman.installer.values.owners import owners_of
 from plugman.model.errors import PlugmanError, did_you_mean
@@ -31,8 +31,8 @@ class Setting(NamedTuple):
     is_missing: bool
 
 
-def read(context: Context, id: str, key: str | None = None) -> list[Setting]:
-    plugin = _plugin(context, id)
+def read(state: ProjectState, id: str, key: str | None = None) -> list[Setting]:
+    plugin = _plugin(state, id)
     return [
         Setting(
             option,
@@ -44,54 +44,52 @@ def read(context: Context, id: str, key: str | None = None) -> list[Setting]:
     ]
 
 
-def write(context: Context, id: str, key: str, ask: Callable[[Option], Sequence[str]]) -> Option:
+def write(state: ProjectState, id: str, key: str, ask: Callable[[Option], Sequence[str]]) -> Option:
     """`ask` gives the value's words, once it is known what kind of option this is."""
-    plugin = _plugin(context, id)
+    plugin = _plugin(state, id)
     option = _option(plugin, key)
     value = option.parse(ask(option))
     is_in_keyring = option.is_sensitive and plugin.vault.save_in_keyring(option, value)
     is_for_keychain = is_in_keyring and sys.platform == "darwin"
     for_host = None if is_for_keychain else value
-    _save(context, plugin.environment, plugin.id.name, option, for_host, in_keyring=is_in_keyring)
+    _save(state, plugin.environment, plugin.id.name, option, for_host, in_keyring=is_in_keyring)
     if is_for_keychain:
-        _hand_to_keychain(context, plugin, option, value)
+        _hand_to_keychain(state, plugin, option, value)
     if option.is_sensitive and not is_in_keyring:
-        context.reporter.note(
-            "there is no keyring, so it is only in Claude Code's credentials file"
-        )
+        state.reporter.note("there is no keyring, so it is only in Claude Code's credentials file")
     return option
 
 
-def clear(context: Context, id: str, key: str) -> Option:
-    if option := _clear_left_behind(context, id.partition("@")[0], key):
+def clear(state: ProjectState, id: str, key: str) -> Option:
+    if option := _clear_left_behind(state, id.partition("@")[0], key):
         return option
-    plugin = _plugin(context, id)
+    plugin = _plugin(state, id)
     option = _option(plugin, key)
     if option.is_sensitive:
         plugin.vault.save_in_keyring(option, None)
         if sys.platform == "darwin":
-            context.reporter.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
-    _save(context, plugin.environment, plugin.id.name, option, None)
+            state.reporter.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
+    _save(state, plugin.environment, plugin.id.name, option, None)
     return option
 
 
-def _clear_left_behind(context: Context, name: str, key: str) -> Option | None:
+def _clear_left_behind(state: ProjectState, name: str, key: str) -> Option | None:
     """Of a plugin that has been removed, so that nothing says what kind of option it is."""
-    owner, root = owners_of(context.environment).current(name), context.project.root
-    if owner is None or any(id.name == name for id in context.environment.active()):
+    owner, root = owners_of(state.environment).current(name), state.project.root
+    if owner is None or any(id.name == name for id in state.environment.active()):
         return None
     server, _, bare = key.rpartition(".")
     vault = OptionStore(ClaudeSettings(root, root), owner.id, owner.keyring)
     for option in (Option(bare, {"sensitive": each}, server or None) for each in (True, False)):
         was_in_keyring = option.is_sensitive and vault.save_in_keyring(option, None)
         if was_in_keyring or _key(option) in values_of(owner).read():
-            _save(context, context.environment, name, option, None)
+            _save(state, state.environment, name, option, None)
             return option
     return None
 
 
-def _plugin(context: Context, id: str) -> LoadedPlugin:
-    with opened(context) as runtime:
+def _plugin(state: ProjectState, id: str) -> LoadedPlugin:
+    with opened(state) as runtime:
         return runtime.plugin(id)
 
 
@@ -113,7 +111,7 @@ def _key(option: Option) -> str:
 
 
 def _save(
-    context: Context,
+    state: ProjectState,
     environment: Environment,
     name: str,
     option: Option,
@@ -122,7 +120,7 @@ def _save(
     in_keyring: bool = False,
 ) -> None:
     """None deletes it."""
-    with host_files_lock(context.home, context.reporter):
+    with host_files_lock(state.home, state.reporter):
         owners = owners_of(environment)
         owner = owners.current(name)
         if owner is None:
@@ -131,14 +129,16 @@ def _save(
         save_value(owners, owner, _key(option), value)
 
 
-def _hand_to_keychain(context: Context, plugin: LoadedPlugin, option: Option, value: Any) -> None:
+def _hand_to_keychain(
+    state: ProjectState, plugin: LoadedPlugin, option: Option, value: Any
+) -> None:
     """On macOS Claude Code keeps secrets in a Keychain item that only it should write."""
     if (claude := find_program("claude")) and option.server is None:
         line = [claude, "plugin", "configure", plugin.host_id, "--values-stdin"]
         given = json.dumps({option.key: as_text(value)}).encode()
         done = subprocess.run(
-            line, input=given, capture_output=True, cwd=context.project.root, env=safe_environment()
+            line, input=given, capture_output=True, cwd=state.project.root, env=safe_environment()
         )
         if done.returncode == 0:
             return
-    context.reporter.warn("Claude Code does not have the value yet", "enter it there, in `/plugin`")
+    state.reporter.warn("Claude Code does not have the value yet", "enter it there, in `/plugin`")

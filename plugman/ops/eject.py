@@ -4,15 +4,16 @@ import shlex
 import time
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.hosts.claude.installed import NativeInstall
+from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import activate, changing
 from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
-from plugman.installer.values.publishers import full_offer
+from plugman.installer.values.publishers import full_source
 from plugman.model.documents import as_object
 from plugman.model.lock.selection import Selection, select
-from plugman.model.manifest import Manifest
+from plugman.model.reporter import Reporter
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
@@ -21,47 +22,48 @@ from plugman.store.saved_values import DATA, SavedValues
 from plugman.system.json_edit import read_json
 
 
-def eject(context: Context) -> list[str]:
+def eject(state: ProjectState) -> list[str]:
     """Deactivate everything, and give the commands that install what Claude Code lacks.
 
     The manifest and lock stay, so `sync` comes back.
     """
-    with changing(context) as files:
-        manifest, lock = context.load(files)
-        environment, claude = context.environment, ClaudeFiles.locate()
+    with changing(state) as state:
+        manifest, lock = state.require_locked()
+        environment, claude = state.environment, ClaudeFiles.locate()
         stood_in_for = {each.id.name for each in environment.editables()}
         hidden = {id: s for id, s in select(manifest, lock).items() if id.name in stood_in_for}
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
-        _hand_back(context, active, manifest)
-        activate(context, files, files, manifest, lock, {})
+        _hand_back(state, active)
+        activate(state, state, Fetcher.of(state), lock, {})
         have = {
-            each.id for each in NativeInstall(context.project, environment).plugins() if each.record
+            each.id for each in NativeInstall(state.project, environment).plugins() if each.record
         }
-    scope = "user" if context.project.is_global else "local"
+    scope = "user" if state.project.is_global else "local"
     missing = [id for id, each in active.items() if each.enabled and str(id) not in have]
     unknown = sorted({id.marketplace for id in missing if not claude.known_source(id.marketplace)})
     lines = [
-        ["marketplace", "add", _spelled(manifest.marketplaces[name], context.project.root)]
+        ["marketplace", "add", _spelled(manifest.marketplaces[name], state.project.root)]
         for name in unknown
     ]
     lines += [["install", str(id)] for id in missing]
     return [shlex.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
 
 
-def _hand_back(context: Context, selection: Selection, manifest: Manifest) -> None:
+def _hand_back(state: ProjectState, selection: Selection) -> None:
     """Give each plugin's values to its original id, unless that is another publisher's."""
     claude = ClaudeFiles.locate()
-    with host_files_lock(context.home, context.reporter):
-        owners = owners_of(context.environment)
+    with host_files_lock(state.home, state.reporter):
+        owners = owners_of(state.environment)
         for id, (locked, *_) in selection.items():
             owner = owners.of_version(id.name, locked.digest)
-            publisher = Carryover(context).native_publisher(full_offer(locked, manifest))
+            resolved = full_source(locked, state.manifest.marketplaces)
+            publisher = Carryover(state.target).native_publisher(resolved)
             if owner and publisher in (None, owner.publisher):
-                _merge(context, owner, SavedValues(claude, str(id)))
+                _merge(state.reporter, owner, SavedValues(claude, str(id)))
         owners.save()
 
 
-def _merge(context: Context, owner: Owner, native: SavedValues) -> None:
+def _merge(reporter: Reporter, owner: Owner, native: SavedValues) -> None:
     """A value of the project's replaces the native one only if it is known to be newer."""
     mine, records = values_of(owner), read_json(ClaudeFiles.locate().install_records)
     ours, theirs = mine.hashes(), native.hashes()
@@ -81,11 +83,11 @@ def _merge(context: Context, owner: Owner, native: SavedValues) -> None:
     if replaced := [key for key in given if key in theirs]:
         aside = SavedValues(ClaudeFiles.locate(), f"{native.id}-before-{time.time_ns()}")
         native.move_to(aside, replaced)
-        context.reporter.note(f"what {native.id} had before is kept under the id `{aside.id}`")
+        reporter.note(f"what {native.id} had before is kept under the id `{aside.id}`")
     mine.copy_to(native, given)
     owner.copies |= {key: [native.id, ours[key]] for key in ours if key not in kept}
     if kept:
-        context.reporter.warn(
+        reporter.warn(
             f"{native.id} keeps its own options and data, which may be newer than this project's",
             f"this project's stay under the id `{mine.id}`, its data in `{mine.data}`",
         )

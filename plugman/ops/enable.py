@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
@@ -12,10 +12,10 @@ from plugman.model.lock.graph import reachable
 from plugman.model.lock.selection import select
 
 
-def switch(context: Context, names: Sequence[str], *, enabled: bool) -> Changes:
-    with changing(context) as files:
-        manifest, lock = context.load(files)
-        plan = Plan(context, files)
+def switch(state: ProjectState, names: Sequence[str], *, enabled: bool) -> Changes:
+    with changing(state) as state:
+        manifest, lock = state.require_locked()
+        plan = Plan(state)
         for id in filter(None, map(plan.editable_named, names)):
             raise PlugmanError(
                 f"{id} is editable, and so always enabled",

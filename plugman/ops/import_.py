@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.hosts.claude.installed import Installed, NativeInstall
 from plugman.installer.changes import Changes
+from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing
 from plugman.locking.marketplaces import rooted
 from plugman.locking.metadata import read_metadata
@@ -20,7 +21,6 @@ from plugman.model.errors import Gone, Invalid, PlugmanError
 from plugman.model.ids import PluginId, check_name
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.graph import reachable
-from plugman.model.manifest import Manifest
 from plugman.model.official import WELL_KNOWN
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
@@ -33,7 +33,6 @@ from plugman.model.tree.digest import Difference, differences, records_of
 from plugman.model.tree.files import Tree
 from plugman.model.versions import SearchDepth, is_version
 from plugman.sources.base import Marketplace
-from plugman.store.project import ProjectFiles
 from plugman.store.receipt import is_by_product
 from plugman.system import git
 from plugman.system.atomic import read_if_present
@@ -44,57 +43,57 @@ _DAYS_BACK = (0, 1, 3, 7, 30)
 
 
 @dataclass(slots=True)
-class Adopted:
+class Imported:
     changes: Changes = field(default_factory=lambda: Changes({}))
     left_out: dict[str, str] = field(default_factory=dict)
     """What could not be locked, and why. Claude Code goes on loading those itself."""
     edited: dict[PluginId, list[Difference]] = field(default_factory=dict)
 
 
-class _Found(NamedTuple):
+class _Importable(NamedTuple):
     installed: Installed
     locked: LockedPlugin
     source: MarketplaceSource
 
 
-def adopt(context: Context) -> Adopted:
-    with changing(context) as files:
-        setup, result = NativeInstall(context.project, context.environment), Adopted()
-        manifest = Manifest.parse(files.manifest or b"")
+def import_plugins(state: ProjectState) -> Imported:
+    with changing(state) as state:
+        setup, result = NativeInstall(state.project, state.environment), Imported()
+        manifest, fetcher = state.manifest, Fetcher.of(state)
+        # What is installed already may be younger than `minimum-age`.
+        latest = fetcher.with_cutoff(state.as_of)
         found = []
         for installed in setup.plugins():
             try:
                 if (id := PluginId.parse(installed.id)) not in manifest.plugins:
-                    source = _source(context, setup, manifest, id.marketplace)
-                    locked = _lock(context, setup, id, source, installed, result)
-                    found.append(_Found(installed, locked, source))
+                    source = _source(fetcher, setup, id.marketplace)
+                    locked = _lock(latest, setup, id, source, installed, result)
+                    found.append(_Importable(installed, locked, source))
             except PlugmanError as error:
                 result.left_out[installed.id] = error.message
-        plan = _largest_draft(context, files, found, result)
+        plan = _largest_plan(state, fetcher, found, result)
         for name in setup.marketplaces().keys() - plan.manifest.marketplaces.keys():
             try:
-                source = _source(context, setup, manifest, check_name(name, "marketplace"))
+                source = _source(fetcher, setup, check_name(name, "marketplace"))
                 plan.editor.add_marketplace(name, source)
             except Invalid as error:
                 result.left_out[name] = error.message
-        if not found and not setup.marketplaces() and files.manifest is None:
+        if not found and not setup.marketplaces() and state.files.manifest is None:
             raise PlugmanError(
                 "there is nothing to import here",
-                *([] if context.project.is_global else ["for your own plugins, add `--global`"]),
+                *([] if state.project.is_global else ["for your own plugins, add `--global`"]),
                 details=[f"{id}: {why}" for id, why in result.left_out.items()],
             )
         result.changes = plan.install()
         return result
 
 
-def _source(
-    context: Context, setup: NativeInstall, manifest: Manifest, name: str
-) -> MarketplaceSource:
-    written, root = setup.source_of(name), context.project.root
+def _source(fetcher: Fetcher, setup: NativeInstall, name: str) -> MarketplaceSource:
+    written, root = setup.source_of(name), fetcher.root
     source = (
         rooted(parse_marketplace_source(written), root, root) if written else WELL_KNOWN.get(name)
     )
-    declared = manifest.marketplaces.get(name, source)
+    declared = fetcher.marketplaces.get(name, source)
     if declared is None:
         raise Invalid(f"Claude Code does not know the marketplace `{name}`")
     if source and declared.place != source.place:
@@ -103,53 +102,52 @@ def _source(
 
 
 def _lock(
-    context: Context,
+    fetcher: Fetcher,
     setup: NativeInstall,
     id: PluginId,
     source: MarketplaceSource,
     installed: Installed,
-    result: Adopted,
+    result: Imported,
 ) -> LockedPlugin:
-    supplier = context.supplier(Manifest())
-    resolved = installed_offer(
-        context, id, source, installed.record, setup.clone_of(id.marketplace)
+    resolved = _installed_source(
+        fetcher, id, source, installed.record, setup.clone_of(id.marketplace)
     )
-    locked = read_metadata(supplier, resolved).locked
+    locked = read_metadata(fetcher.index, resolved).locked
     if resolved.is_off_approved_commit and not is_version(locked.version):
         raise Invalid("its catalog no longer approves the installed commit, and it has no version")
     if not installed.record:
-        context.reporter.note(f"{id} was never installed, so it is locked as its catalog offers it")
-    if edits := local_edits(installed.record, supplier.content(resolved).tree):
+        fetcher.reporter.note(f"{id} was never installed, so it is locked as its catalog offers it")
+    if edits := _local_edits(installed.record, fetcher.index.content(resolved).tree):
         result.edited[id] = edits
     return locked
 
 
-def _largest_draft(
-    context: Context, files: ProjectFiles, found: list[_Found], result: Adopted
+def _largest_plan(
+    state: ProjectState, fetcher: Fetcher, found: list[_Importable], result: Imported
 ) -> Plan:
     """With all of them if that resolves; else without each one that breaks it."""
     try:
-        return _draft(context, files, found, found)
+        return _plan(state, fetcher, found, found)
     except PlugmanError:
-        kept: list[_Found] = []
+        kept: list[_Importable] = []
         for each in found:
             try:
-                _draft(context, files, [*kept, each], found)
+                _plan(state, fetcher, [*kept, each], found)
                 kept.append(each)
             except PlugmanError as error:
                 result.left_out[each.installed.id] = "; ".join([error.message, *error.details[:1]])
-        return _draft(context, files, kept, found)
+        return _plan(state, fetcher, kept, found)
 
 
-def _draft(
-    context: Context, files: ProjectFiles, chosen: list[_Found], pinned: list[_Found]
+def _plan(
+    state: ProjectState, fetcher: Fetcher, chosen: list[_Importable], pinned: list[_Importable]
 ) -> Plan:
-    blocks = {each.locked.id: each.locked for each in pinned}
-    plan = Plan(context, files)
-    plan.prefer(blocks)
+    entries = {each.locked.id: each.locked for each in pinned}
+    plan = Plan(state, fetcher)
+    plan.prefer(entries)
     asked_for = [each.locked.id for each in chosen if not each.installed.record.get("auto")]
-    needed = reachable(blocks, asked_for)
-    running = reachable(blocks, [each.locked.id for each in chosen if each.installed.enabled])
+    needed = reachable(entries, asked_for)
+    running = reachable(entries, [each.locked.id for each in chosen if each.installed.enabled])
     for name, source in {each.locked.id.marketplace: each.source for each in chosen}.items():
         if name not in plan.manifest.marketplaces:
             plan.editor.add_marketplace(name, source)
@@ -163,26 +161,26 @@ def _draft(
     return plan
 
 
-def installed_offer(
-    context: Context, id: PluginId, source: MarketplaceSource, record: Json, clone: Path | None
+def _installed_source(
+    fetcher: Fetcher, id: PluginId, source: MarketplaceSource, record: Json, clone: Path | None
 ) -> ResolvedSource:
-    supplier, commit = context.supplier(Manifest()), str(record.get("gitCommitSha"))
+    index, commit = fetcher.index, str(record.get("gitCommitSha"))
     released = record.get("resolvedVersion") or _package_version(record)
     fallback = None
-    for marketplace in _catalogs(context, id.marketplace, source, record, clone):
+    for marketplace in _catalogs(fetcher, id.marketplace, source, record, clone):
         entry = marketplace.catalog.entry(id.name)
         if entry is None:
             continue
         if released:
-            for version, load, _ in supplier.releases(marketplace, entry, SearchDepth.RELEASES):
+            for version, load, _ in index.releases(marketplace, entry, SearchDepth.RELEASES):
                 if version == released and load().revision.commit in (commit, None):
                     return load()
         if not urls.COMMIT.fullmatch(commit):
-            return supplier.current(marketplace, entry)
+            return index.current(marketplace, entry)
         if isinstance(entry.source, RelativeSource) and isinstance(source, GitSource):
-            then = supplier.marketplace(id.marketplace, source, Revision(commit))
-            return supplier.current(then, then.catalog.entry(id.name) or entry)
-        resolved = supplier.current(marketplace, entry)
+            then = index.marketplace(id.marketplace, source, Revision(commit))
+            return index.current(then, then.catalog.entry(id.name) or entry)
+        resolved = index.current(marketplace, entry)
         if not isinstance(entry.source, GitSource) or resolved.revision.commit == commit:
             return resolved
         resolved = replace(
@@ -196,7 +194,7 @@ def installed_offer(
     return fallback
 
 
-def local_edits(record: Json, published: Tree) -> list[Difference]:
+def _local_edits(record: Json, published: Tree) -> list[Difference]:
     """How the installed copy differs from its source."""
     folder = Path(str(record.get("installPath")))
     if not folder.is_dir():
@@ -211,11 +209,11 @@ def local_edits(record: Json, published: Tree) -> list[Difference]:
 
 
 def _catalogs(
-    context: Context, name: str, source: MarketplaceSource, record: Json, clone: Path | None
+    fetcher: Fetcher, name: str, source: MarketplaceSource, record: Json, clone: Path | None
 ) -> Iterator[Marketplace]:
     """The catalogs that may have listed it, the cheapest first."""
-    supplier = context.supplier(Manifest())
-    yield supplier.marketplace(name, source)
+    index = fetcher.index
+    yield index.marketplace(name, source)
     if not isinstance(source, GitSource):
         return
     commits = [str(record.get("gitCommitSha"))]
@@ -223,12 +221,12 @@ def _catalogs(
         commits.insert(0, git.run(["rev-parse", "HEAD"], clone).output.decode().strip())
     for commit in filter(urls.COMMIT.fullmatch, commits):
         with suppress(Gone, Invalid):
-            yield supplier.marketplace(name, source, Revision(commit))
+            yield index.marketplace(name, source, Revision(commit))
     with suppress(ValueError, Invalid):
         moment = datetime.fromisoformat(str(record.get("lastUpdated"))).timestamp()
         for days in _DAYS_BACK:
-            earlier = replace(context, as_of=moment - days * 86400)
-            yield earlier.supplier(Manifest()).marketplace(name, source)
+            earlier = fetcher.with_cutoff(moment - days * 86400)
+            yield earlier.index.marketplace(name, source)
 
 
 def _package_version(record: Json) -> str | None:

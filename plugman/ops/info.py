@@ -1,18 +1,17 @@
 """All about one plugin, before it is installed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
+from plugman.installer.provenance import resolved_source_of
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.provider import MarketplaceProvider
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId, PluginRequest
-from plugman.model.lock.consistency import resolved_source_of
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.lock.file import parse_lock
-from plugman.model.manifest import Manifest, PluginSpec
+from plugman.model.manifest import PluginSpec
 from plugman.model.plugin.context_cost import standing_characters
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
@@ -25,7 +24,7 @@ from plugman.resolver.explain import explain
 
 class Info(NamedTuple):
     offered: LockedPlugin
-    """The block that installing it would write."""
+    """The entry that installing it would write."""
     locked: LockedPlugin | None
     versions: Sequence[str]
     about: Json
@@ -34,34 +33,29 @@ class Info(NamedTuple):
     context_characters: int
 
 
-def info(context: Context, text: str) -> Info:
-    files = context.project.read()
-    manifest = replace(Manifest.parse(files.manifest or b""), marketplaces=searchable(context))
-    request, directory = (
-        PluginRequest.parse(text, manifest.marketplaces),
-        Marketplaces(context, manifest),
-    )
+def info(state: ProjectState, text: str) -> Info:
+    fetcher = Fetcher.of(state).with_marketplaces(searchable(state))
+    request, marketplaces = PluginRequest.parse(text, fetcher.marketplaces), Marketplaces(fetcher)
     name, marketplace, range_ = request.name, request.marketplace, request.range or ANY
-    id = PluginId(name, marketplace) if marketplace else directory.locate(name)
-    name = directory.marketplace(id.marketplace).catalog.current_name(name) or name
+    id = PluginId(name, marketplace) if marketplace else marketplaces.locate(name)
+    name = marketplaces.marketplace(id.marketplace).catalog.current_name(name) or name
     id = PluginId(name, id.marketplace)
 
-    manifest = replace(manifest, plugins={id: PluginSpec(range_)})
-    index = MarketplaceProvider(context, manifest, directory, {}, ())
-    candidates = Candidates(index)
+    provider = MarketplaceProvider(marketplaces, {id: PluginSpec(range_)}, {}, ())
+    candidates = Candidates(provider)
     best = next(candidates.matching(id, [range_]), None)
     if best is None:
         raise explain([Conflict(id, (Constraint(id, range_),))], candidates)
-    offered, warnings, _ = index.examined(best)
+    offered, warnings, _ = provider.examined(best)
     for warning in warnings:
-        context.reporter.warn(f"{id}: {warning}")
+        state.reporter.warn(f"{id}: {warning}")
 
-    supplier, (market, entry) = context.supplier(manifest), directory.entry(id)
-    resolved = resolved_source_of(offered, replace(manifest, marketplaces=directory.sources))
-    plugin = Plugin(id, supplier.content(resolved).tree, resolved.entry)
+    index, (market, entry) = fetcher.index, marketplaces.entry(id)
+    resolved = resolved_source_of(offered, marketplaces.sources)
+    plugin = Plugin(id, index.content(resolved).tree, resolved.entry)
     parts = MarkdownComponents(plugin)
     versions = {each.version for each in candidates.known(id)}
-    versions |= {each.version for each in supplier.releases(market, entry, SearchDepth.RELEASES)}
+    versions |= {each.version for each in index.releases(market, entry, SearchDepth.RELEASES)}
     kinds = {
         "skills": parts.skills,
         "commands": parts.commands,
@@ -70,7 +64,7 @@ def info(context: Context, text: str) -> Info:
     }
     return Info(
         offered,
-        parse_lock(files.lock).get(id) if files.lock else None,
+        state.lock.get(id) if state.files.lock else None,
         sorted(filter(None, versions), key=precedence, reverse=True),
         entry.fields | (plugin.manifest or {}),
         {kind: [part.name for part in found] for kind, found in kinds.items()},

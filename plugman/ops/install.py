@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.changes import Changes
-from plugman.installer.editable import editable_block
+from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
-from plugman.locking.review import CAUTIOUS, ApprovalOptions
+from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
 from plugman.model.builtin import BUILTINS
 from plugman.model.builtin import MARKETPLACE as BUILTIN
 from plugman.model.errors import PlugmanError
@@ -17,17 +17,17 @@ from plugman.model.lock.graph import chain_to, reachable, show_chain
 
 
 def install(
-    context: Context,
+    state: ProjectState,
     requests: Sequence[str],
-    terms: ApprovalOptions = CAUTIOUS,
+    approval: ApprovalOptions = DEFAULT_APPROVAL,
     editables: Sequence[Path] = (),
 ) -> Changes:
-    with changing(context) as files:
+    with changing(state) as state:
         if not requests and not editables:
-            context.manifest(files)
-        plan = Plan(context, files, terms=terms)
-        blocks = (editable_block(context, folder) for folder in editables)
-        plan.editables |= {each.id: each for each in blocks}
+            state.require_manifest()
+        plan = Plan(state, approval=approval)
+        entries = (editable_entry(state.home, state.reporter, folder) for folder in editables)
+        plan.editables |= {each.id: each for each in entries}
         for text in requests:
             request = PluginRequest.parse(text, plan.manifest.marketplaces)
             plan.editor.require(_id_for(request, plan), request.range)
@@ -35,10 +35,10 @@ def install(
         return plan.install()
 
 
-def remove(context: Context, names: Sequence[str]) -> Changes:
-    with changing(context) as files:
-        manifest = context.manifest(files)
-        plan = Plan(context, files)
+def remove(state: ProjectState, names: Sequence[str]) -> Changes:
+    with changing(state) as state:
+        manifest = state.require_manifest()
+        plan = Plan(state)
         live = {name: id for name in names if (id := plan.editable_named(name))}
         for id in set(live.values()):
             del plan.editables[id]
@@ -52,7 +52,7 @@ def remove(context: Context, names: Sequence[str]) -> Changes:
             reason = f"{chain[0]} needs it ({show_chain(chain)})"
             if id not in manifest.plugins:
                 raise PlugmanError(f"cannot remove {id}: {reason}", f"remove {chain[0]} instead")
-            context.reporter.note(f"{id} stays installed, because {reason}")
+            state.reporter.note(f"{id} stays installed, because {reason}")
         return plan.install()
 
 
@@ -63,4 +63,4 @@ def _id_for(request: PluginRequest, plan: Plan) -> PluginId:
     if request.marketplace:
         return PluginId(request.name, request.marketplace)
     chosen = [id for id in plan.manifest.wanted if id.name == request.name]
-    return chosen[0] if len(chosen) == 1 else plan.directory.locate(request.name)
+    return chosen[0] if len(chosen) == 1 else plan.marketplaces.locate(request.name)

@@ -1,7 +1,9 @@
+"""Listing a project's plugins."""
+
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.editable import with_editables
 from plugman.installer.warnings import cost_of, warn_if_over_budget
 from plugman.model.lock.entry import LockedPlugin
@@ -17,22 +19,22 @@ class ListedPlugin(NamedTuple):
     context_characters: int
 
 
-def list_plugins(context: Context) -> list[ListedPlugin]:
-    """The plugins that the lock selects for this machine."""
-    files, environment = context.project.read(), context.environment
+def list_plugins(state: ProjectState) -> list[ListedPlugin]:
+    """The plugins that the lockfile selects for this machine."""
+    environment = state.environment
     active = environment.active()
     # While a change is under way the files may be ahead of what the host loads.
-    if files.lock is None or context.journal.pending():
+    if state.files.lock is None or state.journal.pending():
         selection = active
     else:
-        selection = with_editables(context, select(*context.load(files)))
+        selection = with_editables(state, select(*state.require_locked()))
     listed = []
     for id, each in selection.items():
         path = environment.working_copy(each.locked).folder
         installed = active.get(id) == each and path.is_dir()
-        cost = cost_of(context, each.locked) if each.enabled else 0
+        cost = cost_of(environment, each.locked) if each.enabled else 0
         listed.append(ListedPlugin(each.locked, each.enabled, each.direct, path, installed, cost))
     for id in sorted(id for id in active.keys() - selection.keys() if active[id].enabled):
-        context.reporter.warn(f"{id} is no longer wanted, but still loads", "run `plugman install`")
-    warn_if_over_budget(context, [(each.locked, each.context_characters) for each in listed])
+        state.reporter.warn(f"{id} is no longer wanted, but still loads", "run `plugman install`")
+    warn_if_over_budget(state, [(each.locked, each.context_characters) for each in listed])
     return listed

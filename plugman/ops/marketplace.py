@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing, save
 from plugman.locking.marketplaces import rooted
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import check_name
-from plugman.model.lock.file import parse_lock
-from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
 from plugman.model.sources import MarketplaceSource
 from plugman.model.text import without_secrets
@@ -27,16 +26,16 @@ class Added(NamedTuple):
 
 
 def add(
-    context: Context,
+    state: ProjectState,
     text: str,
     name: str | None = None,
     kind: str | None = None,
     headers: Sequence[str] = (),
 ) -> Added:
-    source = rooted(read_source(text, kind, headers), Path.cwd(), context.project.root)
-    with changing(context) as files:
-        manifest = Manifest.parse(files.manifest or b"")
-        catalog = context.supplier(manifest).marketplace(name or "", source).catalog
+    source = rooted(read_source(text, kind, headers), Path.cwd(), state.project.root)
+    with changing(state) as state:
+        manifest = state.manifest
+        catalog = Fetcher.of(state).index.marketplace(name or "", source).catalog
         try:
             name = check_name(name or catalog.name, "marketplace")
         except Invalid as error:
@@ -50,41 +49,46 @@ def add(
                 details=[f"declared: {bound}", f"given:    {source}"],
             )
         bad = catalog.bad_entries()
-        for plugin, fault in list(bad.items())[:_MOST_WARNINGS]:
-            context.reporter.warn(f"`{plugin}` cannot be installed: {fault.message}", *fault.hints)
+        for plugin, problem in list(bad.items())[:_MOST_WARNINGS]:
+            state.reporter.warn(
+                f"`{plugin}` cannot be installed: {problem.message}", *problem.hints
+            )
         if len(bad) > _MOST_WARNINGS:
-            context.reporter.warn(f"{len(bad) - _MOST_WARNINGS} more entries cannot be installed")
+            state.reporter.warn(f"{len(bad) - _MOST_WARNINGS} more entries cannot be installed")
         if without_secrets(text) != text:
-            context.reporter.warn(
-                "the login in that address was used once, and is not saved",
-                "for later commands, store it in a git credential helper or `~/.netrc`",
+            state.reporter.warn(
+                "the credentials in that URL were used once, and are not saved",
+                "for later commands, store them in a git credential helper or `~/.netrc`",
             )
         if bound is None or headers:
-            editor = ManifestEditor(files.manifest)
+            editor = ManifestEditor(state.files.manifest)
             editor.add_marketplace(name, source)
-            save(context, files, files._replace(manifest=editor.to_bytes()))
+            _save(state, editor)
         return Added(name, source, len(catalog.entries) - len(bad), bound is None)
 
 
-def declared(context: Context) -> dict[str, MarketplaceSource]:
-    manifest = Manifest.parse(context.project.read().manifest or b"")
-    return dict(sorted(manifest.marketplaces.items()))
+def declared(state: ProjectState) -> dict[str, MarketplaceSource]:
+    return dict(sorted(state.manifest.marketplaces.items()))
 
 
-def remove(context: Context, name: str) -> None:
-    with changing(context) as files:
-        manifest = context.manifest(files)
+def remove(state: ProjectState, name: str) -> None:
+    with changing(state) as state:
+        manifest = state.require_manifest()
         if name not in manifest.marketplaces:
             raise Invalid(
                 f"the marketplace `{name}` is not declared",
                 *did_you_mean(name, manifest.marketplaces) or ("run `plugman marketplace list`",),
             )
-        ids = manifest.plugins.keys() | (parse_lock(files.lock) if files.lock else {}).keys()
+        ids = manifest.plugins.keys() | (state.lock if state.files.lock else {}).keys()
         if used := sorted(str(id) for id in ids if id.marketplace == name):
             raise PlugmanError(
                 f"the marketplace `{name}` is still in use",
                 f"first run `plugman remove {' '.join(used)}`",
             )
-        editor = ManifestEditor(files.manifest)
+        editor = ManifestEditor(state.files.manifest)
         editor.remove_marketplace(name)
-        save(context, files, files._replace(manifest=editor.to_bytes()))
+        _save(state, editor)
+
+
+def _save(state: ProjectState, editor: ManifestEditor) -> None:
+    save(state, state.with_files(state.files._replace(manifest=editor.to_bytes())))

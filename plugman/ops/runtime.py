@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError, Unreachable, did_you_mean
+from plugman.model.reporter import Reporter
 from plugman.model.urls import is_loopback
 from plugman.runtime import Rendered, Runtime, Skills
 from plugman.runtime.loading import require_extra
@@ -26,30 +27,30 @@ _SERVING = "PLUGMAN_SERVING"
 
 
 @contextmanager
-def opened(context: Context) -> Iterator[Runtime]:
+def opened(state: ProjectState) -> Iterator[Runtime]:
     """The project's runtime. Whatever it had to leave out is reported afterwards."""
-    here, project = Path.cwd().resolve(), context.project
+    here, project = Path.cwd().resolve(), state.project
     is_inside = project.is_global or here.is_relative_to(project.root)
-    runtime = Runtime(context.home, project, here if is_inside else project.root)
+    runtime = Runtime(state.home, project, here if is_inside else project.root)
     try:
         yield runtime
     finally:
         for warning in runtime.warnings:
-            context.reporter.warn(warning)
+            state.reporter.warn(warning)
 
 
-def list_skills(context: Context, *, connect: bool) -> Skills:
+def list_skills(state: ProjectState, *, connect: bool) -> Skills:
     async def with_prompts(hub: "Hub") -> Skills:
         for connection in hub:
-            _warn_if_down(context, connection)
+            _warn_if_down(state.reporter, connection)
         return hub.skills
 
-    with opened(context) as runtime:
-        return _connected(context, runtime, with_prompts) if connect else runtime.skills
+    with opened(state) as runtime:
+        return _connected(state, runtime, with_prompts) if connect else runtime.skills
 
 
-def render_skill(context: Context, name: str, arguments: Sequence[str]) -> Rendered:
-    with opened(context) as runtime:
+def render_skill(state: ProjectState, name: str, arguments: Sequence[str]) -> Rendered:
+    with opened(state) as runtime:
         if name in runtime.skills or not name.startswith("mcp__"):
             return runtime.skills[name].render(arguments)
         owners = [each.name for each in runtime.servers if name.startswith(each.prompt_prefix)]
@@ -60,20 +61,20 @@ def render_skill(context: Context, name: str, arguments: Sequence[str]) -> Rende
             hub[owners[0]].require_connected()
             return await hub.render(name, arguments)
 
-        return _connected(context, runtime, render, *owners)
+        return _connected(state, runtime, render, *owners)
 
 
-def list_servers(context: Context) -> list[Json]:
+def list_servers(state: ProjectState) -> list[Json]:
     """Each server's state after one attempt."""
 
     async def survey(hub: "Hub") -> list[Json]:
         return [connection.summary() for connection in hub]
 
-    with opened(context) as runtime:
-        return _connected(context, runtime, survey)
+    with opened(state) as runtime:
+        return _connected(state, runtime, survey)
 
 
-def call_tool(context: Context, server: str, tool: str, arguments: Json) -> tuple[Json, str]:
+def call_tool(state: ProjectState, server: str, tool: str, arguments: Json) -> tuple[Json, str]:
     """The result as the protocol spells it, and as text."""
 
     async def call(hub: "Hub") -> tuple[Json, str]:
@@ -88,29 +89,29 @@ def call_tool(context: Context, server: str, tool: str, arguments: Json) -> tupl
         spelled = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         return spelled, "\n".join(map(text_of, result.content))
 
-    with opened(context) as runtime:
-        return _connected(context, runtime, call, server)
+    with opened(state) as runtime:
+        return _connected(state, runtime, call, server)
 
 
-def sign_in(context: Context, name: str, *, browser: bool) -> str:
+def sign_in(state: ProjectState, name: str, *, browser: bool) -> str:
     async def open_url(url: str) -> None:
         import webbrowser
 
-        context.reporter.note(f"to sign in, open {url}")
+        state.reporter.note(f"to sign in, open {url}")
         if browser:
             # `webbrowser` starts programs by bare name.
             os.environ.update(safe_environment())
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
-    return _with_login(context, name, "sign in to", lambda login: login.sign_in(open_url))
+    return _with_credentials(state, name, "sign in to", lambda login: login.sign_in(open_url))
 
 
-def sign_out(context: Context, name: str) -> str:
-    return _with_login(context, name, "sign out of", lambda login: login.sign_out())
+def sign_out(state: ProjectState, name: str) -> str:
+    return _with_credentials(state, name, "sign out of", lambda login: login.sign_out())
 
 
-def serve(context: Context, patience: float) -> None:
+def serve(state: ProjectState, wait: float) -> None:
     require_extra()
     import anyio
 
@@ -120,19 +121,19 @@ def serve(context: Context, patience: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
     enclosing = os.environ.get(_SERVING, "").split(os.pathsep)
-    if context.environment.name in enclosing:
+    if state.environment.name in enclosing:
         return anyio.run(gateway.serve_nothing)
-    os.environ[_SERVING] = os.pathsep.join([*enclosing, context.environment.name])
-    with opened(context) as runtime:
+    os.environ[_SERVING] = os.pathsep.join([*enclosing, state.environment.name])
+    with opened(state) as runtime:
         _ = runtime.skills, runtime.servers
-    settings = _settings(context)
+    settings = _settings(state)
     return anyio.run(
-        gateway.serve, runtime, settings, patience, lambda c: _warn_if_down(context, c)
+        gateway.serve, runtime, settings, wait, lambda c: _warn_if_down(state.reporter, c)
     )
 
 
 def _connected(
-    context: Context,
+    state: ProjectState,
     runtime: Runtime,
     work: Callable[["Hub"], Coroutine[Any, Any, _T]],
     *names: str,
@@ -142,14 +143,14 @@ def _connected(
     import anyio
 
     async def run() -> _T:
-        async with runtime.connect(*names, settings=_settings(context, reconnects=0)) as hub:
+        async with runtime.connect(*names, settings=_settings(state, reconnects=0)) as hub:
             return await work(hub)
 
-    with context.reporter.activity("connecting"):
+    with state.reporter.activity("connecting"):
         return anyio.run(run)
 
 
-def _settings(context: Context, **chosen: Any) -> "Settings":
+def _settings(state: ProjectState, **chosen: Any) -> "Settings":
     from plugman.runtime.hub import Settings
 
     # Claude Code's own variables, in milliseconds.
@@ -161,31 +162,31 @@ def _settings(context: Context, **chosen: Any) -> "Settings":
             if not text.isdecimal():
                 raise PlugmanError(f"`{variable}` must be a number of milliseconds", "unset it")
             chosen[key] = int(text) / 1000
-    return Settings(offline=context.offline, **chosen)
+    return Settings(offline=state.offline, **chosen)
 
 
-def _warn_if_down(context: Context, connection: "Connection") -> None:
+def _warn_if_down(reporter: Reporter, connection: "Connection") -> None:
     if connection.trouble and connection.state not in ("disabled", "suppressed"):
         try:
             connection.require_connected()
         except Unreachable as error:
-            context.reporter.warn(" | ".join([error.message, *error.details]), *error.hints)
+            reporter.warn(" | ".join([error.message, *error.details]), *error.hints)
 
 
-def _with_login(
-    context: Context, name: str, verb: str, work: Callable[[Any], Coroutine[Any, Any, None]]
+def _with_credentials(
+    state: ProjectState, name: str, verb: str, work: Callable[[Any], Coroutine[Any, Any, None]]
 ) -> str:
     require_extra()
     import anyio
 
     from plugman.runtime.hub.oauth import Login
 
-    with opened(context) as runtime:
+    with opened(state) as runtime:
         server = runtime.server(name)
     try:
-        if context.offline and server.url and not is_loopback(server.url):
+        if state.offline and server.url and not is_loopback(server.url):
             raise PlugmanError("plugman is offline", "run without `--offline`")
-        anyio.run(work, Login(server, context.home))
+        anyio.run(work, Login(server, state.home))
     except PlugmanError as error:
         raise error.within(f"cannot {verb} `{server.name}`") from None
     return server.name

@@ -1,4 +1,4 @@
-"""A bill of materials, from the manifest, the lock and the files at hand. It fetches nothing."""
+"""A bill of materials, from the manifest, the lockfile and the files at hand. It fetches nothing."""
 
 import base64
 import re
@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from plugman import __version__
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.rescan import of_other_scanners, recompute, with_scanned_runs
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import PlugmanError
@@ -21,29 +21,29 @@ _PROJECT = "project"
 _ALGORITHMS = {"sha1": "SHA-1", "sha256": "SHA-256", "sha384": "SHA-384", "sha512": "SHA-512"}
 
 
-def sbom(context: Context) -> Json:
-    manifest, lock = context.load()
+def sbom(state: ProjectState) -> Json:
+    manifest, lock = state.require_locked()
     if problems := inconsistencies(manifest, lock):
         raise PlugmanError(
             "`plugman.lock` is out of date, so a bill made from it would be wrong",
             "run `plugman lock` first",
             details=[problem.message for problem in problems],
         )
-    lock = with_scanned_runs(lock, recompute(context, lock.values()))
+    lock = with_scanned_runs(lock, recompute(state.environment, lock.values()))
     if unscanned := of_other_scanners(lock):
-        context.reporter.warn(
+        state.reporter.warn(
             f"what {count(len(unscanned), 'plugin')} can run is listed as another version of "
             "plugman locked it, and may be incomplete",
             "run `plugman sync` first",
         )
-    return bill_of_materials(context.project.root.name, manifest.plugins, lock)
+    return bill_of_materials(state.project.root.name, manifest.plugins, lock)
 
 
 def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lockfile) -> Json:
     def edges(ref: object, ids: Iterable[PluginId]) -> Json:
         return {"ref": str(ref), "dependsOn": sorted(set(map(str, ids)))}
 
-    blocks = [lock[id] for id in sorted(lock, key=str)]
+    entries = [lock[id] for id in sorted(lock, key=str)]
     tool = {"type": "application", "name": "plugman", "version": __version__}
     return {
         "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
@@ -54,10 +54,10 @@ def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lockfile) -> 
             "tools": {"components": [tool]},
             "component": {"type": "application", "bom-ref": _PROJECT, "name": name},
         },
-        "components": list(map(_component, blocks)),
+        "components": list(map(_component, entries)),
         "dependencies": [
             edges(_PROJECT, direct),
-            *(edges(each.id, (id for id, _ in each.dependencies)) for each in blocks),
+            *(edges(each.id, (id for id, _ in each.dependencies)) for each in entries),
         ],
     }
 
@@ -77,12 +77,12 @@ def _component(locked: LockedPlugin) -> Json:
         "name": locked.id.name,
         **({"version": locked.version[:1024]} if locked.version else {}),
         "hashes": [{"alg": "SHA-256", "content": locked.digest.removeprefix("sha256:")}],
-        **({} if is_local(resolved.origin) else _whereabouts(locked)),
+        **({} if is_local(resolved.origin) else _location(locked)),
         "properties": [{"name": f"plugman:{key}", "value": value} for key, value in facts],
     }
 
 
-def _whereabouts(locked: LockedPlugin) -> Json:
+def _location(locked: LockedPlugin) -> Json:
     resolved = locked.resolved
     origin, revision = resolved.origin.to_json(), resolved.revision
     folder = (
@@ -97,7 +97,7 @@ def _whereabouts(locked: LockedPlugin) -> Json:
     elif "repo" in origin:
         found["purl"] = f"pkg:github/{origin['repo'].lower()}@{revision.commit}{inside}"
     if url := getattr(resolved.origin, "url", None):
-        # The short form of an SSH address is not a URL.
+        # The short form of an SSH URL is not a URL.
         url = url if "://" in url else re.sub(r"(.*?):/?", r"ssh://\1/", url, count=1)
         reference = {
             "type": "vcs" if revision.commit else "distribution",

@@ -2,21 +2,24 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.catalog import Catalog
 from plugman.model.documents import Json, as_list
 from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
-from plugman.model.manifest import Manifest
 from plugman.model.official import WELL_KNOWN
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.text import show_age
 from plugman.store.catalogs import saved_catalog
 from plugman.store.project import Project
 from plugman.system.parallel import in_parallel
+
+if TYPE_CHECKING:
+    from plugman.sources.base import PluginIndex
 
 # One search is soon followed by the next, which should not wait for the network again.
 RECENT_SECONDS = 600
@@ -31,7 +34,7 @@ class SearchHit(NamedTuple):
     is_installed: bool
 
 
-class Shelf(NamedTuple):
+class SearchedCatalog(NamedTuple):
     name: str
     catalog: Catalog | None
     """None if it could not be read."""
@@ -41,55 +44,75 @@ class Shelf(NamedTuple):
 
 class SearchResults(NamedTuple):
     hits: list[SearchHit]
-    shelves: list[Shelf]
+    searched: list[SearchedCatalog]
     hints: Sequence[str] = ()
 
 
-def search(context: Context, query: Sequence[str], *, refresh: bool = False) -> SearchResults:
-    words, sources = search_words(query), searchable(context)
-    shelves = in_parallel(lambda name: _shelf(context, name, sources[name], refresh), sources)
-    catalogs = {name: catalog for name, catalog, _ in shelves if catalog}
+def search(state: ProjectState, query: Sequence[str], *, refresh: bool = False) -> SearchResults:
+    words, sources = search_words(query), searchable(state)
+
+    @cache
+    def index() -> "PluginIndex":
+        # Imported here, so that a search of recent catalogs does not pay for it.
+        from plugman.installer.fetch import Fetcher
+
+        return Fetcher.bare(state).index
+
+    searched = in_parallel(
+        lambda name: _read_catalog(state, index, name, sources[name], refresh), sources
+    )
+    catalogs = {name: catalog for name, catalog, _ in searched if catalog}
     scored = sorted(
         (-points, PluginId(plugin, name))
         for name, catalog in catalogs.items()
         for plugin, fields in catalog.entries.items()
         if (points := score(plugin, fields, words))
     )
-    if not scored and not refresh and not context.offline and any(s.age for s in shelves):
-        return search(context, query, refresh=True)
-    for name, _, age in shelves:
-        if age is not None and (age >= 60 or context.offline):
-            context.reporter.note(f"the catalog of `{name}` was fetched {show_age(age)} ago")
-    active = context.environment.active()
+    if not scored and not refresh and not state.offline and any(s.age for s in searched):
+        return search(state, query, refresh=True)
+    for name, _, age in searched:
+        if age is not None and (age >= 60 or state.offline):
+            state.reporter.note(f"the catalog of `{name}` was fetched {show_age(age)} ago")
+    active = state.environment.active()
     hits = [
         SearchHit(id, catalogs[id.marketplace].entries[id.name], id in active) for _, id in scored
     ]
     names = (name for catalog in catalogs.values() for name in catalog.entries)
-    return SearchResults(hits, shelves, () if hits else did_you_mean("-".join(words), names))
+    return SearchResults(hits, searched, () if hits else did_you_mean("-".join(words), names))
 
 
-def searchable(context: Context) -> Mapping[str, MarketplaceSource]:
+def searchable(state: ProjectState) -> Mapping[str, MarketplaceSource]:
     """With none declared, the official marketplace."""
-    user = Project.of_user(context.home)
+    user = state.for_project(Project.of_user(state.home))
     sources = {
-        name: LocalSource(source.kind, str(user.root / source.path))
+        name: LocalSource(source.kind, str(user.project.root / source.path))
         if isinstance(source, LocalSource) and source.path.startswith(".")
         else source
-        for name, source in Manifest.parse(user.read().manifest or b"").marketplaces.items()
+        for name, source in user.manifest.marketplaces.items()
     }
-    sources |= Manifest.parse(context.project.read().manifest or b"").marketplaces
+    sources |= state.manifest.marketplaces
     return dict(sorted(sources.items())) or {_DEFAULT: WELL_KNOWN[_DEFAULT]}
 
 
-def _shelf(context: Context, name: str, source: MarketplaceSource, refresh: bool) -> Shelf:
-    saved = saved_catalog(context.home, source)
+def _read_catalog(
+    state: ProjectState,
+    index: Callable[[], "PluginIndex"],
+    name: str,
+    source: MarketplaceSource,
+    refresh: bool,
+) -> SearchedCatalog:
+    saved = saved_catalog(state.home, source)
     age = time.time() - saved.fetched_at if saved else 0
     try:
-        if not saved or not (context.offline or (age < RECENT_SECONDS and not refresh)):
-            return Shelf(name, context.supplier(Manifest()).marketplace(name, source).catalog)
+        if not saved or not (state.offline or (age < RECENT_SECONDS and not refresh)):
+            return SearchedCatalog(name, index().marketplace(name, source).catalog)
     except PlugmanError as error:
-        context.reporter.warn(f"cannot read the marketplace `{name}`: {error.message}")
-    return Shelf(name, Catalog.parse(saved.data, name), age) if saved else Shelf(name, None)
+        state.reporter.warn(f"cannot read the marketplace `{name}`: {error.message}")
+    return (
+        SearchedCatalog(name, Catalog.parse(saved.data, name), age)
+        if saved
+        else SearchedCatalog(name, None)
+    )
 
 
 def score(name: str, fields: Json, words: Sequence[str]) -> int:

@@ -1,85 +1,87 @@
-"""Installing exactly the lock."""
+"""Installing exactly the lockfile."""
 
 import time
 from contextlib import suppress
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.editable import require_loadable, with_editables
-from plugman.installer.fast_path import note_settled
-from plugman.installer.fetch import check_origins, fetch
-from plugman.installer.policy import enforce
-from plugman.installer.transaction import activate, advised, changing
+from plugman.installer.enforce import enforce
+from plugman.installer.fast_path import record_up_to_date
+from plugman.installer.fetch import Fetcher
+from plugman.installer.transaction import activate, changing, with_advice
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.freshness import require_fresh
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection, select
-from plugman.model.manifest import Manifest
 
 
-def sync(context: Context, *, reinstall: bool = False) -> Changes:
+def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
     began = time.time_ns()
-    unchanged = None if reinstall else _as_it_stands(context)
-    changes = advised(context, unchanged or _install(context, reinstall))
-    if unchanged and not context.reporter.has_spoken:
-        note_settled(context, changes.selection or {}, changes.total(), began)
+    if reinstall or not (current := _if_up_to_date(state)):
+        return with_advice(*_install(state, reinstall))
+    fetcher, changes = current
+    with_advice(state, changes)
+    if not state.reporter.has_spoken:
+        record_up_to_date(state, fetcher, changes.selection or {}, changes.total(), began)
     return changes
 
 
-def install_lock(context: Context) -> Changes:
-    return _as_it_stands(context) or _install(context, reinstall=False)
+def install_lock(state: ProjectState) -> Changes:
+    """Like `sync`, but without the hosts' advice."""
+    return (_if_up_to_date(state) or _install(state, reinstall=False))[1]
 
 
-def _as_it_stands(context: Context) -> Changes | None:
+def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
     """Most runs have nothing to do, and can see so without waiting for the project's lock."""
-    if context.journal.pending() or context.environment.leftovers():
+    if state.journal.pending() or state.environment.leftovers():
         return None
-    manifest, lock = context.load()
-    selection = _selection(context, manifest, lock)
-    if _is_installed(context, selection) and all(map(context.cache.is_untouched, lock.values())):
-        _require_installable(context, manifest, lock)
-        check_origins(context, manifest, (each.locked for each in selection.values()))
-        return Changes(lock, selection=selection)
+    selection, fetcher = _selection(state), Fetcher.of(state)
+    is_cached = map(fetcher.cache.is_untouched, state.lock.values())
+    if _is_installed(state, selection) and all(is_cached):
+        _require_installable(state, fetcher)
+        fetcher.check_origins(each.locked for each in selection.values())
+        return fetcher, Changes(state.lock, selection=selection)
     return None
 
 
-def _install(context: Context, reinstall: bool) -> Changes:
-    with changing(context) as files:
-        manifest, lock = context.load(files)
-        _require_installable(context, manifest, lock)
-        selection = _selection(context, manifest, lock)
-        _mend_cache(context, manifest, lock, selection)
-        return activate(context, files, files, manifest, lock, selection, reinstall=reinstall)
+def _install(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Changes]:
+    with changing(state) as state:
+        fetcher = Fetcher.of(state)
+        _require_installable(state, fetcher)
+        selection = _selection(state)
+        _repair_cache(state, fetcher, selection)
+        return state, activate(state, state, fetcher, state.lock, selection, reinstall=reinstall)
 
 
-def _selection(context: Context, manifest: Manifest, lock: Lockfile) -> Selection:
-    selection = with_editables(context, select(manifest, lock))
-    require_loadable(context, selection)
+def _selection(state: ProjectState) -> Selection:
+    selection = with_editables(state, select(*state.require_locked()))
+    require_loadable(state.home, selection)
     return selection
 
 
-def _require_installable(context: Context, manifest: Manifest, lock: Lockfile) -> None:
-    enforce(context, manifest, lock)
-    require_fresh(context, manifest, lock)
+def _require_installable(state: ProjectState, fetcher: Fetcher) -> None:
+    manifest, lock = state.require_locked()
+    enforce(state, fetcher, lock)
+    require_fresh(fetcher, manifest, lock)
 
 
-def _mend_cache(context: Context, manifest: Manifest, lock: Lockfile, selection: Selection) -> None:
-    for id, locked in lock.items():
-        # Building a copy checks its entry anyway.
-        will_be_built = id in selection and not context.environment.place_of(locked).exists()
-        if not will_be_built and context.cache.drop_if_damaged(locked):
-            context.reporter.warn(f"the cached copy of {locked} is damaged, and will be replaced")
-            # A sound working copy needs no cache, and an unsound one asks again and says why not.
+def _repair_cache(state: ProjectState, fetcher: Fetcher, selection: Selection) -> None:
+    for id, locked in state.lock.items():
+        # Building a copy checks its cache entry anyway.
+        will_be_built = id in selection and not state.environment.place_of(locked).exists()
+        if not will_be_built and fetcher.cache.drop_if_damaged(locked):
+            state.reporter.warn(f"the cached copy of {locked} is damaged, and will be replaced")
+            # An intact working copy needs no cache, and a damaged one asks again and says why not.
             with suppress(PlugmanError):
-                fetch(context, manifest, [locked])
+                fetcher.fetch([locked])
 
 
-def _is_installed(context: Context, selection: Selection) -> bool:
-    environment = context.environment
+def _is_installed(state: ProjectState, selection: Selection) -> bool:
+    environment = state.environment
     return (
         environment.is_active(selection)
         and all(environment.working_copy(s.locked).is_unchanged() for s in selection.values())
-        and Carryover(context).is_settled(selection)
-        and all(host.is_settled(selection) for host in context.hosts.values())
+        and Carryover(state.target).is_settled(selection)
+        and all(host.is_settled(selection) for host in state.hosts.values())
     )

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.ids import PluginId, Requirement, identify
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import chain_to, reachable
@@ -25,9 +25,9 @@ class Step(NamedTuple):
     """What the step before it, or the manifest, asks of it."""
 
 
-def tree(context: Context) -> list[Branch]:
+def tree(state: ProjectState) -> list[Branch]:
     """The dependency graph, depth first."""
-    manifest, lock = context.load()
+    manifest, lock = state.require_locked()
     branches, shown = [], set[PluginId]()
 
     def siblings(some: Sequence[Requirement], depth: int) -> list[tuple[Requirement, int, bool]]:
@@ -45,9 +45,9 @@ def tree(context: Context) -> list[Branch]:
     return branches
 
 
-def why(context: Context, name: str) -> list[list[Step]]:
+def why(state: ProjectState, name: str) -> list[list[Step]]:
     """A shortest chain from the manifest through each plugin that requires this one."""
-    manifest, lock = context.load()
+    manifest, lock = state.require_locked()
     id = identify(name, lock.keys())
     parents = reachable(lock, sorted(manifest.plugins))
     chains = [[id]] if id in manifest.plugins else []

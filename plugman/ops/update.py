@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
-from plugman.locking.review import CAUTIOUS, ApprovalOptions
+from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
 from plugman.model.errors import Offline, Unreachable
 
 
 def update(
-    context: Context,
+    state: ProjectState,
     names: Sequence[str],
-    terms: ApprovalOptions = CAUTIOUS,
+    approval: ApprovalOptions = DEFAULT_APPROVAL,
     *,
     dry_run: bool = False,
 ) -> Changes:
     """With no names, every plugin."""
-    with changing(context) as files:
-        context.manifest(files)
-        plan = Plan(context, files, terms=terms)
+    with changing(state) as state:
+        state.require_manifest()
+        plan = Plan(state, approval=approval)
         everything = plan.old_lock.keys() | plan.old_manifest.plugins.keys()
         try:
             plan.resolve({plan.identify(name) for name in names} or everything)
@@ -29,4 +29,4 @@ def update(
                 raise
             leave_out = "to leave it out, name the others: `plugman update ID...`"
             raise Unreachable(error.message, *error.hints, leave_out) from None
-        return plan.plan() if dry_run else plan.install()
+        return plan.changes() if dry_run else plan.install()

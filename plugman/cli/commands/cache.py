@@ -4,7 +4,7 @@ import click
 
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.errors import Invalid
 from plugman.model.manifest import parse_age
 from plugman.model.text import show_size
@@ -19,7 +19,7 @@ def command() -> None:
 
 @command.command("dir")
 @in_project
-def dir_(context: Context, terminal: Terminal) -> None:
+def dir_(state: ProjectState, terminal: Terminal) -> None:
     """Print where the cache is.
 
     \b
@@ -27,9 +27,9 @@ def dir_(context: Context, terminal: Terminal) -> None:
       du -sh "$(plugman cache dir)"
     """
     if terminal.wants_json:
-        terminal.json({"cache": str(context.home.cache), "home": str(context.home.path)})
+        terminal.json({"cache": str(state.home.cache), "home": str(state.home.path)})
     else:
-        terminal.line(str(context.home.cache))
+        terminal.line(str(state.home.cache))
 
 
 def _age(text: str) -> int:
@@ -49,7 +49,7 @@ def _age(text: str) -> int:
     help=f"Keep what was needed this recently (default: {GRACE}).",
 )
 @in_project
-def prune_(context: Context, terminal: Terminal, dry_run: bool, grace: int) -> None:
+def prune_(state: ProjectState, terminal: Terminal, dry_run: bool, grace: int) -> None:
     """Delete what no project, rollback point or running agent needs.
 
     Plugins' data folders and options always stay. Files that a plugin wrote into a working copy
@@ -60,13 +60,13 @@ def prune_(context: Context, terminal: Terminal, dry_run: bool, grace: int) -> N
       plugman cache prune --dry-run
       plugman cache prune --grace 0d
     """
-    pruned = prune(context, grace, dry_run=dry_run)
+    pruned = prune(state.home, terminal, grace, dry_run=dry_run)
     sizes = Counter[str]()
-    for kind, path, size in pruned.waste:
+    for kind, path, size in pruned.garbage:
         sizes[kind] += size
         terminal.detail(f"{path} ({show_size(size)})")
     if terminal.wants_json:
-        removed = [{"kind": k, "path": str(path), "bytes": n} for k, path, n in pruned.waste]
+        removed = [{"kind": k, "path": str(path), "bytes": n} for k, path, n in pruned.garbage]
         retired = list(map(str, pruned.retired))
         state = [{"kind": k, "path": str(path), "files": files} for k, path, files in pruned.losses]
         terminal.json(

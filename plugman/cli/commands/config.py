@@ -8,7 +8,7 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json, decode
 from plugman.model.errors import PlugmanError, UsageError
 from plugman.ops import config
@@ -29,7 +29,7 @@ def command() -> None:
 @click.option("--from-env", metavar="VARIABLE", help="Take the value from this variable.")
 @in_project
 def set_(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     id: str,
     key: str,
@@ -59,7 +59,7 @@ def set_(
         text = _unseen(option, from_env).rstrip("\r\n")
         return text.splitlines() if option.is_multiple else [text]
 
-    name = config.write(context, id, key, ask).name
+    name = config.write(state, id, key, ask).name
     terminal.result({"set": name}, f"Set `{name}`")
 
 
@@ -67,14 +67,14 @@ def set_(
 @click.argument("id")
 @click.argument("key", required=False)
 @in_project
-def get(context: Context, terminal: Terminal, id: str, key: str | None) -> None:
+def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> None:
     """Show one option or all of them. A secret is shown only as set or not.
 
     \b
     Example:
       plugman config get deploy-kit
     """
-    settings = config.read(context, id, key)
+    settings = config.read(state, id, key)
     if terminal.wants_json:
         terminal.json({"options": list(map(_as_json, settings))})
     elif key is None and settings:
@@ -98,14 +98,14 @@ def get(context: Context, terminal: Terminal, id: str, key: str | None) -> None:
 @click.argument("id")
 @click.argument("key")
 @in_project
-def unset(context: Context, terminal: Terminal, id: str, key: str) -> None:
+def unset(state: ProjectState, terminal: Terminal, id: str, key: str) -> None:
     """Forget an option's value.
 
     \b
     Example:
       plugman config unset deploy-kit region
     """
-    name = config.clear(context, id, key).name
+    name = config.clear(state, id, key).name
     terminal.result({"unset": name}, f"Unset `{name}`")
 
 
@@ -128,9 +128,9 @@ def _shown(setting: config.Setting) -> str:
 
 
 def _row(setting: config.Setting) -> list[Piece]:
-    remark = "" if setting.is_set or setting.value is None else " (default)"
+    note = "" if setting.is_set or setting.value is None else " (default)"
     about = Styled(str(setting.option.declared.get("description", "")), "dim")
-    return [setting.option.name, (_shown(setting) or "(not set)") + remark, about]
+    return [setting.option.name, (_shown(setting) or "(not set)") + note, about]
 
 
 def _as_json(setting: config.Setting) -> Json:

@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import in_project, policy_option
 from plugman.cli.reviews import show_json, show_markdown, show_text
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.diff import diff
 
 _FORMATS = {"text": show_text, "markdown": show_markdown, "json": show_json}
@@ -15,7 +15,9 @@ _FORMATS = {"text": show_text, "markdown": show_markdown, "json": show_json}
 @click.option("--patch", is_flag=True, help="Show the changes to the files themselves too.")
 @policy_option
 @in_project
-def command(context: Context, terminal: Terminal, revision: str, format: str, patch: bool) -> None:
+def command(
+    state: ProjectState, terminal: Terminal, revision: str, format: str, patch: bool
+) -> None:
     """Review what changed since the lock at a git revision.
 
     REV is HEAD unless given.
@@ -25,4 +27,4 @@ def command(context: Context, terminal: Terminal, revision: str, format: str, pa
       plugman diff origin/main --format markdown
     """
     show = _FORMATS["json" if terminal.wants_json else format]
-    show(terminal, diff(context, revision, with_removed_files=patch), patch)
+    show(terminal, diff(state, revision, with_removed_files=patch), patch)

@@ -4,18 +4,18 @@ from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.enable import switch
 
 
 @click.command("disable")
 @click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=locked_id)
 @in_project
-def command(context: Context, terminal: Terminal, ids: tuple[str, ...]) -> None:
+def command(state: ProjectState, terminal: Terminal, ids: tuple[str, ...]) -> None:
     """Turn plugins off, keeping them locked.
 
     \b
     Example:
       plugman disable deploy-kit
     """
-    show_result(terminal, switch(context, ids, enabled=False))
+    show_result(terminal, switch(state, ids, enabled=False))

@@ -2,13 +2,13 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.eject import eject
 
 
 @click.command("eject")
 @in_project
-def command(context: Context, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal) -> None:
     """Hand this project back to Claude Code's own installer.
 
     Data and options go back too. The manifest and lock stay, so `plugman sync` returns.
@@ -17,7 +17,7 @@ def command(context: Context, terminal: Terminal) -> None:
     Example:
       plugman eject
     """
-    commands = eject(context)
+    commands = eject(state)
     if terminal.wants_json:
         terminal.json({"commands": commands})
         return

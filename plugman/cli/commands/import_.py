@@ -3,15 +3,15 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import changes_json, show_result
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
-from plugman.ops.import_ import adopt
+from plugman.context import ProjectState
+from plugman.ops.import_ import import_plugins
 
 _MOST_FILES = 5
 
 
 @click.command("import")
 @in_project
-def command(context: Context, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal) -> None:
     """Lock what Claude Code has installed, exactly as it is.
 
     Takes this project's plugins, or with `--global` your own.
@@ -20,10 +20,10 @@ def command(context: Context, terminal: Terminal) -> None:
     Example:
       plugman import && plugman import --global
     """
-    adopted = adopt(context)
-    for id, reason in adopted.left_out.items():
+    imported = import_plugins(state)
+    for id, reason in imported.left_out.items():
         terminal.warn(f"could not lock `{id}`, which stays with Claude Code: {reason}")
-    for plugin, edits in adopted.edited.items():
+    for plugin, edits in imported.edited.items():
         shown = ", ".join(f"{path} ({code})" for code, path in edits[:_MOST_FILES])
         more = f" and {len(edits) - _MOST_FILES} more" if len(edits) > _MOST_FILES else ""
         terminal.warn(
@@ -32,10 +32,10 @@ def command(context: Context, terminal: Terminal) -> None:
         )
     if terminal.wants_json:
         edited = {
-            str(id): [each._asdict() for each in found] for id, found in adopted.edited.items()
+            str(id): [each._asdict() for each in found] for id, found in imported.edited.items()
         }
         terminal.json(
-            {**changes_json(adopted.changes), "left_out": adopted.left_out, "edited": edited}
+            {**changes_json(imported.changes), "left_out": imported.left_out, "edited": edited}
         )
     else:
-        show_result(terminal, adopted.changes)
+        show_result(terminal, imported.changes)

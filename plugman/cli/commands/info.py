@@ -8,7 +8,7 @@ from plugman.cli.options import as_of_option, in_project
 from plugman.cli.summary import locked_json, show_run, show_version
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import columns
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json, as_object
 from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.sources import RelativeSource
@@ -21,14 +21,14 @@ _LABEL_WIDTH = 14
 @click.argument("id", shell_complete=catalog_id)
 @as_of_option
 @in_project
-def command(context: Context, terminal: Terminal, id: str) -> None:
+def command(state: ProjectState, terminal: Terminal, id: str) -> None:
     """Show what a plugin is and runs, before installing it.
 
     \b
     Example:
       plugman info 'deploy-kit@acme@^3'
     """
-    found = info(context, id)
+    found = info(state, id)
     if terminal.wants_json:
         terminal.json(_as_json(found))
         return

@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 from plugman.cli.completion import catalog_id
-from plugman.cli.options import as_of_option, in_project, terms_options
+from plugman.cli.options import approval_options, as_of_option, in_project
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.locking.review import ApprovalOptions
 from plugman.ops.install import install
 
@@ -22,11 +22,11 @@ from plugman.ops.install import install
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Load the plugin in this folder live, on this machine only.",
 )
-@terms_options
+@approval_options
 @as_of_option
 @in_project
 def command(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     ids: tuple[str, ...],
     editables: tuple[Path, ...],
@@ -43,4 +43,4 @@ def command(
       plugman install 'deploy-kit@acme@^3.1'
       plugman install --editable ../my-plugin
     """
-    show_result(terminal, install(context, ids, ApprovalOptions(yes, strict), editables))
+    show_result(terminal, install(state, ids, ApprovalOptions(yes, strict), editables))

@@ -4,7 +4,7 @@ from plugman.cli.options import in_project
 from plugman.cli.summary import locked_json, show_version
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.text import count
@@ -13,14 +13,14 @@ from plugman.ops.list_ import ListedPlugin, list_plugins
 
 @click.command("list")
 @in_project
-def command(context: Context, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal) -> None:
     """List this project's plugins.
 
     \b
     Example:
       plugman list --json
     """
-    plugins = list_plugins(context)
+    plugins = list_plugins(state)
     total = sum(each.context_characters for each in plugins)
     if terminal.wants_json:
         terminal.json({"plugins": list(map(_as_json, plugins)), "context": cost_json(total)})
@@ -29,20 +29,20 @@ def command(context: Context, terminal: Terminal) -> None:
         terminal.summary(Styled(f"Context: {show_cost(total)} in every conversation", "dim"))
     else:
         terminal.note("no plugins here; add one with `plugman install NAME@MARKETPLACE`")
-    if not terminal.wants_json and (own := len(context.own_plugins())):
+    if not terminal.wants_json and (own := len(state.global_plugins())):
         terminal.note(f"you also have {count(own, 'global plugin')}; see `plugman list --global`")
     if not all(each.installed for each in plugins):
         terminal.warn("the installed set is not the locked one", "run `plugman sync`")
 
 
 def _row(listed: ListedPlugin) -> list[Piece]:
-    remarks = {
+    notes = {
         "dependency": not listed.direct,
         f"live from {listed.path}": listed.locked.editable,
         "disabled": not listed.enabled,
         "not installed": not listed.installed,
     }
-    said = ", ".join(remark for remark, applies in remarks.items() if applies)
+    said = ", ".join(note for note, applies in notes.items() if applies)
     return [str(listed.locked.id), show_version(listed.locked), Styled(said, "dim")]
 
 

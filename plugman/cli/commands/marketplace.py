@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.table import show_table
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.text import count
 from plugman.ops import marketplace
 from plugman.sources.parse import KINDS
@@ -29,7 +29,7 @@ def command() -> None:
 @policy_option
 @in_project
 def add(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     source: str,
     name: str | None,
@@ -48,7 +48,7 @@ def add(
       plugman marketplace add npm:@acme/marketplace@^2
       plugman marketplace add https://example.com/marketplace.json --header 'X-Key: ${KEY}'
     """
-    added = marketplace.add(context, source, name, kind, headers)
+    added = marketplace.add(state, source, name, kind, headers)
     verb = "Added" if added.is_new else "Already have"
     terminal.result(
         {"name": added.name, "source": added.source.to_json(), "plugins": added.plugins},
@@ -58,14 +58,14 @@ def add(
 
 @command.command("list")
 @in_project
-def list_(context: Context, terminal: Terminal) -> None:
+def list_(state: ProjectState, terminal: Terminal) -> None:
     """List the manifest's marketplaces.
 
     \b
     Example:
       plugman marketplace list --json
     """
-    declared = marketplace.declared(context).items()
+    declared = marketplace.declared(state).items()
     if terminal.wants_json:
         terminal.json({"marketplaces": [{"name": n, "source": s.to_json()} for n, s in declared]})
     elif declared:
@@ -77,12 +77,12 @@ def list_(context: Context, terminal: Terminal) -> None:
 @command.command("remove")
 @click.argument("name")
 @in_project
-def remove(context: Context, terminal: Terminal, name: str) -> None:
+def remove(state: ProjectState, terminal: Terminal, name: str) -> None:
     """Remove a marketplace that no plugin comes from.
 
     \b
     Example:
       plugman marketplace remove acme
     """
-    marketplace.remove(context, name)
+    marketplace.remove(state, name)
     terminal.result({"removed": name}, f"Removed `{name}`")

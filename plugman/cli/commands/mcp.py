@@ -6,7 +6,7 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_text
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, UsageError
 from plugman.model.text import count
@@ -23,14 +23,14 @@ def command() -> None:
 
 @command.command("list")
 @in_project
-def list_(context: Context, terminal: Terminal) -> None:
+def list_(state: ProjectState, terminal: Terminal) -> None:
     """Try each server once, and say how it went.
 
     \b
     Example:
       plugman mcp list --json
     """
-    servers = runtime.list_servers(context)
+    servers = runtime.list_servers(state)
     if terminal.wants_json:
         terminal.json({"servers": servers})
     elif servers:
@@ -48,7 +48,7 @@ def list_(context: Context, terminal: Terminal) -> None:
     "--args", metavar="JSON", default="{}", help="An object, or `-` to read it from stdin."
 )
 @in_project
-def call(context: Context, terminal: Terminal, server: str, tool: str, args: str) -> None:
+def call(state: ProjectState, terminal: Terminal, server: str, tool: str, args: str) -> None:
     """Start one server and call a tool. Exits 1 if the tool reports an error.
 
     \b
@@ -60,7 +60,7 @@ def call(context: Context, terminal: Terminal, server: str, tool: str, args: str
         arguments = parse_json_object(text, "--args")
     except Invalid as error:
         raise UsageError(error.message, """write it like `--args '{"name": "value"}'`""") from None
-    result, said = runtime.call_tool(context, server, tool, arguments)
+    result, said = runtime.call_tool(state, server, tool, arguments)
     if terminal.wants_json:
         terminal.json(result)
     elif said or "structuredContent" not in result:
@@ -73,30 +73,30 @@ def call(context: Context, terminal: Terminal, server: str, tool: str, args: str
 
 @command.command("login")
 @click.argument("server")
-@click.option("--no-browser", is_flag=True, help="Only print the address to open.")
+@click.option("--no-browser", is_flag=True, help="Only print the URL to open.")
 @in_project
-def login(context: Context, terminal: Terminal, server: str, no_browser: bool) -> None:
+def login(state: ProjectState, terminal: Terminal, server: str, no_browser: bool) -> None:
     """Sign in to a server with OAuth. `MCP_CLIENT_SECRET` gives a registered app's secret.
 
     \b
     Example:
       plugman mcp login plugin:linear:linear
     """
-    name = runtime.sign_in(context, server, browser=not no_browser)
+    name = runtime.sign_in(state, server, browser=not no_browser)
     terminal.result({"server": name, "signed_in": True}, f"Signed in to `{name}`")
 
 
 @command.command("logout")
 @click.argument("server")
 @in_project
-def logout(context: Context, terminal: Terminal, server: str) -> None:
+def logout(state: ProjectState, terminal: Terminal, server: str) -> None:
     """Revoke and forget a server's tokens.
 
     \b
     Example:
       plugman mcp logout plugin:linear:linear
     """
-    name = runtime.sign_out(context, server)
+    name = runtime.sign_out(state, server)
     terminal.result({"server": name, "signed_in": False}, f"Signed out of `{name}`")
 
 

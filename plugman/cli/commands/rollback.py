@@ -3,13 +3,13 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.rollback import rollback
 
 
 @click.command("rollback")
 @in_project
-def command(context: Context, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal) -> None:
     """Undo the last change, with no network.
 
     Run it again to go further back.
@@ -18,4 +18,4 @@ def command(context: Context, terminal: Terminal) -> None:
     Example:
       plugman update && plugman rollback
     """
-    show_result(terminal, rollback(context))
+    show_result(terminal, rollback(state))

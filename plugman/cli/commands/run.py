@@ -8,7 +8,7 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_changes
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.run import launch_command
 from plugman.system.programs import safe_environment
 
@@ -17,7 +17,7 @@ from plugman.system.programs import safe_environment
 @click.argument("host")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @in_project
-def command(context: Context, terminal: Terminal, host: str, arguments: tuple[str, ...]) -> None:
+def command(state: ProjectState, terminal: Terminal, host: str, arguments: tuple[str, ...]) -> None:
     """Sync, then start a host with exactly this folder's plugins.
 
     \b
@@ -25,7 +25,7 @@ def command(context: Context, terminal: Terminal, host: str, arguments: tuple[st
       plugman run claude --continue
     """
     passed = arguments[1:] if arguments[:1] == ("--",) else arguments
-    changes, line = launch_command(context, host, list(passed))
+    changes, line = launch_command(state, host, list(passed))
     # Standard output is the host's.
     with contextlib.redirect_stdout(sys.stderr):
         show_changes(terminal, changes)

@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_description
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.ops.search import SearchHit, search
 
@@ -14,7 +14,7 @@ from plugman.ops.search import SearchHit, search
 @click.option("--refresh", is_flag=True, help="Fetch even the catalogs that were just fetched.")
 @in_project
 def command(
-    context: Context, terminal: Terminal, words: tuple[str, ...], limit: int, refresh: bool
+    state: ProjectState, terminal: Terminal, words: tuple[str, ...], limit: int, refresh: bool
 ) -> None:
     """Find plugins by name, keywords and description.
 
@@ -22,9 +22,9 @@ def command(
     Example:
       plugman search code review
     """
-    hits, shelves, hints = search(context, words, refresh=refresh)
+    hits, searched, hints = search(state, words, refresh=refresh)
     if terminal.wants_json:
-        ages = [{"name": s.name, "age_seconds": round(s.age or 0)} for s in shelves if s.catalog]
+        ages = [{"name": s.name, "age_seconds": round(s.age or 0)} for s in searched if s.catalog]
         terminal.json({"plugins": list(map(_as_json, hits[:limit])), "catalogs": ages})
     else:
         for hit in hits[:limit]:
@@ -33,13 +33,13 @@ def command(
         terminal.note(f"showing {limit} of {len(hits):,}; `--limit` shows more")
     if not hits:
         terminal.warn("no plugin matches", *hints)
-    if not any(shelf.catalog for shelf in shelves):
+    if not any(each.catalog for each in searched):
         raise SystemExit(1)
 
 
 def _show(terminal: Terminal, hit: SearchHit) -> None:
-    remarks = [hit.fields.get("version"), "(installed)" if hit.is_installed else None]
-    terminal.line(Styled(str(hit.id), "bold"), *(f" {each}" for each in remarks if each))
+    notes = [hit.fields.get("version"), "(installed)" if hit.is_installed else None]
+    terminal.line(Styled(str(hit.id), "bold"), *(f" {each}" for each in notes if each))
     show_description(terminal, str(hit.fields.get("description") or ""), lines=2)
 
 

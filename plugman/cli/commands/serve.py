@@ -2,7 +2,7 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops import runtime
 
 
@@ -16,7 +16,7 @@ from plugman.ops import runtime
     help="How long the first list of tools waits for slow servers.",
 )
 @in_project
-def command(context: Context, terminal: Terminal, wait: float) -> None:
+def command(state: ProjectState, terminal: Terminal, wait: float) -> None:
     """Offer every server and skill as one MCP server, on stdio.
 
     \b
@@ -24,4 +24,4 @@ def command(context: Context, terminal: Terminal, wait: float) -> None:
       claude mcp add team -- plugman serve
       {"mcpServers": {"team": {"command": "plugman", "args": ["serve", "--project", "DIR"]}}}
     """
-    runtime.serve(context, wait)
+    runtime.serve(state, wait)

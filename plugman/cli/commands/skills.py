@@ -5,7 +5,7 @@ import click
 from plugman.cli.options import common_options, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.cli.text import show_description, show_text
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.text import count
 from plugman.ops import runtime
@@ -30,14 +30,14 @@ def command() -> None:
     flag_value=BUDGET,
 )
 @in_project
-def list_(context: Context, terminal: Terminal, connect: bool, budget: int | None) -> None:
+def list_(state: ProjectState, terminal: Terminal, connect: bool, budget: int | None) -> None:
     """List skills and commands, named as Claude Code names them.
 
     \b
     Example:
       plugman skills list --json
     """
-    skills = runtime.list_skills(context, connect=connect)
+    skills = runtime.list_skills(state, connect=connect)
     listing = skills.listing(BUDGET if budget is None else budget)
     if terminal.wants_json:
         terminal.json({"skills": list(map(_as_json, skills)), "listing": listing._asdict()})
@@ -58,14 +58,14 @@ def list_(context: Context, terminal: Terminal, connect: bool, budget: int | Non
 @click.argument("name")
 @click.argument("arguments", nargs=-1, metavar="[ARGS]...")
 @in_project
-def show(context: Context, terminal: Terminal, name: str, arguments: tuple[str, ...]) -> None:
+def show(state: ProjectState, terminal: Terminal, name: str, arguments: tuple[str, ...]) -> None:
     """Print a skill's prompt, with its arguments filled in. Nothing in it is run.
 
     \b
     Example:
       plugman skills show deploy-kit:deploy staging
     """
-    rendered = runtime.render_skill(context, name, arguments)
+    rendered = runtime.render_skill(state, name, arguments)
     if terminal.wants_json:
         terminal.json({"name": name, **dataclasses.asdict(rendered)})
     else:

@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import in_project
 from plugman.cli.summary import show_version
 from plugman.cli.terminal import Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.versions import ANY
 from plugman.ops.tree import Branch, tree
@@ -11,7 +11,7 @@ from plugman.ops.tree import Branch, tree
 
 @click.command("tree")
 @in_project
-def command(context: Context, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal) -> None:
     """Show the dependency graph.
 
     (*) marks a plugin whose dependencies are shown further up.
@@ -20,7 +20,7 @@ def command(context: Context, terminal: Terminal) -> None:
     Example:
       plugman tree
     """
-    branches = tree(context)
+    branches = tree(state)
     if terminal.wants_json:
         terminal.json({"tree": list(map(_as_json, branches))})
         return
@@ -28,8 +28,8 @@ def command(context: Context, terminal: Terminal) -> None:
     for (id, range_), locked, depth, is_last, is_repeat in branches:
         fork = ("└── " if is_last else "├── ") if depth else ""
         version = show_version(locked) if locked else "(not locked)"
-        remarks = ("" if range_ == ANY else f" [{range_}]") + (" (*)" if is_repeat else "")
-        terminal.line("".join(stems[1:depth]), fork, f"{id} {version}", Styled(remarks, "dim"))
+        notes = ("" if range_ == ANY else f" [{range_}]") + (" (*)" if is_repeat else "")
+        terminal.line("".join(stems[1:depth]), fork, f"{id} {version}", Styled(notes, "dim"))
         stems[depth:] = ["    " if is_last else "│   "]
 
 

@@ -1,10 +1,10 @@
 import click
 
 from plugman.cli.completion import locked_id
-from plugman.cli.options import as_of_option, in_project, terms_options
+from plugman.cli.options import approval_options, as_of_option, in_project
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.locking.review import ApprovalOptions
 from plugman.ops.update import update
 
@@ -12,11 +12,11 @@ from plugman.ops.update import update
 @click.command("update")
 @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=locked_id)
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
-@terms_options
+@approval_options
 @as_of_option
 @in_project
 def command(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     ids: tuple[str, ...],
     dry_run: bool,
@@ -31,5 +31,5 @@ def command(
     Example:
       plugman update deploy-kit --dry-run
     """
-    changes = update(context, ids, ApprovalOptions(yes, strict), dry_run=dry_run)
+    changes = update(state, ids, ApprovalOptions(yes, strict), dry_run=dry_run)
     show_result(terminal, changes, "in the plan; this was a dry run")

@@ -3,7 +3,7 @@ import click
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.lock.graph import show_chain
 from plugman.model.versions import ANY
@@ -13,14 +13,14 @@ from plugman.ops.tree import Step, why
 @click.command("why")
 @click.argument("id", shell_complete=locked_id)
 @in_project
-def command(context: Context, terminal: Terminal, id: str) -> None:
+def command(state: ProjectState, terminal: Terminal, id: str) -> None:
     """Show what requires a plugin.
 
     \b
     Example:
       plugman why secrets-vault
     """
-    chains = why(context, id)
+    chains = why(state, id)
     if terminal.wants_json:
         terminal.json({"chains": [list(map(_as_json, chain)) for chain in chains]})
         return

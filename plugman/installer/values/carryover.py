@@ -12,17 +12,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.hosts.base import Target
 from plugman.hosts.ids import is_project_id, split_id
+from plugman.installer.fetch import Fetcher
 from plugman.installer.values.copies import drop_copies
 from plugman.installer.values.owners import claim_by_marketplace, is_same_project, owners_of
-from plugman.installer.values.publishers import full_offer, is_in_project, publisher_of
+from plugman.installer.values.publishers import (
+    full_source,
+    is_authentic,
+    is_in_project,
+    publisher_of,
+)
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection
-from plugman.model.manifest import Manifest
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
@@ -57,24 +62,21 @@ class _Donor(NamedTuple):
 
 
 class Carryover:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._project = context.project
-        self._environment = context.environment
+    def __init__(self, target: Target) -> None:
+        self._project = target.project
+        self._environment = target.environment
+        self._home = target.environment.home
+        self._reporter = target.reporter
         self._files = ClaudeFiles.locate()
 
-    def prepare(self, selection: Selection, manifest: Manifest) -> None:
-        plugins = [self._plugin(each.locked, manifest) for each in selection.values()]
+    def prepare(self, selection: Selection, fetcher: Fetcher) -> None:
+        plugins = [self._plugin(each.locked, fetcher) for each in selection.values()]
         with self._exclusive():
             owners, others = self._load(plugins)
             doubted = [each for each in plugins if self._gains_values(owners, others, each)]
         if any(owners.current(each.name) is None for each in plugins):
             self._warn_if_unreadable()
-        verdicts = {}
-        for each in doubted:
-            from plugman.installer.values.publishers import is_authentic
-
-            verdicts[each.name] = is_authentic(self._context, manifest, each.resolved)
+        verdicts = {each.name: is_authentic(fetcher, each.resolved) for each in doubted}
         with self._exclusive():
             # Other commands may have run while the sources were asked.
             owners, others = self._load(plugins)
@@ -96,7 +98,7 @@ class Carryover:
                 self._bring_back(owners, owner)
             for owner in owners.all:
                 if owner not in active and owner.copies:
-                    drop_copies(owner, self._context.home)
+                    drop_copies(owner, self._home)
                 if owner not in active and owner.is_installed:
                     self._note_secrets_kept(owners, owner)
                 owner.is_installed = owner in active
@@ -106,12 +108,12 @@ class Carryover:
         active = _active(Owners(self._environment), selection)
         return all(owner.is_installed and not owner.is_unchecked for owner in active)
 
-    def forget(self, environment: Environment) -> None:
-        """That environment's project is gone."""
+    def forget(self) -> None:
+        """The project is gone."""
         with self._exclusive():
-            owners = owners_of(environment)
+            owners = owners_of(self._environment)
             for owner in owners.all:
-                drop_copies(owner, self._context.home)
+                drop_copies(owner, self._home)
                 owner.is_installed = False
             owners.save()
 
@@ -134,18 +136,18 @@ class Carryover:
         elif isinstance(known, InlineSource):
             return f"a catalog without {resolved.id.name}"
         native = replace(resolved, marketplace=known)
-        return publisher_of(native, self._project, self._context.home, is_native=True)
+        return publisher_of(native, self._project, self._home, is_native=True)
 
     def _exclusive(self) -> AbstractContextManager[None]:
-        return host_files_lock(self._context.home, self._context.reporter)
+        return host_files_lock(self._home, self._reporter)
 
-    def _plugin(self, locked: LockedPlugin, manifest: Manifest) -> _Plugin:
-        resolved = full_offer(locked, manifest)
-        return _Plugin(locked, resolved, publisher_of(resolved, self._project, self._context.home))
+    def _plugin(self, locked: LockedPlugin, fetcher: Fetcher) -> _Plugin:
+        resolved = full_source(locked, fetcher.marketplaces)
+        return _Plugin(locked, resolved, publisher_of(resolved, self._project, self._home))
 
     def _load(self, plugins: list[_Plugin]) -> tuple[Owners, list[Owners]]:
         """This project's owners; and those that it had at earlier paths, then the user's."""
-        owners, home = owners_of(self._environment), self._context.home
+        owners, home = owners_of(self._environment), self._home
         for each in plugins:
             claim_by_marketplace(owners, each.resolved, each.publisher, self._project)
         if self._project.is_global:
@@ -172,17 +174,17 @@ class Carryover:
             for _, _, donor in self._donors(owners, others, plugin)
         )
 
-    def _choose(self, owners: Owners, plugin: _Plugin, is_authentic: bool | None) -> Owner:
+    def _choose(self, owners: Owners, plugin: _Plugin, authentic: bool | None) -> Owner:
         name, is_first = plugin.name, all(each.name != plugin.name for each in owners.all)
         owner, claimant = owners.find(name, plugin.publisher), owners.find(name, plugin.claimant)
-        if is_authentic is None and owner and owner.is_installed and not claimant:
+        if authentic is None and owner and owner.is_installed and not claimant:
             # With its source out of reach, a project keeps what it has, but gains nothing.
-            is_authentic = is_same_project(self._environment, self._project, name) or None
-        if is_authentic:
+            authentic = is_same_project(self._environment, self._project, name) or None
+        if authentic:
             owner = owner or owners.add(name, plugin.publisher)
         else:
             owner = claimant or owners.add(name, plugin.claimant)
-            owner.is_unchecked = is_authentic is None and (not claimant or claimant.is_unchecked)
+            owner.is_unchecked = authentic is None and (not claimant or claimant.is_unchecked)
             self._warn_of_doubt(plugin.locked, is_unchecked=owner.is_unchecked)
         digest = plugin.locked.digest
         owner.digests = [*(each for each in owner.digests if each != digest), digest]
@@ -257,24 +259,24 @@ class Carryover:
         try:
             SavedValues(self._files, "").read(strict=True)
         except Invalid as error:
-            self._context.reporter.warn(f"could not look for saved options: {error.message}")
+            self._reporter.warn(f"could not look for saved options: {error.message}")
 
     def _warn_of_doubt(self, locked: LockedPlugin, *, is_unchecked: bool) -> None:
         why, hint = "no branch or tag leads to its commit", f"run `plugman update {locked.id}`"
         if is_unchecked:
             why, hint = "its source has not confirmed it", "run `plugman sync` when you are online"
         message = f"{locked} does not get your options, secrets and data: {why}"
-        self._context.reporter.warn(message, hint)
+        self._reporter.warn(message, hint)
 
     def _warn_of_parking(self, parked: Owner, *, is_explained: bool) -> None:
         if has_values(parked) and not is_explained:
-            self._context.reporter.warn(
+            self._reporter.warn(
                 f"`{parked.name}` now has another publisher, so it does not get the options, "
                 f"secrets and data saved for {parked.publisher.strip()}",
                 "they come back if that one is installed again",
             )
         if sys.platform == "darwin":
-            self._context.reporter.warn(
+            self._reporter.warn(
                 f"any secret of `{parked.name}` in Claude Code's Keychain item is still there",
                 "clear it in `/plugin` before you use the new one",
             )
@@ -282,7 +284,7 @@ class Carryover:
     def _note_secrets_kept(self, owners: Owners, owner: Owner) -> None:
         if owners.current(owner.name) is owner and any(map(is_secret, values_of(owner).read())):
             scope = " --global" if self._project.is_global else ""
-            self._context.reporter.note(
+            self._reporter.note(
                 f"the secrets of `{owner.name}` exist nowhere else, and are kept; "
                 f"`plugman config unset{scope} {owner.name} KEY` deletes one"
             )

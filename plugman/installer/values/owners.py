@@ -6,9 +6,8 @@ That names each plugin's marketplace, by its `place`, and does not say which val
 from dataclasses import replace
 
 from plugman.hosts.state import HostState
-from plugman.installer.values.publishers import full_offer, publisher_of
+from plugman.installer.values.publishers import full_source, publisher_of
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource, LocalSource, RelativeSource
@@ -79,13 +78,13 @@ def _migrate(owners: Owners, project: Project) -> None:
 
 
 def _publisher(environment: Environment, project: Project, locked: LockedPlugin, place: str) -> str:
-    resolved, home = full_offer(locked, Manifest()), environment.home
+    resolved, home = full_source(locked, {}), environment.home
     if isinstance(resolved.marketplace, LocalSource) and place and not locked.editable:
         resolved = replace(
             resolved, marketplace=replace(resolved.marketplace, path=place.partition(" ")[2])
         )
     checkout = Checkout.around(project.root)
-    # A guest worktree has no switches to tell by, nor has a project that serves only other hosts.
+    # A linked worktree has no switches to tell by, nor has a project that serves only other hosts.
     is_known = (
         is_same_project(environment, project, locked.id.name)
         or (checkout and checkout.excludes(f"**/{LOCAL_SETTINGS}"))

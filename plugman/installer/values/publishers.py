@@ -8,23 +8,23 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from plugman.context import Context
-from plugman.installer.provenance import check_listed
+from plugman.installer.fetch import Fetcher
+from plugman.installer.provenance import check_listed, resolved_source_of
 from plugman.model.builtin import MARKETPLACE
 from plugman.model.documents import canonical_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.consistency import resolved_source_of
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import (
     GitSource,
     InlineSource,
     LocalSource,
+    MarketplaceSource,
     NpmSource,
     RelativeSource,
     Source,
@@ -48,17 +48,19 @@ _PROPOSAL = re.compile(r"refs/(?!heads/|tags/)|(pull|pull-requests|merge-request
 _ID_FILE = "plugman-id"
 
 
-def full_offer(locked: LockedPlugin, manifest: Manifest) -> ResolvedSource:
-    """A block's offer with all that is known of its source, which the lock shortens."""
+def full_source(
+    locked: LockedPlugin, marketplaces: Mapping[str, MarketplaceSource]
+) -> ResolvedSource:
+    """Like `resolved_source_of`, but an editable plugin's marketplace is its folder."""
     if locked.editable:
         return replace(locked.resolved, marketplace=LocalSource("directory", locked.editable))
-    return resolved_source_of(locked, manifest)
+    return resolved_source_of(locked, marketplaces)
 
 
 def publisher_of(
     resolved: ResolvedSource, project: Project, home: Home, *, is_native: bool = False
 ) -> str:
-    """With `is_native`, as Claude Code's own installer reads the offer."""
+    """With `is_native`, as Claude Code's own installer reads the source."""
     if resolved.id.marketplace == MARKETPLACE:
         return MARKETPLACE
 
@@ -107,7 +109,6 @@ def _project_registry(package: str, project: Project, home: Home) -> str | None:
     """The registry that the project's `.npmrc` puts in the place of the user's."""
     if project.is_global or not (project.root / ".npmrc").exists():
         return None
-    from plugman.sources.base import FetchOptions
     from plugman.sources.npm.npmrc import Npmrc
 
     here, usual = (
@@ -135,21 +136,21 @@ def _project_id(project: Project) -> str:
     return fingerprint(id.decode(errors="replace"), 32)
 
 
-def is_authentic(context: Context, manifest: Manifest, resolved: ResolvedSource) -> bool | None:
+def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
     """False if only a fork or a pull request holds it. None if that cannot be told now."""
     catalog, source = resolved.marketplace, resolved.source
     is_inside = isinstance(source, RelativeSource)
     commits = []
     if isinstance(catalog, GitSource):
         commits.append((catalog, resolved.revision.commit if is_inside else resolved.catalog))
-    # A catalog in git vouches for the commit that it names, and is itself checked.
+    # A catalog in git approves the commit that it names, and is itself checked.
     if isinstance(source, GitSource) and not (commits and source.sha == resolved.revision.commit):
         commits.append((source, resolved.revision.commit))
-    is_mirrored = mirror_address(context.home) and not allows_fallback(context.home)
+    is_mirrored = mirror_address(fetcher.home) and not allows_fallback(fetcher.home)
     if is_mirrored:
         # The mirror stands in for upstream, which may not be asked.
         commits = [each for each in commits if is_local(each[0])]
-    options = FetchOptions(context.home, context.project.root, context.reporter, context.offline)
+    options = fetcher.options()
     options.credentials.learn_marketplace(catalog)
     try:
         if not all(_is_own(repository, commit, options) for repository, commit in commits):
@@ -159,10 +160,8 @@ def is_authentic(context: Context, manifest: Manifest, resolved: ResolvedSource)
             published = Registries(options).published(origin.package, release, origin.registry)
             if published.integrity != integrity:
                 return None
-        # A catalog at a URL has no past, so a lock could claim any entry of it.
-        if isinstance(catalog, UrlSource) and check_listed(
-            context.supplier(manifest), resolved, ()
-        ):
+        # A catalog at a URL has no past, so a lockfile could claim any entry of it.
+        if isinstance(catalog, UrlSource) and check_listed(fetcher.index, resolved, ()):
             return None
     except PlugmanError:
         return None

@@ -4,26 +4,25 @@ import shlex
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
-from plugman.installer.fetch import check_provenance, download, pinned
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import source_mismatch
-from plugman.model.manifest import Manifest
+from plugman.model.lock.consistency import marketplace_mismatch
+from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
-from plugman.ops.mirror.lockfiles import Block, NamedLock, read_locks
+from plugman.ops.mirror.lockfiles import MirrorEntry, NamedLock, read_locks
 from plugman.ops.mirror.populate import Populator
 from plugman.ops.mirror.progress import BuildProgress
-from plugman.sources.base import Marketplace, PluginIndex
+from plugman.sources.base import Marketplace, Pinned, PluginIndex
 from plugman.sources.factory import mirror_address
 from plugman.sources.mirror.client import origin_of
 from plugman.sources.mirror.records import source_key, travels_with_project
@@ -55,81 +54,81 @@ class BuiltMirror(NamedTuple):
 
 
 def build(
-    context: Context, folder: Path, locks: Sequence[Path], everything: Filter | None = None
+    state: ProjectState, folder: Path, locks: Sequence[Path], everything: Filter | None = None
 ) -> BuiltMirror:
     """With no locks named, the project's own."""
-    files = context.project.read()
-    manifest = context.manifest(files) if everything is not None or not locks else None
-    if not locks and (everything is None or files.lock is not None):
-        locks = [context.project.root]
-    named = list(read_locks(context, locks))
-    if mirror_address(context.home) is not None:
-        context.reporter.warn(
+    if everything is not None or not locks:
+        state.require_manifest()
+    if not locks and (everything is None or state.files.lock is not None):
+        locks = [state.project.root]
+    named = list(read_locks(state, locks))
+    if mirror_address(state.home) is not None:
+        state.reporter.warn(
             "building from the mirror that you have set, not from upstream",
             "to reach upstream, run this with `PLUGMAN_MIRROR=` in front",
         )
-    tally = BuildProgress(context.reporter)
-    with writing(folder, context.reporter) as writer:
-        builder = _Builder(writer, tally)
+    progress = BuildProgress(state.reporter)
+    with writing(folder, state.reporter) as writer:
+        builder = _Builder(writer, progress)
         for lock in named:
             builder.add_lock(lock)
-        if manifest is not None and everything is not None:
-            builder.add_marketplaces(context, manifest, everything)
+        if everything is not None:
+            own = (lock.fetcher for lock in named if lock.fetcher.root == state.project.root)
+            builder.add_marketplaces(next(own, None) or Fetcher.of(state), everything)
         builder.offer_locked(named)
         writer.commit()
-    failures = [tally.failures[label] for label in sorted(tally.failures)]
+    failures = [progress.failures[label] for label in sorted(progress.failures)]
     return BuiltMirror(
-        len(writer.index.plugins), *writer.archives(), sorted(tally.refused), failures
+        len(writer.index.plugins), *writer.archives(), sorted(progress.refused), failures
     )
 
 
 class _Builder:
-    def __init__(self, writer: Writer, tally: BuildProgress) -> None:
+    def __init__(self, writer: Writer, progress: BuildProgress) -> None:
         self._writer = writer
-        self._tally = tally
+        self._progress = progress
 
     def add_lock(self, lock: NamedLock) -> None:
-        """Exactly its blocks, each with the catalog that listed it."""
-        context, writer, tally = lock.context, self._writer, self._tally
-        vouched: list[Block] = []
+        """Exactly its entries, each with the catalog that listed it."""
+        writer, progress = self._writer, self._progress
+        listed: list[MirrorEntry] = []
 
-        def check(block: Block) -> None:
-            locked, manifest = block
-            with tally.attempt(str(locked), locked.id, is_locked=True):
-                if fault := source_mismatch(manifest, locked):
-                    raise Invalid(fault)
-                keeping = _KeepingCatalogs(context.supplier(manifest), writer)
-                check_provenance(context, keeping, locked, pinned(*block))
-                vouched.append(block)
+        def check(entry: MirrorEntry) -> None:
+            locked, fetcher = entry
+            with progress.attempt(str(locked), locked.id, is_locked=True):
+                if mismatch := marketplace_mismatch(entry.pinned.marketplace, locked):
+                    raise Invalid(mismatch)
+                fetcher.check_provenance(locked, _MirroringCatalogs(fetcher.index, writer))
+                listed.append(entry)
 
-        def add(block: Block) -> None:
-            supplier, resolved = context.supplier(block.manifest), pinned(*block)
-            with tally.attempt(str(block.locked), resolved.id, is_locked=True):
-                stock = Populator(context, block.manifest, writer, tally)
-                download(supplier, resolved, partial(stock.add_locked, resolved, resolved.digest))
-            tally.advance()
+        def add(entry: MirrorEntry) -> None:
+            fetcher, resolved = entry.fetcher, entry.pinned
+            with progress.attempt(str(entry.locked), resolved.id, is_locked=True):
+                populator = Populator(fetcher, writer, progress)
+                fetcher.download(resolved, partial(populator.add_locked, resolved, resolved.digest))
+            progress.advance()
 
-        if lacking := [block for block in lock.blocks if not self._holds(block)]:
-            supplier = context.supplier(lacking[0].manifest)
+        if lacking := [each for each in lock.entries if not self._holds(each.pinned)]:
+            index = lock.fetcher.index
             in_parallel(check, lacking)
-            tally.expect(len(vouched))
-            supplier.prefetch(pinned(*block) for block in vouched)
-            in_parallel(add, vouched)
+            progress.expect(len(listed))
+            index.prefetch(each.pinned for each in listed)
+            in_parallel(add, listed)
 
-    def add_marketplaces(self, context: Context, manifest: Manifest, chosen: Filter) -> None:
+    def add_marketplaces(self, fetcher: Fetcher, chosen: Filter) -> None:
         """Every plugin and release that the filter includes, and what those depend on."""
-        supplier, found = context.supplier(manifest), dict[str, Marketplace]()
+        index, found = fetcher.index, dict[str, Marketplace]()
 
         def fetch(name: str) -> None:
-            with self._tally.attempt(f"the marketplace `{name}`"):
-                found[name] = supplier.marketplace(name, manifest.marketplaces[name])
+            with self._progress.attempt(f"the marketplace `{name}`"):
+                found[name] = index.marketplace(name, fetcher.marketplaces[name])
 
-        in_parallel(fetch, manifest.marketplaces)
+        in_parallel(fetch, fetcher.marketplaces)
         ids = [PluginId(name, m) for m in sorted(found) for name in found[m].catalog.entries]
         for pattern in chosen.include:
             if not any(_matches(id, [pattern]) for id in ids):
                 names = {id.name for id in ids}
-                context.reporter.warn(
+                fetcher.reporter.warn(
                     f"no plugin matches `{pattern}`", *did_you_mean(pattern, names)
                 )
         before = {name: self._move_to(marketplace) for name, marketplace in found.items()}
@@ -139,41 +138,38 @@ class _Builder:
             needed = set[PluginId]()
             for name, marketplace in found.items():
                 entries = self._entries(marketplace, (id for id in wave if id.marketplace == name))
-                self._survey(context, manifest, marketplace, entries, store=True)
-                needed.update(self._dependencies(context, marketplace, entries, found))
+                self._survey(fetcher, marketplace, entries, store=True)
+                needed.update(self._dependencies(fetcher.reporter, marketplace, entries, found))
             wave = sorted(id for id in needed - seen if not chosen.excludes(id))
             seen.update(wave)
         for name, marketplace in found.items():
             self._writer.marketplace(marketplace.source).is_whole = True
             rest = {plugin for plugin in before[name] if PluginId(plugin, name) not in seen}
-            self._look_at(context, manifest, marketplace, rest)
+            self._look_at(fetcher, marketplace, rest)
 
     def offer_locked(self, locks: Sequence[NamedLock]) -> None:
         """Let `install` find the locked plugins too, where they are what upstream offers."""
         names = defaultdict[str, set[str]](set)
         places = {}
-        for context, blocks in locks:
-            for locked, manifest in blocks:
-                source = manifest.marketplaces[locked.id.marketplace]
-                if not self._writer.marketplace(source).is_whole:
-                    names[source_key(source)].add(locked.id.name)
-                    places[source_key(source)] = context, manifest, locked.id.marketplace
-        for key, (context, manifest, name) in places.items():
+        for locked, fetcher in (each for lock in locks for each in lock.entries):
+            source = fetcher.marketplaces[locked.id.marketplace]
+            if not self._writer.marketplace(source).is_whole:
+                names[source_key(source)].add(locked.id.name)
+                places[source_key(source)] = fetcher, locked.id.marketplace, source
+        for key, (fetcher, name, source) in places.items():
             try:
-                supplier = replace(context).supplier(manifest)
-                marketplace = supplier.marketplace(name, manifest.marketplaces[name])
+                marketplace = fetcher.with_new_index().index.marketplace(name, source)
             except PlugmanError as error:
-                context.reporter.warn(f"cannot tell what `{name}` offers now: {error.message}")
+                fetcher.reporter.warn(f"cannot tell what `{name}` offers now: {error.message}")
             else:
-                self._look_at(
-                    context, manifest, marketplace, names[key] | self._move_to(marketplace)
-                )
+                self._look_at(fetcher, marketplace, names[key] | self._move_to(marketplace))
 
-    def _holds(self, block: Block) -> bool:
-        resolved, writer = pinned(*block), self._writer
-        return writer.holds(
+    def _holds(self, resolved: Pinned) -> bool:
+        writer = self._writer
+        has_files = writer.holds(
             writer.versions(resolved.origin, resolved.id.name), resolved.digest
-        ) and (writer.holds_catalog(resolved.marketplace, resolved.catalog))
+        )
+        return has_files and writer.holds_catalog(resolved.marketplace, resolved.catalog)
 
     def _move_to(self, marketplace: Marketplace) -> set[str]:
         """Make this the latest catalog. Returns the plugins that were on offer until now."""
@@ -186,16 +182,14 @@ class _Builder:
             record.latest, record.current = marketplace.revision, {}
         return offered
 
-    def _look_at(
-        self, context: Context, manifest: Manifest, marketplace: Marketplace, names: set[str]
-    ) -> None:
+    def _look_at(self, fetcher: Fetcher, marketplace: Marketplace, names: set[str]) -> None:
         """Offer these plugins wherever the mirror already has the files. None has to succeed."""
-        optional = _Builder(self._writer, BuildProgress(context.reporter))
+        optional = _Builder(self._writer, BuildProgress(fetcher.reporter))
         ids = (PluginId(name, marketplace.name) for name in sorted(names))
         entries = optional._entries(marketplace, ids)
-        optional._survey(context, manifest, marketplace, entries, store=False)
-        for failure in optional._tally.failures.values():
-            context.reporter.detail(failure.message)
+        optional._survey(fetcher, marketplace, entries, store=False)
+        for failure in optional._progress.failures.values():
+            fetcher.reporter.detail(failure.message)
 
     def _entries(self, marketplace: Marketplace, ids: Iterable[PluginId]) -> list[CatalogEntry]:
         entries = []
@@ -203,29 +197,28 @@ class _Builder:
             try:
                 entries.append(marketplace.catalog.entry(id.name))
             except Invalid as error:
-                self._tally.fail(str(id), id, error)
+                self._progress.fail(str(id), id, error)
         return list(filter(None, entries))
 
     def _survey(
         self,
-        context: Context,
-        manifest: Manifest,
+        fetcher: Fetcher,
         marketplace: Marketplace,
         entries: Sequence[CatalogEntry],
         *,
         store: bool,
     ) -> None:
         waiting = deque(entries)
-        self._tally.expect(len(waiting))
+        self._progress.expect(len(waiting))
         while waiting:
-            # A new context has a new supplier, so what the last batch read is let go.
-            stock = Populator(replace(context), manifest, self._writer, self._tally)
-            stock.survey(marketplace, waiting, store=store)
+            # A new index, so that what the last batch read is freed.
+            populator = Populator(fetcher.with_new_index(), self._writer, self._progress)
+            populator.survey(marketplace, waiting, store=store)
             git.stop_all()
 
     def _dependencies(
         self,
-        context: Context,
+        reporter: Reporter,
         marketplace: Marketplace,
         entries: Sequence[CatalogEntry],
         known: dict[str, Marketplace],
@@ -236,7 +229,7 @@ class _Builder:
                 name, _, home = written.partition("@")
                 home = marketplace.name if home in ("", marketplace.catalog.name) else home
                 if home not in known:
-                    context.reporter.warn(
+                    reporter.warn(
                         f"some plugins depend on the marketplace `{home}`, which is not mirrored",
                         f"add it with `plugman marketplace add SOURCE --name {shlex.quote(home)}`",
                     )
@@ -246,16 +239,16 @@ class _Builder:
                         yield PluginId(renamed, home)
 
 
-class _KeepingCatalogs(NamedTuple):
+class _MirroringCatalogs(NamedTuple):
     """Mirrors each catalog that a check asks for, since a client's check will ask the same."""
 
-    supplier: PluginIndex
+    index: PluginIndex
     writer: Writer
 
     def marketplace(
         self, name: str, source: MarketplaceSource, at: Revision | None = None
     ) -> Marketplace:
-        found = self.supplier.marketplace(name, source, at)
+        found = self.index.marketplace(name, source, at)
         self.writer.add_catalog(found)
         return found
 

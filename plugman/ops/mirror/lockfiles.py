@@ -1,47 +1,48 @@
-"""The locks that a mirror is kept for."""
+"""Reading the lockfiles that a mirror serves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import LOCK_NAME, parse_lock
-from plugman.model.manifest import Manifest, PluginSpec
 from plugman.model.sources import as_locked
+from plugman.sources.base import Pinned
 from plugman.store.project import Project
 
 
-class Block(NamedTuple):
+class MirrorEntry(NamedTuple):
     locked: LockedPlugin
-    manifest: Manifest
-    """One that agrees with the block, and has the full source of its marketplace if known."""
+    fetcher: Fetcher
+    """For the entry's own marketplace, with the full source if a manifest gives it."""
+
+    @property
+    def pinned(self) -> Pinned:
+        return self.fetcher.pinned(self.locked)
 
 
 class NamedLock(NamedTuple):
-    context: Context
-    blocks: list[Block]
+    fetcher: Fetcher
+    entries: list[MirrorEntry]
 
 
-def read_locks(context: Context, paths: Sequence[Path]) -> Iterator[NamedLock]:
-    """Each path is a lock, or the folder of one. It needs no manifest beside it."""
+def read_locks(state: ProjectState, paths: Sequence[Path]) -> Iterator[NamedLock]:
+    """Each path is a lockfile, or the folder of one. It needs no manifest beside it."""
     for path in paths:
         file = path / LOCK_NAME if path.is_dir() else path
         if not file.is_file():
             raise Invalid(f"there is no lock at `{file}`", "run `plugman lock` to create one")
-        project = Project.at(file.parent, context.home)
-        beside = Manifest.parse(project.read().manifest or b"")
+        fetcher = Fetcher.of(state.for_project(Project.at(file.parent, state.home)))
         lock = parse_lock(file.read_bytes(), str(file))
-        blocks = [Block(locked, _agreeing(beside, locked)) for locked in lock.values()]
-        is_own = project == context.project
-        yield NamedLock(context if is_own else replace(context, project=project), blocks)
+        yield NamedLock(fetcher, [_entry(fetcher, locked) for locked in lock.values()])
 
 
-def _agreeing(beside: Manifest, locked: LockedPlugin) -> Manifest:
+def _entry(fetcher: Fetcher, locked: LockedPlugin) -> MirrorEntry:
     name, source = locked.id.marketplace, locked.resolved.marketplace
-    declared = beside.marketplaces.get(name)
+    declared = fetcher.marketplaces.get(name)
     if declared is not None and as_locked(declared) == source:
         source = declared
-    return replace(beside, marketplaces={name: source}, plugins={locked.id: PluginSpec(">=0")})
+    return MirrorEntry(locked, fetcher.with_marketplaces({name: source}))

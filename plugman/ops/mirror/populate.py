@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import named_packages, tarball_of
-from plugman.installer.policy import policy_of, refusal, violations
+from plugman.installer.policy import refusal, violations
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import RelativeSource
-from plugman.model.tree.digest import digest_of, listing
+from plugman.model.tree.digest import plugin_digest
 from plugman.model.versions import SearchDepth
 from plugman.ops.mirror.progress import BuildProgress
 from plugman.sources.base import Content, Marketplace
@@ -35,7 +34,7 @@ from plugman.store.cache import WrongDigest
 from plugman.system.folders import measure
 from plugman.system.parallel import in_parallel
 
-# A supplier keeps a process for each repository that it has read, and each release's catalog.
+# A index keeps a process for each repository that it has read, and each release's catalog.
 _REPOSITORIES_AT_ONCE = 64
 _ENTRIES_AT_ONCE = 100_000
 
@@ -50,17 +49,12 @@ class _Task(NamedTuple):
 
 
 class Populator:
-    def __init__(
-        self, context: Context, manifest: Manifest, writer: Writer, tally: BuildProgress
-    ) -> None:
-        self._context = context
-        self._manifest = manifest
+    def __init__(self, fetcher: Fetcher, writer: Writer, progress: BuildProgress) -> None:
+        self._fetcher = fetcher
         self._writer = writer
-        self._tally = tally
-        self._supplier = context.supplier(manifest)
-        self._reporter = context.reporter
-        self._project = context.project.root
-        self._policy = policy_of(self._project)
+        self._progress = progress
+        self._index = fetcher.index
+        self._reporter = fetcher.reporter
         self._catalogs_read = 0
 
     def survey(
@@ -71,7 +65,7 @@ class Populator:
         def plan(entry: CatalogEntry) -> list[_Task]:
             id = PluginId(entry.name, marketplace.name)
             tasks: list[_Task] = []
-            with self._tally.attempt(str(id), id):
+            with self._progress.attempt(str(id), id):
                 for task in self._tasks(marketplace, entry, store):
                     if not self._is_done(task, store):
                         tasks.append(task)
@@ -79,12 +73,12 @@ class Populator:
 
         def run(tasks: list[_Task]) -> None:
             for task in tasks:
-                with self._tally.attempt(task.label, task.resolved.id):
+                with self._progress.attempt(task.label, task.resolved.id):
                     self._examine(task, store)
-            self._tally.advance()
+            self._progress.advance()
 
-        # From the catalog, a new supplier learns which logins its entries have.
-        self._supplier.marketplace(marketplace.name, marketplace.source, marketplace.revision)
+        # From the catalog, a new index learns which credentials its entries have.
+        self._index.marketplace(marketplace.name, marketplace.source, marketplace.revision)
         plans: list[list[_Task]] = []
         outside: list[CatalogEntry] = []
         catalogs = _ENTRIES_AT_ONCE // (len(marketplace.catalog.entries) + 1)
@@ -94,8 +88,8 @@ class Populator:
             else:
                 outside.append(entry)
         plans += in_parallel(plan, outside)
-        self._tally.advance(plans.count([]))
-        self._supplier.prefetch(task.resolved for tasks in plans for task in tasks)
+        self._progress.advance(plans.count([]))
+        self._index.prefetch(task.resolved for tasks in plans for task in tasks)
         in_parallel(run, filter(None, plans))
 
     def add_locked(self, resolved: ResolvedSource, digest: str, content: Content) -> None:
@@ -104,33 +98,33 @@ class Populator:
     def _tasks(self, marketplace: Marketplace, entry: CatalogEntry, store: bool) -> Iterator[_Task]:
         id, origin = PluginId(entry.name, marketplace.name), origin_of(marketplace, entry)
         versions, key = self._writer.versions(origin, entry.name), source_key(origin)
-        current = self._supplier.current(marketplace, entry)
+        current = self._index.current(marketplace, entry)
         if isinstance(entry.source, RelativeSource):
             table = self._writer.marketplace(marketplace.source).current
             yield _Task(str(id), current, versions, table, entry.name, False)
         else:
             yield _Task(str(id), current, versions, versions.current, key, False)
-        releases = self._supplier.releases(marketplace, entry, SearchDepth.RELEASES)
+        releases = self._index.releases(marketplace, entry, SearchDepth.RELEASES)
         known = versions.releases.get(key, {})
         table = versions.releases[key] = {v: known.get(v) or Pointer() for v, *_ in releases}
         held = {copy.version for copy in versions.copies.values()}
         is_inside = isinstance(entry.source, RelativeSource)
         for version, find, revision in releases:
-            if is_inside and self._is_settled(marketplace, versions, table[version], revision):
+            if is_inside and self._is_unchanged(marketplace, versions, table[version], revision):
                 continue
             if store or version in held:
                 self._catalogs_read += is_inside
-                with self._tally.attempt(f"{id} {version}", id):
+                with self._progress.attempt(f"{id} {version}", id):
                     try:
                         resolved = find()
-                    except Invalid as fault:
-                        table[version] = self._passed_over(f"{id} {version}", Pointer(), fault)
+                    except Invalid as error:
+                        table[version] = self._passed_over(f"{id} {version}", Pointer(), error)
                         continue
                     if isinstance(resolved.source, RelativeSource):
                         self._add_catalog_of(resolved)
                     yield _Task(f"{id} {version}", resolved, versions, table, version, True)
 
-    def _is_settled(
+    def _is_unchanged(
         self, marketplace: Marketplace, versions: VersionList, known: Pointer, now: Revision | None
     ) -> bool:
         """A release inside a marketplace stays what it was until its tag is moved."""
@@ -144,7 +138,7 @@ class Populator:
 
     def _add_catalog_of(self, resolved: ResolvedSource) -> None:
         if not self._writer.holds_catalog(resolved.marketplace, resolved.catalog):
-            then = self._supplier.marketplace(
+            then = self._index.marketplace(
                 resolved.id.marketplace, resolved.marketplace, resolved.revision
             )
             self._writer.add_catalog(then)
@@ -163,28 +157,27 @@ class Populator:
     def _examine(self, task: _Task, store: bool) -> None:
         pointer = Pointer.to(task.resolved)
         try:
-            content = self._supplier.content(task.resolved)
+            content = self._index.content(task.resolved)
             pointer.digest = self._add(task.resolved, content, lambda _: store)
-        except Invalid as fault:
+        except Invalid as error:
             if not task.is_release:
-                task.table[task.key] = pointer.model_copy(update={"fault": fault.message})
+                task.table[task.key] = pointer.model_copy(update={"fault": error.message})
                 raise
-            pointer = self._passed_over(task.label, pointer, fault)
+            pointer = self._passed_over(task.label, pointer, error)
         task.table[task.key] = pointer
 
     def _add(
         self, resolved: ResolvedSource, content: Content, is_wanted: Callable[[str], bool]
     ) -> str:
         measured = measure(content.tree)
-        digest = digest_of(listing(measured, resolved.entry))
+        digest = plugin_digest(measured, resolved.entry)
         versions = self._writer.versions(resolved.origin, resolved.id.name)
         if not is_wanted(digest) or self._writer.holds(versions, digest):
             return digest
         plugin = Plugin(resolved.id, content.tree, resolved.entry)
         locked = LockedPlugin.describe(resolved, digest, Components(plugin))
-        if found := violations(
-            self._policy, self._project, self._manifest, {resolved.id: locked}, {}
-        ):
+        policy, marketplaces = self._fetcher.policy, self._fetcher.marketplaces
+        if found := violations(policy, marketplaces, {resolved.id: locked}, {}):
             raise refusal(found)
         packages = self._add_packages(plugin)
         if travels_with_project(resolved.origin):
@@ -199,32 +192,31 @@ class Populator:
                 dependencies=sorted({str(id).removesuffix(own) for id, _ in locked.dependencies}),
                 packages=packages,
                 warnings=content.warnings,
-                unbundled=digest_of(listing(rest, resolved.entry)) if bundles else None,
+                unbundled=plugin_digest(rest, resolved.entry) if bundles else None,
             )
         return digest
 
     def _add_packages(self, plugin: Plugin) -> list[str]:
         """Returns their integrities."""
         try:
-            packages = named_packages(self._context, self._supplier, plugin.tree)
+            packages = named_packages(self._fetcher, plugin.tree)
         except Invalid as error:
             # It fails in the same way from upstream.
             self._reporter.warn(
                 f"{plugin.id} is mirrored, but cannot be installed: {error.message}"
             )
             return []
-        obtain = partial(tarball_of, self._context, self._supplier)
-        add = partial(self._writer.add_package, obtain=obtain)
+        add = partial(self._writer.add_package, obtain=partial(tarball_of, self._fetcher))
         try:
             return sorted(set(in_parallel(add, packages)))
         except Invalid as error:
-            # The registry's fault is not the plugin's, so it must not be recorded as one.
+            # The registry's error is not the plugin's, so it must not be recorded as one.
             raise PlugmanError(error.message, *error.hints) from None
 
-    def _passed_over(self, label: str, pointer: Pointer, fault: Invalid) -> Pointer:
+    def _passed_over(self, label: str, pointer: Pointer, error: Invalid) -> Pointer:
         """The resolver skips a broken release, and must do so here for the same reason."""
-        self._reporter.warn(f"passed over {label}: {fault.message}")
-        return pointer.model_copy(update={"fault": fault.message})
+        self._reporter.warn(f"passed over {label}: {error.message}")
+        return pointer.model_copy(update={"fault": error.message})
 
 
 def _require_digest(locked: str, found: str) -> bool:

@@ -36,7 +36,7 @@ class BuildProgress:
     def attempt(
         self, label: str, id: PluginId | None = None, *, is_locked: bool = False
     ) -> Iterator[None]:
-        """Policy is a filter, but where it forbids what a lock needs, that is a failure."""
+        """Policy is a filter, but where it forbids what a lockfile needs, that is a failure."""
         try:
             with self._reporter.activity(f"Mirroring {label}"):
                 yield

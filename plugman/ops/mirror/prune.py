@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
-from plugman.installer.fetch import pinned
+from plugman.context import ProjectState
 from plugman.model.errors import Invalid
 from plugman.ops.mirror.lockfiles import read_locks
 from plugman.sources.mirror import records
@@ -19,13 +18,13 @@ class PrunedMirror(NamedTuple):
     size: int
 
 
-def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: bool) -> PrunedMirror:
+def prune(
+    state: ProjectState, folder: Path, locks: Sequence[Path], *, dry_run: bool
+) -> PrunedMirror:
     if not (folder / INDEX).is_file():
         raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
-    resolved_sources = [
-        pinned(*block) for lock in read_locks(context, locks) for block in lock.blocks
-    ]
-    with writing(folder, context.reporter) as writer:
+    resolved_sources = [each.pinned for lock in read_locks(state, locks) for each in lock.entries]
+    with writing(folder, state.reporter) as writer:
         marketplaces, plugins = dict[str, MarketplaceRecord](), dict[str, VersionList]()
         labels, digests = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for resolved in resolved_sources:
@@ -38,7 +37,7 @@ def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: boo
             if not records.travels_with_project(resolved.origin) and (
                 resolved.digest not in plugins[key].copies
             ):
-                context.reporter.warn(f"the mirror does not have the locked copy of {resolved.id}")
+                state.reporter.warn(f"the mirror does not have the locked copy of {resolved.id}")
         kept = set[str]()
         for key, versions in plugins.items():
             versions.copies = {d: copy for d, copy in versions.copies.items() if d in digests[key]}
@@ -50,13 +49,13 @@ def prune(context: Context, folder: Path, locks: Sequence[Path], *, dry_run: boo
             record.is_whole = False
             kept.update(map(records.catalog_path, record.catalogs.values()))
         kept.update(each.own_path for each in (*marketplaces.values(), *plugins.values()))
-        doomed = [folder / path for path in files_in(folder) - kept]
-        pruned = PrunedMirror(len(doomed), sum(path.stat().st_size for path in doomed))
+        unneeded = [folder / path for path in files_in(folder) - kept]
+        pruned = PrunedMirror(len(unneeded), sum(path.stat().st_size for path in unneeded))
         if not dry_run:
             listed = writer.index.packages.items()
             unpinned = {name: each for name, each in listed if records.package_path(each) in kept}
             writer.index = records.MirrorIndex(packages=unpinned)
             writer.commit()
-            for path in doomed:
+            for path in unneeded:
                 path.unlink()
     return pruned

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.hosts.claude import seed as layout
-from plugman.installer.policy import enforce
+from plugman.installer.enforce import enforce
+from plugman.installer.fetch import Fetcher
 from plugman.locking.freshness import require_fresh
 from plugman.model.lock.selection import Selection, select
 from plugman.ops.seed.contents import fill
@@ -23,19 +24,20 @@ class BuiltSeed(NamedTuple):
     """Where the settings that enable the set will be."""
 
 
-def build(context: Context, target: Path) -> BuiltSeed:
+def build(state: ProjectState, target: Path) -> BuiltSeed:
     target = target.resolve()
     check_may_replace(target)
-    manifest, lock = context.load()
-    enforce(context, manifest, lock, installing=False)
-    require_fresh(context, manifest, lock)
+    manifest, lock = state.require_locked()
+    fetcher = Fetcher.of(state)
+    enforce(state, fetcher, lock, installing=False)
+    require_fresh(fetcher, manifest, lock)
     selection = dict(select(manifest, lock))
     for id in sorted(selection.keys() - lock.keys()):
-        context.reporter.note(f"left out {id}: it is part of plugman, which a seed does without")
+        state.reporter.note(f"left out {id}: it is part of plugman, which a seed does without")
         del selection[id]
     with staging_for(target) as staged:
-        fill(context, manifest, staged, selection)
-        with file_lock(context.home, "seed", "a seed", context.reporter):
+        fill(fetcher, staged, selection)
+        with file_lock(state.home, "seed", "a seed", state.reporter):
             place(staged, target)
     folder = _SUGGESTED_FOLDER if is_archive(target) else str(target)
     settings = f"{folder}/{layout.SETTINGS}"

@@ -5,20 +5,17 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.context import Context
 from plugman.hosts.claude import seed as layout
-from plugman.installer.fetch import fetch_with_node_packages
-from plugman.installer.node_packages import named_packages, tarball_of
+from plugman.installer.fetch import Fetcher
+from plugman.installer.node_packages import fetch_with_node_packages, named_packages, tarball_of
 from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection
-from plugman.model.manifest import Manifest
 from plugman.model.plugin.launchers import start_up_downloads
 from plugman.model.plugin.node_lock import MODULES
 from plugman.model.tree.digest import records_of
 from plugman.model.tree.files import File, Tree
-from plugman.sources.base import PluginIndex
 from plugman.store.cache import VerifiedTree
 from plugman.store.seeds import INDEX, Seeded, SeedIndex, files_of, is_local_addition, tarball_path
 from plugman.store.working_copy import WorkingCopy
@@ -28,14 +25,14 @@ from plugman.system.folders import read_tree, write_tree
 _PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
 
 
-def fill(context: Context, manifest: Manifest, staged: Path, selection: Selection) -> None:
-    blocks = [each.locked for each in selection.values()]
-    provided = fetch_with_node_packages(context, manifest, blocks)
+def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
+    entries = [each.locked for each in selection.values()]
+    fetched = fetch_with_node_packages(fetcher, entries)
     # Built apart, because a working copy leaves its receipts beside it.
-    copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(blocks)]
-    with context.reporter.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
+    copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(entries)]
+    with fetcher.reporter.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
         for copy in copies:
-            files, modules = provided[copy.locked.id]
+            files, modules = fetched[copy.locked.id]
             if modules is None:
                 raise PlugmanError(f"cannot seed {copy.locked} without its Node packages")
             try:
@@ -44,14 +41,14 @@ def fill(context: Context, manifest: Manifest, staged: Path, selection: Selectio
                 raise error.within(f"cannot seed {copy.locked}") from None
     write_tree({path: File.of(b) for path, b in layout.host_files(selection).items()}, staged)
     plugins = {}
-    for locked, copy in zip(blocks, copies, strict=True):
-        files, modules = provided[locked.id]
+    for locked, copy in zip(entries, copies, strict=True):
+        files, modules = fetched[locked.id]
         overlay(copy.folder, staged / layout.plugin_folder(locked))
         plugins[locked.id] = _keep_originals(staged, locked, files)
         if modules and modules.tree:
-            _keep_tarballs(context, context.supplier(manifest), staged, files.tree, modules.tree)
+            _keep_tarballs(fetcher, staged, files.tree, modules.tree)
         for download in start_up_downloads(locked, files.tree):
-            context.reporter.warn(
+            fetcher.reporter.warn(
                 f"{locked.id} may still download something when it starts: {download}"
             )
     (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
@@ -70,17 +67,15 @@ def _keep_originals(staged: Path, locked: LockedPlugin, published: VerifiedTree)
     return seeded
 
 
-def _keep_tarballs(
-    context: Context, supplier: PluginIndex, staged: Path, published: Tree, installed: Tree
-) -> None:
-    """No lock vouches for an installed tree, so `sync` installs afresh from what lockfiles do."""
+def _keep_tarballs(fetcher: Fetcher, staged: Path, published: Tree, installed: Tree) -> None:
+    """No hash covers an installed tree, so `sync` installs afresh from the checked tarballs."""
     present = set()
     for path, file in installed.items():
         if _PACKAGE_JSON.search(path):
             with suppress(Invalid):
                 declared = parse_json_object(file.read(), path)
                 present.add(f"{declared.get('name')}@{declared.get('version')}")
-    for package in named_packages(context, supplier, published):
+    for package in named_packages(fetcher, published):
         if package.integrity and str(package) in present:
             (target := staged / tarball_path(package.integrity)).parent.mkdir(exist_ok=True)
-            shutil.copyfile(tarball_of(context, supplier, package), target)
+            shutil.copyfile(tarball_of(fetcher, package), target)
