@@ -56,6 +56,8 @@ def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> N
     terminal = Terminal(
         json=flags.json, quiet=flags.quiet, verbose=flags.verbose, scope=flags.scope
     )
+    if flags.verbose:
+        terminal.show_debug_log()
     discarded = set()
     while True:
         try:

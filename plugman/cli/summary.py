@@ -94,7 +94,7 @@ def _abridged(runs: Sequence[Run], id: PluginId) -> Iterator[str]:
 
 
 def show_run(run: Run) -> str:
-    return f"{run}{_REMARKS.get(run.kind, '')}"
+    return f"{run}{_NOTES.get(run.kind, '')}"
 
 
 def change_pieces(change: "RunChange") -> tuple[Styled, str]:

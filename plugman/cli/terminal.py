@@ -6,11 +6,12 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TextIO
 
 from plugman.cli.progress import Progress
 from plugman.model.errors import PlugmanError
+from plugman.model.log import timed
 from plugman.model.reporter import Reporter
 from plugman.model.text import MASK, mask_logins, printable, without_logins
 
@@ -110,9 +111,28 @@ class Terminal(Reporter):
                 _emit("" if answer.endswith("\n") else "\n", sys.stderr)
             return answer.strip().lower() in ("y", "yes")
 
-    def activity(self, message: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def activity(self, message: str) -> Iterator[None]:
         shown = printable(without_logins(message))
-        return self._progress.task(shown) if self._progress else nullcontext()
+        with (
+            timed(__name__, shown),
+            self._progress.task(shown) if self._progress else nullcontext(),
+        ):
+            yield
+
+    def show_debug_log(self) -> None:
+        """Print the package's debug log: git commands, HTTP requests and timings."""
+        import logging
+
+        detail = self.detail
+
+        class Handler(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                detail(record.getMessage())
+
+        logger = logging.getLogger("plugman")
+        logger.setLevel(logging.DEBUG)
+        logger.handlers, logger.propagate = [Handler()], False
 
     @contextmanager
     def attention(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Giving every selected plugin an intact working copy, and losing nothing that was written there."""
+"""Giving every selected plugin an intact working copy, without losing what was written there."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ def build_copies(
     copies = map(environment.working_copy, entries)
     needed = [copy for copy in copies if reinstall or not copy.is_sound()]
     fetched = fetch_with_node_packages(fetcher, [copy.locked for copy in needed])
-    fetcher.check_origins((each.locked for each in selection.values()))
+    fetcher.check_origins(each.locked for each in selection.values())
     built = []
     with Batch(environment.staging_area) as batch:
         for copy in needed:

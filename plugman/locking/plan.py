@@ -210,7 +210,7 @@ class Plan:
             self._reporter.warn(each.message)
 
     def _upgrade_entries(self, *, fetch: bool) -> None:
-        """Rescan those of an older scanner. One with a mismatch stays as it is, and so is still refused."""
+        """Rescan those of an older scanner. One with a mismatch stays, and so is still refused."""
         old = [b for b in self.lock.values() if not (b.has_current_scanner or b.has_newer_scanner)]
         found = self._recomputed(old, fetch=fetch)
         accurate = {

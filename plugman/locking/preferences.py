@@ -29,7 +29,7 @@ def preferences_of(lock: Lockfile) -> Preferences:
 def preferences_of_both_sides(
     fetcher: Fetcher, manifest: Manifest, conflicted: bytes
 ) -> Preferences:
-    """The entries of a lockfile with merge-conflict markers. Of two for one plugin, the newer leads."""
+    """The entries of a lockfile with conflict markers. Of two for one plugin, the newer leads."""
     sides = conflict_sides(conflicted)
     ours, theirs = map(_side, sides)
     for side in sides:

@@ -1,4 +1,4 @@
-"""A bill of materials, from the manifest, the lockfile and the files at hand. It fetches nothing."""
+"""A bill of materials, from the manifest, the lockfile and local files. It fetches nothing."""
 
 import base64
 import re

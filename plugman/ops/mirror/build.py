@@ -242,13 +242,13 @@ class _Builder:
 class _MirroringCatalogs(NamedTuple):
     """Mirrors each catalog that a check asks for, since a client's check will ask the same."""
 
-    index: PluginIndex
+    catalogs: PluginIndex
     writer: Writer
 
     def marketplace(
         self, name: str, source: MarketplaceSource, at: Revision | None = None
     ) -> Marketplace:
-        found = self.index.marketplace(name, source, at)
+        found = self.catalogs.marketplace(name, source, at)
         self.writer.add_catalog(found)
         return found
 
