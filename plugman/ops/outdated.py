@@ -21,7 +21,7 @@ class OutdatedPlugin(NamedTuple):
     """`held` means that there is a newer version, but not within the ranges."""
     allowed: str | None = None
     newest: str | None = None
-    note: str | None = None
+    remark: str | None = None
 
 
 def outdated(state: ProjectState) -> list[OutdatedPlugin]:
@@ -41,7 +41,7 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         id = locked.id
         if (actual := provider.actual_id(id)) != id:
             return OutdatedPlugin(
-                locked, "renamed" if actual else "removed", note=actual and str(actual)
+                locked, "renamed" if actual else "removed", remark=actual and str(actual)
             )
         best = next(candidates.matching(id, ranges[id]), None)
         if best is None:
@@ -50,8 +50,8 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         versions = [best.version, *(c.version for c in others if not is_prerelease(c.version))]
         newest = max(versions, key=precedence)
         if keep_if_unchanged(provider.examined(best).locked, preferences[id]) != locked:
-            note = "changed under the same version" if best.version == locked.version else None
-            return OutdatedPlugin(locked, "outdated", best.version, newest, note)
+            remark = "changed under the same version" if best.version == locked.version else None
+            return OutdatedPlugin(locked, "outdated", best.version, newest, remark)
         return OutdatedPlugin(
             locked, "current" if newest == best.version else "held", best.version, newest
         )
@@ -61,5 +61,5 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         try:
             plugins.append(examine(lock[id]))
         except PlugmanError as error:
-            plugins.append(OutdatedPlugin(lock[id], "error", note=error.message))
+            plugins.append(OutdatedPlugin(lock[id], "error", remark=error.message))
     return plugins

@@ -68,9 +68,9 @@ def prune_(state: ProjectState, terminal: Terminal, dry_run: bool, grace: int) -
     if terminal.wants_json:
         removed = [{"kind": k, "path": str(path), "bytes": n} for k, path, n in pruned.garbage]
         retired = list(map(str, pruned.retired))
-        state = [{"kind": k, "path": str(path), "files": files} for k, path, files in pruned.losses]
+        lost = [{"kind": k, "path": str(path), "files": files} for k, path, files in pruned.losses]
         terminal.json(
-            {"removed": removed, "bytes": sizes.total(), "unregistered": retired, "state": state}
+            {"removed": removed, "bytes": sizes.total(), "unregistered": retired, "state": lost}
         )
         return
     for project in pruned.retired:

@@ -34,11 +34,11 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         raise SystemExit(1)
 
 
-def _row(examine: OutdatedPlugin) -> list[Piece]:
-    locked, status, allowed, newest, note = examine
-    state = f"{status}: {note}" if note else status
+def _row(plugin: OutdatedPlugin) -> list[Piece]:
+    locked, status, allowed, newest, remark = plugin
+    state = f"{status}: {remark}" if remark else status
     return [str(locked.id), show_version(locked), allowed or "-", newest or "-", state]
 
 
-def _as_json(examine: OutdatedPlugin) -> Json:
-    return {"id": str(examine.locked.id), **examine._asdict(), "locked": examine.locked.version}
+def _as_json(plugin: OutdatedPlugin) -> Json:
+    return {"id": str(plugin.locked.id), **plugin._asdict(), "locked": plugin.locked.version}
