@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.installer.rescan import rescanned
 from plugman.locking.review import Side, reviews_of, versions
 from plugman.model import limits
@@ -20,16 +21,17 @@ from plugman.store.checkout import Checkout
 _MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 
 
-def diff(context: Context, revision: str, *, with_removed_files: bool = False) -> list[Review]:
-    new, old = Side(*context.load()), _side_at(context.project.root, revision)
+def diff(state: ProjectState, revision: str, *, with_removed_files: bool = False) -> list[Review]:
+    new, old = Side(*state.require_locked()), _side_at(state.project.root, revision)
+    fetcher = Fetcher.of(state)
     before = {id: old.lock.get(id) for id in new.lock if old.lock.get(id) != new.lock[id]}
     reviews = []
-    for each in reviews_of(context, old, new, before, {}):
-        was, now = (entry and rescanned(context, entry) for entry in (each.old, each.new))
+    for each in reviews_of(fetcher, old, new, before, {}):
+        was, now = (entry and rescanned(state.environment, entry) for entry in (each.old, each.new))
         reviews.append(each._replace(old=was, new=now))
     removed = [locked for id, locked in old.lock.items() if id not in new.lock]
-    had = versions(context, old, removed if with_removed_files else ())
-    for locked in (rescanned(context, each) for each in removed):
+    had = versions(fetcher, old, removed if with_removed_files else ())
+    for locked in (rescanned(state.environment, each) for each in removed):
         gone = Review(locked.id, locked, None, [RunChange("-", str(run)) for run in locked.runs])
         if version := had.get(locked.id):
             gone = gone._replace(files=differences(version.records, {}), trees=(version.tree, {}))

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.installer.local_plugin import AuthorFolder, Subject
 from plugman.model.diagnostics import Report
 from plugman.model.errors import Invalid, PlugmanError
@@ -20,17 +21,19 @@ class Tagged(NamedTuple):
     commit: str
 
 
-def tag(context: Context, path: Path, name: str | None, *, strict: bool, dry_run: bool) -> Tagged:
-    folder = AuthorFolder(context, path)
+def tag(
+    state: ProjectState, path: Path, name: str | None, *, strict: bool, dry_run: bool
+) -> Tagged:
+    folder = AuthorFolder(state.home, state.reporter, path)
     subject, checkout = _subject(folder, name), folder.checkout
     if checkout is None:
         raise Invalid(f"`{path}` is not in a git repository", "commit the plugin first")
-    diagnostics = check_plugin(context, folder, subject)
+    diagnostics = check_plugin(state, Fetcher.bare(state), folder, subject)
     if Report(diagnostics, strict=strict).errors:
         details = [each.message for each in diagnostics]
         raise PlugmanError(f"`{subject.name}` is not ready", "fix that first", details=details)
     for each in diagnostics:
-        context.reporter.warn(each.message)
+        state.reporter.warn(each.message)
     plugin = folder.plugin(subject)[0]
     if plugin.version is None or not is_version(plugin.version):
         raise Invalid(

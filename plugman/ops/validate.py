@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.installer.local_plugin import STANDALONE, AuthorFolder, Subject
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.provider import MarketplaceProvider
@@ -14,7 +14,6 @@ from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
 from plugman.model.ids import Requirement, check_name
-from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
@@ -33,21 +32,24 @@ def _warning(code: str, message: str) -> Diagnostic:
     return Diagnostic(code, message, severity="warning")
 
 
-def validate(context: Context, path: Path, *, strict: bool) -> Report:
+def validate(state: ProjectState, path: Path, *, strict: bool) -> Report:
     try:
-        folder = AuthorFolder(context, path)
+        folder = AuthorFolder(state.home, state.reporter, path)
         subjects = folder.subjects()
     except Invalid as error:
         return Report([_error("unreadable", error.message)])
     diagnostics: list[Diagnostic] = []
     if folder.catalog and folder.is_marketplace:
         diagnostics += _of_catalog(folder.catalog, (folder.root / CATALOG_PATH).read_bytes())
+    fetcher = Fetcher.bare(state)
     for subject in subjects:
-        diagnostics += check_plugin(context, folder, subject)
+        diagnostics += check_plugin(state, fetcher, folder, subject)
     return Report(diagnostics, len(subjects), strict)
 
 
-def check_plugin(context: Context, folder: AuthorFolder, subject: Subject) -> list[Diagnostic]:
+def check_plugin(
+    state: ProjectState, fetcher: Fetcher, folder: AuthorFolder, subject: Subject
+) -> list[Diagnostic]:
     diagnostics = []
     try:
         check_name(subject.name)
@@ -55,7 +57,7 @@ def check_plugin(context: Context, folder: AuthorFolder, subject: Subject) -> li
         diagnostics += [_warning("link", each) for each in links]
         diagnostics += _of_files(plugin)
         diagnostics += _of_release(folder, subject, plugin)
-        diagnostics += _of_dependencies(context, folder, plugin)
+        diagnostics += _of_dependencies(state, fetcher, folder, plugin)
     except Invalid as error:
         diagnostics.append(_error("not-loadable", error.message))
     return [each._replace(subject=subject.name) for each in diagnostics]
@@ -129,20 +131,18 @@ def _of_release(folder: AuthorFolder, subject: Subject, plugin: Plugin) -> Itera
 
 
 def _of_dependencies(
-    context: Context, folder: AuthorFolder, plugin: Plugin
+    state: ProjectState, fetcher: Fetcher, folder: AuthorFolder, plugin: Plugin
 ) -> Iterator[Diagnostic]:
     needs = plugin.dependencies
     if folder.catalog is None:
         for id, _ in (each for each in needs if each.id.marketplace == STANDALONE):
-            context.reporter.note(f"`{id.name}` was not checked: validate the marketplace for that")
+            state.reporter.note(f"`{id.name}` was not checked: validate the marketplace for that")
         needs = tuple(each for each in needs if each.id.marketplace != STANDALONE)
     if not needs:
         return
-    manifest = Manifest.parse(context.project.read().manifest or b"")
-    sources = {**manifest.marketplaces, plugin.id.marketplace: folder.source}
-    manifest = replace(Manifest(), marketplaces=sources)
-    marketplaces = Marketplaces(context, manifest)
-    provider = MarketplaceProvider(context, manifest, marketplaces, {}, ())
+    sources = {**state.manifest.marketplaces, plugin.id.marketplace: folder.source}
+    marketplaces = Marketplaces(fetcher.with_marketplaces(sources))
+    provider = MarketplaceProvider(marketplaces, {}, {}, ())
     try:
         for name in {id.marketplace for id, _ in needs}:
             try:

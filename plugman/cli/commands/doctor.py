@@ -3,7 +3,7 @@ import click
 from plugman.cli.completion import locked_id
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json
 from plugman.model.text import count
@@ -20,7 +20,7 @@ _OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off "
 )
 @in_project
 def command(
-    context: Context, terminal: Terminal, ids: tuple[str, ...], connect: bool, fix: bool
+    state: ProjectState, terminal: Terminal, ids: tuple[str, ...], connect: bool, fix: bool
 ) -> None:
     """Find out why a plugin is not there.
 
@@ -32,8 +32,8 @@ def command(
       plugman doctor deploy-kit
     """
     if fix:
-        repair(context)
-    diagnosis = doctor(context, ids, connect=connect)
+        state = repair(state)
+    diagnosis = doctor(state, ids, connect=connect)
     if terminal.wants_json:
         terminal.json(_as_json(diagnosis))
     else:

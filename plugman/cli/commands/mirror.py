@@ -5,7 +5,7 @@ import click
 from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.problems import as_json, show_problems
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError
 from plugman.model.text import count, show_size
 
@@ -29,7 +29,7 @@ def command() -> None:
 @policy_option
 @in_project
 def build(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     folder: Path,
     locks: tuple[Path, ...],
@@ -50,7 +50,7 @@ def build(
 
     if (include or exclude) and not whole:
         raise click.UsageError("`--include` and `--exclude` go with `--all`")
-    built = build(context, folder, locks, Filter(include, exclude) if whole else None)
+    built = build(state, folder, locks, Filter(include, exclude) if whole else None)
     held = f"{count(built.archives, 'archive')} of {count(built.plugins, 'plugin')}"
     terminal.result(
         built._asdict() | as_json(built.problems), f"The mirror holds {held} ({built.added:,} new)"
@@ -66,7 +66,7 @@ def build(
 @command.command("verify")
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @in_project
-def verify(context: Context, terminal: Terminal, folder: Path) -> None:
+def verify(state: ProjectState, terminal: Terminal, folder: Path) -> None:
     """Check every byte of a mirror, with no network.
 
     \b
@@ -86,7 +86,7 @@ def verify(context: Context, terminal: Terminal, folder: Path) -> None:
 @click.option("--dry-run", is_flag=True, help="Say how much would go, and change nothing.")
 @in_project
 def prune(
-    context: Context, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool
+    state: ProjectState, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool
 ) -> None:
     """Delete from a mirror everything that the given locks do not need.
 
@@ -96,7 +96,7 @@ def prune(
     """
     from plugman.ops.mirror.prune import prune
 
-    pruned = prune(context, folder, locks, dry_run=dry_run)
+    pruned = prune(state, folder, locks, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"
     summary = f"{verb} {count(pruned.files, 'file')} ({show_size(pruned.size)})"
     terminal.result(pruned._asdict(), summary)

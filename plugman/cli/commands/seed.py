@@ -6,7 +6,7 @@ import click
 from plugman.cli.options import common_options, in_project, policy_option
 from plugman.cli.problems import show_problems
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.text import count
 
 
@@ -20,7 +20,7 @@ def command() -> None:
 @click.argument("target", metavar="DIR", type=click.Path(path_type=Path))
 @policy_option
 @in_project
-def build(context: Context, terminal: Terminal, target: Path) -> None:
+def build(state: ProjectState, terminal: Terminal, target: Path) -> None:
     """Write the locked plugins as a seed that Claude Code loads by itself.
 
     If DIR ends in `.tar.gz`, the seed is one archive.
@@ -32,7 +32,7 @@ def build(context: Context, terminal: Terminal, target: Path) -> None:
     """
     from plugman.ops.seed.build import build
 
-    built = build(context, target)
+    built = build(state, target)
     if terminal.wants_json:
         plugins = [
             {"id": str(id), "version": locked.version, "digest": locked.digest, "enabled": enabled}
@@ -52,7 +52,7 @@ def build(context: Context, terminal: Terminal, target: Path) -> None:
 @command.command("verify")
 @click.argument("target", metavar="DIR", type=click.Path(exists=True, path_type=Path))
 @in_project
-def verify(context: Context, terminal: Terminal, target: Path) -> None:
+def verify(state: ProjectState, terminal: Terminal, target: Path) -> None:
     """Check every byte of a seed or its archive, with no network.
 
     \b

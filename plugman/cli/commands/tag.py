@@ -5,7 +5,7 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.tag import tag
 
 
@@ -16,7 +16,7 @@ from plugman.ops.tag import tag
 @click.option("--dry-run", is_flag=True, help="Check, and create nothing.")
 @in_project
 def command(
-    context: Context,
+    state: ProjectState,
     terminal: Terminal,
     path: Path,
     plugin: str | None,
@@ -29,7 +29,7 @@ def command(
     Example:
       plugman tag plugins/deploy-kit
     """
-    tagged = tag(context, path, plugin, strict=strict, dry_run=dry_run)
+    tagged = tag(state, path, plugin, strict=strict, dry_run=dry_run)
     if terminal.wants_json:
         terminal.json({**tagged._asdict(), "created": not dry_run})
         return

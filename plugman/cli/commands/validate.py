@@ -4,7 +4,7 @@ import click
 
 from plugman.cli.options import in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.model.text import count
 from plugman.ops.validate import validate
 
@@ -13,14 +13,14 @@ from plugman.ops.validate import validate
 @click.argument("path", default=".", type=click.Path(exists=True, path_type=Path))
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @in_project
-def command(context: Context, terminal: Terminal, path: Path, strict: bool) -> None:
+def command(state: ProjectState, terminal: Terminal, path: Path, strict: bool) -> None:
     """Check a plugin or a marketplace that you are writing.
 
     \b
     Example:
       plugman validate . --strict
     """
-    report = validate(context, path, strict=strict)
+    report = validate(state, path, strict=strict)
     found = report.diagnostics
     if terminal.wants_json:
         problems = [

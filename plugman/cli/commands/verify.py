@@ -3,7 +3,7 @@ import click
 from plugman.cli.options import in_project, policy_option
 from plugman.cli.reports import show_github, show_json, show_sarif, show_text
 from plugman.cli.terminal import Terminal
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.ops.verify.verify import verify
 
 _FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github": show_github}
@@ -16,7 +16,7 @@ _FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github":
 @policy_option
 @in_project
 def command(
-    context: Context, terminal: Terminal, upstream: bool, strict: bool, format: str
+    state: ProjectState, terminal: Terminal, upstream: bool, strict: bool, format: str
 ) -> None:
     """Check that manifest, lock, policy and installed files agree.
 
@@ -27,7 +27,7 @@ def command(
       plugman verify
       plugman verify --upstream --format github
     """
-    report = verify(context, upstream=upstream, strict=strict)
-    _FORMATS["json" if terminal.wants_json else format](terminal, report, context.project)
+    report = verify(state, upstream=upstream, strict=strict)
+    _FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)
     if report.errors:
         raise SystemExit(1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.hosts.claude.repair import repair_lists
 from plugman.installer.editable import with_editables
 from plugman.model.diagnostics import STAGES, Diagnostic
@@ -47,18 +47,18 @@ def passed_stages(failure: Diagnostic | None) -> tuple[str, ...]:
     return STAGES[: STAGES.index(failure.rule.stage)] if failure else STAGES
 
 
-def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> Diagnosis:
+def doctor(state: ProjectState, names: Sequence[str], *, connect: bool = False) -> Diagnosis:
     """With no names, every plugin of the project."""
-    report = verify(context)
+    report = verify(state)
     staged = (each for each in report.diagnostics if each.rule.stage)
-    problems = [each._replace(fix=report.applicable(_fix(context, each))) for each in staged]
-    manifest, lock, selection = _project(context)
+    problems = [each._replace(fix=report.applicable(_fix(state, each))) for each in staged]
+    manifest, lock, selection = _project(state)
     known = sorted({*manifest.wanted, *lock, *selection}, key=str)
-    checks = [*check_machine(context, manifest), *check_programs(selection)]
+    checks = [*check_machine(state, manifest), *check_programs(selection)]
     failed = {each.subject for each in checks if each.fix}
-    checks += (each for each in check_hosts(context, selection) if each.subject not in failed)
+    checks += (each for each in check_hosts(state, selection) if each.subject not in failed)
     if connect:
-        checks += check_servers(context)
+        checks += check_servers(state)
 
     apart = [each for each in problems if _concerns_no_plugin(each, known)]
     checks += (check("project", each.message, each.fix) for each in apart)
@@ -71,9 +71,9 @@ def doctor(context: Context, names: Sequence[str], *, connect: bool = False) -> 
         matches = [id for id in known if request.fits(id)]
         asked.update(matches)
         if not matches:
-            diagnosis.plugins[name] = _undeclared(context, request, known)
+            diagnosis.plugins[name] = _undeclared(state, request, known)
     for id in sorted(asked, key=str):
-        failures = _failures(context, id, manifest, lock, selection, problems)
+        failures = _failures(state, id, manifest, lock, selection, problems)
         first = min(failures, key=lambda each: len(passed_stages(each)), default=None)
         diagnosis.plugins[str(id)] = first
     return diagnosis
@@ -85,29 +85,29 @@ def _concerns_no_plugin(problem: Diagnostic, known: list[PluginId]) -> bool:
     return problem.plugin is None and problem.code in _OF_A_MARKETPLACE
 
 
-def _project(context: Context) -> tuple[Manifest, Lockfile, Selection]:
+def _project(state: ProjectState) -> tuple[Manifest, Lockfile, Selection]:
     """As much as can be read. `verify` has reported the rest."""
     manifest = Manifest()
     try:
-        manifest = context.manifest(context.project.read())
-        locked = context.load().lock
+        manifest = state.require_manifest()
+        locked = state.require_locked()[1]
     except PlugmanError:
         return manifest, {}, {}
     try:
-        return manifest, locked, with_editables(context, select(manifest, locked))
+        return manifest, locked, with_editables(state, select(manifest, locked))
     except PlugmanError:
         return manifest, locked, {}
 
 
 def _failures(
-    context: Context,
+    state: ProjectState,
     id: PluginId,
     manifest: Manifest,
     lock: Lockfile,
     selection: Selection,
     problems: list[Diagnostic],
 ) -> Iterator[Diagnostic]:
-    chosen, environment = selection.get(id), context.environment
+    chosen, environment = selection.get(id), state.environment
     for problem in problems:
         is_early = problem.rule.stage in ("declared", "locked")
         if problem.plugin == id and problem.code == "host" and chosen:
@@ -131,10 +131,10 @@ def _failures(
         yield Diagnostic("no-hosts", "`hosts` is empty", fix="name a host in `plugman.toml`")
 
 
-def _undeclared(context: Context, request: PluginRequest, known: list[PluginId]) -> Diagnostic:
+def _undeclared(state: ProjectState, request: PluginRequest, known: list[PluginId]) -> Diagnostic:
     wanted = f"{request.name}@{request.marketplace}" if request.marketplace else request.name
-    reason = f"it is not in the manifest of `{context.project.root}`"
-    if request.name in {id.name for id in context.own_plugins()}:
+    reason = f"it is not in the manifest of `{state.project.root}`"
+    if request.name in {id.name for id in state.global_plugins()}:
         fix = f"run `plugman doctor --global {wanted}`"
         return Diagnostic("undeclared", f"{reason}, but in your own", fix=fix)
     close = did_you_mean(request.name, {id.name for id in known})
@@ -142,22 +142,24 @@ def _undeclared(context: Context, request: PluginRequest, known: list[PluginId])
     return Diagnostic("undeclared", reason, fix=fix)
 
 
-def _fix(context: Context, problem: Diagnostic) -> str:
-    if problem.code == "manifest-invalid" and context.project.read().manifest is None:
+def _fix(state: ProjectState, problem: Diagnostic) -> str:
+    if problem.code == "manifest-invalid" and state.files.manifest is None:
         return "run `plugman install NAME@MARKETPLACE`, or `plugman import`"
     if problem.code == "host":
         try:
-            for host in context.hosts.values():
+            for host in state.hosts.values():
                 host.check({})
         except Invalid as error:
             return error.hints[0] if error.hints else "fix that file"
     return problem.rule.remedy
 
 
-def repair(context: Context) -> None:
-    with host_files_lock(context.home, context.reporter):
+def repair(state: ProjectState) -> ProjectState:
+    """Returns the state afterwards."""
+    with host_files_lock(state.home, state.reporter):
         backups = repair_lists(ClaudeFiles.locate())
     for backup in backups:
-        context.reporter.note(f"the damaged file is kept as `{backup}`")
-    if context.project.read().lock is not None:
-        sync(context)
+        state.reporter.note(f"the damaged file is kept as `{backup}`")
+    if state.files.lock is not None:
+        sync(state.reload())
+    return state.reload()

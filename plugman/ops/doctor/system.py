@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
@@ -16,11 +17,9 @@ from plugman.model.manifest import Manifest
 from plugman.model.plugin.runs import servers_in
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
-from plugman.sources.base import FetchOptions
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.config import Config
-from plugman.store.managed_settings import policy_documents
 from plugman.store.seeds import INDEX, seed_folders
 from plugman.system.programs import find_program, safe_environment
 
@@ -33,33 +32,35 @@ def check(subject: str, finding: str, fix: str | None = None) -> Diagnostic:
     return Diagnostic("check", finding, subject=subject, fix=fix)
 
 
-def check_machine(context: Context, manifest: Manifest) -> Iterator[Diagnostic]:
+def check_machine(state: ProjectState, manifest: Manifest) -> Iterator[Diagnostic]:
     from plugman.sources.factory import mirror_address
 
     try:
-        Config.load(context.home)
+        Config.load(state.home)
     except PlugmanError as error:
         yield _failed("config", error)
         return
-    mirror = mirror_address(context.home)
+    mirror = mirror_address(state.home)
     yield _git(is_needed=mirror is None)
     yield check("node", _version_of("node") or "not installed; only some plugins need it")
     for host in (each for each in manifest.hosts if each != "agents-skills"):
         found = find_program(host)
         yield check(host, found or "not on `PATH`", None if found else f"install `{host}`")
     if "claude" in manifest.hosts:
-        yield _attempt("host files", partial(_host_files, context.project.root))
-    yield _attempt("policy", partial(_policy, context))
+        yield _attempt("host files", partial(_host_files, state.project.root))
+    yield _attempt("policy", partial(_policy, state))
     for folder in seed_folders():
-        yield _attempt("seed", partial(_seed, context, folder))
+        yield _attempt("seed", partial(_seed, state, folder))
     if mirror is not None:
-        yield _attempt("mirror", partial(_mirror, context, mirror))
+        yield _attempt("mirror", partial(_mirror, state, mirror))
 
 
-def check_hosts(context: Context, selection: Selection) -> Iterator[Diagnostic]:
+def check_hosts(state: ProjectState, selection: Selection) -> Iterator[Diagnostic]:
     """The hosts' warnings, such as that a worktree loads the main checkout's plugins."""
     warnings = _Warnings()
-    for name, host in replace(context, reporter=warnings).hosts.items() if selection else ():
+    for name, host in (
+        replace(state, reporter=warnings).with_files(state.files).hosts.items() if selection else ()
+    ):
         # A host that cannot even be asked is among the problems of `verify`.
         with suppress(PlugmanError):
             host.advise(selection)
@@ -92,10 +93,10 @@ def check_programs(selection: Selection) -> Iterator[Diagnostic]:
             yield check(program, finding, f"install `{program}`")
 
 
-def check_servers(context: Context) -> Iterator[Diagnostic]:
+def check_servers(state: ProjectState) -> Iterator[Diagnostic]:
     from plugman.ops.runtime import list_servers
 
-    for server in list_servers(context):
+    for server in list_servers(state):
         if server["state"] == "connected":
             yield check(server["name"], f"connected, with {count(len(server['tools']), 'tool')}")
         else:
@@ -150,12 +151,12 @@ def _host_files(root: Path) -> str:
     return "readable"
 
 
-def _policy(context: Context) -> str:
-    documents = policy_documents(context.project.root)
+def _policy(state: ProjectState) -> str:
+    documents = state.policy.documents
     return ", ".join(each.origin for each in (*documents.managed, *documents.files)) or "none"
 
 
-def _seed(context: Context, folder: Path) -> str:
+def _seed(state: ProjectState, folder: Path) -> str:
     from plugman.ops.seed.verify import verify
 
     if not os.path.isdir(folder):
@@ -168,8 +169,8 @@ def _seed(context: Context, folder: Path) -> str:
     return f"{folder}: {count(report.checked, 'plugin')}"
 
 
-def _mirror(context: Context, url: Path | str) -> str:
+def _mirror(state: ProjectState, url: Path | str) -> str:
     from plugman.sources.mirror.site import open_site
 
-    options = FetchOptions(context.home, context.project.root, context.reporter, context.offline)
+    options = Fetcher.bare(state).options()
     return f"holds {count(len(open_site(options, url).index().marketplaces), 'marketplace')}"

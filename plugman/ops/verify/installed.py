@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from plugman.context import Context
-from plugman.installer.editable import live_fault
+from plugman.context import ProjectState
+from plugman.installer.editable import load_error
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -26,9 +26,9 @@ _DIFFERENCES = {
 
 
 class Installation:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._environment = context.environment
+    def __init__(self, state: ProjectState) -> None:
+        self._state = state
+        self._environment = state.environment
         self.cached: dict[PluginId, Tree] = {}
         self.working: dict[PluginId, Tree] = {}
         """With `cached`, the copies that have been found intact."""
@@ -39,7 +39,7 @@ class Installation:
 
     def cache_problems(self, lock: Lockfile) -> Iterator[Diagnostic]:
         # Silent, since nothing is going to be replaced.
-        cache = Cache(self._context.home, Reporter())
+        cache = Cache(self._state.home, Reporter())
         for id, locked in lock.items():
             if intact := cache.get(locked):
                 self.cached[id] = intact.tree
@@ -56,13 +56,13 @@ class Installation:
                 yield from mismatches(id, ["entry"])
 
     def problems(self, selection: Selection) -> Iterator[Diagnostic]:
-        if self._context.journal.pending():
+        if self._state.journal.pending():
             yield Diagnostic("interrupted", "the last change was cut short")
         for each in selection.values():
             yield from self._copy_problems(each.locked)
         if not self._environment.is_active(selection):
             yield from self._set_problems(selection)
-        for host in self._context.hosts.values():
+        for host in self._state.hosts.values():
             try:
                 yield from host.check(selection)
             except PlugmanError as error:
@@ -74,7 +74,7 @@ class Installation:
             yield Diagnostic(
                 "unlocked", f"{id} is unlocked: it loads live from `{copy.folder}`", id
             )
-            if error := live_fault(self._context, locked):
+            if error := load_error(self._state.home, locked):
                 yield Diagnostic.of(id, "unloadable", error.message)
             return
         found = copy.inspect()

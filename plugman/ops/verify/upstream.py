@@ -6,12 +6,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from plugman.context import Context
+from plugman.context import ProjectPolicy, ProjectState
 from plugman.installer.policy_index import PolicyIndex
-from plugman.installer.provenance import check_listed
+from plugman.installer.provenance import check_listed, resolved_source_of
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Gone, Invalid, PlugmanError
-from plugman.model.lock.consistency import resolved_source_of
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.plugin.bundles import remote_bundles
@@ -38,10 +37,10 @@ _Step = Callable[[LockedPlugin, ResolvedSource], Iterator[tuple[str, str]]]
 
 
 @contextmanager
-def upstream_verifier(context: Context, manifest: Manifest) -> Iterator["UpstreamVerifier"]:
+def upstream_verifier(state: ProjectState, manifest: Manifest) -> Iterator["UpstreamVerifier"]:
     """Works in a temporary home with only the user's settings. Its trees are deleted on exit."""
     with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
-        home = context.home
+        home = state.home
         settings = [
             home.path / "config.toml",
             home.global_project / MANIFEST_NAME,
@@ -51,16 +50,16 @@ def upstream_verifier(context: Context, manifest: Manifest) -> Iterator["Upstrea
             if ".." not in path.parts:
                 write_file(folder / path.relative_to(home.path), read_if_present(path))
         options = FetchOptions(
-            Home(Path(folder)), context.project.root, context.reporter, context.offline
+            Home(Path(folder)), state.project.root, state.reporter, state.offline
         )
-        yield UpstreamVerifier(options, manifest)
+        yield UpstreamVerifier(options, state.policy, manifest)
 
 
 class UpstreamVerifier:
-    def __init__(self, options: FetchOptions, manifest: Manifest) -> None:
+    def __init__(self, options: FetchOptions, policy: ProjectPolicy, manifest: Manifest) -> None:
         self._options = options
         self._manifest = manifest
-        self._index = PolicyIndex(Upstream(options), options.project)
+        self._index = PolicyIndex(Upstream(options), policy)
         self._memo = Memo()
         self.trees: dict[LockedPlugin, Tree] = {}
         """The files of each entry as locked, except that a bundle at a URL may be a later one."""
@@ -78,14 +77,16 @@ class UpstreamVerifier:
             for locked, found in zip(entries, listed, strict=True)
             if all(each.code == "unverifiable" for each in found)
         ]
-        self._index.prefetch(resolved_source_of(locked, self._manifest) for locked in confirmed)
+        self._index.prefetch(
+            resolved_source_of(locked, self._manifest.marketplaces) for locked in confirmed
+        )
         contents = in_parallel(partial(self._attempt, self._content), confirmed)
         return [problem for found in (*listed, *contents) for problem in found]
 
     def _attempt(self, step: _Step, locked: LockedPlugin) -> list[Diagnostic]:
         found: list[tuple[str, str]] = []
         try:
-            found += step(locked, resolved_source_of(locked, self._manifest))
+            found += step(locked, resolved_source_of(locked, self._manifest.marketplaces))
         except PolicyViolation as error:
             found.append(("policy-plugin", error.message))
         except Invalid as error:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 
-from plugman.context import Context
+from plugman.context import ProjectState
 from plugman.installer.editable import with_editables
+from plugman.installer.enforce import unlisted_problems
+from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import (
     host_violations,
     marketplace_violations,
-    policy_of,
-    unlisted_problems,
     violations,
 )
 from plugman.locking.freshness import staleness
@@ -32,16 +32,16 @@ from plugman.ops.verify.installed import Installation, mismatches
 from plugman.policy.policy import Policy
 
 
-def verify(context: Context, *, upstream: bool = False, strict: bool = False) -> Report:
+def verify(state: ProjectState, *, upstream: bool = False, strict: bool = False) -> Report:
     found: list[Diagnostic] = []
     report = Report(found, strict=strict)
-    manifest, lock, policy = _read(context, found)
+    manifest, lock, policy = _read(state, found)
     if manifest is None or lock is None:
         report.unchecked.append("everything else, because the manifest or the lock is unreadable")
         return report
     report.checked = len(lock)
-    selection = _check_files(context, found, manifest, lock, policy)
-    installation = Installation(context)
+    selection = _check_files(state, found, manifest, lock, policy)
+    installation = Installation(state)
     found += installation.cache_problems(lock)
     if selection is None or not installation.exists:
         report.unchecked.append(
@@ -50,7 +50,7 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
     else:
         found += installation.problems(selection)
         if policy and "claude" in manifest.hosts:
-            found += host_violations(policy, context.environment, selection)
+            found += host_violations(policy, state.environment, selection)
     verified: dict[LockedPlugin, Tree] = {}
     with ExitStack() as stack:
         if upstream and policy:
@@ -58,11 +58,11 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
 
             refused = {p.plugin for p in found if p.code.startswith(("policy", "reserved"))}
             allowed = (each for each in lock.values() if each.id not in refused)
-            verifier = stack.enter_context(upstream_verifier(context, manifest))
+            verifier = stack.enter_context(upstream_verifier(state, manifest))
             found += verifier.verify([e for e in allowed if not source_mismatch(manifest, e)])
             verified = verifier.trees
         _check_contents(report, lock, installation, verified)
-        found += unlisted_problems(context, policy, lock, verified)
+        found += unlisted_problems(state.environment, policy, lock, verified)
     if not (upstream and policy):
         report.unchecked.append("that upstream published what the lock says; `--upstream` does")
     report.diagnostics = sorted(dict.fromkeys(found), key=lambda each: str(each.plugin or ""))
@@ -70,23 +70,22 @@ def verify(context: Context, *, upstream: bool = False, strict: bool = False) ->
 
 
 def _read(
-    context: Context, found: list[Diagnostic]
+    state: ProjectState, found: list[Diagnostic]
 ) -> tuple[Manifest | None, Lockfile | None, Policy | None]:
     manifest = lock = policy = None
-    files = context.project.read()
     try:
-        manifest = context.manifest(files)
+        manifest = state.require_manifest()
     except PlugmanError as error:
         found.append(Diagnostic("manifest-invalid", error.message))
-    if (data := files.lock) is None:
+    if (data := state.files.lock) is None:
         found.append(Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing"))
     else:
         try:
-            lock = parse_lock(data)
+            lock = state.lock
         except Invalid as error:
             found += list(_bad_entries(data)) or [Diagnostic("lock-invalid", error.message)]
     try:
-        policy = policy_of(context.project.root)
+        policy = state.policy.rules
     except PlugmanError as error:
         found.append(Diagnostic("policy-unreadable", error.message))
     return manifest, lock, policy
@@ -109,15 +108,15 @@ def _bad_entries(data: bytes) -> Iterator[Diagnostic]:
 
 
 def _check_files(
-    context: Context,
+    state: ProjectState,
     found: list[Diagnostic],
     manifest: Manifest,
     lock: Lockfile,
     policy: Policy | None,
 ) -> Selection | None:
-    selection, root = None, context.project.root
+    selection = None
     try:
-        selection = with_editables(context, select(manifest, lock))
+        selection = with_editables(state, select(manifest, lock))
     except Invalid as error:
         found.append(Diagnostic("manifest-invalid", error.message))
     except PlugmanError as error:
@@ -125,13 +124,17 @@ def _check_files(
             found.append(Diagnostic("policy-marketplace", error.message))
     refusals = []
     if policy:
-        refusals = violations(policy, root, manifest, lock, selection or {})
+        refusals = violations(state.policy, manifest.marketplaces, lock, selection or {})
         for name in sorted(manifest.marketplaces.keys() - {id.marketplace for id in lock}):
             source = manifest.marketplaces[name]
-            refusals += marketplace_violations(policy, root, name, source)
+            refusals += marketplace_violations(state.policy, name, source)
     # Looking at a local source again is a fetch, which policy may forbid.
     may_fetch = policy and not refusals
-    found += staleness(context, manifest, lock) if may_fetch else inconsistencies(manifest, lock)
+    found += (
+        staleness(Fetcher.of(state), manifest, lock)
+        if may_fetch
+        else inconsistencies(manifest, lock)
+    )
     found += refusals
     return selection
 
