@@ -38,7 +38,7 @@ def violations(
     for id, locked in lock.items():
         source = marketplaces.get(id.marketplace, locked.resolved.marketplace)
         problems += (
-            problem._replace(message=f"{id}: {problem.message}", plugin=id)
+            Diagnostic.of(id, problem.code, problem.message)
             for problem in marketplace_violations(policy, id.marketplace, source)
         )
         problems += plugin_violations(policy.rules, id)

@@ -9,7 +9,6 @@ from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.plugin.components import Components
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.reporter import Reporter
 from plugman.model.tree.files import Tree
 from plugman.store.cache import Cache
@@ -70,4 +69,4 @@ def _from_disk(environment: Environment, locked: LockedPlugin) -> LockedPlugin |
 
 
 def from_tree(locked: LockedPlugin, tree: Tree) -> LockedPlugin:
-    return locked.recomputed(Components(Plugin(locked.id, tree, locked.resolved.entry)))
+    return locked.recomputed(Components(locked.plugin(tree)))

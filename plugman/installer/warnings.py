@@ -10,7 +10,7 @@ from plugman.installer.changes import Changes
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.context_cost import standing_characters
-from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.store.environment import Environment
 from plugman.system.atomic import read_if_present
 from plugman.system.folders import read_tree
@@ -50,7 +50,7 @@ def warn_if_over_budget(state: ProjectState, costs: Iterable[tuple[LockedPlugin,
 def _measured(locked: LockedPlugin, folder: Path) -> int:
     from plugman.model.plugin.markdown_components import MarkdownComponents
 
-    plugin = Plugin(locked.id, read_tree(folder), locked.resolved.entry)
+    plugin = locked.plugin(read_tree(folder))
     return standing_characters(MarkdownComponents(plugin, folder.name))
 
 

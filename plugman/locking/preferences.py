@@ -16,7 +16,6 @@ from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.file import conflict_sides, parse_lock, require_rewritable
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.versions import precedence
 
 Preferences: TypeAlias = Mapping[PluginId, Sequence[LockedPlugin]]
@@ -45,7 +44,7 @@ def preferences_of_both_sides(
             with suppress(Invalid):
                 if source_mismatch(manifest, locked) is None:
                     tree = fetcher.fetch([locked])[id].tree
-                    components = Components(Plugin(id, tree, locked.resolved.entry))
+                    components = Components(locked.plugin(tree))
                     preferences[id].append(locked.recomputed(components))
     return preferences
 

@@ -24,7 +24,6 @@ from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.lint import findings
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
@@ -154,7 +153,7 @@ def _check_contents(
             unseen += 1
             continue
         try:
-            components = Components(Plugin(id, tree, locked.resolved.entry))
+            components = Components(locked.plugin(tree))
             if published:
                 report.diagnostics += mismatches(id, locked.mismatches(components))
             check_loadable(components)
