@@ -19,7 +19,7 @@ class Branch(NamedTuple):
     """Its dependencies have been shown already."""
 
 
-class Step(NamedTuple):
+class ChainLink(NamedTuple):
     locked: LockedPlugin
     ranges: Sequence[str]
     """What the step before it, or the manifest, asks of it."""
@@ -45,7 +45,7 @@ def tree(state: ProjectState) -> list[Branch]:
     return branches
 
 
-def why(state: ProjectState, name: str) -> list[list[Step]]:
+def why(state: ProjectState, name: str) -> list[list[ChainLink]]:
     """A shortest chain from the manifest through each plugin that requires this one."""
     manifest, lock = state.require_locked()
     id = identify(name, lock.keys())
@@ -54,8 +54,8 @@ def why(state: ProjectState, name: str) -> list[list[Step]]:
     chains += [[*chain_to(each, parents), id] for each in parents if _ranges(lock, each, id)]
     return [
         [
-            Step(lock[chain[0]], [manifest.plugins[chain[0]].range]),
-            *(Step(lock[b], _ranges(lock, a, b)) for a, b in itertools.pairwise(chain)),
+            ChainLink(lock[chain[0]], [manifest.plugins[chain[0]].range]),
+            *(ChainLink(lock[b], _ranges(lock, a, b)) for a, b in itertools.pairwise(chain)),
         ]
         for chain in chains
     ]

@@ -7,7 +7,7 @@ from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.lock.graph import show_chain
 from plugman.model.versions import ANY
-from plugman.ops.tree import Step, why
+from plugman.ops.tree import ChainLink, why
 
 
 @click.command("why")
@@ -30,9 +30,9 @@ def command(state: ProjectState, terminal: Terminal, id: str) -> None:
         terminal.warn(f"nothing requires {id}", "run `plugman install` to drop it from the lock")
 
 
-def _as_text(step: Step) -> str:
+def _as_text(step: ChainLink) -> str:
     return str(step.locked) + "".join(f" [{each}]" for each in step.ranges if each != ANY)
 
 
-def _as_json(step: Step) -> Json:
+def _as_json(step: ChainLink) -> Json:
     return {"id": str(step.locked.id), "version": step.locked.version, "ranges": list(step.ranges)}
