@@ -14,7 +14,6 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import parse_lock
 from plugman.model.lock.selection import Selected, select
 from plugman.model.manifest import Manifest
-from plugman.model.sources import as_locked
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.declarations import declared_servers, with_policy
 from plugman.runtime.plugins import LoadedPlugin
@@ -197,7 +196,7 @@ class Runtime:
         source = locked.resolved.marketplace
         # Only the manifest has a local folder's absolute path, or an inline catalog.
         declared = self._manifest(project).marketplaces.get(locked.id.marketplace)
-        if declared and as_locked(declared) == source:
+        if declared and declared.as_locked() == source:
             source = declared
         if reason := self._host.policy.marketplace_refusal(as_judged(source, project.root)):
             self._host.warnings.append(f"left out {locked.id}, for its marketplace: {reason}")

@@ -30,7 +30,7 @@ class Rendered:
     """What Claude Code would run and paste in. They are in the prompt as written, not run."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Skill:
     name: str
     source: Source

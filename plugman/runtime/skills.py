@@ -69,7 +69,7 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 try:
-                    yield _read(source, kind, name, Path(path), host)
+                    yield _read(source, kind, name, path, host)
                 except OSError as error:
                     host.warnings.append(f"left out `{path}`: {error.strerror or error}")
     for plugin in plugins:
@@ -77,14 +77,7 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
         # A prompt goes to a model, so it is given no secret.
         variables = plugin.variables | plugin.option_values(secrets=False)
         for kind, name, inner, markdown in (*plugin.skills, *plugin.commands, *plugin.workflows):
-            yield Skill(
-                name=name,
-                source=source,
-                kind=kind,
-                markdown=markdown,
-                path=plugin.root / inner,
-                variables=variables,
-            )
+            yield Skill(name, source, kind, markdown, plugin.root / inner, variables)
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, str, Path]]:
@@ -118,6 +111,4 @@ def _read(source: Source, kind: str, name: str, path: Path, host: ClaudeSettings
         raise OSError(f"it {UNNAMED}")
     name = markdown.fields["name"] if kind == "workflow" else name
     variables = {"CLAUDE_PROJECT_DIR": str(host.root)}
-    return Skill(
-        name=name, source=source, kind=kind, markdown=markdown, path=path, variables=variables
-    )
+    return Skill(name, source, kind, markdown, path, variables)

@@ -11,10 +11,11 @@ from typing import Any, Literal, NamedTuple
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.foreign_formats import HOOKS_PATH, SERVERS_PATH, has_other_hooks
-from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.tree.paths import inner_path
 
-BUNDLE_SUFFIXES = (".mcpb", ".dxt")
+_LSP_PATH, _MONITORS_PATH, _SETTINGS_PATH = ".lsp.json", "monitors/monitors.json", "settings.json"
+JSON_FILES = (MANIFEST_PATH, HOOKS_PATH, SERVERS_PATH, _LSP_PATH, _MONITORS_PATH, _SETTINGS_PATH)
 
 
 class Hook(NamedTuple):
@@ -100,14 +101,14 @@ class Components:
     @cached_property
     def lsp_servers(self) -> dict[str, Json]:
         declared = as_list(self.plugin.definition.get("lspServers"))
-        return self._servers(".lsp.json", declared, "lsp")
+        return self._servers(_LSP_PATH, declared, "lsp")
 
     @cached_property
     def monitors(self) -> list[Json]:
         definition = self.plugin.definition
         experimental = as_object(definition.get("experimental"))
         declared = as_list(experimental.get("monitors", definition.get("monitors")))
-        documents = self._documents(None if declared else "monitors/monitors.json", declared)
+        documents = self._documents(None if declared else _MONITORS_PATH, declared)
         return [each for _, value in documents for each in as_list(value) if as_object(each)]
 
     @cached_property
@@ -117,7 +118,7 @@ class Components:
     @cached_property
     def settings(self) -> Json:
         inline = as_object(self.plugin.definition.get("settings"))
-        files = [as_object(value) for _, value in self._documents("settings.json", [])]
+        files = [as_object(value) for _, value in self._documents(_SETTINGS_PATH, [])]
         return inline | (files[0] if files else {})
 
     def skipped_paths(self, reason: str) -> list[str]:
@@ -170,4 +171,4 @@ def hooks_in(events: Any) -> Iterator[Hook]:
 
 
 def is_bundle(location: str) -> bool:
-    return location.partition("?")[0].endswith(BUNDLE_SUFFIXES)
+    return location.partition("?")[0].endswith((".mcpb", ".dxt"))

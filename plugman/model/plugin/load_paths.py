@@ -10,17 +10,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plugman.model.documents import Json, as_list, as_object
-from plugman.model.plugin.components import Components
-from plugman.model.plugin.foreign_formats import HOOKS_PATH, OTHER_MANIFESTS, SERVERS_PATH
-from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.plugin.components import JSON_FILES, Components
+from plugman.model.plugin.foreign_formats import OTHER_MANIFESTS
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.files import File
 from plugman.model.tree.links import find
 from plugman.model.tree.paths import join
 
-_FILES = (
-    *(MANIFEST_PATH, *OTHER_MANIFESTS, HOOKS_PATH, SERVERS_PATH),
-    *(".lsp.json", "settings.json", "monitors/monitors.json", "SKILL.md"),
-)
 # A key of plugin.json, the folder that it replaces, and the suffix of the files that load.
 _FOLDERS = (
     ("commands", "commands", ".md"),
@@ -39,7 +35,7 @@ def load_patterns(plugin: Plugin) -> tuple[str, str]:
     """
     paths, manifest = _Paths(plugin), plugin.manifest or {}
     documents = (manifest, plugin.entry)
-    for path in (*_FILES, *_hook_modules(plugin)):
+    for path in (*JSON_FILES, *OTHER_MANIFESTS, "SKILL.md", *_hook_modules(plugin)):
         paths.add_file(path)
     for key in _FILE_KEYS:
         for path in _declared(documents, key):

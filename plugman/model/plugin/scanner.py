@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from plugman.model import limits
 from plugman.model.documents import as_list, as_object, canonical_json
-from plugman.model.plugin.components import Components, hooks_in
-from plugman.model.plugin.foreign_formats import HOOKS_PATH, SERVERS_PATH
+from plugman.model.plugin.components import JSON_FILES, Components, hooks_in
+from plugman.model.plugin.foreign_formats import HOOKS_PATH
 from plugman.model.plugin.http_capabilities import CapabilityPlugin
 from plugman.model.plugin.markdown_components import SKILL_FILE
 from plugman.model.plugin.markdown_scanner import Declared, scan_markdown, tool_grant
-from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.runs import Run, describe_action
 from plugman.model.tree.digest import sha256
 from plugman.model.tree.files import File
@@ -24,10 +24,6 @@ from plugman.model.tree.paths import fold_case, join
 REVISION = 2
 """Raise it whenever the same files would give other runs."""
 
-_JSON_FILES = (
-    *(MANIFEST_PATH, HOOKS_PATH, SERVERS_PATH),
-    *(".lsp.json", "monitors/monitors.json", "settings.json"),
-)
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
 
 
@@ -81,7 +77,7 @@ def _ambiguous(components: Components, files: "_Files") -> Iterator[Declared]:
     for path in map(files.spelled, components.skipped_paths("unreadable")):
         if file := find_file(components.plugin.root, path):
             yield _unreadable(path, file, "it cannot be parsed")
-    for path in (*_JSON_FILES, *components.skipped_paths("missing")):
+    for path in (*JSON_FILES, *components.skipped_paths("missing")):
         spelled = files.spelled(path)
         if spelled != path and (file := find_file(components.plugin.root, spelled)):
             yield _unreadable(spelled, file, f"it is `{path}` on a disk that ignores case")

@@ -53,9 +53,7 @@ def _lfs_pointers(plugin: Plugin) -> list[str]:
         if _LFS_POINTER.match(next(iter(file.chunks()), b""))
     )
     more = f" (and {len(paths) - 1:,} more)" if len(paths) > 1 else ""
-    return [
-        f"`{path}`{more} is a Git LFS pointer; its content is not fetched" for path in paths[:1]
-    ]
+    return [f"`{p}`{more} is a Git LFS pointer; its content is not fetched" for p in paths[:1]]
 
 
 def _schema_error(plugin: Plugin) -> str | None:

@@ -2,14 +2,14 @@
 
 hub           every connection, opened in parallel
 connection    one server: its state, its reconnection, and requests to it
-session       one MCP session; `listing` reads its tools, prompts and resources
+session       one MCP session, and the lists that its server gives
 transports    stdio, HTTP, SSE, WebSocket, in-process; `process` and `supervisor` run a program
 network       the certificates and proxies of every client
 capabilities  HTTP capability plugins, as in-process servers
 oauth         signing in
 diagnostics   an exception as a stage, a cause and a fix
 results       saving what is too large or not text
-gateway       one server that offers them all, with `names`, `skills` and `relay`
+gateway       one server that offers them all, with `names` and `relay`
 """
 
 import logging

@@ -13,12 +13,11 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from plugman.model.errors import PlugmanError, Unreachable
 from plugman.model.urls import is_loopback
 from plugman.runtime.hub.diagnostics import describe, diagnose, innermost, login_hint
-from plugman.runtime.hub.listing import ServerListing
 from plugman.runtime.hub.network import Network
 from plugman.runtime.hub.oauth import Login
 from plugman.runtime.hub.process import last_lines
 from plugman.runtime.hub.results import Results
-from plugman.runtime.hub.session import Session
+from plugman.runtime.hub.session import ServerListing, Session
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.hub.transports import ServerTransport
 from plugman.runtime.servers import Server, State, Trouble

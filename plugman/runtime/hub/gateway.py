@@ -1,6 +1,9 @@
-"""One MCP server that offers every server's tools, prompts and resources, and the skills."""
+"""The gateway: one MCP server with every server's tools, prompts and resources.
 
-from collections.abc import AsyncIterator, Callable, Iterator
+Skills are offered as prompts for the user, and as one tool for the model.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,16 +17,31 @@ from mcp.server.stdio import stdio_server
 
 from plugman import __version__
 from plugman.model.errors import PlugmanError
-from plugman.runtime.hub import skills
+from plugman.model.text import shorten
 from plugman.runtime.hub.connection import Connection
 from plugman.runtime.hub.hub import Hub
-from plugman.runtime.hub.listing import ServerListing
 from plugman.runtime.hub.names import Names
 from plugman.runtime.hub.relay import Relay
+from plugman.runtime.hub.session import LONGEST_DESCRIPTION, ServerListing
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.loading import Runtime
+from plugman.runtime.skill import Skill
+from plugman.runtime.skills import Skills
 
 _Context = ServerRequestContext[Any]
+_SKILL_TOOL = "skill"
+_SKILL_HELP = (
+    "Load a skill: instructions for one kind of task, which you should then follow. "
+    "Call this first whenever a skill fits the task. With no name, it lists the skills more fully."
+    "\n\n"
+)
+_SKILL_INPUT = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "description": "The skill's name"},
+        "arguments": {"type": "string", "description": "What the user would type after it"},
+    },
+}
 
 
 async def serve(
@@ -130,11 +148,11 @@ class Gateway:
 
     async def _list_tools(self, *_: Any) -> types.ListToolsResult:
         tools = await self._offered("tools", "name", self._names.name)
-        return types.ListToolsResult(tools=tools + skills.tools(self._skills))
+        return types.ListToolsResult(tools=tools + _skill_tools(self._skills))
 
     async def _list_prompts(self, *_: Any) -> types.ListPromptsResult:
         prompts = await self._offered("prompts", "name", self._names.name)
-        return types.ListPromptsResult(prompts=skills.prompts(self._skills) + prompts)
+        return types.ListPromptsResult(prompts=_skill_prompts(self._skills) + prompts)
 
     async def _list_resources(self, *_: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(
@@ -157,8 +175,8 @@ class Gateway:
             return result.model_copy(update={"content": content})
 
         try:
-            if request.name == skills.TOOL:
-                return skills.call(self._skills, request.arguments or {})
+            if request.name == _SKILL_TOOL:
+                return _call_skill(self._skills, request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)
             return await self._relay.call(context, request, connection.name, call)
         except PlugmanError as error:
@@ -174,7 +192,7 @@ class Gateway:
     ) -> types.GetPromptResult:
         with _as_protocol_errors():
             if request.name in self._skills:
-                return skills.prompt(self._skills[request.name], request.arguments or {})
+                return _skill_prompt(self._skills[request.name], request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)
             return await connection.get_prompt(name, request.arguments)
 
@@ -202,6 +220,47 @@ class Gateway:
         if not hasattr(item, "uri") or item.uri.startswith(("https://", "http://")):
             return item
         return item.model_copy(update={"uri": self._names.uri(connection.name, item.uri)})
+
+
+def _skill_tools(skills: Skills) -> list[types.Tool]:
+    # Clients cut a longer description, which would hide the last skills altogether.
+    listing = skills.listing(LONGEST_DESCRIPTION - len(_SKILL_HELP)).text
+    hints = types.ToolAnnotations(read_only_hint=True)
+    tool = types.Tool(
+        name=_SKILL_TOOL,
+        description=_SKILL_HELP + listing,
+        input_schema=_SKILL_INPUT,
+        annotations=hints,
+    )
+    return [tool] if listing else []
+
+
+def _call_skill(skills: Skills, arguments: Mapping[str, Any]) -> types.CallToolResult:
+    if not arguments.get("name"):
+        listing = skills.listing()
+        text = "\n".join([listing.text, *(f"- {name}" for name in listing.omitted)])
+    elif (skill := skills[str(arguments["name"])]).model_invocable:
+        text = skill.render(str(arguments.get("arguments") or "")).prompt
+    else:
+        raise PlugmanError(f"only the user may start `{skill.name}`")
+    return types.CallToolResult(content=[types.TextContent(text=text)])
+
+
+def _skill_prompts(skills: Skills) -> list[types.Prompt]:
+    return [
+        types.Prompt(
+            name=skill.name,
+            description=shorten(skill.description, LONGEST_DESCRIPTION),
+            arguments=[types.PromptArgument(name="arguments", description=skill.argument_hint)],
+        )
+        for skill in skills
+        if skill.user_invocable
+    ]
+
+
+def _skill_prompt(skill: Skill, arguments: Mapping[str, str]) -> types.GetPromptResult:
+    content = types.TextContent(text=skill.render(arguments.get("arguments", "")).prompt)
+    return types.GetPromptResult(messages=[types.PromptMessage(role="user", content=content)])
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """One MCP session, from the handshake to its end. `connection.py` decides whether to retry."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
 import anyio
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
+from mcp.types import METHOD_NOT_FOUND, Prompt, Resource, ResourceTemplate, Tool
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from plugman import __version__
 from plugman.model.documents import as_object
-from plugman.runtime.hub.listing import ServerListing, read_listing
+from plugman.model.text import shorten
+from plugman.runtime.hub.diagnostics import Failure
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.hub.transports import ServerTransport
 from plugman.runtime.servers import Server
@@ -23,6 +26,54 @@ _LIST_CHANGES = (
     types.PromptListChangedNotification,
     types.ResourceListChangedNotification,
 )
+LONGEST_DESCRIPTION = 2048
+_MOST_PAGES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class ServerListing:
+    """What a server offers, with every page of each list."""
+
+    tools: list[Tool] = field(default_factory=list)
+    prompts: list[Prompt] = field(default_factory=list)
+    resources: list[Resource] = field(default_factory=list)
+    resource_templates: list[ResourceTemplate] = field(default_factory=list)
+    instructions: str = ""
+
+
+async def _read_listing(client: Client) -> ServerListing:
+    has = client.server_capabilities
+    return ServerListing(
+        await _pages(client.list_tools, "tools") if has.tools else [],
+        await _pages(client.list_prompts, "prompts") if has.prompts else [],
+        await _pages(client.list_resources, "resources") if has.resources else [],
+        await _pages(client.list_resource_templates, "resource_templates") if has.resources else [],
+        shorten(client.instructions or "", LONGEST_DESCRIPTION),
+    )
+
+
+async def _pages(request: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
+    items: list[Any] = []
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        try:
+            page = await request(cursor=cursor)
+        except MCPError as error:
+            # Many servers announce resources, and answer only one of the two lists.
+            if error.code == METHOD_NOT_FOUND:
+                return []
+            raise
+        items += map(_capped, getattr(page, kind))
+        if not (cursor := page.next_cursor):
+            return items
+    cause = f"its list of {kind} is over the limit of {_MOST_PAGES:,} pages"
+    raise Failure("activation", cause, "tell the server's author")
+
+
+def _capped(item: Any) -> Any:
+    if len(item.description or "") <= LONGEST_DESCRIPTION:
+        return item
+    return item.model_copy(update={"description": shorten(item.description, LONGEST_DESCRIPTION)})
 
 
 class Session:
@@ -53,7 +104,7 @@ class Session:
                 async with anyio.create_task_group() as tasks:
                     if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                         tasks.start_soon(self._listen, client)
-                    offer = await read_listing(client)
+                    offer = await _read_listing(client)
                     deadline.deadline, self.client, self.transport.stage = inf, client, "connection"
                     announce(offer)
                     await self._follow(client, announce)
@@ -73,7 +124,7 @@ class Session:
             if self.end_reason or self.transport.is_closed:
                 return
             try:
-                announce(await read_listing(client))
+                announce(await _read_listing(client))
             except ConnectionClosedError as error:
                 self.end(error)
             except MCPError:
