@@ -98,4 +98,4 @@ def server_violations(policy: Policy, locked: LockedPlugin) -> Iterator[Diagnost
             yield Diagnostic("policy-server", message, id)
     if reason := policy.unpinned_refusal():
         for finding in unpinned_packages(locked):
-            yield Diagnostic("policy-server", f"{finding.message}; {reason}", id)
+            yield Diagnostic.of(id, "policy-server", f"{finding.detail}; {reason}")

@@ -10,12 +10,12 @@ from plugman.context import ProjectState
 from plugman.installer.values.copies import save_value
 from plugman.installer.values.owners import owners_of
 from plugman.model.errors import PlugmanError, did_you_mean
+from plugman.model.variables import as_text
 from plugman.ops.runtime import opened
 from plugman.runtime import LoadedPlugin
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.option_store import OptionStore
 from plugman.runtime.options import Option
-from plugman.runtime.variables import as_text
 from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import values_of

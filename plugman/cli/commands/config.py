@@ -11,9 +11,9 @@ from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json, decode
 from plugman.model.errors import PlugmanError, UsageError
+from plugman.model.variables import as_text
 from plugman.ops import config
 from plugman.runtime.options import Option
-from plugman.runtime.variables import as_text
 
 
 @click.group("config")
