@@ -8,7 +8,7 @@ from plugman.model.documents import Json, pretty_json
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
-from plugman.model.sources import MarketplaceSource, is_local
+from plugman.model.sources import MarketplaceSource
 
 SETTINGS = "settings.json"
 CATALOGS = "marketplaces"
@@ -61,6 +61,6 @@ def _entry(locked: LockedPlugin) -> Json:
 
 def _source(name: str, source: MarketplaceSource) -> Json:
     """The real one where it can be, since reserved names and managed allowlists depend on it."""
-    if is_local(source):
+    if source.is_local:
         return {"source": "url", "url": f"{_NOWHERE}{name}.json"}
     return source.to_json()

@@ -8,7 +8,7 @@ from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import MarketplaceSource, as_locked, is_local
+from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY, satisfies
 
 
@@ -47,9 +47,9 @@ def source_mismatch(manifest: Manifest, locked: LockedPlugin) -> str | None:
 
 def marketplace_mismatch(declared: MarketplaceSource, locked: LockedPlugin) -> str | None:
     resolved, id = locked.resolved, locked.id
-    if as_locked(declared) != resolved.marketplace:
+    if declared.as_locked() != resolved.marketplace:
         return f"{id} is locked from {resolved.marketplace}, but the manifest says {declared}"
-    if is_local(resolved.source) and not is_local(declared):
+    if resolved.source.is_local and not declared.is_local:
         return f"{id} is locked to a local path, which a remote marketplace cannot list"
     return None
 

@@ -13,7 +13,6 @@ from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.runs import Run
 from plugman.model.plugin.transform import Transform
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import as_locked
 from plugman.model.tree.digest import short
 from plugman.model.tree.files import Tree
 
@@ -77,7 +76,7 @@ class LockedPlugin:
         plugin, renamed = components.plugin, dict(renames)
         dependencies = {Requirement(renamed.get(id, id), r) for id, r in plugin.dependencies}
         return cls(
-            resolved=replace(resolved, marketplace=as_locked(resolved.marketplace)),
+            resolved=replace(resolved, marketplace=resolved.marketplace.as_locked()),
             digest=digest,
             version=resolved.released_version or plugin.version,
             namespace=plugin.namespace,
