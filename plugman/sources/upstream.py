@@ -16,13 +16,13 @@ from plugman.model.text import show_age
 from plugman.model.tree.files import File, Folder, walk
 from plugman.model.tree.links import extract, find_folder
 from plugman.model.versions import SearchDepth, is_version, precedence
+from plugman.sources import versions
 from plugman.sources.backends import Backends
 from plugman.sources.base import Content, FetchOptions, Marketplace, Release, Revisions
 from plugman.sources.git.submodules import unused_submodules
 from plugman.sources.git.trees import GitFolder, prefetch
 from plugman.sources.http.bundles import Bundles
 from plugman.sources.layout import find_layout
-from plugman.sources.versions import versions_in_marketplace, versions_in_repository
 from plugman.store.catalogs import save_catalog, saved_catalog
 from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
@@ -135,19 +135,17 @@ class Upstream:
         return self._memo(("catalog", source, revision), read)
 
     def _confirmed(
-        self,
-        claims: Revisions,
-        marketplace: Marketplace,
-        entry: CatalogEntry,
-        source: Source,
+        self, claims: Revisions, marketplace: Marketplace, entry: CatalogEntry, source: Source
     ) -> Revisions:
         """Each revision with the version that its files give, unless it claimed another."""
-        revisions = [revision for _, revision in claims]
+        revisions = tuple(revision for _, revision in claims)
         root_at = partial(self._backends.of(source).root, source, whole=False)
         if entry.source.is_relative:
-            found = versions_in_marketplace(revisions, root_at, marketplace.source, entry.name)
+            fetch = partial(versions.prefetch_catalogs, revisions, root_at, marketplace.source)
+            self._memo(("catalogs", source, revisions), fetch)
+            found = versions.in_marketplace(revisions, root_at, marketplace.source, entry.name)
         else:
-            found = versions_in_repository(revisions, root_at, entry.source.folder)
+            found = versions.in_repository(revisions, root_at, entry.source.folder)
         return [
             (version, revision)
             for (claimed, revision), version in zip(claims, found, strict=True)
@@ -168,11 +166,8 @@ class Upstream:
 
     def _locate(self, resolved: ResolvedSource) -> tuple[Folder, str]:
         """The folder that links may not leave, and the plugin's path in it."""
-        origin, path = (
-            _allowed_origin(resolved.marketplace, resolved.source),
-            resolved.source.folder,
-        )
-        is_inside = resolved.source.is_relative
+        origin = _allowed_origin(resolved.marketplace, resolved.source)
+        path, is_inside = resolved.source.folder, resolved.source.is_relative
         everything = self._root(origin, resolved.revision, whole=not is_inside and not path)
         root = find_layout(resolved.marketplace, everything).root if is_inside else everything
         if isinstance(root, GitFolder) and root is everything and not path:

@@ -17,32 +17,25 @@ from plugman.model.tree.paths import join
 from plugman.sources.git.trees import prefetch
 from plugman.sources.layout import Layout, find_layout
 
+_RootAt = Callable[[Revision], Folder]
 _Declarations = tuple[File | None, Json]
 """A plugin's plugin.json at one revision, and its entry's fields then."""
 
 
-def versions_in_repository(
-    revisions: Sequence[Revision], root_at: Callable[[Revision], Folder], path: str
-) -> list[str | None]:
+def in_repository(revisions: Sequence[Revision], root_at: _RootAt, path: str) -> list[str | None]:
     return _versions([(_manifest(root_at(each), path), {}) for each in revisions])
 
 
-def versions_in_marketplace(
-    revisions: Sequence[Revision],
-    root_at: Callable[[Revision], Folder],
-    source: MarketplaceSource,
-    name: str,
+def prefetch_catalogs(
+    revisions: Sequence[Revision], root_at: _RootAt, source: MarketplaceSource
+) -> None:
+    prefetch(layout.catalog for layout in _layouts(revisions, root_at, source) if layout)
+
+
+def in_marketplace(
+    revisions: Sequence[Revision], root_at: _RootAt, source: MarketplaceSource, name: str
 ) -> list[str | None]:
     """The plugin's folder may have moved, so each revision's own catalog says where it is."""
-
-    def layouts() -> Iterator[Layout | None]:
-        for revision in revisions:
-            try:
-                yield find_layout(source, root_at(revision))
-            except Invalid:
-                yield None
-
-    prefetch([layout.catalog for layout in layouts() if layout])
     entries: dict[Any, CatalogEntry | None] = {}
 
     def declarations(layout: Layout | None) -> _Declarations:
@@ -53,7 +46,18 @@ def versions_in_marketplace(
             return None, {}
         return _manifest(layout.root, entry.source.folder), entry.fields
 
-    return _versions([declarations(layout) for layout in layouts()])
+    return _versions([declarations(layout) for layout in _layouts(revisions, root_at, source)])
+
+
+def _layouts(
+    revisions: Sequence[Revision], root_at: _RootAt, source: MarketplaceSource
+) -> Iterator[Layout | None]:
+    """One at a time, because the trees of a long history would fill the memory."""
+    for revision in revisions:
+        try:
+            yield find_layout(source, root_at(revision))
+        except Invalid:
+            yield None
 
 
 def _manifest(root: Folder, plugin: str) -> File | None:

@@ -46,7 +46,8 @@ class GitBackend:
 
     def revisions(self, source: GitSource, name: str, depth: SearchDepth) -> Revisions:
         if depth is SearchDepth.HISTORY:
-            return [(None, Revision(commit)) for commit in self._history(source)]
+            commits = self._memo(("history", source), lambda: list(self._history(source)))
+            return [(None, Revision(commit)) for commit in commits]
         spelling = tagged_version if depth is SearchDepth.RELEASES else _version_in_other_tag
         prefix = release_tag(name, "") if depth is SearchDepth.RELEASES else ""
         listed = self.repository(source.url).tags()

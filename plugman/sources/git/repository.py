@@ -83,10 +83,10 @@ class Repository:
                 if not self._offline:
                     self._fetch_ref(ref or "HEAD", local, whole)
                 found = self.objects.get(f"{local}^{{commit}}")
+                if found is None and self._offline:
+                    raise self._needs_network()
                 if found is None:
-                    raise (
-                        self._needs_network() if self._offline else Gone(f"`{ref}` is not a commit")
-                    )
+                    raise Gone(f"`{ref}` is not a commit")
                 self._tips[ref] = found.oid
             return self._tips[ref]
 
@@ -199,9 +199,8 @@ class Repository:
 
     def _deepen(self) -> None:
         with self._lock:
-            if self._deepened or (self._offline and self._is_deep):
-                return
-            self._fetch_history()
+            if not (self._deepened or (self._offline and self._is_deep)):
+                self._fetch_history()
 
     def _fetch_history(self, *options: str) -> None:
         # From here on no process makes the copy shallower.

@@ -64,7 +64,8 @@ class GitFolder(Mapping[str, File | Folder]):
 
         return GitFolder(self.repository, self._tree, others, self._path)
 
-    def _node(self, name: str, mode: int, oid: str) -> File | Folder:
+    def _node(self, name: str, octal: bytes, id: bytes) -> File | Folder:
+        mode, oid = int(octal, 8), id.hex()
         if mode == _FOLDER:
             return GitFolder(self.repository, oid, self._submodule, join(self._path, name))
         if mode == _SUBMODULE:
@@ -74,19 +75,19 @@ class GitFolder(Mapping[str, File | Folder]):
         return File(kind, blob.chunks, blob)
 
     @cached_property
-    def _entries(self) -> dict[str, tuple[int, str]]:
+    def _entries(self) -> dict[str, tuple[bytes, bytes]]:
         return _read_tree(self.repository, self._tree)
 
 
 @lru_cache(maxsize=64)
-def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[int, str]]:
+def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[bytes, bytes]]:
     """Neighbouring commits share most of their trees, so the last few are cached."""
     found = repository.objects.get(oid)
     if found is None:
         repository.discard()
     with found.content as content:
         rows = _ENTRY.findall(content.read())
-    return {n.decode(errors="surrogateescape"): (int(mode, 8), id.hex()) for mode, n, id in rows}
+    return {n.decode(errors="surrogateescape"): (mode, id) for mode, n, id in rows}
 
 
 def prefetch(files: Iterable[File | None]) -> None:

@@ -64,9 +64,8 @@ class Routed:
         for each in resolved_sources:
             (local if each.origin.is_read_in_place else remote).append(each)
         self._mirror.prefetch(remote)
-        self._upstream.prefetch(
-            [*local, *filter(self._is_lacking, remote if self._fallback else ())]
-        )
+        lacking = filter(self._is_lacking, remote if self._fallback else ())
+        self._upstream.prefetch([*local, *lacking])
 
     def content(self, resolved: ResolvedSource) -> Content:
         return self._ask(resolved.origin, lambda index: index.content(resolved))

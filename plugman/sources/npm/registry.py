@@ -122,14 +122,10 @@ class Registries:
         return HttpCache(self._options, f"npm {name} {version}")
 
     def _base(self, name: str, registry: str | None) -> str:
-        configured = partial(self._npmrc.registry, name)
+        if registry:
+            return self._options.credentials.restored(registry).rstrip("/")
         scope = name.partition("/")[0] if name.startswith("@") else None
-        base = (
-            self._options.credentials.restored(registry)
-            if registry
-            else self._memo(scope, configured)
-        )
-        return base.rstrip("/")
+        return self._memo(scope, partial(self._npmrc.registry, name)).rstrip("/")
 
     def _request(self, url: str, registry: str, package: str) -> tuple[HttpClient, HttpRequest]:
         npmrc = self._npmrc
@@ -137,9 +133,8 @@ class Registries:
             HttpClient, lambda: HttpClient(self._options, npmrc.bundles, npmrc.proxies)
         )
         label = f"the npm package `{package}` from {urls.origin_of(url)}"
-        return web, HttpRequest(
-            url, npmrc.auth_headers(url, registry), label=label, check=check_gzip
-        )
+        headers = npmrc.auth_headers(url, registry)
+        return web, HttpRequest(url, headers, label=label, check=check_gzip)
 
 
 @contextmanager
@@ -147,9 +142,8 @@ def _login_hint() -> Iterator[None]:
     try:
         yield
     except HttpRefused as error:
-        raise HttpRefused(
-            error.message, "run `npm login`, or put its token in `~/.npmrc`"
-        ) from None
+        hint = "run `npm login`, or put its token in `~/.npmrc`"
+        raise HttpRefused(error.message, hint) from None
 
 
 def _check_packument(body: Path) -> None:
