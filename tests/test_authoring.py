@@ -18,7 +18,7 @@ def problems(result):
     return sorted((p["plugin"] or "", p["code"], p["severity"]) for p in result.json["problems"])
 
 
-def test_a_sound_marketplace_passes_strictly(market, author):
+def test_a_valid_marketplace_passes_strictly(market, author):
     market.release("lib", "1.0.0")
     market.release("lib", "2.0.0")
     market.publish("app", dependencies=[needs("lib", "^1")])

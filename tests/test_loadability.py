@@ -136,7 +136,7 @@ def test_a_plugin_that_would_be_dropped_is_refused(market, project):
     assert project.fails("install", "a@m").err == (
         "error: cannot install a@m: Claude Code would not load it: in `.claude-plugin/plugin.json`, "
         "`commands` has the path `commands/go.md`, which must start with `./`\n"
-        "hint: its author has to mend that\n"
+        "hint: its author has to fix that\n"
     )
 
 

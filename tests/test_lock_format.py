@@ -55,7 +55,7 @@ def bill(project):
     return [each["value"] for each in component["properties"] if each["name"] == "plugman:runs"]
 
 
-def test_each_run_is_data_on_a_line_of_its_own_and_holds_no_login(locked):
+def test_each_run_is_data_on_a_line_of_its_own_and_holds_no_credentials(locked):
     text = locked.lock.read_text()
 
     assert "hunter2" not in text
@@ -125,7 +125,7 @@ def test_the_next_change_upgrades_format_1_and_moves_nothing(world, market, lock
     assert teammate.blocks()["a@m"] == block
 
 
-def test_a_block_whose_files_cannot_be_had_keeps_its_lines(world, market, locked):
+def test_an_entry_whose_files_cannot_be_had_keeps_its_lines(world, market, locked):
     locked.ok("install", "b")
     forge(locked, "b@m", scanner=None)
     as_format_1(locked)
@@ -138,7 +138,7 @@ def test_a_block_whose_files_cannot_be_had_keeps_its_lines(world, market, locked
     teammate.ok("sync")
 
 
-def test_a_newer_scanners_block_is_kept_but_not_vouched_for(locked):
+def test_a_newer_scanners_entry_is_kept_but_not_verified(locked):
     as_newer_scanner(locked)
     block = locked.blocks()["a@m"]
 
@@ -149,7 +149,7 @@ def test_a_newer_scanners_block_is_kept_but_not_vouched_for(locked):
 
 
 @pytest.mark.parametrize("left_out", LINES[:3])
-def test_a_forged_line_of_format_1_is_refused_and_no_upgrade_mends_it(locked, left_out):
+def test_a_forged_line_of_format_1_is_refused_and_no_upgrade_repairs_it(locked, left_out):
     as_format_1(locked, [line for line in LINES if line != left_out])
 
     assert "does not tell the truth about its runs" in locked.fails("sync").err
@@ -185,7 +185,7 @@ def test_lock_refreshes_a_stale_run_and_moves_no_version(world, market, locked):
 def test_lock_check_says_when_it_could_not_see_the_files(world, locked):
     result = world.teammate(locked).ok("lock", "--check", "--offline")
 
-    assert "cannot check every block against its files" in result.err
+    assert "cannot check every entry against its files" in result.err
 
 
 def test_a_later_revision_is_read_but_not_rewritten(world, locked):

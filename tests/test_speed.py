@@ -75,7 +75,7 @@ def test_a_small_plugin_is_fetched_without_the_rest_of_its_monorepo(world, marke
 
 
 @pytest.mark.parametrize("where", [".", "sub/folder"])
-def test_the_note_of_a_settled_sync_covers_all_that_sync_looks_at(world, installed, where):
+def test_the_receipt_covers_all_that_sync_looks_at(world, installed, where):
     (installed.path / where).mkdir(parents=True, exist_ok=True)
     project, policy = installed.at(where), world.new_folder("policy")
     write(policy, {"own.json": {}, "managed/managed-settings.d/a.json": {}})
@@ -142,6 +142,7 @@ def test_state_that_keeps_changing_does_not_end_the_fast_path(installed):
         write(installed.folder_of("a@m"), dict.fromkeys(state, str(n)))
         seen = traced(installed, "sync")[1]
         assert "click" not in seen["modules"]
+        assert "logging" not in seen["modules"]
         assert not [path for path in seen["paths"] if "memory.db" in path or "/data/" in path]
 
 

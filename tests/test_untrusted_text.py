@@ -40,7 +40,7 @@ def test_what_could_be_code_is_never_masked(login):
 
 
 @pytest.mark.parametrize("login", ["token", "u:p", "u:p%2F@x", "***"])
-def test_a_plain_login_is_masked_visibly(login):
+def test_plain_credentials_are_masked_visibly(login):
     shown = mask_logins(f"x https://{login}@h.test ssh://git@h.test")
     assert shown == "x https://***@h.test ssh://git@h.test"
 

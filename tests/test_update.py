@@ -268,7 +268,7 @@ class TestMerges:
         assert list(project.versions().values()) == ["1.0.0", "2.0.0", "2.0.0", "1.0.0"]
 
     @pytest.mark.parametrize("style", ["merge", "diff3"])
-    def test_lock_mends_a_conflict_and_keeps_both_sides_pins(self, market, project, style):
+    def test_lock_repairs_a_conflict_and_keeps_both_sides_pins(self, market, project, style):
         for name in "abc":
             market.stage(name)
         market.commit()

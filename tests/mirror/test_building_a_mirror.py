@@ -92,7 +92,7 @@ def test_a_plugin_that_fails_costs_only_itself(world, market, project):
     assert project.ok(*build, "--exclude", "printed", "--json").json["added"] == 1
 
 
-def test_an_interrupted_build_is_resumed_and_damage_is_mended(company, world):
+def test_an_interrupted_build_is_resumed_and_damage_is_repaired(company, world):
     mirror = company.copy(company.mirror, world)
     (mirror / "index.json").unlink()
     shutil.rmtree(mirror / "versions")
@@ -122,7 +122,7 @@ def test_a_moved_tag_is_noticed_and_the_index_always_looks_newer(world, market, 
     assert (mirror / "index.json").stat().st_mtime == ahead + 1
 
 
-def test_a_lock_that_lies_does_not_get_into_the_mirror(company, world):
+def test_a_forged_lock_does_not_get_into_the_mirror(company, world):
     liar = company.world.teammate(company.project)
     digests = [liar.blocks()[id]["digest"] for id in ("app@m", "far@m")]
     liar.lock.write_text(liar.lock.read_text().replace(*digests))

@@ -11,7 +11,7 @@ from support.world import edit
 REQUESTS = ("app@m", "far@m@^1", "bare@m")
 
 
-def test_sync_and_resolve_behind_nginx_with_a_login(company, world):
+def test_sync_and_resolve_behind_nginx_with_credentials(company, world):
     with running(Nginx(company.mirror, world.new_folder("nginx"))) as served:
         newcomer = inside(company.newcomer(world), "", **served.variables)
         teammate = inside(company.teammate(world), "", **served.variables)

@@ -45,7 +45,7 @@ async def test_no_header_follows_a_redirect_to_another_origin(connect, kind):
         assert not [each for each in far.requests if "X-Api-Key" in each.headers]
 
 
-async def test_a_secret_in_the_address_is_not_shown(connect):
+async def test_a_secret_in_the_url_is_not_shown(connect):
     url = f"http://127.0.0.1:{free_port()}/mcp?team=a&api_key=hunter22"
     async with connect({"s": {"url": url}}, reconnects=0) as hub:
         assert "team=a&api_key=***" in hub["s"].trouble.fix

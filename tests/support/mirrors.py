@@ -51,7 +51,7 @@ def loaded_from(seed, world, **options):
 
 
 class Nginx(Daemon):
-    """With TLS and a login. `folder` takes its configuration and logs."""
+    """With TLS and credentials. `folder` takes its configuration and logs."""
 
     def __init__(self, mirror, folder):
         super().__init__()

@@ -13,7 +13,7 @@ def found(report, id=None, level="problems"):
 
 
 def forge(project, id, **keys):
-    """Set keys of a block. None deletes one."""
+    """Set keys of a lock entry. None deletes one."""
     lock = tomlkit.parse(project.lock.read_text())
     block = {**lock["plugins"][id].unwrap(), **keys}
     lock["plugins"][id] = {key: value for key, value in block.items() if value is not None}

@@ -75,7 +75,7 @@ def test_managed_settings_may_hold_what_is_claude_codes_but_no_malformed_denial(
         policy({"a": False})
 
 
-def test_an_allowed_command_admits_no_code_in_the_place_of_a_login():
+def test_an_allowed_command_admits_no_code_in_the_place_of_credentials():
     allowed = {"allowedMcpServers": [{"serverCommand": ["sh", "-c", "db https://u:p@h.test"]}]}
     policy = Policy.of(PolicyDocuments(files=[SettingsDocument("p.json", allowed)]))
 

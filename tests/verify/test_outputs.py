@@ -57,7 +57,7 @@ def line_of(project, id):
     return project.lock.read_text().splitlines().index(f'[plugins."{id}"]') + 1
 
 
-def test_sarif_fits_its_schema_and_points_at_the_block(installed):
+def test_sarif_fits_its_schema_and_points_at_the_entry(installed):
     sarif = installed.fails("verify", "--format", "sarif").json
 
     validate(sarif, "sarif-schema-2.1.0.json")

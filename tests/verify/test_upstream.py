@@ -86,7 +86,7 @@ def story(shared_world):
 
 
 @pytest.mark.parametrize("name", VERDICTS)
-def test_each_block_is_held_against_its_publisher(story, name):
+def test_each_entry_is_checked_against_its_publisher(story, name):
     assert found(story.fresh, f"{name}@m") == VERDICTS[name]
     assert found(story.fresh, f"{name}@m", "warnings") == []
     assert set(VERDICTS[name]) <= set(found(story.cached, f"{name}@m"))

@@ -12,7 +12,7 @@ from support.upstream import needs
 from support.world import edit
 
 OTHER_DIGEST = f"sha256:{'0' * 64}"
-# A block's forged keys, what the two files alone show, and what the installed files add.
+# An entry's forged keys, what the two files alone show, and what the installed files add.
 FORGERIES = {
     "digest": ({"digest": OTHER_DIGEST}, [], ["not-installed"]),
     "hook-hidden": ({"runs": None}, [], ["misstated"]),
@@ -61,7 +61,7 @@ def test_a_fresh_checkout_passes_on_the_lock_alone_and_says_what_it_did_not_chec
 
 
 @pytest.mark.parametrize("name", FORGERIES)
-def test_a_forged_block_is_caught(forged, name):
+def test_a_forged_entry_is_caught(forged, name):
     _, by_the_files, by_the_content = FORGERIES[name]
     assert found(forged.fresh, f"{name}@m") == by_the_files
     # Other `runs` alone do not make it another plugin than the active one.
