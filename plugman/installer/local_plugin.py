@@ -10,7 +10,7 @@ from plugman.model.ids import PluginId
 from plugman.model.plugin.plugin import Plugin, read_manifest
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import Revision
-from plugman.model.sources import LocalSource, RelativeSource
+from plugman.model.sources import LocalSource
 from plugman.model.tree.files import Folder
 from plugman.model.tree.links import extract, find_file
 from plugman.model.versions import SearchDepth
@@ -92,6 +92,6 @@ def _listed(catalog: Catalog | None) -> list[Subject]:
             entry = catalog.entry(name) if catalog else None
         except Invalid:
             continue
-        if entry and isinstance(entry.source, RelativeSource):
-            subjects.append(Subject(name, entry.source.path, entry.declarations()))
+        if entry and entry.source.is_relative:
+            subjects.append(Subject(name, entry.source.folder, entry.declarations()))
     return subjects

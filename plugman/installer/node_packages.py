@@ -10,18 +10,13 @@ from plugman.installer.missing import Missing
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.plugin.node_lock import (
-    BUN_BINARY,
-    NodePackage,
-    lockfile_of,
-    manager_of,
-    node_packages,
-)
+from plugman.model.plugin.node_lock import BUN_BINARY, lockfile_of, manager_of, node_packages
+from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import Tree, nest
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import hold_shared_lock
 from plugman.store.node_cache import NodeCache
-from plugman.store.seeds import seeded_tarball
+from plugman.store.seeds import seeded_artifact
 from plugman.system.atomic import staging
 from plugman.system.programs import find_program
 
@@ -71,18 +66,17 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
         raise error.within(f"cannot install the Node packages of {locked}") from None
 
 
-def named_packages(fetcher: Fetcher, tree: Tree) -> list[NodePackage]:
+def named_packages(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
     root = nest(tree)
     return _asked_by_bun(fetcher, tree) if lockfile_of(root) == BUN_BINARY else node_packages(root)
 
 
-def tarball_of(fetcher: Fetcher, package: NodePackage) -> Path:
+def tarball_of(fetcher: Fetcher, package: Artifact) -> Path:
     """From a seed if one has it."""
-    seeded = seeded_tarball(package.integrity, fetcher.reporter) if package.integrity else None
-    return seeded or fetcher.index.node_package(package)
+    return seeded_artifact(package, fetcher.reporter) or fetcher.index.artifact(package)
 
 
-def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[NodePackage]:
+def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
     """Only bun reads its binary lockfile, and it asks only for this platform's packages."""
     from plugman.sources.npm.install import install_packages
 
@@ -92,7 +86,7 @@ def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[NodePackage]:
         )
     asked = []
 
-    def tarball(package: NodePackage) -> Path:
+    def tarball(package: Artifact) -> Path:
         asked.append(package)
         return tarball_of(fetcher, package)
 

@@ -8,8 +8,7 @@ from plugman.installer.policy import marketplace_violations, plugin_violations, 
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
-from plugman.model.plugin.node_lock import NodePackage
-from plugman.model.resolved_source import ResolvedSource, Revision
+from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, Marketplace, PluginIndex, Release
@@ -52,8 +51,8 @@ class PolicyIndex:
         _refuse(self._violations(resolved.id, resolved.marketplace))
         return self._index.content(resolved)
 
-    def node_package(self, package: NodePackage) -> Path:
-        return self._index.node_package(package)
+    def artifact(self, artifact: Artifact) -> Path:
+        return self._index.artifact(artifact)
 
     def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Diagnostic]:
         own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))

@@ -9,7 +9,6 @@ from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.sources import InlineSource, LocalSource, RelativeSource
 from plugman.model.tree.digest import plugin_digest
 from plugman.system.folders import measure
 
@@ -33,8 +32,8 @@ def require_fresh(fetcher: Fetcher, manifest: Manifest, lock: Lockfile) -> None:
 
 def has_changed_locally(fetcher: Fetcher, locked: LockedPlugin) -> bool:
     resolved = resolved_source_of(locked, fetcher.marketplaces)
-    is_release = isinstance(resolved.source, RelativeSource) and not resolved.is_live
-    if not isinstance(resolved.marketplace, LocalSource | InlineSource) or is_release:
+    is_release = resolved.source.is_relative and not resolved.is_live
+    if not resolved.marketplace.is_read_in_place or is_release:
         return False
     index = fetcher.index
     try:

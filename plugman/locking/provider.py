@@ -12,7 +12,6 @@ from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import PluginSpec
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import GitSource
 from plugman.model.versions import ANY, SearchDepth, satisfies
 from plugman.resolver.provider import Candidate
 from plugman.system.memo import Memo
@@ -132,7 +131,7 @@ class MarketplaceProvider:
         """The catalog's `sha`, which binds unless the user has a range of their own."""
         source, wanted = self._marketplaces.entry(id)[1].source, self._specs.get(id)
         binds = wanted is None or wanted.range == ANY
-        return source.sha if binds and isinstance(source, GitSource) else None
+        return source.sha if binds else None
 
     def _likely_source(self, id: PluginId) -> ResolvedSource | None:
         with suppress(PlugmanError):

@@ -20,6 +20,8 @@ from plugman.model.tree.integrity import from_hex
 from plugman.model.tree.paths import inner_path
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+# Where forges keep what strangers propose. Git finds such a ref with or without `refs/`.
+_PROPOSAL = re.compile(r"refs/(?!heads/|tags/)|(pull|pull-requests|merge-requests|changes)/\d+/")
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 
 
@@ -63,12 +65,12 @@ class BaseSource(ABC):
     @property
     def is_local(self) -> bool:
         """Whether it is on the user's own disk."""
-        return self.is_read_in_place
+        return self.is_read_in_place or self.local_path is not None
 
     @property
     def travels_with_project(self) -> bool:
         """Whether whoever has the project has it too, so that no mirror holds it."""
-        return self.is_read_in_place
+        return self.is_read_in_place and not urls.is_absolute(self.local_path or "")
 
     @property
     def folder(self) -> str:
@@ -78,6 +80,16 @@ class BaseSource(ABC):
     @property
     def location(self) -> str | None:
         """The URL that it is fetched from, unless a registry decides that."""
+        return None
+
+    @property
+    def local_path(self) -> str | None:
+        """Where it is on this machine. A relative path starts at the project."""
+        return None
+
+    @property
+    def proposal_ref(self) -> str | None:
+        """Its `ref`, if that is neither a branch nor a tag, such as a pull request's."""
         return None
 
     @property
@@ -125,8 +137,12 @@ class GitSource(BaseSource):
         return [self.place, self.ref, self.sha]
 
     @property
-    def is_local(self) -> bool:
-        return urls.is_local(self.url)
+    def local_path(self) -> str | None:
+        return self.url.removeprefix("file://") if urls.is_local(self.url) else None
+
+    @property
+    def proposal_ref(self) -> str | None:
+        return self.ref if self.ref and _PROPOSAL.match(self.ref) else None
 
     @property
     def folder(self) -> str:
@@ -164,8 +180,8 @@ class LocalSource(BaseSource):
         return f"{self.kind} {self.path}"
 
     @property
-    def travels_with_project(self) -> bool:
-        return not urls.is_absolute(self.path)
+    def local_path(self) -> str:
+        return self.path
 
     def as_locked(self) -> "LocalSource":
         return self if self.travels_with_project else LocalSource(self.kind, "")
@@ -386,10 +402,6 @@ def parse_locked_source(value: Any) -> MarketplaceSource:
 
 def is_local(source: BaseSource) -> bool:
     return source.is_local
-
-
-def as_locked(source: MarketplaceSource) -> MarketplaceSource:
-    return source.as_locked()
 
 
 def _npm_source(value: Json) -> NpmSource:

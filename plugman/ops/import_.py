@@ -26,7 +26,6 @@ from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
     MarketplaceSource,
-    RelativeSource,
     parse_marketplace_source,
 )
 from plugman.model.tree.digest import Difference, differences, records_of
@@ -177,7 +176,7 @@ def _installed_source(
                     return load()
         if not urls.COMMIT.fullmatch(commit):
             return index.current(marketplace, entry)
-        if isinstance(entry.source, RelativeSource) and isinstance(source, GitSource):
+        if entry.source.is_relative and isinstance(source, GitSource):
             then = index.marketplace(id.marketplace, source, Revision(commit))
             return index.current(then, then.catalog.entry(id.name) or entry)
         resolved = index.current(marketplace, entry)

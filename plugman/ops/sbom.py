@@ -14,7 +14,6 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import inconsistencies
 from plugman.model.lock.entry import LockedPlugin, Lockfile
-from plugman.model.sources import RelativeSource, is_local
 from plugman.model.text import count
 
 _PROJECT = "project"
@@ -77,26 +76,16 @@ def _component(locked: LockedPlugin) -> Json:
         "name": locked.id.name,
         **({"version": locked.version[:1024]} if locked.version else {}),
         "hashes": [{"alg": "SHA-256", "content": locked.digest.removeprefix("sha256:")}],
-        **({} if is_local(resolved.origin) else _location(locked)),
+        **({} if resolved.origin.is_local else _location(locked)),
         "properties": [{"name": f"plugman:{key}", "value": value} for key, value in facts],
     }
 
 
 def _location(locked: LockedPlugin) -> Json:
     resolved = locked.resolved
-    origin, revision = resolved.origin.to_json(), resolved.revision
-    folder = (
-        resolved.source.path if isinstance(resolved.source, RelativeSource) else origin.get("path")
-    )
-    inside = f"#{quote(folder)}" if folder else ""
-    found: Json = {}
-    if "package" in origin:
-        found["purl"] = (
-            f"pkg:npm/{quote(origin['package'])}@{quote(revision.release or '')}{inside}"
-        )
-    elif "repo" in origin:
-        found["purl"] = f"pkg:github/{origin['repo'].lower()}@{revision.commit}{inside}"
-    if url := getattr(resolved.origin, "url", None):
+    revision = resolved.revision
+    found: Json = {"purl": resolved.purl} if resolved.purl else {}
+    if url := resolved.origin.location:
         # The short form of an SSH URL is not a URL.
         url = url if "://" in url else re.sub(r"(.*?):/?", r"ssh://\1/", url, count=1)
         reference = {

@@ -84,7 +84,7 @@ class PluginIndex(Catalogs, Protocol):
 
     def content(self, resolved: ResolvedSource) -> Content: ...
 
-    def node_package(self, artifact: Artifact) -> Path:
+    def artifact(self, artifact: Artifact) -> Path:
         """Its file, checked against its hash."""
 
 

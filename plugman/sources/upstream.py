@@ -100,7 +100,7 @@ class Upstream:
         tree, warnings = self._extract(resolved)
         return Content(self._bundles.added_to(tree, resolved), warnings)
 
-    def node_package(self, artifact: Artifact) -> Path:
+    def artifact(self, artifact: Artifact) -> Path:
         return self._backends.download(artifact)
 
     def _root(self, source: Source, revision: Revision, whole: bool = False) -> Folder:

@@ -168,10 +168,6 @@ def seeded_artifact(artifact: Artifact, reporter: Reporter) -> Path | None:
     return next(filter(None, (seed.artifact(artifact) for seed in seeds)), None)
 
 
-def seeded_tarball(integrity: str, reporter: Reporter) -> Path | None:
-    return seeded_artifact(Artifact("npm", "", "", integrity), reporter)
-
-
 def tarball_path(integrity: str) -> str:
     return artifact_path(Artifact("npm", "", "", integrity))
 

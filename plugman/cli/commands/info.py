@@ -11,7 +11,6 @@ from plugman.cli.text import columns
 from plugman.context import ProjectState
 from plugman.model.documents import Json, as_object
 from plugman.model.plugin.context_cost import cost_json, show_cost
-from plugman.model.sources import RelativeSource
 from plugman.ops.info import Info, info
 
 _LABEL_WIDTH = 14
@@ -47,7 +46,7 @@ def command(state: ProjectState, terminal: Terminal, id: str) -> None:
 def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     offered, about = found.offered, _about(found)
     resolved = offered.resolved
-    inside = f" in {resolved.marketplace}" if isinstance(resolved.source, RelativeSource) else ""
+    inside = f" in {resolved.marketplace}" if resolved.source.is_relative else ""
     commit = f" at {resolved.revision.commit[:12]}" if resolved.revision.commit else ""
     yield from (
         (key.title(), [value]) for key, value in about.items() if value and key != "license"

@@ -26,7 +26,6 @@ LOCKFILES = (BUN_TEXT, BUN_BINARY, "npm-shrinkwrap.json", "package-lock.json")
 _DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _FROM_REGISTRY = re.compile(r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*")
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])')
-NodePackage = Artifact
 
 
 class NodeLock(NamedTuple):

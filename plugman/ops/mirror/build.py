@@ -24,8 +24,7 @@ from plugman.ops.mirror.populate import Populator
 from plugman.ops.mirror.progress import BuildProgress
 from plugman.sources.base import Marketplace, Pinned, PluginIndex
 from plugman.sources.factory import mirror_address
-from plugman.sources.mirror.client import origin_of
-from plugman.sources.mirror.records import source_key, travels_with_project
+from plugman.sources.mirror.records import source_key
 from plugman.sources.mirror.writer import Writer, writing
 from plugman.system import git
 from plugman.system.parallel import in_parallel
@@ -173,7 +172,7 @@ class _Builder:
 
     def _move_to(self, marketplace: Marketplace) -> set[str]:
         """Make this the latest catalog. Returns the plugins that were on offer until now."""
-        if travels_with_project(marketplace.source):
+        if marketplace.source.travels_with_project:
             return set()
         record = self._writer.marketplace(marketplace.source)
         offered = {name for name, pointer in record.current.items() if pointer.digest}
@@ -224,7 +223,9 @@ class _Builder:
         known: dict[str, Marketplace],
     ) -> Iterator[PluginId]:
         for entry in entries:
-            copies = self._writer.versions(origin_of(marketplace, entry), entry.name).copies
+            copies = self._writer.versions(
+                entry.source.origin(marketplace.source), entry.name
+            ).copies
             for written in {each for copy in copies.values() for each in copy.dependencies}:
                 name, _, home = written.partition("@")
                 home = marketplace.name if home in ("", marketplace.catalog.name) else home

@@ -9,7 +9,6 @@ from plugman.installer.fetch import Fetcher
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import LOCK_NAME, parse_lock
-from plugman.model.sources import as_locked
 from plugman.sources.base import Pinned
 from plugman.store.project import Project
 
@@ -43,6 +42,6 @@ def read_locks(state: ProjectState, paths: Sequence[Path]) -> Iterator[NamedLock
 def _entry(fetcher: Fetcher, locked: LockedPlugin) -> MirrorEntry:
     name, source = locked.id.marketplace, locked.resolved.marketplace
     declared = fetcher.marketplaces.get(name)
-    if declared is not None and as_locked(declared) == source:
+    if declared is not None and declared.as_locked() == source:
         source = declared
     return MirrorEntry(locked, fetcher.with_marketplaces({name: source}))

@@ -16,18 +16,15 @@ from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import RelativeSource
 from plugman.model.tree.digest import plugin_digest
 from plugman.model.versions import SearchDepth
 from plugman.ops.mirror.progress import BuildProgress
 from plugman.sources.base import Content, Marketplace
-from plugman.sources.mirror.client import origin_of
 from plugman.sources.mirror.records import (
     Copy,
     Pointer,
     VersionList,
     source_key,
-    travels_with_project,
 )
 from plugman.sources.mirror.writer import Writer
 from plugman.store.cache import WrongDigest
@@ -83,7 +80,7 @@ class Populator:
         outside: list[CatalogEntry] = []
         catalogs = _ENTRIES_AT_ONCE // (len(marketplace.catalog.entries) + 1)
         while waiting and len(outside) < _REPOSITORIES_AT_ONCE and self._catalogs_read <= catalogs:
-            if isinstance((entry := waiting.popleft()).source, RelativeSource):
+            if (entry := waiting.popleft()).source.is_relative:
                 plans.append(plan(entry))
             else:
                 outside.append(entry)
@@ -96,10 +93,10 @@ class Populator:
         self._add(resolved, content, partial(_require_digest, digest))
 
     def _tasks(self, marketplace: Marketplace, entry: CatalogEntry, store: bool) -> Iterator[_Task]:
-        id, origin = PluginId(entry.name, marketplace.name), origin_of(marketplace, entry)
+        id, origin = PluginId(entry.name, marketplace.name), entry.source.origin(marketplace.source)
         versions, key = self._writer.versions(origin, entry.name), source_key(origin)
         current = self._index.current(marketplace, entry)
-        if isinstance(entry.source, RelativeSource):
+        if entry.source.is_relative:
             table = self._writer.marketplace(marketplace.source).current
             yield _Task(str(id), current, versions, table, entry.name, False)
         else:
@@ -108,7 +105,7 @@ class Populator:
         known = versions.releases.get(key, {})
         table = versions.releases[key] = {v: known.get(v) or Pointer() for v, *_ in releases}
         held = {copy.version for copy in versions.copies.values()}
-        is_inside = isinstance(entry.source, RelativeSource)
+        is_inside = entry.source.is_relative
         for version, find, revision in releases:
             if is_inside and self._is_unchanged(marketplace, versions, table[version], revision):
                 continue
@@ -120,7 +117,7 @@ class Populator:
                     except Invalid as error:
                         table[version] = self._passed_over(f"{id} {version}", Pointer(), error)
                         continue
-                    if isinstance(resolved.source, RelativeSource):
+                    if resolved.source.is_relative:
                         self._add_catalog_of(resolved)
                     yield _Task(f"{id} {version}", resolved, versions, table, version, True)
 
@@ -180,7 +177,7 @@ class Populator:
         if found := violations(policy, marketplaces, {resolved.id: locked}, {}):
             raise refusal(found)
         packages = self._add_packages(plugin)
-        if travels_with_project(resolved.origin):
+        if resolved.origin.travels_with_project:
             versions.packages = sorted({*versions.packages, *packages})
         else:
             own, bundles = f"@{resolved.id.marketplace}", remote_bundles(plugin)
@@ -206,7 +203,7 @@ class Populator:
                 f"{plugin.id} is mirrored, but cannot be installed: {error.message}"
             )
             return []
-        add = partial(self._writer.add_package, obtain=partial(tarball_of, self._fetcher))
+        add = partial(self._writer.add_artifact, fetch=partial(tarball_of, self._fetcher))
         try:
             return sorted(set(in_parallel(add, packages)))
         except Invalid as error:

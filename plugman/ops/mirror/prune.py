@@ -34,7 +34,7 @@ def prune(
             key = records.plugin_key(resolved.origin, resolved.id.name)
             plugins[key] = writer.versions(resolved.origin, resolved.id.name)
             digests[key].add(resolved.digest)
-            if not records.travels_with_project(resolved.origin) and (
+            if not resolved.origin.travels_with_project and (
                 resolved.digest not in plugins[key].copies
             ):
                 state.reporter.warn(f"the mirror does not have the locked copy of {resolved.id}")

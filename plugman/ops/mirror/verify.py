@@ -59,4 +59,5 @@ def _files_of(
         owner = f"{versions.name} {copy.version or ''}".rstrip()
         yield records.archive_path(digest), partial(site.tree, digest, copy), owner
     for integrity in versions.all_packages:
-        yield records.package_path(integrity), partial(site.package, integrity), versions.name
+        read = partial(site.artifact, "npm", integrity)
+        yield records.package_path(integrity), read, versions.name

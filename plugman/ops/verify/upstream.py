@@ -16,10 +16,9 @@ from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import ArchiveSource, GitSource, NpmSource, RelativeSource, Source
+from plugman.model.sources import GitSource, Source
 from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
-from plugman.model.tree.integrity import from_hex
 from plugman.policy.policy import PolicyViolation
 from plugman.sources.base import FetchOptions
 from plugman.sources.git.reachability import History
@@ -99,7 +98,7 @@ class UpstreamVerifier:
         source = resolved.marketplace
         is_foreign = (
             isinstance(source, GitSource)
-            and not isinstance(resolved.source, RelativeSource)
+            and not resolved.source.is_relative
             and self._history(source).peel(resolved.catalog or "")
             not in self._history(source).commits
         )
@@ -107,8 +106,7 @@ class UpstreamVerifier:
             yield "unverifiable", reason
         elif is_foreign and not self._is_listed_now(resolved):
             yield "foreign-commit", f"no branch or tag of {source} leads to {resolved.catalog}"
-        approved = resolved.source.sha256 if isinstance(resolved.source, ArchiveSource) else None
-        if approved and from_hex(approved, "sha256") != resolved.revision.integrity:
+        if resolved.source.integrity not in (None, resolved.revision.integrity):
             yield "not-listed", "its `integrity` is not the `sha256` that its catalog gives"
         yield from self._false_renames(locked)
 
@@ -122,7 +120,7 @@ class UpstreamVerifier:
             digest = plugin_digest(measure(tree), resolved.entry)
         except Gone as error:
             # A registry never lets the tarball of a version change.
-            is_mismatch = isinstance(error, Changed) and isinstance(resolved.origin, NpmSource)
+            is_mismatch = isinstance(error, Changed) and resolved.origin.is_package
             self._is_current(locked, resolved)
             yield "wrong-digest" if is_mismatch else "unverifiable", error.message
             return

@@ -124,7 +124,7 @@ class Mirror:
         tree = self._memo(("tree", digest), partial(self._site.tree, digest, copy))
         return Mirrored(tree, copy.warnings)
 
-    def node_package(self, artifact: Artifact) -> Path:
+    def artifact(self, artifact: Artifact) -> Path:
         kind, integrity = artifact.kind, artifact.integrity
         with suppress(MissingFile):
             if integrity := integrity or self._index().packages.get(str(artifact)):
@@ -161,10 +161,6 @@ class Mirror:
                 "`minimum-age` and `--as-of` need history, which the mirror does not have",
                 _LOCK_ELSEWHERE,
             )
-
-
-def origin_of(marketplace: Marketplace, entry: CatalogEntry) -> Source:
-    return entry.source.origin(marketplace.source)
 
 
 def _revision(pointer: Pointer | None, what: str) -> Revision:

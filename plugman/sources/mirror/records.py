@@ -165,10 +165,6 @@ def plugin_key(origin: Source, name: str) -> str:
     return f"{name}@{fingerprint(origin.place, 32)}"
 
 
-def travels_with_project(source: Source) -> bool:
-    return source.travels_with_project
-
-
 def catalog_path(hashed: str) -> str:
     return f"catalogs/{hashed}.json"
 

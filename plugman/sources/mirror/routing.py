@@ -70,8 +70,8 @@ class Routed:
     def content(self, resolved: ResolvedSource) -> Content:
         return self._ask(resolved.origin, lambda index: index.content(resolved))
 
-    def node_package(self, artifact: Artifact) -> Path:
-        return self._ask(None, lambda index: index.node_package(artifact))
+    def artifact(self, artifact: Artifact) -> Path:
+        return self._ask(None, lambda index: index.artifact(artifact))
 
     def _ask(self, origin: Source | None, question: Callable[[PluginIndex], _T]) -> _T:
         if origin and origin.is_read_in_place:

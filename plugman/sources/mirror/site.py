@@ -51,9 +51,6 @@ class Site(ABC):
         with _reading(path := records.archive_path(digest)):
             return unpacked(self._exact(path, from_hex(copy.archive, "sha256")), digest, copy.entry)
 
-    def package(self, integrity: str) -> Path:
-        return self.artifact("npm", integrity)
-
     def artifact(self, kind: str, integrity: str) -> Path:
         with _reading(path := records.artifact_path(kind, integrity)):
             return self._exact(path, integrity)

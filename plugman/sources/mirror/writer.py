@@ -109,14 +109,14 @@ class Writer:
 
         return self._memo(path, add)
 
-    def add_package(self, package: Artifact, obtain: Callable[[Artifact], Path]) -> str:
+    def add_artifact(self, artifact: Artifact, fetch: Callable[[Artifact], Path]) -> str:
         """Returns its integrity."""
-        integrity = package.integrity or self.index.packages.get(str(package))
+        integrity = artifact.integrity or self.index.packages.get(str(artifact))
         if integrity is None:
-            integrity = integrity_of(read_chunks(obtain(package)), "sha512")
-            self.index.packages[str(package)] = integrity
-        path = records.artifact_path(package.kind, integrity)
-        self._memo(path, lambda: self._add(path, lambda to: shutil.copyfile(obtain(package), to)))
+            integrity = integrity_of(read_chunks(fetch(artifact)), "sha512")
+            self.index.packages[str(artifact)] = integrity
+        path = records.artifact_path(artifact.kind, integrity)
+        self._memo(path, lambda: self._add(path, lambda to: shutil.copyfile(fetch(artifact), to)))
         return integrity
 
     def archives(self) -> tuple[int, int]:
