@@ -85,8 +85,8 @@ def test_a_path_cannot_leave_the_archive(saved, name):
         (read_zip, claiming(limits.PLUGIN_BYTES + 1, zipped({"a": ""})), "the limit"),
         (read_tar, tar_header(size=limits.PLUGIN_BYTES + 1), "the limit"),
         (read_tar, tar_header(tarfile.GNUTYPE_LONGNAME, size=1 << 30), "the limit"),
-        (read_zip, b"<html>Sign in</html>", "not a sound zip"),
-        (read_tar, packed({"a": bytes(range(256)) * 99})[:-99], "not a sound tar"),
+        (read_zip, b"<html>Sign in</html>", "not a valid zip"),
+        (read_tar, packed({"a": bytes(range(256)) * 99})[:-99], "not a valid tar"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
@@ -98,7 +98,7 @@ def test_a_bad_archive_is_refused_from_its_headers(saved, read, data, fault):
 def test_a_file_that_is_larger_than_it_claims_is_not_unpacked(saved):
     root = read_zip(saved(claiming(10, zipped({"a": bytes(32 * limits.MIB)}))))
     tracemalloc.start()
-    with pytest.raises(Invalid, match="not a sound zip"):
+    with pytest.raises(Invalid, match="not a valid zip"):
         root["a"].read()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -90,7 +90,8 @@ def test_no_secret_reaches_a_file_or_a_message(world, market, new_site, authorit
         ["marketplace", "add", url, *header],
     ):
         said.append(project.ok(*command, "--verbose").text)
-        assert "is not saved" in said[-1]
+        assert "are not saved" in said[-1]
+    assert f"GET {bearing.url}/c.json -> 200" in said[-1]
     bearing.files["/c.json"] = bearing.files[f"/c.json?token={SECRET}"]
     for command in (
         ["install", "typed@m", *(f"{name}@web" for name in sources), "--verbose"],
