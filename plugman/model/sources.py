@@ -246,22 +246,31 @@ class NpmSource(BaseSource):
 
 
 @dataclass(frozen=True, slots=True)
-class ArchiveSource(BaseSource):
-    """A plugin in a zip file."""
+class HttpSource(BaseSource):
+    """One file at a URL."""
 
     revision_fields = ("integrity",)
     keeps_old_revisions = False
 
     url: str
-    sha256: str | None = None
 
     @property
     def place(self) -> str:
-        return f"archive {self.url}"
+        return f"{self.to_json()['source']} {self.url}"
 
     @property
     def location(self) -> str:
         return self.url
+
+    def __str__(self) -> str:
+        return self.url
+
+
+@dataclass(frozen=True, slots=True)
+class ArchiveSource(HttpSource):
+    """A plugin in a zip file."""
+
+    sha256: str | None = None
 
     @property
     def integrity(self) -> str | None:
@@ -270,28 +279,15 @@ class ArchiveSource(BaseSource):
     def to_json(self) -> Json:
         return _present(source="archive", url=self.url, sha256=self.sha256)
 
-    def __str__(self) -> str:
-        return self.url
-
 
 @dataclass(frozen=True, slots=True)
-class UrlSource(BaseSource):
+class UrlSource(HttpSource):
     """A catalog at a URL."""
 
-    revision_fields = ("integrity",)
-    has_files = keeps_old_revisions = False
+    has_files = False
 
-    url: str
     headers: Headers = field(default=(), compare=False, repr=False)
     written: str | None = field(default=None, compare=False, repr=False)
-
-    @property
-    def place(self) -> str:
-        return f"url {self.url}"
-
-    @property
-    def location(self) -> str:
-        return self.url
 
     @property
     def identity(self) -> Any:
@@ -304,9 +300,6 @@ class UrlSource(BaseSource):
         """A header that is spelled out may be a secret, so only those with `${VAR}` are given."""
         headers = {name: value for name, value in self.headers if VARIABLE.search(value)}
         return _present(source="url", url=self.url, headers=headers)
-
-    def __str__(self) -> str:
-        return self.url
 
 
 @dataclass(frozen=True, slots=True)

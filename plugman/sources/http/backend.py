@@ -8,7 +8,7 @@ from plugman.model import limits, urls
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.errors import Invalid
 from plugman.model.resolved_source import Revision
-from plugman.model.sources import VARIABLE, ArchiveSource, UrlSource
+from plugman.model.sources import VARIABLE, HttpSource
 from plugman.model.tree.archives import read_zip, sole_folder
 from plugman.model.tree.files import File, Folder, nest
 from plugman.sources.base import Backend, FetchOptions
@@ -21,12 +21,12 @@ from plugman.system.folders import read_chunks
 _PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
 
 
-class HttpBackend(Backend[UrlSource | ArchiveSource]):
+class HttpBackend(Backend[HttpSource]):
     def __init__(self, options: FetchOptions) -> None:
         self._options = options
         self._web = HttpClient(options)
 
-    def latest(self, source: UrlSource | ArchiveSource, whole: bool) -> Revision:
+    def latest(self, source: HttpSource, whole: bool) -> Revision:
         cache = HttpCache(self._options, source.url)
         try:
             if integrity := source.integrity:
@@ -46,7 +46,7 @@ class HttpBackend(Backend[UrlSource | ArchiveSource]):
             hint = "give its marketplace `headers`, or put credentials for its host in `~/.netrc`"
             raise HttpRefused(error.message, hint) from None
 
-    def root(self, source: UrlSource | ArchiveSource, revision: Revision, whole: bool) -> Folder:
+    def root(self, source: HttpSource, revision: Revision, whole: bool) -> Folder:
         assert revision.integrity
         try:
             cache = HttpCache(self._options, source.url)
@@ -57,7 +57,7 @@ class HttpBackend(Backend[UrlSource | ArchiveSource]):
             return nest({CATALOG_PATH: File("file", partial(read_chunks, path))})
         return _plugin_in(path)
 
-    def _request(self, source: UrlSource | ArchiveSource) -> tuple[HttpClient, HttpRequest]:
+    def _request(self, source: HttpSource) -> tuple[HttpClient, HttpRequest]:
         credentials = self._options.credentials
         templates = () if self._options.offline else credentials.headers(source.url)
         headers = {name: self._expanded(value, name, source.url) for name, value in templates}
