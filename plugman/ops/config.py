@@ -37,7 +37,7 @@ def read(state: ProjectState, id: str, key: str | None = None) -> list[Setting]:
         Setting(
             option,
             None if option.is_sensitive else plugin.value(option),
-            plugin.vault.get(option) is not None,
+            plugin.option_store.get(option) is not None,
             plugin.lacks(option),
         )
         for option in (plugin.options() if key is None else [_option(plugin, key)])
@@ -49,7 +49,7 @@ def write(state: ProjectState, id: str, key: str, ask: Callable[[Option], Sequen
     plugin = _plugin(state, id)
     option = _option(plugin, key)
     value = option.parse(ask(option))
-    is_in_keyring = option.is_sensitive and plugin.vault.save_in_keyring(option, value)
+    is_in_keyring = option.is_sensitive and plugin.option_store.save_in_keyring(option, value)
     is_for_keychain = is_in_keyring and sys.platform == "darwin"
     for_host = None if is_for_keychain else value
     _save(state, plugin.environment, plugin.id.name, option, for_host, in_keyring=is_in_keyring)
@@ -66,7 +66,7 @@ def clear(state: ProjectState, id: str, key: str) -> Option:
     plugin = _plugin(state, id)
     option = _option(plugin, key)
     if option.is_sensitive:
-        plugin.vault.save_in_keyring(option, None)
+        plugin.option_store.save_in_keyring(option, None)
         if sys.platform == "darwin":
             state.reporter.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
     _save(state, plugin.environment, plugin.id.name, option, None)
@@ -79,9 +79,9 @@ def _clear_left_behind(state: ProjectState, name: str, key: str) -> Option | Non
     if owner is None or any(id.name == name for id in state.environment.active()):
         return None
     server, _, bare = key.rpartition(".")
-    vault = OptionStore(ClaudeSettings(root, root), owner.id, owner.keyring)
+    option_store = OptionStore(ClaudeSettings(root, root), owner.id, owner.keyring)
     for option in (Option(bare, {"sensitive": each}, server or None) for each in (True, False)):
-        was_in_keyring = option.is_sensitive and vault.save_in_keyring(option, None)
+        was_in_keyring = option.is_sensitive and option_store.save_in_keyring(option, None)
         if was_in_keyring or _key(option) in values_of(owner).read():
             _save(state, state.environment, name, option, None)
             return option

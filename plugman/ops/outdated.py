@@ -45,7 +45,7 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
             )
         best = next(candidates.matching(id, ranges[id]), None)
         if best is None:
-            raise candidates.faults.get(id) or Invalid("no version satisfies its ranges any more")
+            raise candidates.errors.get(id) or Invalid("no version satisfies its ranges any more")
         others = [*provider.releases(id, SearchDepth.RELEASES), *candidates.known(id)]
         versions = [best.version, *(c.version for c in others if not is_prerelease(c.version))]
         newest = max(versions, key=precedence)

@@ -179,14 +179,14 @@ def _with_credentials(
     require_extra()
     import anyio
 
-    from plugman.runtime.hub.oauth import Login
+    from plugman.runtime.hub.oauth import OAuthClient
 
     with opened(state) as runtime:
         server = runtime.server(name)
     try:
         if state.offline and server.url and not is_loopback(server.url):
             raise PlugmanError("plugman is offline", "run without `--offline`")
-        anyio.run(work, Login(server, state.home))
+        anyio.run(work, OAuthClient(server, state.home))
     except PlugmanError as error:
         raise error.within(f"cannot {verb} `{server.name}`") from None
     return server.name

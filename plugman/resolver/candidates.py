@@ -26,7 +26,7 @@ class Candidates:
         """The only plugins that may leave their locked versions. None lets all."""
         self.ranged: set[PluginId] = set()
         """Plugins that are known to end up with a range on them."""
-        self.faults: dict[PluginId | Candidate, Invalid] = {}
+        self.errors: dict[PluginId | Candidate, Invalid] = {}
         """Why a plugin's current copy, or some other candidate, cannot be used."""
         self.widenings = 0
         self._depth = defaultdict[PluginId, SearchDepth](lambda: SearchDepth.RELEASES)
@@ -102,12 +102,12 @@ class Candidates:
         return self._orders[key]
 
     def _current(self, id: PluginId) -> Candidate | None:
-        if id not in self.faults:
+        if id not in self.errors:
             try:
                 current = self.provider.current(id)
                 self._dependencies[current] = self.provider.dependencies(current)
             except Invalid as error:
-                self.faults[id] = error
+                self.errors[id] = error
             else:
                 return current
         return None
@@ -116,7 +116,7 @@ class Candidates:
         try:
             return self.provider.releases(id, depth)
         except Invalid as error:
-            self.faults.setdefault(id, error)
+            self.errors.setdefault(id, error)
             return ()
 
     def _usable(self, some: Iterable[Candidate], ranges: Collection[str]) -> Iterator[Candidate]:
@@ -128,6 +128,6 @@ class Candidates:
                     self._dependencies[candidate] = self.provider.dependencies(candidate)
                 except Invalid as error:
                     self._dependencies[candidate] = None
-                    self.faults[candidate] = error
+                    self.errors[candidate] = error
             if self._dependencies[candidate] is not None:
                 yield candidate

@@ -33,7 +33,7 @@ def _describe(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossib
     details: list[str] = []
     hints: list[str] = []
     for id in list(constraints)[:_MOST_PLUGINS]:
-        error = candidates.faults.get(id)
+        error = candidates.errors.get(id)
         unranged = all(each.range == ANY for each in constraints[id])
         unusable = error is not None and (unranged or not candidates.known(id))
         if error and unusable and len(constraints) == 1:
@@ -74,10 +74,10 @@ def _requirements(constraints: Iterable[Constraint]) -> Iterator[str]:
 
 def _available(id: PluginId, candidates: Candidates) -> Iterator[str]:
     known = candidates.known(id)
-    versions = _list_versions(each.version for each in known if each not in candidates.faults)
+    versions = _list_versions(each.version for each in known if each not in candidates.errors)
     yield f"  {id} is available as {versions}" if versions else f"  {id} has no version number"
-    for candidate in [each for each in known if each in candidates.faults][:3]:
-        yield f"  {candidates.faults[candidate].message}"
+    for candidate in [each for each in known if each in candidates.errors][:3]:
+        yield f"  {candidates.errors[candidate].message}"
 
 
 def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:

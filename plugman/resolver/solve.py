@@ -42,7 +42,7 @@ def solve(roots: Sequence[Requirement], provider: Provider) -> Solution:
     }
     errors = [
         error
-        for subject, error in candidates.faults.items()
+        for subject, error in candidates.errors.items()
         if (subject.id if isinstance(subject, Candidate) else subject) in chosen
     ]
     return Solution(chosen, held_back, errors)

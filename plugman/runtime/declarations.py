@@ -116,7 +116,7 @@ def _of_bundle(plugin: LoadedPlugin, bundle: Bundle) -> Server:
     places = own | {"__dirname": folder, "HOME": Path.home(), "pathSeparator": os.sep, "/": os.sep}
     values = plugin.option_values(bundle.name)
     for option in plugin.options():
-        key, is_default = OPTION_PREFIX + option.key, plugin.vault.get(option) is None
+        key, is_default = OPTION_PREFIX + option.key, plugin.option_store.get(option) is None
         if option.server == bundle.name and is_default and key in values:
             values[key] = Expander(places)(values[key])
     written, arguments = bundle.launch(sys.platform), []

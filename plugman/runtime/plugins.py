@@ -43,7 +43,7 @@ class LoadedPlugin(MarkdownComponents):
         filed_under = owner.id if owner else self.host_id
         self.data = host.files.data_folder(filed_under)
         """The folder that outlasts updates: `${CLAUDE_PLUGIN_DATA}`."""
-        self.vault = OptionStore(host, filed_under, owner.keyring if owner else self.host_id)
+        self.option_store = OptionStore(host, filed_under, owner.keyring if owner else self.host_id)
         self.environment = environment
         self._project = host.root
         super().__init__(Plugin(id, read_tree(root), entry), root.name)
@@ -118,7 +118,7 @@ class LoadedPlugin(MarkdownComponents):
 
     def value(self, option: Option) -> Any:
         """What is saved, or else its default, or else None."""
-        saved = self.vault.get(option)
+        saved = self.option_store.get(option)
         return option.declared.get("default") if saved is None else saved
 
     def lacks(self, option: Option) -> bool:

@@ -14,7 +14,7 @@ from plugman.model.errors import PlugmanError, Unreachable
 from plugman.model.urls import is_loopback
 from plugman.runtime.hub.diagnostics import describe, diagnose, innermost, login_hint
 from plugman.runtime.hub.network import Network
-from plugman.runtime.hub.oauth import Login
+from plugman.runtime.hub.oauth import OAuthClient
 from plugman.runtime.hub.process import last_lines
 from plugman.runtime.hub.results import Results
 from plugman.runtime.hub.session import ServerListing, Session
@@ -41,7 +41,7 @@ class Connection:
         """Its tools, prompts and resources. They are kept while it reconnects."""
         self._folder = folder
         self._settings = settings
-        self._login = Login(server, home)
+        self._oauth = OAuthClient(server, home)
         self._network = Network(home)
         self._results = Results(home, settings.result_characters)
         self._session: Session | None = None
@@ -117,7 +117,7 @@ class Connection:
             state, trouble = diagnose(self.server, transport.stage, error, transport.status)
             if state == "pending" and failures >= settings.reconnects:
                 state = "failed"
-            is_noted = await self._login.note_refusal(error)
+            is_noted = await self._oauth.note_refusal(error)
             stderr = last_lines(self.server.redact(transport.stderr.text))
             self._set_state(state, trouble._replace(stderr=trouble.stderr or stderr))
             if state == "pending":
@@ -131,14 +131,14 @@ class Connection:
     async def _wait_for_sign_in(self) -> None:
         """A server that wants a sign-in is left alone until there is one, or time has passed."""
         cause = "it asked for a sign-in within the last 15 minutes"
-        while not self._settings.open_url and await self._login.is_known_to_be_needed():
+        while not self._settings.open_url and await self._oauth.is_known_to_be_needed():
             if self.state != "needs-auth":
                 self._set_state("needs-auth", Trouble("connection", cause, login_hint(self.server)))
             await anyio.sleep(self._settings.first_backoff * 2)
 
     async def _attempt(self) -> tuple[Session, BaseException]:
         transport = ServerTransport(
-            self.server, self._folder, self._login, self._network, self._settings
+            self.server, self._folder, self._oauth, self._network, self._settings
         )
         session = self._session = Session(self.server, transport, self._settings, self._mode)
         try:
@@ -200,7 +200,7 @@ class Connection:
                 session.end(error)
             if not is_retry and (is_expired or (is_lost and is_safe)):
                 return await self._request(send, is_safe=is_safe, is_retry=True)
-            await self._login.note_refusal(error)
+            await self._oauth.note_refusal(error)
             raise self._explained(error, is_safe) from error
         session.has_served = True
         return result

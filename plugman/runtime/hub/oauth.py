@@ -32,7 +32,7 @@ _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 _ASSERTION_SECONDS = 300
 
 
-class Login:
+class OAuthClient:
     def __init__(self, server: Server, home: Home) -> None:
         self._server = server
         self._url = server.url or ""

@@ -15,7 +15,7 @@ from mcp.types import jsonrpc_message_adapter
 from plugman.model import limits
 from plugman.runtime.hub.capabilities import Capabilities
 from plugman.runtime.hub.network import Network
-from plugman.runtime.hub.oauth import Login
+from plugman.runtime.hub.oauth import OAuthClient
 from plugman.runtime.hub.process import Tail, helper_headers, run_server
 from plugman.runtime.hub.settings import Settings
 from plugman.runtime.servers import Server, Stage
@@ -25,7 +25,7 @@ _MESSAGE_BYTES = 64 * limits.MIB
 
 class ServerTransport:
     def __init__(
-        self, server: Server, folder: Path, login: Login, network: Network, settings: Settings
+        self, server: Server, folder: Path, oauth: OAuthClient, network: Network, settings: Settings
     ) -> None:
         self.stage: Stage = "discovery"
         self.status: int | None = None
@@ -38,7 +38,7 @@ class ServerTransport:
         """Called when the server's side ends."""
         self._server = server
         self._folder = folder
-        self._login = login
+        self._oauth = oauth
         self._network = network
         self._settings = settings
 
@@ -70,7 +70,7 @@ class ServerTransport:
             return await adapter.activate()
         self.stage = "connection"
         if "authorization" not in http.headers:
-            http.auth = await self._login.auth(self._settings.open_url)
+            http.auth = await self._oauth.auth(self._settings.open_url)
         if server.transport == "sse":
             return self._watched(
                 sse_client(
