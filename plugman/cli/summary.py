@@ -8,7 +8,7 @@ from plugman.cli.terminal import Styled, Terminal
 from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
 from plugman.model.tree.digest import short
@@ -67,7 +67,7 @@ def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs:
         if move.moved_tag:
             note += f" (the tag {move.moved_tag} has moved)"
         elif old.version == new.version:
-            note += " (same content)" if old.digest == new.digest else " (content changed)"
+            note += " (same content)" if old.identity == new.identity else " (content changed)"
         ends = [show_version(each, exact=old.version == new.version) for each in (old, new)]
         terminal.summary(Styled("~", "yellow"), f" {move.id} {ends[0]} -> {ends[1]}{note}")
     if lists_runs:
@@ -112,22 +112,22 @@ def review_json(review: "Review") -> Json:
     }
 
 
-def show_version(locked: LockedPlugin, *, exact: bool = False) -> str:
+def show_version(locked: PluginEntry, *, exact: bool = False) -> str:
     """A plugin with no version is known by its commit, or else its digest."""
-    mark = (locked.resolved.revision.commit or short(locked.digest))[:7]
+    mark = (locked.resolved.revision.commit or short(locked.identity))[:7]
     if locked.version is None:
         return f"({mark})"
     return f"{locked.version} ({mark})" if exact else locked.version
 
 
-def locked_json(locked: LockedPlugin) -> Json:
+def locked_json(locked: PluginEntry) -> Json:
     resolved = locked.resolved
     return {
         "id": str(locked.id),
         "version": locked.version,
         "commit": resolved.revision.commit,
         "tag": resolved.revision.tag,
-        "digest": locked.digest,
+        "digest": locked.identity,
         "source": resolved.source.to_json(),
         "marketplace": resolved.marketplace.to_json(),
         "dependencies": sorted({str(each.id) for each in locked.dependencies}),

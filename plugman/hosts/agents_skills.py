@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.markdown_components import SKILL_FILE, MarkdownComponents
-from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.digest import records_of
 from plugman.store.aside import set_aside
 from plugman.store.checkout import Checkout
@@ -34,7 +32,7 @@ _INTO_AN_ENVIRONMENT = re.compile(r"[\\/]envs[\\/](plugman-\w+)[\\/]plugins[\\/]
 
 
 class AgentsSkills(Host):
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         self._folder()
 
     def finish(self, selection: Selection) -> None:
@@ -99,7 +97,7 @@ class AgentsSkills(Host):
         found = []
         for locked, *_ in (each for each in selection.values() if each.enabled):
             root = self._environment.place_of(locked)
-            plugin = self._environment.working_copy(locked).read()
+            plugin = self._environment.read(locked)
             for skill in MarkdownComponents(plugin).skills:
                 name = skill.name.rpartition(":")[2]
                 found.append((locked.id.name, name, root / skill.path.removesuffix(SKILL_FILE)))

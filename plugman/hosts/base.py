@@ -5,7 +5,6 @@ must load the old set or the new one, and never two copies of a plugin.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -13,7 +12,6 @@ from typing import ClassVar
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
 from plugman.model.reporter import Reporter
-from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import Environment
 from plugman.store.project import Project
 
@@ -31,7 +29,7 @@ class Host(ABC):
     obeys_managed_settings: ClassVar[bool] = False
     """Whether Claude Code's managed settings decide what it loads."""
     has_fast_path: ClassVar[bool] = False
-    """Whether installer/fast_path.py lists every file that `is_settled` reads."""
+    """Whether installer/fast_path.py lists every file that `is_up_to_date` reads."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -44,7 +42,7 @@ class Host(ABC):
         return None
 
     @abstractmethod
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         """Add what the new set needs, and take nothing away."""
 
     @abstractmethod
@@ -54,7 +52,7 @@ class Host(ABC):
     def forget(self) -> None:  # noqa: B027
         """The project is gone: take it out of the host's lists for the whole machine."""
 
-    def is_settled(self, selection: Selection) -> bool:
+    def is_up_to_date(self, selection: Selection) -> bool:
         """Whether `finish` would change nothing."""
         return not self.check(selection)
 

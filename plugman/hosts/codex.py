@@ -17,11 +17,10 @@ from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object, decode, parse_toml, pretty_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.model.plugin.transform import host_entry
-from plugman.model.sources import MarketplaceSource
 from plugman.store.environment import GLOBAL_NAME
 from plugman.store.file_locks import file_lock
 from plugman.system.atomic import read_if_present, remove, write_file
@@ -39,7 +38,7 @@ class Codex(Host):
         self._config = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "config.toml"
         self._program = find_program("codex")
 
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         self._read_config()
 
     def finish(self, selection: Selection) -> None:
@@ -96,7 +95,7 @@ class Codex(Host):
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return ["codex", *arguments]
 
-    def _write_catalog(self, wanted: Mapping[str, LockedPlugin], stale: list[LockedPlugin]) -> None:
+    def _write_catalog(self, wanted: Mapping[str, PluginEntry], stale: list[PluginEntry]) -> None:
         """A catalog of its own, because Codex refuses a plugin that has no plugin.json."""
         entries, root = [], self._environment.folder
         remove(root / "codex")
@@ -110,18 +109,18 @@ class Codex(Host):
             entries.append({"name": name, "source": source})
         write_file(root / _CATALOG, pretty_json({"name": root.name, "plugins": entries}))
 
-    def _is_copied(self, locked: LockedPlugin, state: HostState) -> bool:
+    def _is_copied(self, locked: PluginEntry, state: HostState) -> bool:
         copy = state.copies.get(locked.id.name, {})
         is_listed = f"{locked.id.name}@{self._environment.name}" in self._plugins()
         return is_listed and is_current(self._environment, locked, copy)
 
-    def _strays(self, wanted: Mapping[str, LockedPlugin]) -> list[str]:
+    def _strays(self, wanted: Mapping[str, PluginEntry]) -> list[str]:
         ids = map(split_id, self._plugins())
         return [
             str(i) for i in ids if i.marketplace == self._environment.name and i.name not in wanted
         ]
 
-    def _misswitched(self, wanted: Mapping[str, LockedPlugin]) -> dict[str, bool]:
+    def _misswitched(self, wanted: Mapping[str, PluginEntry]) -> dict[str, bool]:
         """How plugman's ids must change for one project's plugins to be on, and no name twice."""
         now, own = self._plugins(), self._environment.name
         takes_over = own != GLOBAL_NAME and bool(wanted)
@@ -153,7 +152,7 @@ class Codex(Host):
         marketplaces = as_object(self._read_config().get("marketplaces"))
         return as_object(marketplaces.get(self._environment.name)).get("source")
 
-    def _source(self, wanted: Mapping[str, LockedPlugin]) -> str | None:
+    def _source(self, wanted: Mapping[str, PluginEntry]) -> str | None:
         return str(self._environment.folder) if wanted else None
 
     def _read_config(self) -> Json:
@@ -182,5 +181,5 @@ class Codex(Host):
         return done.stdout
 
 
-def _enabled(selection: Selection) -> dict[str, LockedPlugin]:
+def _enabled(selection: Selection) -> dict[str, PluginEntry]:
     return {id.name: each.locked for id, each in selection.items() if each.enabled}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.store.aside import set_aside
@@ -13,16 +13,16 @@ from plugman.store.receipt import is_by_product
 from plugman.system.folders import read_tree, survey
 
 
-def describe_copy(environment: Environment, locked: LockedPlugin, folder: str) -> dict[str, str]:
+def describe_copy(environment: Environment, entry: PluginEntry, folder: str) -> dict[str, str]:
     """What to remember of a copy that has just been made."""
     made = max((each.st_ctime_ns for each in survey(Path(folder)).values()), default=0)
-    hashed = _hash(environment, locked, folder)
-    return {"of": _content(environment, locked), "at": folder, "is": hashed, "made": str(made)}
+    hashed = _hash(environment, entry, folder)
+    return {"of": _content(environment, entry), "at": folder, "is": hashed, "made": str(made)}
 
 
-def is_current(environment: Environment, locked: LockedPlugin, copy: Mapping[str, str]) -> bool:
-    return copy.get("of") == _content(environment, locked) and copy["is"] == _hash(
-        environment, locked, copy["at"]
+def is_current(environment: Environment, entry: PluginEntry, copy: Mapping[str, str]) -> bool:
+    return copy.get("of") == _content(environment, entry) and copy["is"] == _hash(
+        environment, entry, copy["at"]
     )
 
 
@@ -35,15 +35,17 @@ def rescue(
     set_aside(environment, name, folder, sorted(p for p in newer if not is_by_product(p)), reporter)
 
 
-def _content(environment: Environment, locked: LockedPlugin) -> str:
-    """An editable plugin's digest stands for its folder, whatever that holds."""
-    return _hash(environment, locked, locked.editable) if locked.editable else locked.digest
+def _content(environment: Environment, entry: PluginEntry) -> str:
+    if isinstance(entry, EditablePlugin):
+        return _hash(environment, entry, str(entry.folder))
+    # The same digest has other files under another transform.
+    return entry.identity + (entry.transform.key if isinstance(entry, LockedPlugin) else "")
 
 
-def _hash(environment: Environment, locked: LockedPlugin, folder: str) -> str:
+def _hash(environment: Environment, entry: PluginEntry, folder: str) -> str:
     """Without the plugin's state, where its working copy can tell which files those are."""
     tree = {path: file for path, file in read_tree(Path(folder)).items() if not is_by_product(path)}
-    if stamp := environment.working_copy(locked).stamp():
+    if isinstance(entry, LockedPlugin) and (stamp := environment.working_copy(entry).stamp()):
         counted = {*stamp.paths, *component_files(folder, stamp.patterns)}
         tree = {path: file for path, file in tree.items() if path in counted}
     return plugin_digest(records_of(tree), "")

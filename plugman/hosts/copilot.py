@@ -1,7 +1,6 @@
 """Copilot CLI, which reads the environment in place, as Claude Code does."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 from plugman.hosts.base import Host, Target
@@ -10,7 +9,6 @@ from plugman.hosts.private_files import safe_path
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection
-from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
 from plugman.store.file_locks import host_files_lock
@@ -27,13 +25,13 @@ class Copilot(Host):
         self._config = Path(os.environ.get("COPILOT_HOME") or Path.home() / ".copilot")
         self._checkout = None if self._project.is_global else Checkout.around(self._project.root)
 
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         self._write(selection, tidy=False)
 
     def finish(self, selection: Selection) -> None:
         self._write(selection, tidy=True)
 
-    def is_settled(self, selection: Selection) -> bool:
+    def is_up_to_date(self, selection: Selection) -> bool:
         return not self.check(selection) and self._switches().is_tidy(self._wanted(selection))
 
     def check(self, selection: Selection) -> list[Diagnostic]:
@@ -51,7 +49,7 @@ class Copilot(Host):
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         is_nested = self._checkout is not None and self._checkout.root != self._project.root
         folders = [
-            self._environment.working_copy(each.locked).folder
+            self._environment.folder_of(each.locked)
             for each in selection.values()
             if each.enabled and is_nested
         ]

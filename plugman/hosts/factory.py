@@ -1,13 +1,12 @@
 """Which hosts a project serves: those that its manifest names, and any that it has just left."""
 
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from plugman.hosts.base import Host, Target
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
-from plugman.model.sources import MarketplaceSource
 from plugman.system.atomic import write_file
 
 # Imported only when chosen.
@@ -46,13 +45,13 @@ class _Served(Host):
         self._marker = target.environment.folder / "hosts" / name
         self._is_chosen = is_chosen
 
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         if not self._is_chosen:
             return
         was_served = self._marker.exists()
         write_file(self._marker, b"")
         try:
-            self._host.prepare(selection, marketplaces)
+            self._host.prepare(selection)
         except PlugmanError:
             # Or a host that refused its first set would go on refusing after it is dropped.
             write_file(self._marker, b"" if was_served else None)
@@ -65,8 +64,8 @@ class _Served(Host):
     def forget(self) -> None:
         self._host.forget()
 
-    def is_settled(self, selection: Selection) -> bool:
-        return self._is_chosen and self._host.is_settled(selection)
+    def is_up_to_date(self, selection: Selection) -> bool:
+        return self._is_chosen and self._host.is_up_to_date(selection)
 
     def check(self, selection: Selection) -> list[Diagnostic]:
         return self._host.check(selection if self._is_chosen else {})

@@ -1,11 +1,11 @@
 """What a command changed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.entry import Lockfile, PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.text import count
 
@@ -17,8 +17,8 @@ class PluginChange(NamedTuple):
     """A plugin that was added, removed or replaced."""
 
     id: PluginId
-    old: LockedPlugin | None
-    new: LockedPlugin | None
+    old: PluginEntry | None
+    new: PluginEntry | None
 
     @property
     def moved_tag(self) -> str | None:
@@ -57,7 +57,9 @@ class Changes:
         )
 
 
-def moves_between(old: Lockfile, new: Lockfile) -> list[PluginChange]:
+def moves_between(
+    old: Mapping[PluginId, PluginEntry], new: Mapping[PluginId, PluginEntry]
+) -> list[PluginChange]:
     moves = (
         PluginChange(id, old.get(id), new.get(id))
         for id in sorted(old.keys() | new.keys(), key=str)
@@ -65,9 +67,9 @@ def moves_between(old: Lockfile, new: Lockfile) -> list[PluginChange]:
     return [move for move in moves if _identity(move.old) != _identity(move.new)]
 
 
-def lockfile_of_selection(selection: Selection) -> Lockfile:
+def entries_of(selection: Selection) -> dict[PluginId, PluginEntry]:
     return {id: each.locked for id, each in selection.items()}
 
 
-def _identity(locked: LockedPlugin | None) -> object:
-    return locked and (locked.digest, locked.version, locked.resolved)
+def _identity(entry: PluginEntry | None) -> object:
+    return entry and (entry.identity, entry.copy_name, entry.version, entry.resolved)

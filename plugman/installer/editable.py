@@ -4,7 +4,6 @@ They are facts of one machine, so the active set holds them, and neither manifes
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from plugman.context import ProjectState
@@ -12,21 +11,20 @@ from plugman.installer.policy import marketplace_violations, refusal, server_vio
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, check_name
-from plugman.model.lock.entry import LockedPlugin
-from plugman.model.lock.selection import Selected, Selection
+from plugman.model.lock.entry import EditablePlugin
+from plugman.model.lock.selection import Selected, Selection, editables_in
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
-from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import satisfies
 from plugman.store.home import Home
 
 EDITABLE = "editable"
 
 
-def editable_entry(home: Home, reporter: Reporter, folder: Path) -> LockedPlugin:
+def editable_entry(home: Home, reporter: Reporter, folder: Path) -> EditablePlugin:
     """The entry that represents the folder in an environment."""
     from plugman.installer.local_plugin import AuthorFolder
     from plugman.model.plugin.validation import check_loadable
@@ -44,14 +42,11 @@ def editable_entry(home: Home, reporter: Reporter, folder: Path) -> LockedPlugin
         raise error.within(f"cannot load `{folder}` live") from None
     id, place = PluginId(check_name(plugin.id.name), EDITABLE), LocalSource("directory", "")
     resolved = ResolvedSource(id, place, RelativeSource(""), Revision(), None, subjects[0].entry)
-    locked = LockedPlugin.describe(
-        resolved, f"sha256:{fingerprint(str(author.folder), 64)}", components
-    )
-    return replace(locked, editable=str(author.folder))
+    return EditablePlugin.from_files(resolved, components, {}, folder=author.folder)
 
 
 def with_editables(
-    state: ProjectState, selection: Selection, editables: Iterable[LockedPlugin] | None = None
+    state: ProjectState, selection: Selection, editables: Iterable[EditablePlugin] | None = None
 ) -> Selection:
     """Each takes the place of a locked plugin of its name. By default, those that are active."""
     editables = state.environment.editables() if editables is None else editables
@@ -70,10 +65,10 @@ def with_editables(
     return dict(sorted(merged.items(), key=lambda item: str(item[0])))
 
 
-def load_error(home: Home, locked: LockedPlugin) -> Invalid | None:
+def load_error(home: Home, editable: EditablePlugin) -> Invalid | None:
     """Why the host would drop an editable plugin as its folder stands now."""
     try:
-        editable_entry(home, Reporter(), Path(locked.editable or ""))
+        editable_entry(home, Reporter(), editable.folder)
     except Invalid as error:
         return error
     return None
@@ -81,19 +76,19 @@ def load_error(home: Home, locked: LockedPlugin) -> Invalid | None:
 
 def require_loadable(home: Home, selection: Selection) -> None:
     """A locked plugin was checked once and for all, but an editable one may have been broken."""
-    for id, each in selection.items():
-        if each.locked.editable and (error := load_error(home, each.locked)):
-            raise Invalid(error.message, *error.hints, f"fix it, or run `plugman remove {id}`")
+    for each in editables_in(selection):
+        if error := load_error(home, each):
+            raise Invalid(error.message, *error.hints, f"fix it, or run `plugman remove {each.id}`")
 
 
-def _may_load(state: ProjectState, locked: LockedPlugin) -> bool:
-    folder = locked.editable or ""
-    if not Path(folder).is_dir():
-        state.reporter.warn(f"dropping {locked.id}: `{folder}` is gone")
+def _may_load(state: ProjectState, editable: EditablePlugin) -> bool:
+    folder = str(editable.folder)
+    if not editable.folder.is_dir():
+        state.reporter.warn(f"dropping {editable.id}: `{folder}` is gone")
         return False
     problems = marketplace_violations(state.policy, EDITABLE, LocalSource("directory", folder))
-    if problems := [*problems, *server_violations(state.policy.rules, locked)]:
-        raise refusal(problems).within(f"cannot load {locked.id}")
+    if problems := [*problems, *server_violations(state.policy.rules, editable)]:
+        raise refusal(problems).within(f"cannot load {editable.id}")
     return True
 
 

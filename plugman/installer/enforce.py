@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from plugman.context import ProjectState
+from plugman.hosts.factory import any_obeys_managed_settings
 from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import host_violations, refusal, server_violations, violations
 from plugman.installer.rescan import fetch_and_recompute, from_tree, of_other_scanners, recompute
@@ -18,6 +19,7 @@ from plugman.model.plugin.runs import DeclaredServer, servers_in
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.policy.policy import Policy
+from plugman.store.builtin import find_builtin
 from plugman.store.environment import Environment
 
 
@@ -25,16 +27,16 @@ def enforce(
     state: ProjectState, fetcher: Fetcher, lock: Lockfile, *, installing: bool = True
 ) -> None:
     manifest, policy = state.manifest, state.policy.rules
-    selection = select(manifest, lock)
+    selection = select(manifest, lock, find_builtin)
     problems = violations(state.policy, manifest.marketplaces, lock, selection)
-    serves_claude = installing and "claude" in manifest.hosts
-    if serves_claude:
+    is_managed = installing and any_obeys_managed_settings(manifest.hosts)
+    if is_managed:
         problems += host_violations(policy, state.environment, selection)
     if not problems and _judges_servers(policy):
         problems = _unlisted_violations(state, fetcher, lock, selection)
     if problems:
         raise refusal(problems)
-    if serves_claude:
+    if is_managed:
         for warning in _warnings(policy.managed, state.environment, selection):
             state.reporter.warn(warning)
 
@@ -92,7 +94,7 @@ def _warnings(policy: Policy, environment: Environment, selection: Selection) ->
         if enabled and (reason := policy.disabling_refusal(id)):
             yield f"Claude Code may load its own copy of {id} beside the locked one: {reason}"
         for server in servers_in(locked.namespace, locked.runs) if enabled else ():
-            root = environment.working_copy(locked).folder
+            root = environment.folder_of(locked)
             if reason := policy.server_refusal(_as_claude_sees(server, root)):
                 yield f"Claude Code will not start the MCP server `{server.name}` of {id}: {reason}"
 

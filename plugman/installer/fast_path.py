@@ -7,9 +7,10 @@ from pathlib import Path
 
 import plugman
 from plugman.context import ProjectState
+from plugman.hosts.factory import host_class
 from plugman.installer.fetch import Fetcher
 from plugman.model.lock.file import LOCK_NAME
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, editables_in, locked_in
 from plugman.model.manifest import MANIFEST_NAME
 from plugman.store import fast_path
 from plugman.store.cache import Cache
@@ -26,8 +27,7 @@ def record_up_to_date(
     if fetcher.has_opened_index or not _depends_on_files_alone(state, selection):
         return
     paths, copies = list(_inputs(state, fetcher.cache)), []
-    for each in selection.values():
-        copy = state.environment.working_copy(each.locked)
+    for copy in map(state.environment.working_copy, locked_in(selection).values()):
         if (stamp := copy.stamp()) is None:
             return
         folder = str(copy.folder)
@@ -45,8 +45,8 @@ def _depends_on_files_alone(state: ProjectState, selection: Selection) -> bool:
         sys.platform != "win32"
         and policy.is_from_files
         and state.project == Project.around(Path.cwd(), state.home)
-        and state.hosts.keys() <= {"claude"}
-        and not any(each.locked.editable for each in selection.values())
+        and all(host_class(name).has_fast_path for name in state.hosts)
+        and not editables_in(selection)
         # Rules for servers may name any variable.
         and not any(key.endswith("McpServers") for each in settings for key in each.values)
     )

@@ -18,7 +18,6 @@ from plugman.installer.provenance import (
     location_id,
     resolved_source_of,
 )
-from plugman.model.builtin import BUILTINS
 from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError, Unreachable
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
@@ -27,6 +26,7 @@ from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import MarketplaceSource
 from plugman.sources.base import Catalogs, Content, FetchOptions, Mirrored, Pinned, PluginIndex
 from plugman.sources.factory import mirror_address, open_index
+from plugman.store.builtin import BUILTINS
 from plugman.store.cache import Cache, VerifiedTree, WrongDigest
 from plugman.store.home import Home
 from plugman.store.seeds import Seed, configured_seeds
@@ -126,7 +126,7 @@ class Fetcher:
 
     def check_origins(self, entries: Iterable[LockedPlugin]) -> None:
         """For entries whose files are not needed: refuse what fetching them would refuse."""
-        self.fetch([e for e in entries if not e.editable and not self._origins.is_checked(e)])
+        self.fetch([e for e in entries if not self._origins.is_checked(e)])
 
     def check_provenance(self, locked: LockedPlugin, catalogs: Catalogs) -> None:
         if doubt := check_listed(catalogs, self.pinned(locked), locked.trusts):

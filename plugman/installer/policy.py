@@ -8,7 +8,7 @@ from plugman.context import ProjectPolicy
 from plugman.model.diagnostics import CODES, Diagnostic
 from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.entry import Lockfile, PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.lint import unpinned_packages
 from plugman.model.plugin.runs import servers_in
@@ -90,7 +90,7 @@ def host_violations(
     return problems
 
 
-def server_violations(policy: Policy, locked: LockedPlugin) -> Iterator[Diagnostic]:
+def server_violations(policy: Policy, locked: PluginEntry) -> Iterator[Diagnostic]:
     id = locked.id
     for server in servers_in(locked.namespace, locked.runs):
         if reason := policy.server_refusal(server, personal=False):

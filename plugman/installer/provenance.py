@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from plugman.model.builtin import BUILTINS
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Gone, Invalid
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import BuiltinPlugin, LockedPlugin, PluginEntry
+from plugman.model.lock.selection import locked_in
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
@@ -35,7 +35,7 @@ class NotListed(Invalid):
 
 
 def resolved_source_of(
-    locked: LockedPlugin, marketplaces: Mapping[str, MarketplaceSource]
+    locked: PluginEntry, marketplaces: Mapping[str, MarketplaceSource]
 ) -> ResolvedSource:
     """With its marketplace's full source, which the lockfile may have shortened."""
     source = marketplaces.get(locked.id.marketplace, locked.resolved.marketplace)
@@ -124,7 +124,7 @@ class CheckedOrigins:
 
     def is_checked(self, locked: LockedPlugin) -> bool:
         """Whether the entry was checked against upstream, or a seed or mirror that is in use."""
-        if locked.id in BUILTINS:
+        if isinstance(locked, BuiltinPlugin):
             return True
         claims, checks = self._claims(locked), self._checks(locked)
         unchecked = claims - {claim for claim, source in checks if source == UPSTREAM}
@@ -159,7 +159,7 @@ class CheckedOrigins:
         if name not in self._installed:
             environment = Environment(self._home, name)
             sets = filter(None, map(environment.recorded, environment.active_since(0)))
-            self._installed[name] = [each.locked for found in sets for each in found.values()]
+            self._installed[name] = [each for found in sets for each in locked_in(found).values()]
         return self._installed[name]
 
     def _claims(self, locked: LockedPlugin) -> set[str]:

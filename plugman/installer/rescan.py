@@ -45,7 +45,7 @@ def rescanned_moves(environment: Environment, moves: Sequence[PluginChange]) -> 
     """So that a summary lists all that was installed, even where the lockfile does not."""
     return [
         move._replace(new=rescanned(environment, move.new))
-        if move.new and not move.new.has_current_scanner
+        if isinstance(move.new, LockedPlugin) and not move.new.has_current_scanner
         else move
         for move in moves
     ]
@@ -57,8 +57,6 @@ def of_other_scanners(lock: Lockfile) -> list[LockedPlugin]:
 
 
 def _from_disk(environment: Environment, locked: LockedPlugin) -> LockedPlugin | None:
-    if locked.editable:
-        return None
     # Silent about damage, since nothing is going to be replaced here.
     cached = Cache(environment.home, Reporter()).get(locked)
     installed = None if cached else environment.working_copy(locked).inspect()

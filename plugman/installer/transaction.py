@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from plugman.context import ProjectState
-from plugman.installer.changes import Changes, lockfile_of_selection, moves_between
+from plugman.installer.changes import Changes, entries_of, moves_between
 from plugman.installer.fetch import Fetcher
 from plugman.installer.rescan import rescanned_moves
 from plugman.installer.values.carryover import Carryover
@@ -60,13 +60,13 @@ def activate(
     with _journalled(before, after, set_id(selection), is_rollback=is_rollback):
         carryover.prepare(selection, fetcher)
         for host in after.hosts.values():
-            host.prepare(selection, after.manifest.marketplaces)
+            host.prepare(selection)
         environment.swap(selection)
         carryover.finish(selection)
         for host in after.hosts.values():
             host.finish(selection)
     warn_of_state_left_behind(environment, after.reporter, previous, selection)
-    moves = moves_between(lockfile_of_selection(previous), lockfile_of_selection(selection))
+    moves = moves_between(entries_of(previous), entries_of(selection))
     stayed: set[PluginId] = (previous.keys() & selection.keys()) - {move.id for move in moves}
     switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
     repaired = sorted(stayed.intersection(built))

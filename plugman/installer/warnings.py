@@ -3,39 +3,37 @@
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.plugin.context_cost import standing_characters
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.store.environment import Environment
 from plugman.system.atomic import read_if_present
-from plugman.system.folders import read_tree
 
 
-def cost_of(environment: Environment, locked: LockedPlugin) -> int:
+def cost_of(environment: Environment, locked: PluginEntry) -> int:
     """In characters; 0 if it is not installed. Worked out once per working copy."""
-    folder = environment.working_copy(locked).folder
+    folder = environment.folder_of(locked)
     note = folder.with_name(f"{folder.name}.cost")
-    if locked.editable:
+    if isinstance(locked, EditablePlugin):
         # Its author may be halfway through an edit.
         with suppress(Invalid):
-            return _measured(locked, folder)
+            return _measured(environment, locked)
         return 0
     with suppress(OSError, ValueError):
         return int(note.read_text())
     if not folder.is_dir():
         return 0
-    characters = _measured(locked, folder)
+    characters = _measured(environment, locked)
     with suppress(OSError):
         note.write_text(str(characters))
     return characters
 
 
-def warn_if_over_budget(state: ProjectState, costs: Iterable[tuple[LockedPlugin, int]]) -> None:
+def warn_if_over_budget(state: ProjectState, costs: Iterable[tuple[PluginEntry, int]]) -> None:
     budget = state.manifest.context_budget
     largest = sorted(costs, key=lambda pair: -pair[1])
     if (total := sum(characters for _, characters in largest)) > budget:
@@ -47,10 +45,10 @@ def warn_if_over_budget(state: ProjectState, costs: Iterable[tuple[LockedPlugin,
         )
 
 
-def _measured(locked: LockedPlugin, folder: Path) -> int:
+def _measured(environment: Environment, locked: PluginEntry) -> int:
     from plugman.model.plugin.markdown_components import MarkdownComponents
 
-    plugin = locked.plugin(read_tree(folder))
+    plugin, folder = environment.read(locked), environment.folder_of(locked)
     return standing_characters(MarkdownComponents(plugin, folder.name))
 
 
@@ -63,9 +61,9 @@ def warn_of_unset_options(state: ProjectState, changes: Changes) -> None:
                 _warn(state, str(id))
 
 
-def _may_have_options(environment: Environment, locked: LockedPlugin) -> bool:
+def _may_have_options(environment: Environment, locked: PluginEntry) -> bool:
     """Few do, and the others should not pay for loading the runtime."""
-    folder = environment.working_copy(locked).folder
+    folder = environment.folder_of(locked)
     declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.resolved.entry.encode()
     return b"userConfig" in declared or any(run.kind == "bundle" for run in locked.runs)
 

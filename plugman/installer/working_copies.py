@@ -6,7 +6,7 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import fetch_with_node_packages
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, locked_in
 from plugman.model.reporter import Reporter
 from plugman.model.tree.paths import name_some
 from plugman.store.aside import set_aside
@@ -20,11 +20,11 @@ def build_copies(
     environment: Environment, fetcher: Fetcher, selection: Selection, *, reinstall: bool = False
 ) -> list[PluginId]:
     """Returns the plugins whose copy had to be built."""
-    entries = (each.locked for each in selection.values() if not each.locked.editable)
+    entries = locked_in(selection).values()
     copies = map(environment.working_copy, entries)
-    needed = [copy for copy in copies if reinstall or not copy.is_sound()]
+    needed = [copy for copy in copies if reinstall or not copy.is_intact()]
     fetched = fetch_with_node_packages(fetcher, [copy.locked for copy in needed])
-    fetcher.check_origins(each.locked for each in selection.values())
+    fetcher.check_origins(entries)
     built = []
     with Batch(environment.staging_area) as batch:
         for copy in needed:

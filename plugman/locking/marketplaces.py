@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from plugman.installer.fetch import Fetcher
-from plugman.model import builtin
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
-from plugman.model.manifest import Manifest
+from plugman.model.manifest import BUILTIN, Manifest
 from plugman.model.official import WELL_KNOWN
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.sources.base import Marketplace
@@ -31,7 +30,7 @@ class Marketplaces:
         return self._sources
 
     def source(self, name: str) -> MarketplaceSource:
-        if name == builtin.MARKETPLACE:
+        if name == BUILTIN:
             raise Invalid("built-in plugins have no catalog", "use `plugman enable` or `disable`")
         if name not in self._sources:
             found = self._from_user(name) or WELL_KNOWN.get(name)

@@ -41,6 +41,7 @@ from plugman.model.manifest_editor import ManifestEditor
 from plugman.model.plugin.lint import findings
 from plugman.resolver.explain import Impossible
 from plugman.resolver.solve import Solution, solve
+from plugman.store.builtin import find_builtin
 from plugman.store.cache import VerifiedTree
 from plugman.store.project import ProjectFiles
 
@@ -149,7 +150,9 @@ class Plan:
         """Correct the `runs` that a plugin's files contradict. No version moves."""
         pinned = [each for id, each in self.lock.items() if id not in self._fetched]
         found = self._recomputed(pinned, fetch=True)
-        stale = {id: actual for id, actual in found.items() if self.lock[id].has_false_runs(actual)}
+        stale = {
+            id: actual for id, actual in found.items() if self.lock[id].has_mismatched_runs(actual)
+        }
         for id, actual in sorted(stale.items()):
             was, now = ({str(run) for run in each.runs} for each in (self.lock[id], actual))
             for line in sorted(was ^ now):
@@ -175,7 +178,7 @@ class Plan:
 
     def install(self) -> Changes:
         selection = with_editables(
-            self._before, select(self.manifest, self.lock), self.editables.values()
+            self._before, select(self.manifest, self.lock, find_builtin), self.editables.values()
         )
         require_loadable(self._before.home, selection)
         enforce(self._after, self._fetcher, self.lock)
@@ -214,7 +217,9 @@ class Plan:
         old = [b for b in self.lock.values() if not (b.has_current_scanner or b.has_newer_scanner)]
         found = self._recomputed(old, fetch=fetch)
         accurate = {
-            id: actual for id, actual in found.items() if not self.lock[id].has_false_runs(actual)
+            id: actual
+            for id, actual in found.items()
+            if not self.lock[id].has_mismatched_runs(actual)
         }
         self.lock = with_scanned_runs(self.lock, accurate)
 

@@ -75,7 +75,7 @@ def keep_if_unchanged(new: LockedPlugin, old_entries: Sequence[LockedPlugin]) ->
         is_replaced = was.release == now.release and was.integrity != now.integrity
         is_withdrawn = is_replaced or PluginChange(new.id, old, new).moved_tag
         if same_plugin and same_place and same_release and not is_withdrawn:
-            return old.with_runs_of(new) if old.has_false_runs(new) else old
+            return old.with_runs_of(new) if old.has_mismatched_runs(new) else old
     return new
 
 

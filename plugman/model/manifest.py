@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from plugman import __version__
-from plugman.model.builtin import MARKETPLACE as BUILTIN
 from plugman.model.documents import Json, parse_toml
 from plugman.model.errors import Invalid, did_you_mean
 from plugman.model.ids import PluginId, Requirement, check_name
@@ -16,6 +15,8 @@ from plugman.model.sources import MarketplaceSource, parse_marketplace_source
 from plugman.model.versions import ANY, parse_range
 
 MANIFEST_NAME = "plugman.toml"
+BUILTIN = "builtin"
+"""The marketplace of the plugins that ship inside plugman."""
 
 HOSTS = ("claude", "copilot", "codex", "agents-skills")
 CONTEXT_BUDGET = 8000

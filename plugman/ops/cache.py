@@ -18,6 +18,7 @@ from plugman.installer.values.carryover import Carryover
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.file import parse_lock
+from plugman.model.lock.selection import locked_in
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import short
@@ -115,7 +116,7 @@ class _Collector:
         yield from self._stale("Node packages", modules)
         yield from self._stale("catalog", set(home.catalogs.glob(_HASH)) - self._catalogs)
         yield from self._stale("download", home.downloads.glob(_HASH * 2))
-        yield from self._stale("leftover", home.settled.glob("[!.]*"))
+        yield from self._stale("leftover", home.sync_records.glob("[!.]*"))
         for repository in sorted(home.repositories.glob(f"*-{_HASH}")):
             packs = len(list(repository.glob("objects/pack/*.pack")))
             if packs > _MOST_PACKS or _last_written(repository) < self._horizon:
@@ -138,10 +139,10 @@ class _Collector:
             return
         kept |= {state.active for change in journal.history() for state in change}
         self._note_needs_of(environment.project)
-        sets = {id: (environment.recorded(id) or {}).values() for id in kept}
-        self._needed += (each.locked for id in kept for each in sets[id])
+        sets = {id: environment.recorded(id) or {} for id in kept}
+        self._needed += (each for id in kept for each in locked_in(sets[id]).values())
         # `rollback` builds a working copy again from the cache.
-        places = [environment.place_of(each.locked) for id in in_use for each in sets[id]]
+        places = [environment.place_of(each.locked) for id in in_use for each in sets[id].values()]
         copies = _without(environment.folder.glob("plugins/*/*"), places)
         # With its record lost, there is no telling what the active set holds.
         if active is not None and environment.recorded(active) is None:

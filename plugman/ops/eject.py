@@ -15,6 +15,7 @@ from plugman.model.documents import as_object
 from plugman.model.lock.selection import Selection, select
 from plugman.model.reporter import Reporter
 from plugman.model.sources import GitSource, LocalSource, MarketplaceSource
+from plugman.store.builtin import find_builtin
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, values_of
@@ -31,7 +32,11 @@ def eject(state: ProjectState) -> list[str]:
         manifest, lock = state.require_locked()
         environment, claude = state.environment, ClaudeFiles.locate()
         stood_in_for = {each.id.name for each in environment.editables()}
-        hidden = {id: s for id, s in select(manifest, lock).items() if id.name in stood_in_for}
+        hidden = {
+            id: s
+            for id, s in select(manifest, lock, find_builtin).items()
+            if id.name in stood_in_for
+        }
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
         _hand_back(state, active)
         activate(state, state, Fetcher.of(state), lock, {})
@@ -55,7 +60,7 @@ def _hand_back(state: ProjectState, selection: Selection) -> None:
     with host_files_lock(state.home, state.reporter):
         owners = owners_of(state.environment)
         for id, (locked, *_) in selection.items():
-            owner = owners.of_version(id.name, locked.digest)
+            owner = owners.of_version(id.name, locked.identity)
             resolved = full_source(locked, state.manifest.marketplaces)
             publisher = Carryover(state.target).native_publisher(resolved)
             if owner and publisher in (None, owner.publisher):

@@ -6,10 +6,10 @@ from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
-from plugman.model.builtin import BUILTINS
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.graph import reachable
 from plugman.model.lock.selection import select
+from plugman.store.builtin import BUILTINS, find_builtin
 
 
 def switch(state: ProjectState, names: Sequence[str], *, enabled: bool) -> Changes:
@@ -22,7 +22,7 @@ def switch(state: ProjectState, names: Sequence[str], *, enabled: bool) -> Chang
                 f"to stop loading it, run `plugman remove {id}`",
             )
         ids = sorted({plan.identify(name, BUILTINS) for name in names})
-        now = select(manifest, lock)
+        now = select(manifest, lock, find_builtin)
         for id in ids:
             as_wanted = id in now and now[id].enabled == enabled
             if id in manifest.wanted or not as_wanted:

@@ -9,11 +9,11 @@ from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
-from plugman.model.builtin import BUILTINS
-from plugman.model.builtin import MARKETPLACE as BUILTIN
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.graph import chain_to, reachable, show_chain
+from plugman.model.manifest import BUILTIN
+from plugman.store.builtin import BUILTINS
 
 
 def install(

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from plugman.context import ProjectState
 from plugman.installer.editable import with_editables
 from plugman.installer.warnings import cost_of, warn_if_over_budget
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import select
+from plugman.store.builtin import find_builtin
 
 
 class ListedPlugin(NamedTuple):
-    locked: LockedPlugin
+    locked: PluginEntry
     enabled: bool
     direct: bool
     path: Path
@@ -27,10 +28,10 @@ def list_plugins(state: ProjectState) -> list[ListedPlugin]:
     if state.files.lock is None or state.journal.pending():
         selection = active
     else:
-        selection = with_editables(state, select(*state.require_locked()))
+        selection = with_editables(state, select(*state.require_locked(), find_builtin))
     listed = []
     for id, each in selection.items():
-        path = environment.working_copy(each.locked).folder
+        path = environment.folder_of(each.locked)
         installed = active.get(id) == each and path.is_dir()
         cost = cost_of(environment, each.locked) if each.enabled else 0
         listed.append(ListedPlugin(each.locked, each.enabled, each.direct, path, installed, cost))

@@ -38,7 +38,9 @@ def _check_against_files(state: ProjectState, fetcher: Fetcher, lock: Lockfile) 
     except Unreachable as error:
         state.reporter.warn(f"cannot check every entry against its files: {error.message}")
         found = recompute(state.environment, lock.values())
-    mismatches = [(id, key) for id, actual in found.items() for key in lock[id].false_keys(actual)]
+    mismatches = [
+        (id, key) for id, actual in found.items() for key in lock[id].mismatches_with(actual)
+    ]
     if mismatches:
         others = " ".join(sorted({str(id) for id, key in mismatches if key != "runs"}))
         raise PlugmanError(

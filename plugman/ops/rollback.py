@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from plugman.context import ProjectState
-from plugman.installer.changes import Changes, lockfile_of_selection
+from plugman.installer.changes import Changes
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import activate, changing, with_advice
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.selection import select
+from plugman.model.lock.entry import BuiltinPlugin
+from plugman.model.lock.selection import editables_in, locked_in, select
+from plugman.store.builtin import find_builtin
 
 
 def rollback(state: ProjectState) -> Changes:
@@ -28,16 +30,13 @@ def rollback(state: ProjectState) -> Changes:
             )
         earlier = state.with_files(before.files)
         manifest, fetcher = earlier.manifest, Fetcher.of(earlier)
-        editables = [each.locked for each in selection.values() if each.locked.editable]
+        editables = editables_in(selection)
         if editables and before.files.lock is not None:
             # A folder may have gone since, and then the plugin that it stood in for comes back.
-            selection = select(manifest, earlier.lock)
-        selection = {id: each for id, each in selection.items() if not each.locked.editable}
-        lock = {
-            id: b
-            for id, b in lockfile_of_selection(selection).items()
-            if id not in manifest.builtins
-        }
+            selection = select(manifest, earlier.lock, find_builtin)
+        locked = locked_in(selection)
+        selection = {id: selection[id] for id in locked}
+        lock = {id: each for id, each in locked.items() if not isinstance(each, BuiltinPlugin)}
         enforce(earlier, fetcher, lock)
         selection = with_editables(state, selection, editables)
         require_loadable(state.home, selection)

@@ -13,7 +13,8 @@ from plugman.installer.transaction import activate, changing, with_advice
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.freshness import require_fresh
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.selection import Selection, select
+from plugman.model.lock.selection import Selection, locked_in, select
+from plugman.store.builtin import find_builtin
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
@@ -40,7 +41,7 @@ def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
     is_cached = map(fetcher.cache.is_untouched, state.lock.values())
     if _is_installed(state, selection) and all(is_cached):
         _require_installable(state, fetcher)
-        fetcher.check_origins(each.locked for each in selection.values())
+        fetcher.check_origins(locked_in(selection).values())
         return fetcher, Changes(state.lock, selection=selection)
     return None
 
@@ -55,7 +56,7 @@ def _install(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Change
 
 
 def _selection(state: ProjectState) -> Selection:
-    selection = with_editables(state, select(*state.require_locked()))
+    selection = with_editables(state, select(*state.require_locked(), find_builtin))
     require_loadable(state.home, selection)
     return selection
 
@@ -81,7 +82,7 @@ def _is_installed(state: ProjectState, selection: Selection) -> bool:
     environment = state.environment
     return (
         environment.is_active(selection)
-        and all(environment.working_copy(s.locked).is_unchanged() for s in selection.values())
-        and Carryover(state.target).is_settled(selection)
-        and all(host.is_settled(selection) for host in state.hosts.values())
+        and all(environment.working_copy(e).is_unchanged() for e in locked_in(selection).values())
+        and Carryover(state.target).is_up_to_date(selection)
+        and all(host.is_up_to_date(selection) for host in state.hosts.values())
     )

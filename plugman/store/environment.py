@@ -13,23 +13,24 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from plugman.model.catalog import CATALOG_PATH
-from plugman.model.documents import canonical_json, pretty_json
+from plugman.model.documents import Json, canonical_json, pretty_json
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import BuiltinPlugin, EditablePlugin, LockedPlugin, PluginEntry
 from plugman.model.lock.file import locked_from_json, locked_to_json
-from plugman.model.lock.selection import Selected, Selection
+from plugman.model.lock.selection import Selected, Selection, editables_in
+from plugman.model.manifest import BUILTIN
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.transform import host_entry
-from plugman.model.tree.digest import fingerprint, short
+from plugman.model.tree.digest import fingerprint
 from plugman.store.home import Home
-from plugman.store.working_copy import LiveCopy, WorkingCopy
+from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
+from plugman.system.folders import read_tree
 
 GLOBAL_NAME = "plugman-user"
-_LIVE = "editable-"
 _NAME = re.compile(r"plugman-(user|[0-9a-f]{12})")
 
 
@@ -69,18 +70,24 @@ class Environment:
             self.swap({})
 
     def working_copy(self, locked: LockedPlugin) -> WorkingCopy:
-        if locked.editable:
-            return LiveCopy(locked, Path(locked.editable))
         return WorkingCopy(locked, self.place_of(locked))
 
-    def place_of(self, locked: LockedPlugin) -> Path:
-        """Where the catalog says that the plugin is."""
-        return self.folder / _inner_folder(locked)
+    def folder_of(self, entry: PluginEntry) -> Path:
+        """Where the plugin's files really are."""
+        return entry.folder if isinstance(entry, EditablePlugin) else self.place_of(entry)
 
-    def editables(self) -> list[LockedPlugin]:
-        if _LIVE.encode() not in (read_if_present(self.catalog_file) or b""):
+    def read(self, entry: PluginEntry) -> Plugin:
+        """The plugin as the host finds it, unchecked."""
+        return Plugin(entry.id, read_tree(self.folder_of(entry)), entry.resolved.entry)
+
+    def place_of(self, entry: PluginEntry) -> Path:
+        """Where the catalog says that the plugin is."""
+        return self.folder / _inner_folder(entry)
+
+    def editables(self) -> list[EditablePlugin]:
+        if b"editable-" not in (read_if_present(self.catalog_file) or b""):
             return []
-        return [each.locked for each in self.active().values() if each.locked.editable]
+        return editables_in(self.active())
 
     def active_id(self) -> str | None:
         try:
@@ -98,8 +105,8 @@ class Environment:
             if fingerprint(text) != id:
                 return None
             rows = [
-                Selected(replace(locked_from_json(name, block), editable=live), enabled, direct)
-                for name, block, enabled, direct, live in json.loads(text)
+                Selected(_from_record(name, fields, folder), enabled, direct)
+                for name, fields, enabled, direct, folder in json.loads(text)
             ]
         except (OSError, ValueError, Invalid):
             return None
@@ -145,8 +152,7 @@ class Environment:
         return self.folder / "sets" / f"{id}.json"
 
     def _unlinked(self, selection: Selection) -> dict[Path, Path]:
-        blocks = (each.locked for each in selection.values())
-        links = {self.place_of(each): Path(each.editable) for each in blocks if each.editable}
+        links = {self.place_of(each): each.folder for each in editables_in(selection)}
         return {link: folder for link, folder in links.items() if link.resolve() != folder}
 
     def _files(self, selection: Selection) -> dict[Path, bytes]:
@@ -180,14 +186,23 @@ def set_id(selection: Selection) -> str:
 
 
 def _record(selection: Selection) -> str:
-    return canonical_json(
-        [
-            (str(id), locked_to_json(locked), enabled, direct, locked.editable)
-            for id, (locked, enabled, direct) in selection.items()
-        ]
-    )
+    rows = []
+    for id, (entry, enabled, direct) in selection.items():
+        folder = str(entry.folder) if isinstance(entry, EditablePlugin) else None
+        # A record writes every kind of plugin as a lock entry.
+        if not isinstance(entry, LockedPlugin):
+            entry = LockedPlugin.of(entry, digest=entry.identity)
+        rows.append((str(id), locked_to_json(entry), enabled, direct, folder))
+    return canonical_json(rows)
 
 
-def _inner_folder(locked: LockedPlugin) -> str:
-    name = f"{_LIVE}{short(locked.digest)}" if locked.editable else locked.copy_name
-    return f"plugins/{locked.id.name}/{name}"
+def _from_record(name: str, fields: Json, folder: str | None) -> PluginEntry:
+    locked = locked_from_json(name, fields)
+    if folder:
+        return EditablePlugin.of(locked, folder=Path(folder))
+    is_builtin = locked.id.marketplace == BUILTIN
+    return BuiltinPlugin.of(locked, digest=locked.digest) if is_builtin else locked
+
+
+def _inner_folder(entry: PluginEntry) -> str:
+    return f"plugins/{entry.id.name}/{entry.copy_name}"

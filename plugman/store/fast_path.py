@@ -60,7 +60,7 @@ def _key(home: Home) -> str:
 
 
 def _record_file(home: Home) -> Path:
-    return home.settled / _checksum(os.getcwd())
+    return home.sync_records / _checksum(os.getcwd())
 
 
 def _checksum(text: str) -> str:

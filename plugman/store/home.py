@@ -65,7 +65,7 @@ class Home(NamedTuple):
         return self.path / "global"
 
     @property
-    def settled(self) -> Path:
+    def sync_records(self) -> Path:
         return self.path / "settled"
 
     @property
@@ -80,4 +80,4 @@ class Home(NamedTuple):
         """The files that killed processes left, provided that no other process is running."""
         areas = self.cache, self.modules, self.repositories, self.downloads
         staged = (each for area in areas for each in area.glob(f"{STAGING}/*"))
-        return [*staged, *self.catalogs.glob(STAGED_FILES), *self.settled.glob(STAGED_FILES)]
+        return [*staged, *self.catalogs.glob(STAGED_FILES), *self.sync_records.glob(STAGED_FILES)]

@@ -44,7 +44,6 @@ from plugman.system.atomic import Batch, overlay
 from plugman.system.disk import disk_at
 from plugman.system.folders import (
     read_as_written,
-    read_tree,
     records_on_disk,
     write_installed,
     write_tree,
@@ -147,10 +146,6 @@ class WorkingCopy:
             ):
                 raise Invalid("its files changed while they were being copied", "try again")
 
-    def read(self) -> Plugin:
-        """The plugin as the host finds it, unchecked."""
-        return Plugin(self.locked.id, read_tree(self.folder), self.locked.resolved.entry)
-
     def stamp(self) -> Stamp | None:
         try:
             return Stamp(*json.loads(self._stamp_file.read_bytes()))
@@ -169,7 +164,7 @@ class WorkingCopy:
             and component_files(self.folder, stamp.patterns) == stamp.components
         )
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
         """Like `is_unchanged`, but hashes the files before it says no."""
         if self.is_unchanged():
             return True
@@ -268,16 +263,6 @@ class WorkingCopy:
         # Another version of plugman may judge the same files otherwise.
         text = canonical_json([__version__, locked_to_json(self.locked), facts])
         return fingerprint(text, 64), max((s.st_ctime_ns for s in files), default=0)
-
-
-class LiveCopy(WorkingCopy):
-    """An author's own folder, which is right whatever it holds."""
-
-    def is_unchanged(self) -> bool:
-        return True
-
-    def stamp(self) -> None:
-        return None
 
 
 def _added(tree: Tree, expected: Records, components: Iterable[str]) -> set[str]:

@@ -6,6 +6,7 @@ from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json
+from plugman.model.lock.entry import EditablePlugin
 from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.model.text import count
 from plugman.ops.list_ import ListedPlugin, list_plugins
@@ -38,7 +39,7 @@ def command(state: ProjectState, terminal: Terminal) -> None:
 def _row(listed: ListedPlugin) -> list[Piece]:
     notes = {
         "dependency": not listed.direct,
-        f"live from {listed.path}": listed.locked.editable,
+        f"live from {listed.path}": isinstance(listed.locked, EditablePlugin),
         "disabled": not listed.enabled,
         "not installed": not listed.installed,
     }

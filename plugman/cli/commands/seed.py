@@ -35,7 +35,12 @@ def build(state: ProjectState, terminal: Terminal, target: Path) -> None:
     built = build(state, target)
     if terminal.wants_json:
         plugins = [
-            {"id": str(id), "version": locked.version, "digest": locked.digest, "enabled": enabled}
+            {
+                "id": str(id),
+                "version": locked.version,
+                "digest": locked.identity,
+                "enabled": enabled,
+            }
             for id, (locked, enabled, _) in built.selection.items()
         ]
         terminal.json(

@@ -4,7 +4,7 @@ An id that is enabled but not listed is ignored, and so is one that is listed bu
 So new ids are enabled and duplicate copies masked before the swap, and old ones tidied after it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -19,7 +19,6 @@ from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
-from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
@@ -51,7 +50,7 @@ class ClaudeCode(Host):
             )
         return "readable"
 
-    def prepare(self, selection: Selection, marketplaces: Mapping[str, MarketplaceSource]) -> None:
+    def prepare(self, selection: Selection) -> None:
         with self._editing() as (state, switches):
             self._adopt_masks(state, switches)
             if selection:
@@ -69,7 +68,7 @@ class ClaudeCode(Host):
         with self._exclusive():
             self._registry.update({})
 
-    def is_settled(self, selection: Selection) -> bool:
+    def is_up_to_date(self, selection: Selection) -> bool:
         checkout = self._scope.checkout
         return (
             not self.check(selection)
@@ -128,4 +127,4 @@ class ClaudeCode(Host):
 
 
 def _loaded(selection: Selection) -> set[tuple[str, str]]:
-    return {(id.name, each.locked.digest) for id, each in selection.items() if each.enabled}
+    return {(id.name, each.locked.identity) for id, each in selection.items() if each.enabled}

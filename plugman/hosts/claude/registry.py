@@ -11,7 +11,7 @@ from plugman.hosts.enabled_plugins import declare
 from plugman.hosts.ids import split_id
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, editables_in
 from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import write_file
 from plugman.system.json_edit import edit_json, has_bom, would_change
@@ -26,15 +26,15 @@ class Registry:
     def register(self, selection: Selection) -> None:
         read_list(self._files.install_records)  # Fail now, not after the swap.
         self._list_marketplace(True)
-        if _has_editable(selection):
+        if editables_in(selection):
             self._declare(True)
 
     def update(self, selection: Selection) -> None:
         read_list(self._files.install_records)
         edit_json(self._files.install_records, partial(self._set_records, selection))
         self._list_marketplace(bool(selection))
-        if self._is_declared() != _has_editable(selection):
-            self._declare(_has_editable(selection))
+        if self._is_declared() != (wanted := bool(editables_in(selection))):
+            self._declare(wanted)
 
     def is_registered(self, wanted: bool = True) -> bool:
         path = self._files.known_marketplaces
@@ -46,7 +46,7 @@ class Registry:
         return (
             self.is_registered(bool(selection))
             and not would_change(self._files.install_records, partial(self._set_records, selection))
-            and self._is_declared() == _has_editable(selection)
+            and self._is_declared() == bool(editables_in(selection))
         )
 
     def _list_marketplace(self, wanted: bool) -> None:
@@ -125,10 +125,6 @@ def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
     read_list(files.known_marketplaces)
     edit_json(files.install_records, drop_records)
     edit_json(files.known_marketplaces, drop_marketplaces)
-
-
-def _has_editable(selection: Selection) -> bool:
-    return any(each.locked.editable for each in selection.values())
 
 
 def _now() -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
@@ -23,7 +23,7 @@ def variables(folder: str) -> dict[str, str]:
     return {"CLAUDE_CODE_PLUGIN_SEED_DIR": folder, "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
 
 
-def plugin_folder(locked: LockedPlugin) -> str:
+def plugin_folder(locked: PluginEntry) -> str:
     """With the digest in it, so that a user's own copy of the same version is never taken."""
     return f"cache/{locked.id.marketplace}/{locked.id.name}/{locked.copy_name}"
 
@@ -50,7 +50,7 @@ def host_files(selection: Selection) -> dict[str, bytes]:
     }
 
 
-def _entry(locked: LockedPlugin) -> Json:
+def _entry(locked: PluginEntry) -> Json:
     return {
         "name": locked.id.name,
         "version": locked.copy_name,

@@ -26,7 +26,7 @@ from plugman.installer.values.publishers import (
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource
@@ -39,7 +39,7 @@ from plugman.system.json_edit import read_json
 
 
 class _Plugin(NamedTuple):
-    locked: LockedPlugin
+    locked: PluginEntry
     resolved: ResolvedSource
     publisher: str
 
@@ -50,7 +50,7 @@ class _Plugin(NamedTuple):
     @property
     def claimant(self) -> str:
         """Its publisher for as long as these files only claim to be the true one's."""
-        return f"{self.publisher}, unconfirmed as {self.locked.digest}"
+        return f"{self.publisher}, unconfirmed as {self.locked.identity}"
 
 
 class _Donor(NamedTuple):
@@ -104,7 +104,7 @@ class Carryover:
                 owner.is_installed = owner in active
             owners.save()
 
-    def is_settled(self, selection: Selection) -> bool:
+    def is_up_to_date(self, selection: Selection) -> bool:
         active = _active(Owners(self._environment), selection)
         return all(owner.is_installed and not owner.is_unchecked for owner in active)
 
@@ -141,7 +141,7 @@ class Carryover:
     def _exclusive(self) -> AbstractContextManager[None]:
         return host_files_lock(self._home, self._reporter)
 
-    def _plugin(self, locked: LockedPlugin, fetcher: Fetcher) -> _Plugin:
+    def _plugin(self, locked: PluginEntry, fetcher: Fetcher) -> _Plugin:
         resolved = full_source(locked, fetcher.marketplaces)
         return _Plugin(locked, resolved, publisher_of(resolved, self._project, self._home))
 
@@ -163,7 +163,7 @@ class Carryover:
 
     def _gains_values(self, owners: Owners, others: list[Owners], plugin: _Plugin) -> bool:
         """Whether these files are about to get values that other files had last."""
-        name, digest = plugin.name, plugin.locked.digest
+        name, digest = plugin.name, plugin.locked.identity
         owner, claimant = owners.find(name, plugin.publisher), owners.find(name, plugin.claimant)
         if claimant and owners.of_version(name, digest) is claimant:
             return True
@@ -186,7 +186,7 @@ class Carryover:
             owner = claimant or owners.add(name, plugin.claimant)
             owner.is_unchecked = authentic is None and (not claimant or claimant.is_unchecked)
             self._warn_of_doubt(plugin.locked, is_unchecked=owner.is_unchecked)
-        digest = plugin.locked.digest
+        digest = plugin.locked.identity
         owner.digests = [*(each for each in owner.digests if each != digest), digest]
         owners.all.remove(owner)
         owners.all.append(owner)
@@ -261,7 +261,7 @@ class Carryover:
         except Invalid as error:
             self._reporter.warn(f"could not look for saved options: {error.message}")
 
-    def _warn_of_doubt(self, locked: LockedPlugin, *, is_unchecked: bool) -> None:
+    def _warn_of_doubt(self, locked: PluginEntry, *, is_unchecked: bool) -> None:
         why, hint = "no branch or tag leads to its commit", f"run `plugman update {locked.id}`"
         if is_unchecked:
             why, hint = "its source has not confirmed it", "run `plugman sync` when you are online"
@@ -291,5 +291,5 @@ class Carryover:
 
 
 def _active(owners: Owners, selection: Selection) -> list[Owner]:
-    found = (owners.of_version(id.name, each.locked.digest) for id, each in selection.items())
+    found = (owners.of_version(id.name, each.locked.identity) for id, each in selection.items())
     return [owner for owner in found if owner]

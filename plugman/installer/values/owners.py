@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from plugman.hosts.state import HostState
 from plugman.installer.values.publishers import full_source, publisher_of
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import LockedPlugin, PluginEntry
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import InlineSource, LocalSource, RelativeSource
@@ -65,7 +65,7 @@ def _migrate(owners: Owners, project: Project) -> None:
         owner.id = owners.host_id(name)
         if locked:
             place, owner.native = locked.resolved.marketplace.place, str(locked.id)
-            owner.digests, owner.is_installed = [locked.digest], True
+            owner.digests, owner.is_installed = [locked.identity], True
         owner.keyring = marketplace_keyring(owner.id, place)
         owner.in_keyring = locked is None or _may_have_secrets(environment, locked)
         mine = values_of(owner).hashes()
@@ -77,9 +77,9 @@ def _migrate(owners: Owners, project: Project) -> None:
                 }
 
 
-def _publisher(environment: Environment, project: Project, locked: LockedPlugin, place: str) -> str:
+def _publisher(environment: Environment, project: Project, locked: PluginEntry, place: str) -> str:
     resolved, home = full_source(locked, {}), environment.home
-    if isinstance(resolved.marketplace, LocalSource) and place and not locked.editable:
+    if isinstance(resolved.marketplace, LocalSource) and place and isinstance(locked, LockedPlugin):
         resolved = replace(
             resolved, marketplace=replace(resolved.marketplace, path=place.partition(" ")[2])
         )
@@ -93,7 +93,7 @@ def _publisher(environment: Environment, project: Project, locked: LockedPlugin,
     return publisher_of(resolved, project if is_known else Project.of_user(home), home)
 
 
-def _may_have_secrets(environment: Environment, locked: LockedPlugin) -> bool:
-    folder = environment.working_copy(locked).folder
+def _may_have_secrets(environment: Environment, locked: PluginEntry) -> bool:
+    folder = environment.folder_of(locked)
     declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.resolved.entry.encode()
     return any(word in declared for word in (b"sensitive", b".mcpb", b".dxt"))

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from plugman.installer.fetch import Fetcher
 from plugman.installer.provenance import check_listed, resolved_source_of
-from plugman.model.builtin import MARKETPLACE
 from plugman.model.documents import canonical_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import EditablePlugin, PluginEntry
+from plugman.model.manifest import BUILTIN
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import (
@@ -49,11 +49,11 @@ _ID_FILE = "plugman-id"
 
 
 def full_source(
-    locked: LockedPlugin, marketplaces: Mapping[str, MarketplaceSource]
+    locked: PluginEntry, marketplaces: Mapping[str, MarketplaceSource]
 ) -> ResolvedSource:
     """Like `resolved_source_of`, but an editable plugin's marketplace is its folder."""
-    if locked.editable:
-        return replace(locked.resolved, marketplace=LocalSource("directory", locked.editable))
+    if isinstance(locked, EditablePlugin):
+        return replace(locked.resolved, marketplace=LocalSource("directory", str(locked.folder)))
     return resolved_source_of(locked, marketplaces)
 
 
@@ -61,8 +61,8 @@ def publisher_of(
     resolved: ResolvedSource, project: Project, home: Home, *, is_native: bool = False
 ) -> str:
     """With `is_native`, as Claude Code's own installer reads the source."""
-    if resolved.id.marketplace == MARKETPLACE:
-        return MARKETPLACE
+    if resolved.id.marketplace == BUILTIN:
+        return BUILTIN
 
     def place(source: Source) -> str:
         if isinstance(source, NpmSource) and not source.registry and not is_native:

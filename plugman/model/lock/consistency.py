@@ -1,13 +1,11 @@
 """Whether a lock satisfies a manifest, judged from the two files alone."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest
-from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY, satisfies
 
@@ -75,9 +73,3 @@ def _unmet_requirements(manifest: Manifest, lock: Lockfile) -> Iterator[Diagnost
         elif not satisfies(lock[id].version, range_):
             version = lock[id].version or "no version"
             yield Diagnostic("unsatisfied", f"{requirer} requires {id} {range_}, not {version}", id)
-
-
-def resolved_source_of(locked: LockedPlugin, manifest: Manifest) -> ResolvedSource:
-    """With its marketplace's full source, which a lock may have shortened."""
-    source = manifest.marketplaces.get(locked.id.marketplace, locked.resolved.marketplace)
-    return replace(locked.resolved, marketplace=source)

@@ -24,7 +24,7 @@ class Version(NamedTuple):
     locked: LockedPlugin
     tree: Tree
     records: Records
-    lack: str | None = None
+    unavailable: str | None = None
     """Why its files are unavailable, if they are."""
 
     @property
@@ -68,7 +68,7 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
     done = Review(new.locked.id, before, new.locked, changes)
     if before and before.digest == new.locked.digest:
         return done
-    if new.lack or (old and old.lack):
+    if new.unavailable or (old and old.unavailable):
         return done._replace(changes=[*_without_files(old, new), *changes])
     was, now = old.runnable if old else None, new.runnable
     declared = was.declarations if was else {}
@@ -82,14 +82,14 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
 def _without_files(old: Version | None, new: Version) -> Iterator[RunChange]:
     """Whatever it runs may have changed, and a lock entry does not show how."""
     before = set(map(str, old.locked.runs) if old else ())
-    now = set(map(str, new.locked.runs) if new.lack else new.runnable.declarations)
-    if new.lack:
+    now = set(map(str, new.locked.runs) if new.unavailable else new.runnable.declarations)
+    if new.unavailable:
         yield RunChange(
-            "?", f"its new files cannot be had, so the lock is taken at its word: {new.lack}"
+            "?", f"its new files cannot be had, so the lock is taken at its word: {new.unavailable}"
         )
     elif old and (before or now or new.runnable.has_code):
         yield RunChange(
-            "?", f"its old files cannot be had, so all that it runs is listed: {old.lack}"
+            "?", f"its old files cannot be had, so all that it runs is listed: {old.unavailable}"
         )
     yield from (RunChange("-", line) for line in sorted(before - now))
     yield from (RunChange("?" if line in before else "+", line) for line in sorted(now))

@@ -1,9 +1,14 @@
-"""Lock entries. file.py reads and writes them; lockfile-spec.md specifies them."""
+"""The kinds of plugin that an environment holds: locked, built-in and editable.
+
+file.py reads and writes lock entries, and lockfile-spec.md specifies them.
+"""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self, TypeAlias
 
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock import format1
@@ -13,18 +18,17 @@ from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.runs import Run
 from plugman.model.plugin.transform import Transform
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.tree.digest import short
+from plugman.model.tree.digest import fingerprint, short
 from plugman.model.tree.files import Tree
 
 Renames: TypeAlias = tuple[tuple[PluginId, PluginId], ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class LockedPlugin:
-    """One lock entry. What it runs follows from its digest, and has no part in `==`."""
+class PluginEntry(ABC):
+    """A plugin of any kind. What it runs follows from its files, and has no part in `==`."""
 
     resolved: ResolvedSource
-    digest: str
     version: str | None
     namespace: str
     default_enabled: bool
@@ -34,28 +38,10 @@ class LockedPlugin:
     """The revision of the scanner that found `runs`."""
     lines: tuple[str, ...] = field(default=(), compare=False)
     """The `runs` of a format 1 entry, as they were written."""
-    renames: Renames = ()
-    """Dependencies that the plugin declares under another id than the one that is locked."""
-    trusts: tuple[str, ...] = ()
-    """The other marketplaces that its dependencies reach by its catalog's permission."""
-    transform: Transform = field(default_factory=Transform)
-    editable: str | None = None
-    """The author's folder that it loads from, live. No lock holds such a block."""
 
     @property
     def id(self) -> PluginId:
         return self.resolved.id
-
-    @property
-    def cache_name(self) -> str:
-        """The name of the folder that holds its published files."""
-        version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (self.version or "unversioned")[:40])
-        return f"{version}-{short(self.digest)}"
-
-    @property
-    def copy_name(self) -> str:
-        """The name of its working copy's folder, in an environment or a seed."""
-        return "-".join(filter(None, (self.cache_name, self.transform.key)))
 
     @property
     def has_current_scanner(self) -> bool:
@@ -65,27 +51,92 @@ class LockedPlugin:
     def has_newer_scanner(self) -> bool:
         return self.scanner > scanner.REVISION
 
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """What tells it from other plugins of its id, in the form of a digest."""
+
+    @property
+    @abstractmethod
+    def copy_name(self) -> str:
+        """The name of the folder that a host loads it from, in an environment or a seed."""
+
     def __str__(self) -> str:
         return f"{self.id} {self.version}" if self.version else str(self.id)
 
     @classmethod
-    def describe(
-        cls, resolved: ResolvedSource, digest: str, components: Components, renames: Renames = ()
-    ) -> "LockedPlugin":
-        """The entry that these files call for."""
-        plugin, renamed = components.plugin, dict(renames)
+    def from_files(
+        cls,
+        resolved: ResolvedSource,
+        components: Components,
+        renamed: Mapping[PluginId, PluginId],
+        **own: Any,
+    ) -> Self:
+        """The entry that these files call for. `own` has the fields that only this kind has."""
+        plugin = components.plugin
         dependencies = {Requirement(renamed.get(id, id), r) for id, r in plugin.dependencies}
         return cls(
             resolved=replace(resolved, marketplace=resolved.marketplace.as_locked()),
-            digest=digest,
             version=resolved.released_version or plugin.version,
             namespace=plugin.namespace,
             default_enabled=plugin.default_enabled,
             dependencies=tuple(sorted(each for each in dependencies if each.id != resolved.id)),
             runs=scanner.scan(components),
             scanner=scanner.REVISION,
-            renames=renames,
+            **own,
         )
+
+    @classmethod
+    def of(cls, other: "PluginEntry", **own: Any) -> Self:
+        """An entry of this kind for the same plugin."""
+        return cls(**{each.name: getattr(other, each.name) for each in fields(PluginEntry)}, **own)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EditablePlugin(PluginEntry):
+    """A plugin that loads live from its author's folder, so there is nothing to check it by."""
+
+    folder: Path
+
+    @property
+    def identity(self) -> str:
+        return f"sha256:{fingerprint(str(self.folder), 64)}"
+
+    @property
+    def copy_name(self) -> str:
+        return f"editable-{short(self.identity)}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LockedPlugin(PluginEntry):
+    """One lock entry."""
+
+    digest: str
+    renames: Renames = ()
+    """Dependencies that the plugin declares under another id than the one that is locked."""
+    trusts: tuple[str, ...] = ()
+    """The other marketplaces that its dependencies reach by its catalog's permission."""
+    transform: Transform = field(default_factory=Transform)
+
+    @property
+    def identity(self) -> str:
+        return self.digest
+
+    @property
+    def cache_name(self) -> str:
+        """The name of the folder that holds its published files."""
+        version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (self.version or "unversioned")[:40])
+        return f"{version}-{short(self.digest)}"
+
+    @property
+    def copy_name(self) -> str:
+        return "-".join(filter(None, (self.cache_name, self.transform.key)))
+
+    @classmethod
+    def describe(
+        cls, resolved: ResolvedSource, digest: str, components: Components, renames: Renames = ()
+    ) -> Self:
+        return cls.from_files(resolved, components, dict(renames), digest=digest, renames=renames)
 
     def plugin(self, published: Tree) -> Plugin:
         """The effective plugin: the published files after this entry's transform."""
@@ -101,18 +152,22 @@ class LockedPlugin:
 
     def mismatches(self, components: Components) -> list[str]:
         """The keys of this entry that the plugin's own files contradict."""
-        return self.false_keys(self.recomputed(components))
+        return self.mismatches_with(self.recomputed(components))
 
-    def false_keys(self, true: "LockedPlugin") -> list[str]:
+    def mismatches_with(self, true: "LockedPlugin") -> list[str]:
         facts = ("version", "namespace", "default_enabled", "dependencies")
         keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
-        return [*keys, "runs"] if self.has_false_runs(true) else keys
+        return [*keys, "runs"] if self.has_mismatched_runs(true) else keys
 
-    def has_false_runs(self, true: "LockedPlugin") -> bool:
+    def has_mismatched_runs(self, true: "LockedPlugin") -> bool:
         """Only what its own scanner would have found can be held against an entry."""
         if self.scanner == true.scanner:
             return self.runs != true.runs
         return self.scanner == format1.SCANNER and not format1.lines_agree(self.lines, true.runs)
+
+
+class BuiltinPlugin(LockedPlugin):
+    """A plugin that ships inside plugman. It is checked by its digest, but no lock holds it."""
 
 
 Lockfile: TypeAlias = Mapping[PluginId, LockedPlugin]

@@ -1,19 +1,24 @@
 """Which locked plugins this machine installs, and which of those the host loads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from plugman.model.builtin import BUILTINS
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import name_clashes
-from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.entry import (
+    BuiltinPlugin,
+    EditablePlugin,
+    LockedPlugin,
+    Lockfile,
+    PluginEntry,
+)
 from plugman.model.lock.graph import chain_to, reachable, show_chain
 from plugman.model.manifest import Manifest
 
 
 class Selected(NamedTuple):
-    locked: LockedPlugin
+    locked: PluginEntry
     enabled: bool
     direct: bool
 
@@ -21,9 +26,24 @@ class Selected(NamedTuple):
 Selection: TypeAlias = Mapping[PluginId, Selected]
 
 
-def select(manifest: Manifest, lock: Lockfile) -> Selection:
+def locked_in(selection: Selection) -> dict[PluginId, LockedPlugin]:
+    """The plugins that have a digest to check their files by: all but the editable ones."""
+    return {id: s.locked for id, s in selection.items() if isinstance(s.locked, LockedPlugin)}
+
+
+def editables_in(selection: Selection) -> list[EditablePlugin]:
+    return [s.locked for s in selection.values() if isinstance(s.locked, EditablePlugin)]
+
+
+def select(
+    manifest: Manifest, lock: Lockfile, find_builtin: Callable[[PluginId], BuiltinPlugin | None]
+) -> Selection:
     """A dependency is enabled exactly when something enabled needs it."""
-    lock, asked = _with_builtins(manifest, lock), manifest.wanted
+    for builtin in filter(None, map(find_builtin, sorted(manifest.builtins))):
+        lock = {**lock, builtin.id: builtin}
+        for clash in name_clashes(lock):
+            raise Invalid(clash.message, f"run `plugman remove {builtin.id}`")
+    asked = manifest.wanted
     roots = {id: w for id, w in sorted(asked.items()) if id in lock and w.applies_here}
     switched_on = [
         id
@@ -42,13 +62,3 @@ def select(manifest: Manifest, lock: Lockfile) -> Selection:
         id: Selected(lock[id], id in enabled, id in asked)
         for id in sorted(reachable(lock, roots), key=str)
     }
-
-
-def _with_builtins(manifest: Manifest, lock: Lockfile) -> Lockfile:
-    """A name that plugman does not ship may be a built-in plugin of a program that embeds it."""
-    for id in sorted(manifest.builtins.keys() & BUILTINS.keys()):
-        if BUILTINS[id].is_available():
-            lock = {**lock, id: BUILTINS[id].block()}
-            for clash in name_clashes(lock):
-                raise Invalid(clash.message, f"run `plugman remove {id}`")
-    return lock

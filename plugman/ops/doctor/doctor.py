@@ -10,7 +10,7 @@ from plugman.model.diagnostics import STAGES, Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.entry import Lockfile
-from plugman.model.lock.selection import Selection, select
+from plugman.model.lock.selection import Selection, editables_in, select
 from plugman.model.manifest import Manifest
 from plugman.ops.doctor.system import (
     check,
@@ -21,6 +21,7 @@ from plugman.ops.doctor.system import (
 )
 from plugman.ops.sync import sync
 from plugman.ops.verify.verify import verify
+from plugman.store.builtin import find_builtin
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
 
@@ -94,7 +95,7 @@ def _project(state: ProjectState) -> tuple[Manifest, Lockfile, Selection]:
     except PlugmanError:
         return manifest, {}, {}
     try:
-        return manifest, locked, with_editables(state, select(manifest, locked))
+        return manifest, locked, with_editables(state, select(manifest, locked, find_builtin))
     except PlugmanError:
         return manifest, locked, {}
 
@@ -115,15 +116,13 @@ def _failures(
         elif problem.plugin in (None, id) and (chosen or is_early):
             yield problem
     if chosen is None:
-        if id in lock and any(
-            s.locked.editable and i.name == id.name for i, s in selection.items()
-        ):
+        if id in lock and any(each.id.name == id.name for each in editables_in(selection)):
             fix = f"run `plugman remove {id.name}` when you have finished"
             yield Diagnostic("excluded", "an editable copy stands in for it", fix=fix)
         elif id in lock:
             fix = "change `markers` in `plugman.toml` to have it here"
             yield Diagnostic("excluded", "it is not for this platform", fix=fix)
-    elif not environment.working_copy(chosen.locked).folder.is_dir():
+    elif not environment.folder_of(chosen.locked).is_dir():
         yield Diagnostic("absent", "it is not installed on this machine", fix="run `plugman sync`")
     elif not chosen.enabled:
         yield Diagnostic("disabled", "it is disabled", fix=f"run `plugman enable {id}`")

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from plugman.context import ProjectState
+from plugman.hosts.factory import host_class
 from plugman.installer.fetch import Fetcher
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
@@ -17,8 +18,6 @@ from plugman.model.manifest import Manifest
 from plugman.model.plugin.runs import servers_in
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
-from plugman.store.checkout import Checkout
-from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
 from plugman.store.config import Config
 from plugman.store.seeds import INDEX, seed_folders
 from plugman.system.programs import find_program, safe_environment
@@ -43,11 +42,16 @@ def check_machine(state: ProjectState, manifest: Manifest) -> Iterator[Diagnosti
     mirror = mirror_address(state.home)
     yield _git(is_needed=mirror is None)
     yield check("node", _version_of("node") or "not installed; only some plugins need it")
-    for host in (each for each in manifest.hosts if each != "agents-skills"):
-        found = find_program(host)
-        yield check(host, found or "not on `PATH`", None if found else f"install `{host}`")
-    if "claude" in manifest.hosts:
-        yield _attempt("host files", partial(_host_files, state.project.root))
+    hosts = [host_class(name) for name in manifest.hosts]
+    for program in (host.program for host in hosts if host.program):
+        found = find_program(program)
+        yield check(program, found or "not on `PATH`", None if found else f"install `{program}`")
+    for host in hosts:
+        try:
+            if finding := host.check_files(state.project.root):
+                yield check("host files", finding)
+        except PlugmanError as error:
+            yield _failed("host files", error)
     yield _attempt("policy", partial(_policy, state))
     for folder in seed_folders():
         yield _attempt("seed", partial(_seed, state, folder))
@@ -134,21 +138,6 @@ def _version_of(program: str) -> str | None:
     command = [found, "--version"]
     done = subprocess.run(command, env=safe_environment(), capture_output=True, text=True)
     return done.stdout.strip() if done.returncode == 0 else None
-
-
-def _host_files(root: Path) -> str:
-    from plugman.hosts.claude.repair import read_list
-
-    files = ClaudeFiles.locate()
-    for path in (files.known_marketplaces, files.install_records):
-        read_list(path)
-    checkout = Checkout.around(root)
-    if checkout and checkout.tracks(root / LOCAL_SETTINGS):
-        raise PlugmanError(
-            f"git tracks `{LOCAL_SETTINGS}`, whose plugin ids are of this machine alone",
-            f"run `git rm --cached {LOCAL_SETTINGS}`",
-        )
-    return "readable"
 
 
 def _policy(state: ProjectState) -> str:

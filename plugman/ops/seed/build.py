@@ -11,6 +11,7 @@ from plugman.locking.freshness import require_fresh
 from plugman.model.lock.selection import Selection, select
 from plugman.ops.seed.contents import fill
 from plugman.ops.seed.publish import check_may_replace, is_archive, place, staging_for
+from plugman.store.builtin import find_builtin
 from plugman.store.file_locks import file_lock
 
 _SUGGESTED_FOLDER = "/opt/claude-seed"
@@ -31,7 +32,7 @@ def build(state: ProjectState, target: Path) -> BuiltSeed:
     fetcher = Fetcher.of(state)
     enforce(state, fetcher, lock, installing=False)
     require_fresh(fetcher, manifest, lock)
-    selection = dict(select(manifest, lock))
+    selection = dict(select(manifest, lock, find_builtin))
     for id in sorted(selection.keys() - lock.keys()):
         state.reporter.note(f"left out {id}: it is part of plugman, which a seed does without")
         del selection[id]

@@ -11,7 +11,7 @@ from plugman.installer.node_packages import fetch_with_node_packages, named_pack
 from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, locked_in
 from plugman.model.plugin.launchers import start_up_downloads
 from plugman.model.plugin.node_lock import MODULES
 from plugman.model.tree.digest import records_of
@@ -26,7 +26,7 @@ _PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
 
 
 def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
-    entries = [each.locked for each in selection.values()]
+    entries = list(locked_in(selection).values())
     fetched = fetch_with_node_packages(fetcher, entries)
     # Built apart, because a working copy leaves its receipts beside it.
     copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(entries)]

@@ -7,7 +7,7 @@ from plugman.installer.editable import load_error
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.lock.entry import EditablePlugin, LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
@@ -58,8 +58,11 @@ class Installation:
     def problems(self, selection: Selection) -> Iterator[Diagnostic]:
         if self._state.journal.pending():
             yield Diagnostic("interrupted", "the last change was cut short")
-        for each in selection.values():
-            yield from self._copy_problems(each.locked)
+        for entry, *_ in selection.values():
+            if isinstance(entry, EditablePlugin):
+                yield from self._editable_problems(entry)
+            elif isinstance(entry, LockedPlugin):
+                yield from self._copy_problems(entry)
         if not self._environment.is_active(selection):
             yield from self._set_problems(selection)
         for host in self._state.hosts.values():
@@ -68,16 +71,14 @@ class Installation:
             except PlugmanError as error:
                 yield Diagnostic("host", error.message)
 
+    def _editable_problems(self, editable: EditablePlugin) -> Iterator[Diagnostic]:
+        id, folder = editable.id, editable.folder
+        yield Diagnostic("unlocked", f"{id} is unlocked: it loads live from `{folder}`", id)
+        if error := load_error(self._state.home, editable):
+            yield Diagnostic.of(id, "unloadable", error.message)
+
     def _copy_problems(self, locked: LockedPlugin) -> Iterator[Diagnostic]:
-        id, copy = locked.id, self._environment.working_copy(locked)
-        if locked.editable:
-            yield Diagnostic(
-                "unlocked", f"{id} is unlocked: it loads live from `{copy.folder}`", id
-            )
-            if error := load_error(self._state.home, locked):
-                yield Diagnostic.of(id, "unloadable", error.message)
-            return
-        found = copy.inspect()
+        id, found = locked.id, self._environment.working_copy(locked).inspect()
         if found is None:
             yield Diagnostic("not-installed", f"{id} is not installed with the locked digest", id)
             return

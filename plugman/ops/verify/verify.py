@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 
 from plugman.context import ProjectState
+from plugman.hosts.factory import any_obeys_managed_settings
 from plugman.installer.editable import with_editables
 from plugman.installer.enforce import unlisted_problems
 from plugman.installer.fetch import Fetcher
@@ -29,6 +30,7 @@ from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.ops.verify.installed import Installation, mismatches
 from plugman.policy.policy import Policy
+from plugman.store.builtin import find_builtin
 
 
 def verify(state: ProjectState, *, upstream: bool = False, strict: bool = False) -> Report:
@@ -48,7 +50,7 @@ def verify(state: ProjectState, *, upstream: bool = False, strict: bool = False)
         )
     else:
         found += installation.problems(selection)
-        if policy and "claude" in manifest.hosts:
+        if policy and any_obeys_managed_settings(manifest.hosts):
             found += host_violations(policy, state.environment, selection)
     verified: dict[LockedPlugin, Tree] = {}
     with ExitStack() as stack:
@@ -115,7 +117,7 @@ def _check_files(
 ) -> Selection | None:
     selection = None
     try:
-        selection = with_editables(state, select(manifest, lock))
+        selection = with_editables(state, select(manifest, lock, find_builtin))
     except Invalid as error:
         found.append(Diagnostic("manifest-invalid", error.message))
     except PlugmanError as error:

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import BuiltinPlugin
+from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.model.tree.files import File, Tree
-
-MARKETPLACE = "builtin"
 
 _FOLDER = Path(__file__).parents[1] / "builtin"
 
@@ -31,22 +30,24 @@ class Builtin(NamedTuple):
 
     @property
     def id(self) -> PluginId:
-        return PluginId(self.name, MARKETPLACE)
+        return PluginId(self.name, BUILTIN)
 
     def tree(self) -> Tree:
         files = filter(Path.is_file, self.folder.rglob("*"))
         return {f.relative_to(self.folder).as_posix(): File.of(f.read_bytes()) for f in files}
 
-    def block(self) -> LockedPlugin:
-        """What stands for it in an environment, as a block of the lock does for the others."""
-        tree, place = self.tree(), LocalSource("directory", "")
-        resolved = ResolvedSource(self.id, place, RelativeSource(self.name), Revision(), None, "{}")
-        digest = plugin_digest(records_of(tree), resolved.entry)
-        return LockedPlugin.describe(
-            resolved, digest, Components(Plugin(self.id, tree, resolved.entry))
-        )
-
 
 BUILTINS = {
     each.id: each for each in [Builtin("plugman", _FOLDER / "plugman", default_enabled=False)]
 }
+
+
+def find_builtin(id: PluginId) -> BuiltinPlugin | None:
+    """None if it is unavailable, or not plugman's: a program that embeds it may have its own."""
+    if id not in BUILTINS or not BUILTINS[id].is_available():
+        return None
+    tree, place = BUILTINS[id].tree(), LocalSource("directory", "")
+    resolved = ResolvedSource(id, place, RelativeSource(id.name), Revision(), None, "{}")
+    components = Components(Plugin(id, tree, resolved.entry))
+    digest = plugin_digest(records_of(tree), resolved.entry)
+    return BuiltinPlugin.describe(resolved, digest, components)
