@@ -69,11 +69,9 @@ class AgentsSkills(Host):
         raise PlugmanError("`agents-skills` is a folder, not a program", "start your agent itself")
 
     def _folder(self) -> Path:
-        return (
-            Path.home() / _FOLDER
-            if self._project.is_global
-            else safe_path(self._project.root, _FOLDER)
-        )
+        if self._project.is_global:
+            return Path.home() / _FOLDER
+        return safe_path(self._project.root, _FOLDER)
 
     def _present(self) -> dict[str, str]:
         targets = {path.name: _target_of(path) for path in self._folder().glob("[!.]*")}

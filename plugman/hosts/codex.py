@@ -115,10 +115,8 @@ class Codex(Host):
         return is_listed and is_current(self._environment, locked, copy)
 
     def _strays(self, wanted: Mapping[str, PluginEntry]) -> list[str]:
-        ids = map(split_id, self._plugins())
-        return [
-            str(i) for i in ids if i.marketplace == self._environment.name and i.name not in wanted
-        ]
+        ids, own = map(split_id, self._plugins()), self._environment.name
+        return [str(id) for id in ids if id.marketplace == own and id.name not in wanted]
 
     def _misswitched(self, wanted: Mapping[str, PluginEntry]) -> dict[str, bool]:
         """How plugman's ids must change for one project's plugins to be on, and no name twice."""

@@ -27,9 +27,8 @@ class Config(NamedTuple):
         values = {}
         for key, value in parse_toml(read_if_present(path) or b"", str(path)).items():
             if key not in fields:
-                raise Invalid(
-                    f"in `{path}`: the key `{key}` is unknown", *did_you_mean(key, fields)
-                )
+                hints = did_you_mean(key, fields)
+                raise Invalid(f"in `{path}`: the key `{key}` is unknown", *hints)
             if isinstance(value, list) and all(isinstance(each, str) for each in value):
                 value = tuple(value)
             kind = type(cls._field_defaults[fields[key]])

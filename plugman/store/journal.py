@@ -21,9 +21,6 @@ class JournalEntry(NamedTuple):
     before: Snapshot
     after: Snapshot
 
-    def reversed(self) -> "JournalEntry":
-        return JournalEntry(self.after, self.before)
-
 
 class Journal:
     def __init__(self, environment: Environment) -> None:
@@ -71,14 +68,10 @@ class Journal:
 
 def _read(path: Path) -> JournalEntry | None:
     try:
-        return JournalEntry(
-            *(
-                Snapshot(
-                    ProjectFiles(*(None if t is None else t.encode("latin-1") for t in texts)),
-                    active,
-                )
-                for texts, active in json.loads(path.read_bytes())[:2]
-            )
+        before, after = (
+            Snapshot(ProjectFiles(*(None if t is None else t.encode("latin-1") for t in texts)), id)
+            for texts, id in json.loads(path.read_bytes())[:2]
         )
+        return JournalEntry(before, after)
     except (OSError, ValueError, LookupError, TypeError):
         return None

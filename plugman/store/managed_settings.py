@@ -187,10 +187,8 @@ def _of_profiles() -> list[SettingsDocument]:
         import pwd
         from xml.parsers.expat import ExpatError
 
-        for path in (
-            _PROFILES / pwd.getpwuid(os.getuid()).pw_name / _PROFILE,
-            _PROFILES / _PROFILE,
-        ):
+        user = pwd.getpwuid(os.getuid()).pw_name
+        for path in (_PROFILES / user / _PROFILE, _PROFILES / _PROFILE):
             try:
                 if data := read_if_present(path):
                     found.append(SettingsDocument(str(path), dict(plistlib.loads(data))))

@@ -233,9 +233,7 @@ class WorkingCopy:
         journals = {path + suffix for path in changed for suffix in ("-wal", "-shm", "-journal")}
         changed |= (journals & tree.keys()) - written.keys()
         if keep_state:
-            return sorted(
-                {*changed, *_added(tree, written, component_files(self.folder, patterns))}
-            )
+            return sorted(changed | _added(tree, written, component_files(self.folder, patterns)))
         # Whole folders, so that a database and its journal move together.
         ours = set(_with_folders(written)) - written.keys()
         extras = (_ancestry(path) for path in tree.keys() - written.keys())

@@ -89,9 +89,8 @@ class ClaudeCode(Host):
         main_root = self._scope.main_root
         if main_root is None or not self._scope.is_outranked(selection):
             return
-        if _loaded(Environment.of(self._environment.home, main_root).active()) != _loaded(
-            selection
-        ):
+        main = Environment.of(self._environment.home, main_root)
+        if _loaded(main.active()) != _loaded(selection):
             self._reporter.warn(
                 f"plain `claude` here loads the plugins of the main checkout, `{main_root}`",
                 "run `plugman run claude` to start it with this folder's set",

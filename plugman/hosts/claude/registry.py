@@ -58,10 +58,9 @@ class Registry:
         edit_json(path, partial(self._set_marketplace, wanted))
 
     def _is_declared(self) -> bool:
+        undeclare = partial(declare, self._environment, False)
         try:
-            return would_change(
-                self._files.user_settings, partial(declare, self._environment, False)
-            )
+            return would_change(self._files.user_settings, undeclare)
         except Invalid:
             return False
 
