@@ -19,13 +19,13 @@ the extra `plugman[runtime]`.
     hub/             connections, OAuth, and the gateway
 """
 
-from plugman.model.builtin import Builtin
 from plugman.runtime.listing import Listing
 from plugman.runtime.loading import Runtime, load
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server, State, Trouble
 from plugman.runtime.skill import Rendered, Skill
 from plugman.runtime.skills import Skills
+from plugman.store.builtin import Builtin
 
 __all__ = [
     "Builtin",

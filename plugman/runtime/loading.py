@@ -8,17 +8,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plugman.model.builtin import BUILTINS, MARKETPLACE, Builtin
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.lock.file import parse_lock
 from plugman.model.lock.selection import Selected, select
-from plugman.model.manifest import Manifest
+from plugman.model.manifest import BUILTIN, Manifest
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.declarations import declared_servers, with_policy
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server
 from plugman.runtime.skills import Skills, find_skills
+from plugman.store.builtin import BUILTINS, Builtin, find_builtin
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.store.managed_settings import as_judged
@@ -147,13 +147,13 @@ class Runtime:
             active = environment.active()
             self._check_synced(project, active.values())
             for id, selected in active.items():
-                if id.name not in masked and id.marketplace != MARKETPLACE:
+                if id.name not in masked and id.marketplace != BUILTIN:
                     yield project, environment, selected
             masked |= {name for id, s in active.items() for name in (id.name, s.locked.namespace)}
 
     def _open(self, environment: Environment, selected: Selected) -> LoadedPlugin | None:
         locked = selected.locked
-        folder = environment.working_copy(locked).folder
+        folder = environment.folder_of(locked)
         try:
             if not folder.is_dir():
                 raise Invalid("its files are gone")
@@ -171,11 +171,11 @@ class Runtime:
         self._opened.append(plugin)
         return plugin
 
-    def _owner(self, environment: Environment, locked: LockedPlugin) -> Owner:
+    def _owner(self, environment: Environment, locked: PluginEntry) -> Owner:
         if environment.name not in self._owners:
             self._owners[environment.name] = Owners(environment)
         owners, name = self._owners[environment.name], locked.id.name
-        if owner := owners.of_version(name, locked.digest) or owners.current(name):
+        if owner := owners.of_version(name, locked.identity) or owners.current(name):
             return owner
         id = owners.host_id(name)
         return Owner(name, "", id, marketplace_keyring(id, locked.resolved.marketplace.place))
@@ -192,7 +192,7 @@ class Runtime:
             self._host.warnings.append(f"left out {plugin.id}: {reason}")
         return not reason
 
-    def _is_from_allowed_source(self, project: Project, locked: LockedPlugin) -> bool:
+    def _is_from_allowed_source(self, project: Project, locked: PluginEntry) -> bool:
         source = locked.resolved.marketplace
         # Only the manifest has a local folder's absolute path, or an inline catalog.
         declared = self._manifest(project).marketplaces.get(locked.id.marketplace)
@@ -214,20 +214,18 @@ class Runtime:
     def _check_synced(self, project: Project, active: Iterable[Selected]) -> None:
         try:
             lock = project.read().lock
-            wanted = select(self._manifest(project), parse_lock(lock)) if lock else {}
+            wanted = select(self._manifest(project), parse_lock(lock), find_builtin) if lock else {}
         except PlugmanError as error:
             self._host.warnings.append(error.message)
             return
-        is_developing = any(each.locked.editable for each in active)
+        is_developing = any(isinstance(each.locked, EditablePlugin) for each in active)
         if _identity(wanted.values()) != _identity(active) and not is_developing:
             command = "plugman sync --global" if project.is_global else "plugman sync"
             self._host.warnings.append(f"the installed set is not the locked one; run `{command}`")
 
 
 def _identity(selection: Iterable[Selected]) -> set[tuple[str, bool]]:
-    return {
-        (s.locked.digest, s.enabled) for s in selection if s.locked.id.marketplace != MARKETPLACE
-    }
+    return {(s.locked.identity, s.enabled) for s in selection if s.locked.id.marketplace != BUILTIN}
 
 
 def require_extra() -> None:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from plugman.model import builtin
 from plugman.model.errors import PlugmanError, did_you_mean
+from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.frontmatter import parse_markdown
 from plugman.model.plugin.markdown_components import SKILL_FILE
 from plugman.model.plugin.workflows import UNNAMED, parse_workflow
@@ -73,7 +73,7 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
                 except OSError as error:
                     host.warnings.append(f"left out `{path}`: {error.strerror or error}")
     for plugin in plugins:
-        source = "builtin" if plugin.id.marketplace == builtin.MARKETPLACE else "plugin"
+        source = "builtin" if plugin.id.marketplace == BUILTIN else "plugin"
         # A prompt goes to a model, so it is given no secret.
         variables = plugin.variables | plugin.option_values(secrets=False)
         for kind, name, inner, markdown in (*plugin.skills, *plugin.commands, *plugin.workflows):

@@ -118,7 +118,7 @@ def _is_exact_in_python(package: str) -> bool:
 
 def start_up_downloads(locked: LockedPlugin, tree: Tree) -> Iterator[str]:
     """The servers that use a launcher. Pinned or not, its package is not part of the plugin."""
-    plugin = Plugin(locked.id, tree, locked.resolved.entry)
+    plugin = locked.plugin(tree)
     for kind, name, command in _servers(locked, plugin):
         if launcher := _LAUNCHER.search("\n".join(_lines_run(plugin, list(map(str, command))))):
             yield f"its {kind.upper()} server `{name}` starts with `{launcher[1]}`"

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from plugman.model.diagnostics import Diagnostic
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import PluginEntry
 from plugman.model.plugin.runs import servers_in
 from plugman.model.tree.files import Tree
 
 _INSTRUCTIONS = (".md", ".mdx", ".markdown", ".txt", "plugin.json", "hooks.json")
 
 
-def findings(locked: LockedPlugin, tree: Tree) -> list[Diagnostic]:
+def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
     """With an empty tree, those that the lock entry alone shows."""
     return [*unpinned_packages(locked), *_hidden_unicode(locked, tree)]
 
 
-def unpinned_packages(locked: LockedPlugin) -> Iterator[Diagnostic]:
+def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:
     from plugman.model.plugin.launchers import floating_packages
 
     for kind in ("mcp", "lsp"):
@@ -28,7 +28,7 @@ def unpinned_packages(locked: LockedPlugin) -> Iterator[Diagnostic]:
                 yield Diagnostic.of(locked.id, "unpinned-package", message)
 
 
-def _hidden_unicode(locked: LockedPlugin, tree: Tree) -> Iterator[Diagnostic]:
+def _hidden_unicode(locked: PluginEntry, tree: Tree) -> Iterator[Diagnostic]:
     from plugman.model.plugin.hidden_unicode import hidden_runs, name_of
 
     for path, file in sorted(tree.items()):
