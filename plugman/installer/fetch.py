@@ -18,6 +18,7 @@ from plugman.installer.provenance import (
     location_id,
     resolved_source_of,
 )
+from plugman.model.artifact import Artifact
 from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError, Unreachable
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
@@ -25,11 +26,11 @@ from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import MarketplaceSource
 from plugman.sources.base import Catalogs, Content, FetchOptions, Mirrored, Pinned, PluginIndex
-from plugman.sources.factory import mirror_address, open_index
+from plugman.sources.factory import mirror_location, open_index
 from plugman.store.builtin import BUILTINS
 from plugman.store.cache import Cache, VerifiedTree, WrongDigest
 from plugman.store.home import Home
-from plugman.store.seeds import Seed, configured_seeds
+from plugman.store.seeds import Seed, configured_seeds, seeded_artifact
 from plugman.system.atomic import Batch
 
 _T = TypeVar("_T")
@@ -98,6 +99,10 @@ class Fetcher:
     @cached_property
     def cache(self) -> Cache:
         return Cache(self.home, self.reporter)
+
+    def artifact(self, artifact: Artifact) -> Path:
+        """From a seed if one has it."""
+        return seeded_artifact(artifact, self.reporter) or self.index.artifact(artifact)
 
     def pinned(self, locked: LockedPlugin) -> Pinned:
         return Pinned.of(resolved_source_of(locked, self.marketplaces), locked.digest)
@@ -195,7 +200,7 @@ class Fetcher:
     def _from_index(
         self, entries: list[LockedPlugin], batch: Batch, missing: Missing
     ) -> dict[PluginId, _Fetched]:
-        index, mirror, origins = self.index, mirror_address(self.home), self._origins
+        index, mirror, origins = self.index, mirror_location(self.home), self._origins
         fetched: dict[PluginId, _Fetched] = {}
 
         @contextmanager

@@ -1,22 +1,20 @@
 """A plugin's Node packages: from the cache, or installed into it."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.installer.fetch import Fetcher
 from plugman.installer.missing import Missing
+from plugman.model.artifact import Artifact
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.node_lock import BUN_BINARY, lockfile_of, manager_of, node_packages
-from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import Tree, nest
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import hold_shared_lock
 from plugman.store.node_cache import NodeCache
-from plugman.store.seeds import seeded_artifact
 from plugman.system.atomic import staging
 from plugman.system.programs import find_program
 
@@ -57,11 +55,11 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
         return None
     from plugman.sources.npm.install import install_packages
 
-    tarball = partial(tarball_of, fetcher)
     activity = fetcher.reporter.activity(f"Installing the Node packages of {locked}")
     try:
         with activity, staging(cache.staging_area) as scratch:
-            return cache.put(locked, install_packages(published, lockfile, tarball, scratch))
+            installed = install_packages(published, lockfile, fetcher.artifact, scratch)
+            return cache.put(locked, installed)
     except PlugmanError as error:
         raise error.within(f"cannot install the Node packages of {locked}") from None
 
@@ -69,11 +67,6 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
 def named_packages(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
     root = nest(tree)
     return _asked_by_bun(fetcher, tree) if lockfile_of(root) == BUN_BINARY else node_packages(root)
-
-
-def tarball_of(fetcher: Fetcher, package: Artifact) -> Path:
-    """From a seed if one has it."""
-    return seeded_artifact(package, fetcher.reporter) or fetcher.index.artifact(package)
 
 
 def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
@@ -88,7 +81,7 @@ def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
 
     def tarball(package: Artifact) -> Path:
         asked.append(package)
-        return tarball_of(fetcher, package)
+        return fetcher.artifact(package)
 
     hold_shared_lock(fetcher.home, fetcher.reporter)
     with staging(NodeCache(fetcher.home, fetcher.reporter).staging_area) as scratch:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from plugman.context import ProjectPolicy
 from plugman.installer.policy import marketplace_violations, plugin_violations, refusal
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
-from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, Marketplace, PluginIndex, Release

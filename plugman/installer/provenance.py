@@ -9,19 +9,12 @@ from plugman.model.documents import canonical_json
 from plugman.model.errors import Gone, Invalid
 from plugman.model.lock.entry import BuiltinPlugin, LockedPlugin, PluginEntry
 from plugman.model.lock.selection import locked_in
-from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    GitSource,
-    LocalSource,
-    MarketplaceSource,
-    NpmSource,
-    RelativeSource,
-    UrlSource,
-)
+from plugman.model.resolved_source import ResolvedSource
+from plugman.model.sources import LocalSource, MarketplaceSource, NpmSource
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import is_range, satisfies
 from plugman.sources.base import Catalogs, Marketplace
-from plugman.sources.factory import mirror_address
+from plugman.sources.factory import mirror_location
 from plugman.store.cache import Cache
 from plugman.store.environment import Environment
 from plugman.store.home import Home
@@ -49,7 +42,7 @@ def check_listed(
     name, source = resolved.id.marketplace, resolved.marketplace
     doubt = None
     try:
-        marketplace = catalogs.marketplace(name, source, _catalog_revision(resolved))
+        marketplace = catalogs.marketplace(name, source, resolved.catalog_revision)
         mismatch = _contradiction(marketplace, resolved)
     except Gone:
         marketplace, mismatch = catalogs.marketplace(name, source), None
@@ -57,11 +50,7 @@ def check_listed(
             doubt = f"the revision of `{name}` that listed it is gone"
         # A made-up revision must not be a way to send the fetch somewhere else.
         # A catalog at a URL never has a past, so there the digest is the only check.
-        if (
-            doubt
-            and not isinstance(resolved.source, RelativeSource)
-            and not isinstance(source, UrlSource)
-        ):
+        if doubt and not resolved.source.is_relative and source.keeps_old_revisions:
             entry = marketplace.catalog.entry(resolved.id.name)
             if entry is None or entry.source.place != resolved.source.place:
                 mismatch = f"{doubt}, and `{name}` does not list {resolved.source} now"
@@ -78,26 +67,13 @@ def check_listed(
     return doubt
 
 
-def _catalog_revision(resolved: ResolvedSource) -> Revision:
-    if isinstance(resolved.source, RelativeSource):
-        return resolved.revision
-    match resolved.marketplace:
-        case GitSource():
-            return Revision(resolved.catalog)
-        case NpmSource():
-            return Revision(release=resolved.catalog)
-        case UrlSource():
-            return Revision(integrity=resolved.catalog)
-    return Revision()
-
-
 def _contradiction(marketplace: Marketplace, resolved: ResolvedSource) -> str | None:
     entry = marketplace.catalog.entry(resolved.id.name)
     if entry is None:
         return f"`{marketplace.name}` does not list it"
     if entry.source != resolved.source:
         return f"`{marketplace.name}` lists another source than {resolved.source}"
-    range_ = entry.source.version if isinstance(entry.source, NpmSource) else None
+    range_ = entry.source.version
     if range_ and is_range(range_) and not satisfies(resolved.revision.release, range_):
         return f"`{marketplace.name}` lists only {range_}, not {resolved.revision.release}"
     if resolved.entry not in (entry.declarations(), entry.declarations(versioned=False)):
@@ -184,4 +160,6 @@ class CheckedOrigins:
 
     @cached_property
     def _in_use(self) -> set[str]:
-        return {location_id(each) for each in (*seed_folders(), mirror_address(self._home)) if each}
+        return {
+            location_id(each) for each in (*seed_folders(), mirror_location(self._home)) if each
+        }

@@ -113,20 +113,3 @@ def release_tag(name: str, version: str) -> str:
 def tagged_version(name: str, tag: str) -> str | None:
     version = tag.removeprefix(release_tag(name, ""))
     return version if version != tag and is_version(version) else None
-
-
-SUFFIXES = {"npm": ".tgz"}
-"""The kinds of artifact, with their file suffixes. Each has a folder in a seed and in a mirror."""
-
-
-class Artifact(NamedTuple):
-    kind: str
-    name: str
-    version: str
-    integrity: str | None
-    """None leaves it to the registry."""
-    url: str | None = None
-    """Where a lockfile's author got it, in case the user's registry lacks it."""
-
-    def __str__(self) -> str:
-        return f"{self.name}@{self.version}"

@@ -393,10 +393,6 @@ def parse_locked_source(value: Any) -> MarketplaceSource:
     return InlineSource() if value == {"source": "settings"} else parse_marketplace_source(value)
 
 
-def is_local(source: BaseSource) -> bool:
-    return source.is_local
-
-
 def _npm_source(value: Json) -> NpmSource:
     package, version = _text(value, "package"), _optional(value, "version")
     if version is None and "@" in package[1:]:

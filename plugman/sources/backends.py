@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import CATALOG_PATH
-from plugman.model.resolved_source import Artifact, Revision
+from plugman.model.resolved_source import Revision
 from plugman.model.sources import GitSource, InlineSource, LocalSource, NpmSource, Source
 from plugman.model.tree.files import File, Folder, nest
 from plugman.sources.base import Backend, FetchOptions

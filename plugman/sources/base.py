@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import Catalog, CatalogEntry
 from plugman.model.ids import PluginId
 from plugman.model.reporter import Reporter
-from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.tree.files import Folder, Tree
 from plugman.model.versions import SearchDepth

@@ -10,7 +10,7 @@ from plugman.store.home import Home
 
 
 def open_index(options: FetchOptions) -> PluginIndex:
-    if (location := mirror_address(options.home)) is None:
+    if (location := mirror_location(options.home)) is None:
         return Upstream(options)
     # Imported here, so that only those who use a mirror pay for it.
     from plugman.sources.mirror.client import Mirror
@@ -21,7 +21,7 @@ def open_index(options: FetchOptions) -> PluginIndex:
     return Routed(options, Mirror(options, site), Upstream(options), allows_fallback(options.home))
 
 
-def mirror_address(home: Home) -> Path | str | None:
+def mirror_location(home: Home) -> Path | str | None:
     """A folder or a URL. The variable outranks the configuration, even when it is empty."""
     text, start = os.environ.get("PLUGMAN_MIRROR"), Path.cwd()
     if text is None:

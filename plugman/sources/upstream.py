@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import Catalog, CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource, PluginSource, Source
 from plugman.model.text import show_age
 from plugman.model.tree.files import File, Folder, walk

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model import limits
+from plugman.model.artifact import SUFFIXES, Artifact
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
-from plugman.model.resolved_source import SUFFIXES, Artifact
 from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.integrity import algorithm_of, integrity_of
@@ -166,10 +166,6 @@ def configured_seeds(reporter: Reporter) -> list[Seed]:
 def seeded_artifact(artifact: Artifact, reporter: Reporter) -> Path | None:
     seeds = configured_seeds(reporter) if artifact.integrity else []
     return next(filter(None, (seed.artifact(artifact) for seed in seeds)), None)
-
-
-def tarball_path(integrity: str) -> str:
-    return artifact_path(Artifact("npm", "", "", integrity))
 
 
 def files_of(tree: Tree) -> Records:

@@ -9,9 +9,9 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from plugman.model import limits
+from plugman.model.artifact import Artifact
 from plugman.model.errors import Invalid
 from plugman.model.plugin.node_lock import node_packages
-from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import File, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from support.daemons import integrity, packed

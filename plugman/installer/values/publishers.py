@@ -6,7 +6,6 @@ because an entry can add hooks and servers of its own. Versions, branches and ta
 
 import json
 import os
-import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,15 +25,12 @@ from plugman.model.sources import (
     LocalSource,
     MarketplaceSource,
     NpmSource,
-    RelativeSource,
     Source,
-    UrlSource,
-    is_local,
 )
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
 from plugman.sources.base import FetchOptions
-from plugman.sources.factory import allows_fallback, mirror_address
+from plugman.sources.factory import allows_fallback, mirror_location
 from plugman.sources.git.reachability import History
 from plugman.sources.git.repository import Repository
 from plugman.sources.npm.registry import Registries
@@ -43,8 +39,6 @@ from plugman.store.home import Home
 from plugman.store.project import Project
 from plugman.system.atomic import read_if_present, write_file
 
-# Where forges keep what strangers propose. Git finds such a ref with or without `refs/`.
-_PROPOSAL = re.compile(r"refs/(?!heads/|tags/)|(pull|pull-requests|merge-requests|changes)/\d+/")
 _ID_FILE = "plugman-id"
 
 
@@ -70,18 +64,13 @@ def publisher_of(
         return _place(source, project)
 
     origin = place(resolved.origin)
-    if isinstance(resolved.source, RelativeSource):
+    if resolved.source.is_relative:
         return origin
     if not isinstance(resolved.marketplace, InlineSource):
         return f"{origin}, listed by {place(resolved.marketplace)}"
     # Any project can write such a catalog, so only what its entry adds tells two apart.
     added = {key: value for key, value in json.loads(resolved.entry).items() if key != "version"}
     return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
-
-
-def proposal_ref(source: GitSource) -> str | None:
-    """Its `ref`, if that is neither a branch nor a tag, such as a pull request's."""
-    return source.ref if source.ref and _PROPOSAL.match(source.ref) else None
 
 
 def is_in_project(source: Source, project: Project) -> bool:
@@ -97,11 +86,11 @@ def _place(source: Source, project: Project) -> str:
     if path and is_in_project(source, project):
         # The project may move, and another may then be made where it was.
         inner = Path(os.path.relpath(path, project.root)).as_posix()
-        folder = f" {source.path}" if isinstance(source, GitSource) else ""
+        folder = "" if source.is_read_in_place else f" {source.folder}"
         place = f"./{inner}{folder} in project {_project_id(project)}"
     elif path and isinstance(source, LocalSource):
         place = replace(source, path=path.as_posix()).place
-    ref = proposal_ref(source) if isinstance(source, GitSource) else None
+    ref = source.proposal_ref
     return f"{place} at {ref}" if ref else place
 
 
@@ -119,11 +108,8 @@ def _project_registry(package: str, project: Project, home: Home) -> str | None:
 
 
 def _path(source: Source, project: Project) -> Path | None:
-    if isinstance(source, LocalSource):
-        return (project.root / Path(source.path).expanduser()).resolve()
-    if isinstance(source, GitSource) and is_local(source):
-        return Path(source.url.removeprefix("file://")).resolve()
-    return None
+    path = source.local_path
+    return None if path is None else (project.root / Path(path).expanduser()).resolve()
 
 
 def _project_id(project: Project) -> str:
@@ -139,17 +125,17 @@ def _project_id(project: Project) -> str:
 def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
     """False if only a fork or a pull request holds it. None if that cannot be told now."""
     catalog, source = resolved.marketplace, resolved.source
-    is_inside = isinstance(source, RelativeSource)
+    is_inside = source.is_relative
     commits = []
     if isinstance(catalog, GitSource):
         commits.append((catalog, resolved.revision.commit if is_inside else resolved.catalog))
     # A catalog in git approves the commit that it names, and is itself checked.
     if isinstance(source, GitSource) and not (commits and source.sha == resolved.revision.commit):
         commits.append((source, resolved.revision.commit))
-    is_mirrored = mirror_address(fetcher.home) and not allows_fallback(fetcher.home)
+    is_mirrored = mirror_location(fetcher.home) and not allows_fallback(fetcher.home)
     if is_mirrored:
         # The mirror stands in for upstream, which may not be asked.
-        commits = [each for each in commits if is_local(each[0])]
+        commits = [each for each in commits if each[0].is_local]
     options = fetcher.options()
     options.credentials.learn_marketplace(catalog)
     try:
@@ -161,7 +147,7 @@ def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
             if published.integrity != integrity:
                 return None
         # A catalog at a URL has no past, so a lockfile could claim any entry of it.
-        if isinstance(catalog, UrlSource) and check_listed(fetcher.index, resolved, ()):
+        if not catalog.keeps_old_revisions and check_listed(fetcher.index, resolved, ()):
             return None
     except PlugmanError:
         return None
@@ -170,8 +156,8 @@ def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
 
 def _is_own(source: GitSource, commit: str | None, options: FetchOptions) -> bool:
     # Most are at the tip, which saves fetching the history.
-    if commit == Repository(source.url, options).tip(proposal_ref(source), whole=False):
+    if commit == Repository(source.url, options).tip(source.proposal_ref, whole=False):
         return True
     history = History(source.url, options)
-    ref = proposal_ref(source)
+    ref = source.proposal_ref
     return commit in history.commits or bool(ref and commit and history.leads_to(ref, commit))

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from plugman.model import urls
+from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, as_list, as_object, decode, parse_json_object
 from plugman.model.errors import Invalid
-from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import Folder
 from plugman.model.tree.integrity import strongest
 from plugman.model.tree.links import find_file

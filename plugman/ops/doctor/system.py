@@ -32,14 +32,14 @@ def check(subject: str, finding: str, fix: str | None = None) -> Diagnostic:
 
 
 def check_machine(state: ProjectState, manifest: Manifest) -> Iterator[Diagnostic]:
-    from plugman.sources.factory import mirror_address
+    from plugman.sources.factory import mirror_location
 
     try:
         Config.load(state.home)
     except PlugmanError as error:
         yield _failed("config", error)
         return
-    mirror = mirror_address(state.home)
+    mirror = mirror_location(state.home)
     yield _git(is_needed=mirror is None)
     yield check("node", _version_of("node") or "not installed; only some plugins need it")
     hosts = [host_class(name) for name in manifest.hosts]

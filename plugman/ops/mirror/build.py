@@ -23,7 +23,7 @@ from plugman.ops.mirror.lockfiles import MirrorEntry, NamedLock, read_locks
 from plugman.ops.mirror.populate import Populator
 from plugman.ops.mirror.progress import BuildProgress
 from plugman.sources.base import Marketplace, Pinned, PluginIndex
-from plugman.sources.factory import mirror_address
+from plugman.sources.factory import mirror_location
 from plugman.sources.mirror.records import source_key
 from plugman.sources.mirror.writer import Writer, writing
 from plugman.system import git
@@ -61,7 +61,7 @@ def build(
     if not locks and (everything is None or state.files.lock is not None):
         locks = [state.project.root]
     named = list(read_locks(state, locks))
-    if mirror_address(state.home) is not None:
+    if mirror_location(state.home) is not None:
         state.reporter.warn(
             "building from the mirror that you have set, not from upstream",
             "to reach upstream, run this with `PLUGMAN_MIRROR=` in front",

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from plugman.installer.fetch import Fetcher
-from plugman.installer.node_packages import named_packages, tarball_of
+from plugman.installer.node_packages import named_packages
 from plugman.installer.policy import refusal, violations
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
@@ -203,7 +203,7 @@ class Populator:
                 f"{plugin.id} is mirrored, but cannot be installed: {error.message}"
             )
             return []
-        add = partial(self._writer.add_artifact, fetch=partial(tarball_of, self._fetcher))
+        add = partial(self._writer.add_artifact, fetch=self._fetcher.artifact)
         try:
             return sorted(set(in_parallel(add, packages)))
         except Invalid as error:

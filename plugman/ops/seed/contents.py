@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plugman.hosts.claude import seed as layout
 from plugman.installer.fetch import Fetcher
-from plugman.installer.node_packages import fetch_with_node_packages, named_packages, tarball_of
+from plugman.installer.node_packages import fetch_with_node_packages, named_packages
 from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import LockedPlugin
@@ -17,7 +17,7 @@ from plugman.model.plugin.node_lock import MODULES
 from plugman.model.tree.digest import records_of
 from plugman.model.tree.files import File, Tree
 from plugman.store.cache import VerifiedTree
-from plugman.store.seeds import INDEX, Seeded, SeedIndex, files_of, is_local_addition, tarball_path
+from plugman.store.seeds import INDEX, Seeded, SeedIndex, artifact_path, files_of, is_local_addition
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import Batch, overlay
 from plugman.system.folders import read_tree, write_tree
@@ -77,5 +77,5 @@ def _keep_tarballs(fetcher: Fetcher, staged: Path, published: Tree, installed: T
                 present.add(f"{declared.get('name')}@{declared.get('version')}")
     for package in named_packages(fetcher, published):
         if package.integrity and str(package) in present:
-            (target := staged / tarball_path(package.integrity)).parent.mkdir(exist_ok=True)
-            shutil.copyfile(tarball_of(fetcher, package), target)
+            (target := staged / artifact_path(package)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(fetcher.artifact(package), target)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, NotMirrored, PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource, PluginSource, Source, parse_plugin_source
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release

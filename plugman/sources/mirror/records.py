@@ -13,11 +13,12 @@ from pydantic import (
 )
 
 from plugman.model import urls
+from plugman.model.artifact import SUFFIXES
 from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
-from plugman.model.resolved_source import SUFFIXES, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import Source
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import DIGEST, fingerprint, sha256

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Gone, NotMirrored, Offline, PlugmanError, Unreachable
-from plugman.model.resolved_source import Artifact, ResolvedSource, Revision
+from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, PluginIndex, Release

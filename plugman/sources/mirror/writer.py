@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from plugman.model.artifact import SUFFIXES, Artifact
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.reporter import Reporter
-from plugman.model.resolved_source import SUFFIXES, Artifact
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.tree.digest import Records, sha256
 from plugman.model.tree.files import Tree

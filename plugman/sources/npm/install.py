@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from plugman.model.artifact import Artifact
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.plugin.node_lock import (
     BUN_BINARY,
@@ -20,7 +21,6 @@ from plugman.model.plugin.node_lock import (
     manager_of,
     read_node_lock,
 )
-from plugman.model.resolved_source import Artifact
 from plugman.model.tree.files import File, Tree, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from plugman.system.folders import read_tree, write_tree

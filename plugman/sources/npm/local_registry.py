@@ -15,9 +15,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from plugman.model import limits
+from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError
-from plugman.model.resolved_source import Artifact
 from plugman.model.tree.archives import measure_tar, read_tar, sole_folder
 from plugman.model.tree.links import find_file
 

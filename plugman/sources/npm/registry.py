@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model import limits, urls
+from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, as_object, parse_json_object
 from plugman.model.errors import Gone, Invalid, Offline
-from plugman.model.resolved_source import Artifact
 from plugman.model.text import without_logins
 from plugman.model.tree.integrity import from_hex, strongest
 from plugman.model.versions import is_version
