@@ -86,4 +86,4 @@ def test_tag_makes_a_release_that_users_can_ask_for(world, market, author):
     assert "must start with `./`" in author.fails("tag", "plugins/a").err
     user = world.project(market)
     user.ok("install", "a@^1")
-    assert user.blocks()["a@m"]["tag"] == "a--v1.2.0"
+    assert user.lock_entries()["a@m"]["tag"] == "a--v1.2.0"

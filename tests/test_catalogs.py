@@ -71,7 +71,7 @@ def test_git_plugin_sources_with_ref_and_sha(world, market, project):
         market.list("whole", source)
         fresh = world.project(market)
         fresh.ok("install", "whole@m")
-        assert fresh.blocks()["whole@m"]["commit"] == commit
+        assert fresh.lock_entries()["whole@m"]["commit"] == commit
         assert read(fresh.folder_of("whole@m"))["run.sh"] == Executable()
 
     market.list("inner", {"source": "git-subdir", "url": mono.repo, "path": "deep/inner"})
@@ -190,7 +190,7 @@ def test_a_name_is_bound_to_its_source(world):
 
     project.ok("marketplace", "add", "two/team", "--name", "second")
     project.ok("install", "b")
-    assert sorted(project.blocks()) == ["b@second", "c@second"]
+    assert sorted(project.lock_entries()) == ["b@second", "c@second"]
     world.teammate(project).ok("sync")
     assert project.ok("marketplace", "list").out == "second  two/team\nteam    one/team\n"
     assert "still in use" in project.fails("marketplace", "remove", "second").err

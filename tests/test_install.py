@@ -102,12 +102,12 @@ def test_installing_one_plugin_leaves_the_others_locked(market, project):
     market.stage("b")
     market.publish("a")
     project.ok("install", "a@m")
-    before = project.blocks()["a@m"]
+    before = project.lock_entries()["a@m"]
     market.publish("a", "2.0.0")
 
     project.ok("add", "b")
 
-    assert project.blocks()["a@m"] == before
+    assert project.lock_entries()["a@m"] == before
 
 
 def test_a_range_picks_a_release_and_can_go_back(market, project):
@@ -146,7 +146,7 @@ def test_dependencies_come_and_go_with_their_dependent(world):
     main.go_down()
     shared.go_down()
     project.ok("uninstall", "app")
-    assert project.blocks() == {}
+    assert project.lock_entries() == {}
 
 
 def test_an_update_leaves_the_old_folder_for_a_running_agent(market, project):
@@ -275,7 +275,11 @@ class TestLocksCannotLie:
         market.publish("a")
         project.ok("install", "a@m")
         teammate = world.teammate(project)
-        edit(teammate.lock, project.blocks()["a@m"]["commit"], market.publish("a", files={"x": ""}))
+        edit(
+            teammate.lock,
+            project.lock_entries()["a@m"]["commit"],
+            market.publish("a", files={"x": ""}),
+        )
 
         assert "not what was locked" in teammate.fails("sync").err
 
@@ -327,7 +331,7 @@ def test_the_entry_is_part_of_the_digest_and_its_description_is_not(market, proj
     servers = {"s": {"command": "one", "extensionToLanguage": {".x": "x"}}}
     market.list("lsp", "./lsp", strict=False, lspServers=servers)
     project.ok("install", "lsp@m")
-    before = project.blocks()["lsp@m"]
+    before = project.lock_entries()["lsp@m"]
     assert before["runs"] == ["lsp s: one"]
     (catalog,) = project.machine.plugman_home.glob("envs/*/.claude-plugin/marketplace.json")
     assert read_json(catalog)["plugins"][0]["lspServers"] == servers

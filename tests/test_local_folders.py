@@ -70,7 +70,7 @@ def test_a_checkout_has_the_digest_of_the_commit_it_came_from(world, market):
     project.ok("marketplace", "add", checkout)
     project.ok("install", "a")
 
-    assert project.blocks()["a@m"]["digest"] == from_git.blocks()["a@m"]["digest"]
+    assert project.lock_entries()["a@m"]["digest"] == from_git.lock_entries()["a@m"]["digest"]
 
 
 def test_a_folder_under_git_has_its_tags_as_releases(world, market):

@@ -103,9 +103,9 @@ def test_rollback_walks_the_history_even_after_a_prune(offline, world):
 
 
 def test_a_change_moves_no_other_version_and_can_be_undone(old, world):
-    before = old.blocks()
+    before = old.lock_entries()
     old.ok("remove", "idle@m")
-    pins = {id: (block["digest"], block["commit"]) for id, block in old.blocks().items()}
+    pins = {id: (block["digest"], block["commit"]) for id, block in old.lock_entries().items()}
     assert pins == {id: (b["digest"], b["commit"]) for id, b in before.items() if id != "idle@m"}
     assert_opens_unchanged(old)
     assert_keeps_options_secrets_and_data(old)
@@ -150,7 +150,7 @@ def test_the_mirror_verifies_and_serves_the_lock_and_a_new_install(offline, worl
     assert_is_installed(teammate)
     teammate.ok("install", "mine@m", "--yes")
     locked = tomllib.loads((offline.machine.plugman_home / "global/plugman.lock").read_text())
-    assert teammate.blocks()["mine@m"]["digest"] == locked["plugins"]["mine@m"]["digest"]
+    assert teammate.lock_entries()["mine@m"]["digest"] == locked["plugins"]["mine@m"]["digest"]
     assert teammate.versions() == LOCKED | {"mine@m": "1.0.0"}
 
 

@@ -62,7 +62,7 @@ def test_cycles_install_and_load(market, project):
     assert project.claude().names == ["a", "b"]
     assert project.ok("tree").out == "a@m 1.0.0\n└── b@m 1.0.0 [^1]\n    └── a@m 1.0.0 (*)\n"
     project.ok("remove", "a")
-    assert project.blocks() == {}
+    assert project.lock_entries() == {}
 
 
 def test_every_spelling_of_a_dependency_and_both_places_count(market, project):
@@ -98,7 +98,7 @@ def test_which_copy_wins(world, market):
     for request, commit in cases.items():
         project = world.project(market)
         project.ok("install", *request.split())
-        assert project.blocks()["a@m"]["commit"] == market.git("rev-parse", commit), request
+        assert project.lock_entries()["a@m"]["commit"] == market.git("rev-parse", commit), request
 
 
 def test_the_current_copy_wins_when_tags_lag(market, project):
@@ -117,7 +117,7 @@ def test_at_a_tag_the_path_comes_from_that_tag_s_catalog(world, market, project)
 
     project.ok("install", "a@^1")
 
-    assert project.blocks()["a@m"]["source"] == "./old/place"
+    assert project.lock_entries()["a@m"]["source"] == "./old/place"
     world.teammate(project).ok("sync")
 
 
@@ -144,7 +144,7 @@ class TestWithoutReleaseTags:
 
         project.ok("install", "a@m@^1")
 
-        block = project.blocks()["a@m"]
+        block = project.lock_entries()["a@m"]
         assert (block["version"], block["commit"], block["source"]) == ("1.1.0", last, "./old")
         world.teammate(project).ok("sync")
 
@@ -158,7 +158,7 @@ class TestWithoutReleaseTags:
 
         project.ok("install", "user")
 
-        block = project.blocks()["a@m"]
+        block = project.lock_entries()["a@m"]
         assert (block["version"], block["commit"], block["tag"]) == ("1.0.0", confirmed, "v1.0.0")
         world.teammate(project).ok("sync")
 
@@ -203,13 +203,13 @@ def test_only_the_user_s_range_moves_a_plugin_off_its_approved_commit(world, mar
     market.publish("demanding", dependencies=[needs("lib", "^1.1")])
 
     project.ok("install", "content")
-    assert project.blocks()["lib@m"]["commit"] == approved
+    assert project.lock_entries()["lib@m"]["commit"] == approved
     assert "the catalog approves only commit" in project.fails("install", "demanding").err
 
     assert "off the commit that its catalog approved" in project.ok("install", "lib@^1.1").err
     world.teammate(project).ok("sync")
     project.ok("remove", "lib")
-    assert project.blocks()["lib@m"]["commit"] == approved
+    assert project.lock_entries()["lib@m"]["commit"] == approved
 
 
 class TestTrust:

@@ -13,7 +13,7 @@ def test_changed_content_under_the_same_version_is_installed_and_reported(market
     market.stage("b")
     old = market.publish("a", files={"notes.md": "one"})
     project.ok("install", "a", "b")
-    untouched = project.blocks()["b@m"]
+    untouched = project.lock_entries()["b@m"]
     new = market.publish("a", files={"notes.md": "two"})
     change = f"~ a@m 1.0.0 ({old[:7]}) -> 1.0.0 ({new[:7]}) (content changed)\n"
     before = project.state()
@@ -23,7 +23,7 @@ def test_changed_content_under_the_same_version_is_installed_and_reported(market
     assert project.ok("update").out == f"{change}2 plugins installed\n"
 
     assert (project.folder_of("a@m") / "notes.md").read_text() == "two"
-    assert project.blocks()["b@m"] == untouched
+    assert project.lock_entries()["b@m"] == untouched
     assert project.ok("update").out == "Up to date: 2 plugins installed\n"
 
 
@@ -80,7 +80,7 @@ def test_sync_keeps_the_commit_of_a_moved_tag_and_update_reports_the_move(world,
     assert teammate.plugins()["a@m"]["commit"] == first
 
     assert "(the tag a--v1.0.0 has moved)" in project.ok("update").out
-    assert project.blocks()["a@m"]["commit"] == second
+    assert project.lock_entries()["a@m"]["commit"] == second
 
 
 def test_offline_an_update_says_how_old_its_answer_is(market, project):
@@ -154,7 +154,7 @@ class TestRenames:
         self.rename(market, a=None)
 
         assert "a@m has been removed from its marketplace" in project.ok("update").err
-        assert project.blocks() == {}
+        assert project.lock_entries() == {}
         assert "a@m" not in project.manifest.read_text()
         assert "has been removed" in project.fails("install", "a@m").err
 
@@ -328,7 +328,7 @@ class TestSwitches:
         project.want("""'app@m' = { markers = "sys_platform == 'plan9'" }""")
 
         assert "not for this platform" in project.ok("install").out
-        assert (sorted(project.blocks()), project.plugins()) == (["app@m", "lib@m"], {})
+        assert (sorted(project.lock_entries()), project.plugins()) == (["app@m", "lib@m"], {})
 
         lock = project.lock.read_bytes()
         edit(project.manifest, "==", "!=")

@@ -66,7 +66,7 @@ def test_a_read_only_home(installed):
     )
     assert result.code == 1, result.text
     assert "Read-only file system" in result.err
-    assert list(installed.blocks()) == ["a@m"]
+    assert list(installed.lock_entries()) == ["a@m"]
 
 
 def test_folders_that_a_plugin_closed_are_kept_set_aside_and_pruned(installed):

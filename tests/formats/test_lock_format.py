@@ -114,7 +114,7 @@ def test_diff_goes_by_the_files(locked, rewrite):
 
 
 def test_the_next_change_upgrades_format_1_and_moves_nothing(world, market, locked):
-    block = locked.blocks()["a@m"]
+    block = locked.lock_entries()["a@m"]
     as_format_1(locked)
     market.publish("a", "2.0.0")
     teammate = world.teammate(locked)
@@ -122,7 +122,7 @@ def test_the_next_change_upgrades_format_1_and_moves_nothing(world, market, lock
     teammate.ok("install", "b")
 
     assert tomllib.loads(teammate.lock.read_text())["version"] == 2
-    assert teammate.blocks()["a@m"] == block
+    assert teammate.lock_entries()["a@m"] == block
 
 
 def test_an_entry_whose_files_cannot_be_had_keeps_its_lines(world, market, locked):
@@ -134,17 +134,17 @@ def test_an_entry_whose_files_cannot_be_had_keeps_its_lines(world, market, locke
 
     teammate.ok("lock", "--offline")
 
-    assert teammate.blocks()["a@m"]["runs"] == LINES
+    assert teammate.lock_entries()["a@m"]["runs"] == LINES
     teammate.ok("sync")
 
 
 def test_a_newer_scanners_entry_is_kept_but_not_verified(locked):
     as_newer_scanner(locked)
-    block = locked.blocks()["a@m"]
+    block = locked.lock_entries()["a@m"]
 
     locked.ok("install", "b")
 
-    assert locked.blocks()["a@m"] == block
+    assert locked.lock_entries()["a@m"] == block
     assert found(locked.fails("verify", "--strict", "--json").json) == ["unverifiable"]
 
 

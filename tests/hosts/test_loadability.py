@@ -152,7 +152,7 @@ def test_a_manifest_that_names_the_default_hook_file_loads_it_once(market, proje
 
     project.ok("install", "a@m")
 
-    assert project.blocks()["a@m"]["runs"] == ["hook SessionStart: true"]
+    assert project.lock_entries()["a@m"]["runs"] == ["hook SessionStart: true"]
     loaded = project.claude(run_code=True)
     assert (loaded.names, loaded.errors) == (["a"], [])
 

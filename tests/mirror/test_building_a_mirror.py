@@ -60,7 +60,7 @@ def test_by_default_it_holds_what_the_locks_need(company, world):
         lambda: inside(company.newcomer(world), mirror).fails("install", "lib@shared").err,
     )
     assert "warning" not in synced
-    assert newcomer.blocks()["bare@m"] == company.project.blocks()["bare@m"]
+    assert newcomer.lock_entries()["bare@m"] == company.project.lock_entries()["bare@m"]
     assert "the mirror does not have" in refused
 
 
@@ -124,7 +124,7 @@ def test_a_moved_tag_is_noticed_and_the_index_always_looks_newer(world, market, 
 
 def test_a_forged_lock_does_not_get_into_the_mirror(company, world):
     liar = company.world.teammate(company.project)
-    digests = [liar.blocks()[id]["digest"] for id in ("app@m", "far@m")]
+    digests = [liar.lock_entries()[id]["digest"] for id in ("app@m", "far@m")]
     liar.lock.write_text(liar.lock.read_text().replace(*digests))
     said = liar.fails("mirror", "build", mirror := world.folder / "mirror").err
     assert "app@m 1.0.0: what upstream sent is not what was locked" in said

@@ -24,7 +24,7 @@ def test_claude_code_loads_a_moved_read_only_seed_with_no_network_or_plugman(com
     before = read(seed)
     loaded = loaded_from(seed, world)
     assert (loaded.skills, loaded.errors) == (SKILLS, [])
-    assert sorted(p["source"] for p in loaded.plugins) == sorted(company.project.blocks())
+    assert sorted(p["source"] for p in loaded.plugins) == sorted(company.project.lock_entries())
     assert all(each["path"].startswith(str(seed)) for each in loaded.plugins)
     assert read(seed) == before
 

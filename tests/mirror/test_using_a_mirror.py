@@ -156,7 +156,7 @@ def test_a_lock_cannot_pass_one_mirrored_release_off_as_another(company, world):
     newcomer = inside(company.newcomer(world), company.mirror)
     newcomer.ok("install", "lib@shared@1.0.0")
     teammate = inside(company.teammate(world), company.mirror)
-    edit(teammate.lock, *(p.blocks()["lib@shared"]["digest"] for p in (teammate, newcomer)))
+    edit(teammate.lock, *(p.lock_entries()["lib@shared"]["digest"] for p in (teammate, newcomer)))
     assert "not what was locked" in teammate.fails("sync").err
 
 
@@ -173,4 +173,8 @@ def test_all_that_a_mirror_lacks_is_listed_at_once(company, world):
     mirror = world.folder / "mirror"
     company.world.project(*company.markets).ok("mirror", "build", mirror, "--all", "--include=bare")
     said = inside(company.teammate(world), mirror).fails("sync").err
-    assert [id for id in company.project.blocks() if id in said] == ["app@m", "far@m", "lib@shared"]
+    assert [id for id in company.project.lock_entries() if id in said] == [
+        "app@m",
+        "far@m",
+        "lib@shared",
+    ]

@@ -60,7 +60,7 @@ def service(market, project, monkeypatch):
 
 def test_install_lists_its_permissions_and_says_where_it_works(service, project, managed):
     runs = [f"capabilities git: {service.url}", "permission: file:read"]
-    assert project.blocks()["vcs@m"]["runs"] == runs
+    assert project.lock_entries()["vcs@m"]["runs"] == runs
     assert all(line in service.installed.text for line in runs)
     assert "Claude Code does not load its HTTP capabilities" in service.installed.err
 

@@ -24,7 +24,7 @@ def archive(url, **more):
 def assert_reproduced(project, teammate):
     assert "warning" not in teammate.ok("sync").err
     theirs = {id: each["digest"] for id, each in teammate.plugins().items()}
-    assert theirs == {id: block["digest"] for id, block in project.blocks().items()}
+    assert theirs == {id: block["digest"] for id, block in project.lock_entries().items()}
 
 
 def test_a_catalog_at_a_url_and_its_archives(world, new_site, authority):
@@ -54,7 +54,7 @@ def test_a_catalog_at_a_url_and_its_archives(world, new_site, authority):
     project.ok("install", "pinned@web", "bare@web")
     assert [each.status for each in site.seen if each.path == "/c.json"] == [200, 304, 304]
     assert project.claude().skills == ["bare:v1-0-0", "pinned:v1-0-0"]
-    assert project.blocks()["pinned@web"]["runs"] == ["executable: bin/tool"]
+    assert project.lock_entries()["pinned@web"]["runs"] == ["executable: bin/tool"]
 
     first, second = world.teammate(project), world.teammate(project)
     first.machine.environment = second.machine.environment = variables
@@ -94,8 +94,8 @@ def test_plugins_from_npm(world, market, project, verdaccio):
     write(project.machine.home, {".npmrc": verdaccio.npmrc})
     project.ok("install", "a@m", "next@m")
     assert project.versions() == {"a@m": "1.0.0", "base@m": "1.2.0", "next@m": "2.0.0-rc.1"}
-    assert project.blocks()["base@m"]["source"] == {"source": "npm", "package": "@kind/base"}
-    assert project.blocks()["next@m"]["source"] == named
+    assert project.lock_entries()["base@m"]["source"] == {"source": "npm", "package": "@kind/base"}
+    assert project.lock_entries()["next@m"]["source"] == named
     assert project.lock.read_text().count(verdaccio.url) == 1
     assert not (project.machine.home / "ran").exists()
 
@@ -122,7 +122,7 @@ def test_a_marketplace_from_npm(world, verdaccio):
     }
     project.ok("marketplace", "add", "npm:kind-market")
     project.ok("install", "a@packed@^1")
-    block = project.blocks()["a@packed"]
+    block = project.lock_entries()["a@packed"]
     assert (block["version"], block["release"]) == ("1.0.0", "5.0.0")
 
     first, second = world.teammate(project), world.teammate(project)

@@ -53,7 +53,7 @@ def test_a_tags_id_locks_its_commit(world, key, depth):
     market.list("a", repo.source | {key: annotate(repo, "v1", depth)})
     project = world.project(market)
     project.ok("install", "a@m")
-    assert project.blocks()["a@m"]["commit"] == commit
+    assert project.lock_entries()["a@m"]["commit"] == commit
     world.teammate(project).ok("sync")
     project.ok("verify", "--upstream", "--strict")
 
@@ -94,7 +94,7 @@ def test_a_release_may_be_a_tag_of_a_tag(world, options):
     market.publish("a", "2.0.0")
     project = world.project(market)
     project.ok("install", "a@m@^1", *options)
-    assert project.blocks()["a@m"]["commit"] == commit
+    assert project.lock_entries()["a@m"]["commit"] == commit
     project.ok("verify", "--upstream", "--strict")
 
 

@@ -56,7 +56,7 @@ def test_a_login_and_a_private_authority(world, market, new_site, authority):
     assert "PLUGMAN_CA_BUNDLE" in teammate.fails("sync", env=asking).err
     write(teammate.machine.plugman_home, {"config.toml": f'ca-bundle = "{authority.bundle}"'})
     teammate.ok("sync", env=asking)
-    assert teammate.plugins()["a@m"]["digest"] == project.blocks()["a@m"]["digest"]
+    assert teammate.plugins()["a@m"]["digest"] == project.lock_entries()["a@m"]["digest"]
 
 
 def test_at_a_terminal_git_may_ask_for_the_login(world, market, server):
@@ -105,7 +105,7 @@ def test_ssh_and_a_preference_for_it(world, market, sshd):
         {".gitconfig": f'[url "{over_ssh}"]\ninsteadOf = https://github.com/'},
     )
     teammate.ok("sync", env=key)
-    assert teammate.plugins()["tool@m"]["digest"] == project.blocks()["tool@m"]["digest"]
+    assert teammate.plugins()["tool@m"]["digest"] == project.lock_entries()["tool@m"]["digest"]
 
 
 @pytest.mark.parametrize("filters", ["true", "false"])
@@ -119,7 +119,7 @@ def test_a_server_that_hands_out_nothing_by_id(world, market, server, filters):
     market.list("tool", {"source": "url", "url": url, "path": "sub", "sha": pinned})
     project = world.project(market)
     project.ok("install", "tool@m")
-    assert project.blocks()["tool@m"]["commit"] == pinned
+    assert project.lock_entries()["tool@m"]["commit"] == pinned
 
 
 def test_a_repository_on_a_static_server(world, market, site):
@@ -297,7 +297,7 @@ def test_an_lfs_pointer_is_reported(market, project):
 def test_other_bytes_than_the_locked_ones_are_refused(world, market, project):
     market.publish("a")
     project.ok("install", "a@m")
-    old = project.blocks()["a@m"]["commit"]
+    old = project.lock_entries()["a@m"]["commit"]
     edit(project.lock, old, market.publish("a", files={"added": ""}))
     assert "not what was locked" in world.teammate(project).fails("sync").err
 

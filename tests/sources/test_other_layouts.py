@@ -81,7 +81,7 @@ def test_their_skills_and_servers_load_in_claude_code(world):
     result = project.ok("install", *LAYOUTS)
     assert "`hooks/hooks.json` is in another agent's format" in result.err
     assert project.versions() == {f"{name}@{name}": "1.0.0" for name in LAYOUTS}
-    assert all("/server" in "".join(block["runs"]) for block in project.blocks().values())
+    assert all("/server" in "".join(block["runs"]) for block in project.lock_entries().values())
 
     loaded = project.claude(run_code=True)
     assert loaded.errors == []

@@ -108,7 +108,7 @@ def test_no_secret_reaches_a_file_or_a_message(world, market, new_site, authorit
     guarded.demands = signed.demands = {"Authorization": "another"}
     del bearing.files[f"/token.tgz?sig={SECRET}"]
     failed = project.fails("verify", "--upstream", "--strict", "--json")
-    assert {each["plugin"] for each in failed.json["problems"]} == set(project.blocks())
+    assert {each["plugin"] for each in failed.json["problems"]} == set(project.lock_entries())
     said += [failed.text, project.ok("eject").text]
 
     assert leaks(said) == []

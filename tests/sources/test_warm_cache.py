@@ -98,7 +98,7 @@ def test_a_true_new_origin_is_checked_once(world, genuine):
     first.ok("install", "a@acme")
     genuine.commit({"README.md": "another commit, with the same plugin"})
     second.ok("install", "a@acme")
-    assert first.blocks() != second.blocks()
+    assert first.lock_entries() != second.lock_entries()
     second.machine = first.machine
     second.ok("sync")
     for project in (first, second):
@@ -144,7 +144,7 @@ def test_one_registrys_tarball_does_not_pass_for_anothers(world, site):
         market.list("a", {"source": "npm", "package": "a", "registry": f"{site.url}/{owner}"})
         projects.append(world.project(market))
         projects[-1].ok("install", "a@m")
-        hashes.append(projects[-1].blocks()["a@m"])
+        hashes.append(projects[-1].lock_entries()["a@m"])
     for key in ("digest", "integrity"):
         edit(projects[0].lock, hashes[0][key], hashes[1][key])
     assert projects[0].fails("sync").err == world.teammate(projects[0]).fails("sync").err

@@ -15,6 +15,6 @@ def found(report, id=None, level="problems"):
 def forge(project, id, **keys):
     """Set keys of a lock entry. None deletes one."""
     lock = tomlkit.parse(project.lock.read_text())
-    block = {**lock["plugins"][id].unwrap(), **keys}
-    lock["plugins"][id] = {key: value for key, value in block.items() if value is not None}
+    entry = {**lock["plugins"][id].unwrap(), **keys}
+    lock["plugins"][id] = {key: value for key, value in entry.items() if value is not None}
     project.lock.write_text(tomlkit.dumps(lock))

@@ -176,17 +176,17 @@ class Project:
     def folder_of(self, id):
         return Path(self.plugins()[id]["path"])
 
-    def blocks(self):
+    def lock_entries(self):
         """As in the file, but with each run as its readable line."""
-        blocks = tomllib.loads(self.lock.read_text()).get("plugins", {})
-        for block in (each for each in blocks.values() if "runs" in each):
-            block["runs"] = sorted(
-                r if isinstance(r, str) else str(Run(**r)) for r in block["runs"]
+        entries = tomllib.loads(self.lock.read_text()).get("plugins", {})
+        for entry in (each for each in entries.values() if "runs" in each):
+            entry["runs"] = sorted(
+                r if isinstance(r, str) else str(Run(**r)) for r in entry["runs"]
             )
-        return blocks
+        return entries
 
     def versions(self):
-        return {id: block.get("version") for id, block in self.blocks().items()}
+        return {id: entry.get("version") for id, entry in self.lock_entries().items()}
 
     def switches(self):
         return read_json(self.settings)["enabledPlugins"] if self.settings.exists() else {}

@@ -96,7 +96,7 @@ def test_the_bill_of_materials_fits_its_schema_and_holds_the_graph(world, instal
     for bill in bills:
         validate(bill, "bom-1.6.schema.json")
     a, far = bills[0]["components"]
-    block = installed.blocks()["a@m"]
+    block = installed.lock_entries()["a@m"]
     assert a["purl"] == f"pkg:github/acme/m@{block['commit']}#plugins/a"
     assert a["hashes"] == [{"alg": "SHA-256", "content": block["digest"].removeprefix("sha256:")}]
     assert far["externalReferences"][0]["url"] == "ssh://git@github.com/acme/far.git"

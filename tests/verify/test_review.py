@@ -265,7 +265,7 @@ def test_a_new_hook_and_a_changed_server_wait_for_a_yes_at_the_prompt(market, pr
     assert "[y/N]" in shown
 
     assert answering(project, b"y\n", "update")[0] == 0
-    assert "hook SessionStart: sh run.sh" in project.blocks()["a@m"]["runs"]
+    assert "hook SessionStart: sh run.sh" in project.lock_entries()["a@m"]["runs"]
 
 
 def test_install_and_lock_ask_before_they_move_a_locked_plugin_but_sync_never(

@@ -127,7 +127,7 @@ def test_info_the_lock_and_the_sbom_agree(story, name):
     (line,) = CASES[name][1]
     assert line in story.project.ok("info", name).out
     assert line in story.project.ok("sbom").out
-    (run,) = story.project.blocks()[f"{name}@m"]["runs"]
+    (run,) = story.project.lock_entries()[f"{name}@m"]["runs"]
     assert line.rpartition(": ")[2] in str(run)
 
 

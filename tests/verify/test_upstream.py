@@ -69,7 +69,7 @@ def story(shared_world):
     market.git("commit", "--message=later")
     down.go_down()
 
-    blocks = project.blocks()
+    blocks = project.lock_entries()
     elsewhere = {key: blocks["far-listed-by-a-fork@m"][key] for key in ("source", "commit")}
     forge(project, "digest@m", digest=blocks["honest@m"]["digest"])
     forge(project, "hook-hidden@m", runs=None)
