@@ -31,9 +31,9 @@ class _LazyGroup(click.Group):
         name = _ALIASES.get(cmd_name, cmd_name)
         if name not in self.list_commands(ctx):
             return None
-        module = "import_" if name == "import" else name
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
-        return command
+        module = importlib.import_module(f"{commands.__name__}.{commands.MODULES.get(name, name)}")
+        found = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(each for each in found if each.name == name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -10,13 +10,13 @@ from plugman.model.reporter import Reporter
 
 
 def locked_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from plugman.ops.completion import locked_ids
+    from plugman.ops.search import locked_ids
 
     return _starting_with(typed, locked_ids, ctx)
 
 
 def catalog_id(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from plugman.ops.completion import catalog_ids
+    from plugman.ops.search import catalog_ids
 
     return _starting_with(typed, catalog_ids, ctx)
 

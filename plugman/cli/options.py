@@ -1,6 +1,7 @@
 """The options that commands share. They may stand before or after the command's name."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,6 +63,19 @@ def in_project(function: Callable[..., None]) -> Callable[..., None]:
         perform(functools.partial(function, **arguments), flags_of(click.get_current_context()))
 
     return call
+
+
+def examples(*lines: str) -> Callable[[_F], _F]:
+    """End the command's help with these command lines."""
+
+    def add(function: _F) -> _F:
+        # click does not rewrap a paragraph that starts with a backspace.
+        heading = "\b\nExamples:" if lines[1:] else "\b\nExample:"
+        section = "\n  ".join([heading, *lines])
+        function.__doc__ = f"{inspect.getdoc(function)}\n\n{section}"
+        return function
+
+    return add
 
 
 def flags_of(ctx: click.Context) -> Flags:

@@ -1,13 +1,14 @@
-"""Renders the report of `verify` as text, JSON, GitHub annotations or SARIF."""
+"""Renders diagnostics as text, JSON, GitHub annotations or SARIF."""
 
 import re
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from plugman import __version__
-from plugman.cli.problems import diagnostic_json
 from plugman.cli.terminal import Styled, Terminal
 from plugman.model.diagnostics import CODES, Diagnostic, Report, Severity
 from plugman.model.documents import Json
+from plugman.model.errors import PlugmanError
 from plugman.model.text import count, mask_logins, printable
 from plugman.ops.verify.locations import Locations
 from plugman.store.project import Project
@@ -103,3 +104,26 @@ def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
     terminal.summary(
         Styled(verdict + (f", with {count(warnings, 'warning')}" * bool(warnings)), "bold")
     )
+
+
+def diagnostic_json(diagnostic: Diagnostic) -> Json:
+    code, message, plugin, path, *_ = diagnostic
+    return {"code": code, "message": message, "plugin": plugin and str(plugin), "path": path}
+
+
+def as_json(problems: Sequence[Diagnostic]) -> Json:
+    return {"ok": not problems, "problems": list(map(diagnostic_json, problems))}
+
+
+def show_problems(
+    terminal: Terminal, problems: Sequence[Diagnostic], success: str, remedy: str
+) -> None:
+    if terminal.wants_json:
+        terminal.json(as_json(problems))
+    elif not problems:
+        terminal.summary(success)
+    else:
+        for problem in problems:
+            terminal.line(problem.message)
+    if problems:
+        raise PlugmanError(f"found {count(len(problems), 'problem')}", remedy)

@@ -11,8 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import Host
-from plugman.hosts.private_files import safe_path
+from plugman.hosts.base import Host, safe_path
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection

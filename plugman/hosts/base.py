@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from plugman.model.diagnostics import Diagnostic
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.model.reporter import Reporter
-from plugman.store.environment import Environment
+from plugman.store.checkout import Checkout
+from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.project import Project
 
 
@@ -67,3 +70,33 @@ class Host(ABC):
     @abstractmethod
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         """The command line that starts the host with exactly this set."""
+
+
+def safe_path(root: Path, inner: str) -> Path:
+    """A path in the project. A link on the way is followed only if git does not track it."""
+    path = root
+    for name in inner.split("/"):
+        path /= name
+        if path.is_symlink() and _is_tracked(path):
+            raise PlugmanError(
+                f"`{path}` is a link that git tracks, so plugman will not write through it",
+                "replace the link with a real file or folder, or stop tracking it",
+            )
+    return path
+
+
+def _is_tracked(link: Path) -> bool:
+    # An untracked link may lead to a tracked one, in this repository or another.
+    real = link.parent.resolve() / link.name
+    checkout = Checkout.around(real.parent)
+    return checkout is not None and checkout.tracks(real)
+
+
+def split_id(id: str) -> PluginId:
+    name, _, marketplace = id.rpartition("@")
+    return PluginId(name, marketplace)
+
+
+def is_project_id(id: str) -> bool:
+    marketplace = split_id(id).marketplace
+    return is_environment_name(marketplace) and marketplace != GLOBAL_NAME

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from plugman.hosts.base import Host, Target
+from plugman.hosts.base import Host, Target, safe_path
 from plugman.hosts.enabled_plugins import EnabledPlugins, switches_for
-from plugman.hosts.private_files import safe_path
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.selection import Selection

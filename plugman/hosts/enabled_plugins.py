@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from plugman.hosts.ids import is_project_id, split_id
+from plugman.hosts.base import is_project_id, split_id
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from plugman.context import ProjectPolicy, ProjectState
-from plugman.installer.missing import Missing
 from plugman.installer.policy_index import PolicyIndex
 from plugman.installer.provenance import (
     UPSTREAM,
@@ -19,8 +18,8 @@ from plugman.installer.provenance import (
     resolved_source_of,
 )
 from plugman.model.artifact import Artifact
-from plugman.model.errors import Gone, Invalid, NotMirrored, PlugmanError, Unreachable
-from plugman.model.ids import PluginId
+from plugman.model.errors import Gone, Invalid, NotMirrored, Offline, PlugmanError, Unreachable
+from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
@@ -34,6 +33,55 @@ from plugman.store.seeds import Seed, configured_seeds, seeded_artifact
 from plugman.system.atomic import Batch
 
 _T = TypeVar("_T")
+
+
+class Missing:
+    """Leaving it raises one error that lists everything that was missed inside."""
+
+    def __init__(self) -> None:
+        self._offline: list[str] = []
+        self._not_mirrored: list[NotMirrored] = []
+
+    @contextmanager
+    def noting(self, what: object) -> Iterator[None]:
+        try:
+            yield
+        except Offline:
+            self._offline.append(str(what))
+        except NotMirrored as error:
+            self._not_mirrored.append(error)
+
+    def __enter__(self) -> "Missing":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is not None:
+            return
+        refusals = [error.message for error in self._not_mirrored]
+        if self._offline:
+            raise Offline(
+                "plugman is offline, and these are neither in the cache nor in a seed",
+                "run this once while online, or set `PLUGMAN_SEED_DIR`",
+                details=[*sorted(self._offline), *refusals],
+            )
+        if len(refusals) > 1:
+            hints = self._not_mirrored[0].hints
+            raise NotMirrored("the mirror lacks several things", *hints, details=refusals)
+        for error in self._not_mirrored:
+            raise error
+
+
+def raise_all_offline(roots: Iterable[Requirement], solve: Callable[[Requirement], object]) -> None:
+    """The resolver stops at the first thing that it lacks, so each root is tried by itself."""
+    lacking = []
+    for root in roots:
+        with suppress(PlugmanError):
+            try:
+                solve(root)
+            except Offline as error:
+                lacking.append(f"{root.id}: {error.message}")
+    if len(lacking) > 1:
+        raise Offline("several plugins need the network", "go online once", details=lacking)
 
 
 class _Fetched(NamedTuple):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.installer.fetch import Fetcher
-from plugman.installer.missing import Missing
+from plugman.installer.fetch import Fetcher, Missing
 from plugman.model.artifact import Artifact
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId

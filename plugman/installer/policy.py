@@ -13,7 +13,7 @@ from plugman.model.lock.selection import Selection
 from plugman.model.plugin.lint import unpinned_packages
 from plugman.model.plugin.runs import servers_in
 from plugman.model.sources import MarketplaceSource
-from plugman.policy.names import name_fault
+from plugman.policy.marketplaces import name_fault
 from plugman.policy.policy import Policy, PolicyViolation
 from plugman.store.environment import Environment
 from plugman.store.managed_settings import as_judged

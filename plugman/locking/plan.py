@@ -9,8 +9,7 @@ from plugman.installer import transaction
 from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
-from plugman.installer.fetch import Fetcher
-from plugman.installer.missing import raise_all_offline
+from plugman.installer.fetch import Fetcher, raise_all_offline
 from plugman.installer.rescan import (
     fetch_and_recompute,
     recompute,

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 
 from plugman.hosts.base import Target
 from plugman.hosts.claude.registry import unregister
-from plugman.hosts.claude.sessions import oldest_session_start
 from plugman.hosts.factory import hosts_of
 from plugman.installer.values.carryover import Carryover
 from plugman.model.errors import PlugmanError
@@ -27,7 +26,7 @@ from plugman.store.aside import aside_folders
 from plugman.store.cache import Cache
 from plugman.store.catalogs import catalog_file
 from plugman.store.checkout import Checkout
-from plugman.store.claude_files import ClaudeFiles
+from plugman.store.claude_files import ClaudeFiles, oldest_session_start
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.file_locks import exclusive_lock, host_files_lock
 from plugman.store.home import Home

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from plugman.context import ProjectState
-from plugman.installer.values.copies import save_value
-from plugman.installer.values.owners import owners_of
+from plugman.installer.values.owners import owners_of, save_value
 from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.model.variables import as_text
 from plugman.ops.runtime import opened

@@ -13,8 +13,8 @@ from plugman.installer.changes import Changes
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing
 from plugman.locking.marketplaces import rooted
-from plugman.locking.metadata import read_metadata
 from plugman.locking.plan import Plan
+from plugman.locking.provider import read_metadata
 from plugman.model import urls
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Gone, Invalid, PlugmanError

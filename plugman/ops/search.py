@@ -1,15 +1,17 @@
-"""Finding plugins in the catalogs of the project's and the user's marketplaces."""
+"""Finding plugins in the project's and the user's marketplaces, for `search` and for the shell."""
 
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.context import ProjectState
 from plugman.model.catalog import Catalog
 from plugman.model.documents import Json, as_list
-from plugman.model.errors import PlugmanError, did_you_mean
+from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
 from plugman.model.official import WELL_KNOWN
 from plugman.model.sources import LocalSource, MarketplaceSource
@@ -135,3 +137,20 @@ def score(name: str, fields: Json, words: Sequence[str]) -> int:
 
 def search_words(query: Sequence[str]) -> list[str]:
     return " ".join(query).casefold().split()
+
+
+def locked_ids(state: ProjectState) -> list[str]:
+    with suppress(PlugmanError, OSError):
+        return sorted(map(str, state.require_locked()[1]))
+    return []
+
+
+def catalog_ids(state: ProjectState) -> list[str]:
+    ids = []
+    with suppress(PlugmanError, OSError):
+        for name, catalog, _ in search(replace(state, offline=True), []).searched:
+            for plugin in catalog.entries if catalog else ():
+                # The shell is given only names that are safe in a command line.
+                with suppress(Invalid):
+                    ids.append(str(PluginId.parse(f"{plugin}@{name}")))
+    return sorted(ids)

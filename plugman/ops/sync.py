@@ -1,4 +1,4 @@
-"""Installing exactly the lockfile."""
+"""Installing exactly the lockfile, and starting a host with it."""
 
 import time
 from contextlib import suppress
@@ -14,7 +14,9 @@ from plugman.installer.values.carryover import Carryover
 from plugman.locking.freshness import require_fresh
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection, locked_in, select
+from plugman.model.manifest import HOSTS
 from plugman.store.builtin import find_builtin
+from plugman.system.programs import find_program
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
@@ -86,3 +88,21 @@ def _is_installed(state: ProjectState, selection: Selection) -> bool:
         and Carryover(state.target).is_up_to_date(selection)
         and all(host.is_up_to_date(selection) for host in state.hosts.values())
     )
+
+
+def launch_command(
+    state: ProjectState, host: str, arguments: list[str]
+) -> tuple[Changes, list[str]]:
+    """Sync, and give the command line to run."""
+    chosen = state.require_manifest().hosts
+    if host not in chosen:
+        raise PlugmanError(
+            f"`{host}` is not one of this project's hosts ({', '.join(chosen)})",
+            f"`hosts` in `plugman.toml` may list {', '.join(HOSTS)}",
+        )
+    changes = install_lock(state)
+    name, *rest = state.hosts[host].command(changes.selection or {}, arguments)
+    program = find_program(name)
+    if program is None:
+        raise PlugmanError(f"`{name}` was not found", "install it and put it on `PATH`")
+    return changes, [program, *rest]

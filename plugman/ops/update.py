@@ -1,13 +1,18 @@
-"""Moving locked plugins to what upstream offers now."""
+"""`update` and `lock`: the commands that move or rewrite the lockfile's entries."""
 
 from collections.abc import Sequence
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
+from plugman.installer.enforce import enforce
+from plugman.installer.fetch import Fetcher
+from plugman.installer.rescan import fetch_and_recompute, recompute
 from plugman.installer.transaction import changing
+from plugman.locking.freshness import require_fresh
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
-from plugman.model.errors import Offline, Unreachable
+from plugman.model.errors import Offline, PlugmanError, Unreachable
+from plugman.model.lock.entry import Lockfile
 
 
 def update(
@@ -30,3 +35,40 @@ def update(
             leave_out = "to leave it out, name the others: `plugman update ID...`"
             raise Unreachable(error.message, *error.hints, leave_out) from None
         return plan.changes() if dry_run else plan.install()
+
+
+def lock(state: ProjectState, approval: ApprovalOptions = DEFAULT_APPROVAL) -> Changes:
+    with changing(state) as state:
+        state.require_manifest()
+        plan = Plan(state, merge=True, approval=approval)
+        plan.resolve()
+        plan.refresh_runs()
+        return plan.save()
+
+
+def check_lock(state: ProjectState) -> Changes:
+    manifest, locked = state.require_locked()
+    fetcher = Fetcher.of(state)
+    enforce(state, fetcher, locked, installing=False)
+    require_fresh(fetcher, manifest, locked)
+    _check_against_files(state, fetcher, locked)
+    return Changes(locked)
+
+
+def _check_against_files(state: ProjectState, fetcher: Fetcher, lock: Lockfile) -> None:
+    """As `sync` does, check each entry against its plugin's files."""
+    try:
+        found = fetch_and_recompute(state.environment, fetcher, lock.values())
+    except Unreachable as error:
+        state.reporter.warn(f"cannot check every entry against its files: {error.message}")
+        found = recompute(state.environment, lock.values())
+    mismatches = [
+        (id, key) for id, actual in found.items() for key in lock[id].mismatches_with(actual)
+    ]
+    if mismatches:
+        others = " ".join(sorted({str(id) for id, key in mismatches if key != "runs"}))
+        raise PlugmanError(
+            "`plugman.lock` is out of date",
+            f"restore it from git, or run `plugman {f'update {others}' if others else 'lock'}`",
+            details=[f"{id}: the lock misstates its `{key}`" for id, key in mismatches],
+        )

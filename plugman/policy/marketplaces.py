@@ -1,4 +1,4 @@
-"""Matching a marketplace's source against `strictKnownMarketplaces` and `blockedMarketplaces`.
+"""The rules for marketplaces: the allowlist, the blocklist and Anthropic's reserved names.
 
 An allowlist entry matches narrowly, and a blocklist entry matches every spelling.
 """
@@ -9,7 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from plugman.model.documents import Json, as_object
-from plugman.model.urls import GITHUB
+from plugman.model.official import RESERVED
+from plugman.model.sources import GitSource, MarketplaceSource
+from plugman.model.urls import GITHUB, repository_of
 
 # The field that each type of entry needs. The last names no source that plugman has.
 _FIELDS = {
@@ -33,6 +35,7 @@ _ALSO_EXACT = {
 _URL = re.compile(r"[A-Za-z+]+://(?:[^/]*@)?(\[[^\]]*\]|[^/:?#]*)(?::[0-9]*)?([^#]*)")
 _SCP = re.compile(r"([^/@:]+@)?([^/@:]+):(.*)")
 _GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
+_LOOK_ALIKES = str.maketrans("01l", "oii", "-_.")
 
 
 def is_known_type(entry: Any) -> bool:
@@ -131,3 +134,29 @@ def _location(source: Json) -> tuple[str, str]:
     if host in _GITHUB_HOSTS:
         host, path = "github.com", path.lower()
     return host, path.removesuffix(".git").strip("/")
+
+
+def _skeleton(name: str) -> str:
+    """The same for names that differ only in case, punctuation or look-alike characters."""
+    return name.lower().translate(_LOOK_ALIKES)
+
+
+_RESERVED = frozenset(map(_skeleton, RESERVED))
+_BRAND = f"(?:{_skeleton('claude')}|anthropics?)"
+_OFFICIAL = _skeleton("official")
+_IMITATION = re.compile(
+    f"{_OFFICIAL}{_BRAND}|{_BRAND}(?:code)?{_OFFICIAL}"
+    f"|^{_BRAND}(?:{_skeleton('plugins')}|{_skeleton('marketplace')})"
+)
+_ANTHROPICS = re.compile(r"github\.com/anthropics/(?!\.\.?$)[\w.-]+")
+
+
+def name_fault(name: str, source: MarketplaceSource) -> str | None:
+    """Names outside ASCII never get this far: they are not names at all."""
+    if isinstance(source, GitSource) and _ANTHROPICS.fullmatch(repository_of(source.url)):
+        return None
+    if name.lower() in RESERVED:
+        return f"the name `{name}` is reserved for the `anthropics` organisation, not {source}"
+    if _skeleton(name) in _RESERVED or _IMITATION.search(_skeleton(name)):
+        return f"the name `{name}` imitates an official marketplace, but its source is {source}"
+    return None

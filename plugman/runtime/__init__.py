@@ -14,17 +14,16 @@ the extra `plugman[runtime]`.
     plugins          one installed plugin and its parts
     claude_settings  Claude Code's settings for a project
     options          `userConfig` options; `option_store` stores their values
-    skills           finding skills; `skill` renders one and `listing` fits them to a budget
+    skills           finding skills and fitting their list to a budget; `skill` renders one
     servers          one MCP server; `declarations` gathers and merges them
     hub/             connections, OAuth, and the gateway
 """
 
-from plugman.runtime.listing import Listing
 from plugman.runtime.loading import Runtime, load
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server, State, Trouble
 from plugman.runtime.skill import Rendered, Skill
-from plugman.runtime.skills import Skills
+from plugman.runtime.skills import Listing, Skills
 from plugman.store.builtin import Builtin
 
 __all__ = [

@@ -9,8 +9,7 @@ from typing import Any
 from plugman.model.documents import Json, as_list, pretty_json
 from plugman.model.ids import PluginId
 from plugman.model.plugin.bundles import Bundle, read_bundles
-from plugman.model.plugin.components import Components, Hook
-from plugman.model.plugin.http_capabilities import CapabilityPlugin
+from plugman.model.plugin.components import CapabilityPlugin, Components, Hook
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.transform import host_entry

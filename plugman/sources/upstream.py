@@ -7,19 +7,28 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from plugman.model.artifact import Artifact
-from plugman.model.catalog import Catalog, CatalogEntry
+from plugman.model.catalog import CATALOG_PATH, Catalog, CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import MarketplaceSource, PluginSource, Source
+from plugman.model.sources import (
+    GitSource,
+    InlineSource,
+    LocalSource,
+    MarketplaceSource,
+    NpmSource,
+    PluginSource,
+    Source,
+)
 from plugman.model.text import show_age
-from plugman.model.tree.files import File, Folder, walk
+from plugman.model.tree.files import File, Folder, nest, walk
 from plugman.model.tree.links import extract, find_folder
 from plugman.model.versions import SearchDepth, is_version, precedence
 from plugman.sources import versions
-from plugman.sources.backends import Backends
-from plugman.sources.base import Content, FetchOptions, Marketplace, Release, Revisions
+from plugman.sources.base import Backend, Content, FetchOptions, Marketplace, Release, Revisions
+from plugman.sources.git.backend import GitBackend
 from plugman.sources.git.submodules import unused_submodules
 from plugman.sources.git.trees import GitFolder, prefetch
 from plugman.sources.http.bundles import Bundles
@@ -27,6 +36,56 @@ from plugman.sources.layout import find_layout
 from plugman.store.catalogs import save_catalog, saved_catalog
 from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
+
+if TYPE_CHECKING:
+    from plugman.sources.npm.registry import Registries
+
+
+class InlineBackend(Backend[InlineSource]):
+    def latest(self, source: InlineSource, whole: bool) -> Revision:
+        return Revision()
+
+    def root(self, source: InlineSource, revision: Revision, whole: bool) -> Folder:
+        return nest({CATALOG_PATH: File.of(source.as_written.encode())})
+
+
+class Backends:
+    def __init__(self, options: FetchOptions) -> None:
+        self._options = options
+        self._git = GitBackend(options)
+        self._memo = Memo()
+
+    def of(self, source: Source) -> Backend[Any]:
+        return self._memo(type(source).__name__, partial(self._open, source))
+
+    def download(self, artifact: Artifact) -> Path:
+        by_kind = {"npm": lambda: self.registries.dependency(artifact)}
+        return self._memo(artifact, by_kind[artifact.kind])
+
+    @property
+    def registries(self) -> "Registries":
+        from plugman.sources.npm.registry import Registries
+
+        return self._memo("registries", partial(Registries, self._options))
+
+    def _open(self, source: Source) -> Backend[Any]:
+        match source:
+            case GitSource():
+                return self._git
+            case InlineSource():
+                return InlineBackend()
+            case LocalSource():
+                from plugman.sources.local import LocalBackend
+
+                return LocalBackend(self._options, self._git)
+            case NpmSource():
+                from plugman.sources.npm.backend import NpmBackend
+
+                return NpmBackend(self._options, self.registries)
+            case _:
+                from plugman.sources.http.backend import HttpBackend
+
+                return HttpBackend(self._options)
 
 
 class Upstream:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,3 +63,22 @@ def enabled_plugins(settings: Path) -> dict[str, Any]:
 def _folder(variable: str) -> Path | None:
     value = os.environ.get(variable)
     return Path(value).expanduser().absolute() if value else None
+
+
+def oldest_session_start() -> float | None:
+    starts = []
+    for note in ClaudeFiles.locate().config.glob("sessions/*.json"):
+        with suppress(Invalid, OSError, KeyError, TypeError, ValueError, OverflowError):
+            if _may_be_running(int(note.stem)):
+                starts.append(read_json(note)["startedAt"] / 1000)
+    return min(starts, default=None)
+
+
+def _may_be_running(pid: int) -> bool:
+    # On Windows, signal 0 is Ctrl-C.
+    if os.name != "nt":
+        try:
+            os.kill(pid, 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+    return True

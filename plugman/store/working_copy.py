@@ -41,8 +41,8 @@ from plugman.store.fast_path import signature
 from plugman.store.load_paths import component_files
 from plugman.store.receipt import Receipt, receipt_file
 from plugman.system.atomic import Batch, overlay
-from plugman.system.disk import disk_at
 from plugman.system.folders import (
+    disk_at,
     read_as_written,
     records_on_disk,
     write_installed,

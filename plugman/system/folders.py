@@ -5,15 +5,16 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from plugman.model import limits
 from plugman.model.errors import Invalid
 from plugman.model.tree.digest import Record, Records, sha256
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.paths import check_tree_paths
-from plugman.system.disk import disk_at
+from plugman.system.atomic import staging
 
 CHUNK_BYTES = 256 * 1024
 
@@ -150,3 +151,38 @@ class _Budget:
             if self._left < 0:
                 raise too_large()
             yield chunk
+
+
+class Disk(NamedTuple):
+    has_links: bool = True
+    has_modes: bool = True
+
+    def could_show(self, written: Kind, seen: Kind) -> bool:
+        """Whether a file that was written as one kind may rightly be read back as the other."""
+        if written == "link":
+            return not self.has_links
+        return seen != "link" and not self.has_modes
+
+
+@cache
+def disk_at(area: Path) -> Disk:
+    """Probed with temporary files. A disk that cannot be probed is taken to have both."""
+    try:
+        with staging(area) as folder:
+            plain, program = folder / "plain", folder / "program"
+            plain.touch(0o666)
+            program.touch(0o777)
+            runs = [bool(each.stat().st_mode & stat.S_IXUSR) for each in (plain, program)]
+            return Disk(_can_link(folder), runs == [False, True])
+    except OSError:
+        return Disk()
+
+
+def _can_link(folder: Path) -> bool:
+    try:
+        (folder / "link").symlink_to("plain")
+    except OSError:
+        # Raises too if the disk is merely full.
+        (folder / "link").touch()
+        return False
+    return True

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
-from plugman.runtime.hub.names import Names
+from plugman.runtime.hub.gateway import Names
 from support.files import skill, write
 from support.mcp_server import TOOLS, declaration
 from support.waiting import is_running, until

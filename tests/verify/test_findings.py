@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from plugman.model.plugin.hidden_unicode import hidden_runs
 from plugman.model.plugin.launchers import floating_packages
+from plugman.model.plugin.lint import hidden_runs
 from support.files import skill
 from support.reports import found
 

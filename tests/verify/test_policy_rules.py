@@ -8,7 +8,7 @@ from plugman.model.official import RESERVED
 from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
 from plugman.model.sources import parse_marketplace_source
-from plugman.policy.names import name_fault
+from plugman.policy.marketplaces import name_fault
 from plugman.policy.policy import Policy
 
 

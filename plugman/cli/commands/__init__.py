@@ -1,5 +1,9 @@
-"""One module per command. It is imported only when it runs, so the overview is kept here."""
+"""A command's module is imported only when it runs, so the overview is kept here."""
 
+MODULES = {"disable": "enable", "remove": "install", "why": "tree", "rollback": "sync"}
+MODULES |= {"serve": "mcp", "tag": "validate", "lock": "update"}
+MODULES |= {"run": "sync", "import": "import_", "eject": "import_"}
+"""The commands whose module has another name."""
 SECTIONS = {
     "Get plugins": {
         "install": "Add plugins, lock them and hand them to the host.",

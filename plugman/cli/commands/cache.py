@@ -2,7 +2,7 @@ from collections import Counter
 
 import click
 
-from plugman.cli.options import common_options, in_project
+from plugman.cli.options import common_options, examples, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.errors import Invalid
@@ -18,14 +18,10 @@ def command() -> None:
 
 
 @command.command("dir")
+@examples('du -sh "$(plugman cache dir)"')
 @in_project
 def dir_(state: ProjectState, terminal: Terminal) -> None:
-    """Print where the cache is.
-
-    \b
-    Example:
-      du -sh "$(plugman cache dir)"
-    """
+    """Print where the cache is."""
     if terminal.wants_json:
         terminal.json({"cache": str(state.home.cache), "home": str(state.home.path)})
     else:
@@ -48,17 +44,13 @@ def _age(text: str) -> int:
     metavar="AGE",
     help=f"Keep what was needed this recently (default: {GRACE}).",
 )
+@examples("plugman cache prune --dry-run", "plugman cache prune --grace 0d")
 @in_project
 def prune_(state: ProjectState, terminal: Terminal, dry_run: bool, grace: int) -> None:
     """Delete what no project, rollback point or running agent needs.
 
     Plugins' data folders and options always stay. Files that a plugin wrote into a working copy
     that goes are named, and so are files that were set aside.
-
-    \b
-    Examples:
-      plugman cache prune --dry-run
-      plugman cache prune --grace 0d
     """
     pruned = prune(state.home, terminal, grace, dry_run=dry_run)
     sizes = Counter[str]()

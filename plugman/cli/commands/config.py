@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import click
 
-from plugman.cli.options import common_options, in_project
-from plugman.cli.table import show_table
+from plugman.cli.layout import show_table
+from plugman.cli.options import common_options, examples, in_project
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json, decode
@@ -27,6 +27,10 @@ def command() -> None:
 @click.argument("key")
 @click.argument("values", nargs=-1, metavar="[VALUE]...")
 @click.option("--from-env", metavar="VARIABLE", help="Take the value from this variable.")
+@examples(
+    "plugman config set deploy-kit region eu-west-1",
+    "plugman config set deploy-kit token --from-env DEPLOY_TOKEN",
+)
 @in_project
 def set_(
     state: ProjectState,
@@ -36,13 +40,7 @@ def set_(
     values: tuple[str, ...],
     from_env: str | None,
 ) -> None:
-    """Set an option. With no VALUE it prompts, or reads stdin; a secret is never a VALUE.
-
-    \b
-    Examples:
-      plugman config set deploy-kit region eu-west-1
-      plugman config set deploy-kit token --from-env DEPLOY_TOKEN
-    """
+    """Set an option. With no VALUE it prompts, or reads stdin; a secret is never a VALUE."""
     # `KEY=VALUE` must not be mistaken for a key, which an error would repeat.
     key, has_value, value = key.partition("=")
     values = (value, *values) if has_value else values
@@ -66,14 +64,10 @@ def set_(
 @command.command("get")
 @click.argument("id")
 @click.argument("key", required=False)
+@examples("plugman config get deploy-kit")
 @in_project
 def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> None:
-    """Show one option or all of them. A secret is shown only as set or not.
-
-    \b
-    Example:
-      plugman config get deploy-kit
-    """
+    """Show one option or all of them. A secret is shown only as set or not."""
     settings = config.read(state, id, key)
     if terminal.wants_json:
         terminal.json({"options": list(map(_as_json, settings))})
@@ -97,14 +91,10 @@ def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> No
 @command.command("unset")
 @click.argument("id")
 @click.argument("key")
+@examples("plugman config unset deploy-kit region")
 @in_project
 def unset(state: ProjectState, terminal: Terminal, id: str, key: str) -> None:
-    """Forget an option's value.
-
-    \b
-    Example:
-      plugman config unset deploy-kit region
-    """
+    """Forget an option's value."""
     name = config.clear(state, id, key).name
     terminal.result({"unset": name}, f"Unset `{name}`")
 

@@ -1,6 +1,6 @@
 import click
 
-from plugman.cli.options import in_project, policy_option
+from plugman.cli.options import examples, in_project, policy_option
 from plugman.cli.reviews import show_json, show_markdown, show_text
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
@@ -14,6 +14,7 @@ _FORMATS = {"text": show_text, "markdown": show_markdown, "json": show_json}
 @click.option("--format", type=click.Choice(_FORMATS), default="text", help="How to print it.")
 @click.option("--patch", is_flag=True, help="Show the changes to the files themselves too.")
 @policy_option
+@examples("plugman diff origin/main --format markdown")
 @in_project
 def command(
     state: ProjectState, terminal: Terminal, revision: str, format: str, patch: bool
@@ -21,10 +22,6 @@ def command(
     """Review what changed since the lock at a git revision.
 
     REV is HEAD unless given.
-
-    \b
-    Example:
-      plugman diff origin/main --format markdown
     """
     show = _FORMATS["json" if terminal.wants_json else format]
     show(terminal, diff(state, revision, with_removed_files=patch), patch)

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.completion import locked_id
-from plugman.cli.options import in_project
+from plugman.cli.options import examples, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.diagnostics import Diagnostic
@@ -18,6 +18,7 @@ _OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off "
 @click.option(
     "--repair", "fix", is_flag=True, help="First fix Claude Code's damaged lists, and sync."
 )
+@examples("plugman doctor deploy-kit")
 @in_project
 def command(
     state: ProjectState, terminal: Terminal, ids: tuple[str, ...], connect: bool, fix: bool
@@ -26,10 +27,6 @@ def command(
 
     Each must be declared, locked, installed, registered, enabled and loadable. Exits 1 if
     something needs a fix.
-
-    \b
-    Example:
-      plugman doctor deploy-kit
     """
     if fix:
         state = repair(state)

@@ -1,24 +1,22 @@
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.options import examples, in_project
 from plugman.cli.summary import changes_json, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
+from plugman.ops.eject import eject
 from plugman.ops.import_ import import_plugins
 
 _MOST_FILES = 5
 
 
 @click.command("import")
+@examples("plugman import && plugman import --global")
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
     """Lock what Claude Code has installed, exactly as it is.
 
     Takes this project's plugins, or with `--global` your own.
-
-    \b
-    Example:
-      plugman import && plugman import --global
     """
     imported = import_plugins(state)
     for id, reason in imported.left_out.items():
@@ -39,3 +37,22 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         )
     else:
         show_result(terminal, imported.changes)
+
+
+@click.command("eject")
+@examples("plugman eject")
+@in_project
+def eject_command(state: ProjectState, terminal: Terminal) -> None:
+    """Hand this project back to Claude Code's own installer.
+
+    Data and options go back too. The manifest and lock stay, so `plugman sync` returns.
+    """
+    commands = eject(state)
+    if terminal.wants_json:
+        terminal.json({"commands": commands})
+        return
+    terminal.note("plugman no longer loads anything here")
+    if commands:
+        terminal.note("to keep the plugins that Claude Code does not have yet, run:")
+    for line in commands:
+        terminal.line(line)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 import click
 
 from plugman.cli.completion import catalog_id
-from plugman.cli.options import as_of_option, in_project
+from plugman.cli.layout import columns
+from plugman.cli.options import as_of_option, examples, in_project
 from plugman.cli.summary import locked_json, show_run, show_version
 from plugman.cli.terminal import Styled, Terminal
-from plugman.cli.text import columns
 from plugman.context import ProjectState
 from plugman.model.documents import Json, as_object
 from plugman.model.plugin.context_cost import cost_json, show_cost
@@ -19,14 +19,10 @@ _LABEL_WIDTH = 14
 @click.command("info")
 @click.argument("id", shell_complete=catalog_id)
 @as_of_option
+@examples("plugman info 'deploy-kit@acme@^3'")
 @in_project
 def command(state: ProjectState, terminal: Terminal, id: str) -> None:
-    """Show what a plugin is and runs, before installing it.
-
-    \b
-    Example:
-      plugman info 'deploy-kit@acme@^3'
-    """
+    """Show what a plugin is and runs, before installing it."""
     found = info(state, id)
     if terminal.wants_json:
         terminal.json(_as_json(found))

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from plugman.cli.completion import catalog_id
-from plugman.cli.options import approval_options, as_of_option, in_project
+from plugman.cli.completion import catalog_id, locked_id
+from plugman.cli.options import approval_options, as_of_option, examples, in_project
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.locking.review import ApprovalOptions
-from plugman.ops.install import install
+from plugman.ops.install import install, remove
 
 
 @click.command("install")
@@ -24,6 +24,11 @@ from plugman.ops.install import install
 )
 @approval_options
 @as_of_option
+@examples(
+    "plugman install code-review@claude-plugins-official",
+    "plugman install 'deploy-kit@acme@^3.1'",
+    "plugman install --editable ../my-plugin",
+)
 @in_project
 def command(
     state: ProjectState,
@@ -36,11 +41,14 @@ def command(
     """Add plugins, lock them and hand them to the host.
 
     With no ID, bring the lock and the installed set up to the manifest.
-
-    \b
-    Examples:
-      plugman install code-review@claude-plugins-official
-      plugman install 'deploy-kit@acme@^3.1'
-      plugman install --editable ../my-plugin
     """
     show_result(terminal, install(state, ids, ApprovalOptions(yes, strict), editables))
+
+
+@click.command("remove")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=locked_id)
+@examples("plugman remove deploy-kit@acme")
+@in_project
+def remove_command(state: ProjectState, terminal: Terminal, ids: tuple[str, ...]) -> None:
+    """Remove plugins, and whatever only they needed."""
+    show_result(terminal, remove(state, ids))

@@ -1,8 +1,8 @@
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.layout import show_table
+from plugman.cli.options import examples, in_project
 from plugman.cli.summary import locked_json, show_version
-from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json
@@ -13,14 +13,10 @@ from plugman.ops.list_ import ListedPlugin, list_plugins
 
 
 @click.command("list")
+@examples("plugman list --json")
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
-    """List this project's plugins.
-
-    \b
-    Example:
-      plugman list --json
-    """
+    """List this project's plugins."""
     plugins = list_plugins(state)
     total = sum(each.context_characters for each in plugins)
     if terminal.wants_json:

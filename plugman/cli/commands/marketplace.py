@@ -1,7 +1,7 @@
 import click
 
-from plugman.cli.options import common_options, in_project, policy_option
-from plugman.cli.table import show_table
+from plugman.cli.layout import show_table
+from plugman.cli.options import common_options, examples, in_project, policy_option
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.text import count
@@ -27,6 +27,12 @@ def command() -> None:
     help="Send this header with a catalog's URL.",
 )
 @policy_option
+@examples(
+    "plugman marketplace add wshobson/agents",
+    "plugman marketplace add https://git.example.com/acme/plugins.git#stable",
+    "plugman marketplace add npm:@acme/marketplace@^2",
+    "plugman marketplace add https://example.com/marketplace.json --header 'X-Key: ${KEY}'",
+)
 @in_project
 def add(
     state: ProjectState,
@@ -40,13 +46,6 @@ def add(
 
     SOURCE is `owner/repo[@ref]`, a git URL with an optional `#ref`, `npm:PACKAGE[@RANGE]`, the
     URL or path of a catalog file, or a folder.
-
-    \b
-    Examples:
-      plugman marketplace add wshobson/agents
-      plugman marketplace add https://git.example.com/acme/plugins.git#stable
-      plugman marketplace add npm:@acme/marketplace@^2
-      plugman marketplace add https://example.com/marketplace.json --header 'X-Key: ${KEY}'
     """
     added = marketplace.add(state, source, name, kind, headers)
     verb = "Added" if added.is_new else "Already have"
@@ -57,14 +56,10 @@ def add(
 
 
 @command.command("list")
+@examples("plugman marketplace list --json")
 @in_project
 def list_(state: ProjectState, terminal: Terminal) -> None:
-    """List the manifest's marketplaces.
-
-    \b
-    Example:
-      plugman marketplace list --json
-    """
+    """List the manifest's marketplaces."""
     declared = marketplace.declared(state).items()
     if terminal.wants_json:
         terminal.json({"marketplaces": [{"name": n, "source": s.to_json()} for n, s in declared]})
@@ -76,13 +71,9 @@ def list_(state: ProjectState, terminal: Terminal) -> None:
 
 @command.command("remove")
 @click.argument("name")
+@examples("plugman marketplace remove acme")
 @in_project
 def remove(state: ProjectState, terminal: Terminal, name: str) -> None:
-    """Remove a marketplace that no plugin comes from.
-
-    \b
-    Example:
-      plugman marketplace remove acme
-    """
+    """Remove a marketplace that no plugin comes from."""
     marketplace.remove(state, name)
     terminal.result({"removed": name}, f"Removed `{name}`")

@@ -3,9 +3,9 @@ import sys
 
 import click
 
-from plugman.cli.options import common_options, in_project
+from plugman.cli.layout import show_text
+from plugman.cli.options import common_options, examples, in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.cli.text import show_text
 from plugman.context import ProjectState
 from plugman.model.documents import Json, parse_json_object
 from plugman.model.errors import Invalid, UsageError
@@ -22,14 +22,10 @@ def command() -> None:
 
 
 @command.command("list")
+@examples("plugman mcp list --json")
 @in_project
 def list_(state: ProjectState, terminal: Terminal) -> None:
-    """Try each server once, and say how it went.
-
-    \b
-    Example:
-      plugman mcp list --json
-    """
+    """Try each server once, and say how it went."""
     servers = runtime.list_servers(state)
     if terminal.wants_json:
         terminal.json({"servers": servers})
@@ -47,14 +43,10 @@ def list_(state: ProjectState, terminal: Terminal) -> None:
 @click.option(
     "--args", metavar="JSON", default="{}", help="An object, or `-` to read it from stdin."
 )
+@examples('plugman mcp call plugin:deploy-kit:db query --args \'{"sql": "select 1"}\'')
 @in_project
 def call(state: ProjectState, terminal: Terminal, server: str, tool: str, args: str) -> None:
-    """Start one server and call a tool. Exits 1 if the tool reports an error.
-
-    \b
-    Example:
-      plugman mcp call plugin:deploy-kit:db query --args '{"sql": "select 1"}'
-    """
+    """Start one server and call a tool. Exits 1 if the tool reports an error."""
     text = sys.stdin.buffer.read() if args == "-" else args
     try:
         arguments = parse_json_object(text, "--args")
@@ -74,28 +66,20 @@ def call(state: ProjectState, terminal: Terminal, server: str, tool: str, args: 
 @command.command("login")
 @click.argument("server")
 @click.option("--no-browser", is_flag=True, help="Only print the URL to open.")
+@examples("plugman mcp login plugin:linear:linear")
 @in_project
 def login(state: ProjectState, terminal: Terminal, server: str, no_browser: bool) -> None:
-    """Sign in to a server with OAuth. `MCP_CLIENT_SECRET` gives a registered app's secret.
-
-    \b
-    Example:
-      plugman mcp login plugin:linear:linear
-    """
+    """Sign in to a server with OAuth. `MCP_CLIENT_SECRET` gives a registered app's secret."""
     name = runtime.sign_in(state, server, browser=not no_browser)
     terminal.result({"server": name, "signed_in": True}, f"Signed in to `{name}`")
 
 
 @command.command("logout")
 @click.argument("server")
+@examples("plugman mcp logout plugin:linear:linear")
 @in_project
 def logout(state: ProjectState, terminal: Terminal, server: str) -> None:
-    """Revoke and forget a server's tokens.
-
-    \b
-    Example:
-      plugman mcp logout plugin:linear:linear
-    """
+    """Revoke and forget a server's tokens."""
     name = runtime.sign_out(state, server)
     terminal.result({"server": name, "signed_in": False}, f"Signed out of `{name}`")
 
@@ -113,3 +97,24 @@ def _show(terminal: Terminal, server: Json, width: int) -> None:
     for line in server["stderr"]:
         terminal.line(Styled(f"  | {line}", "dim"))
     terminal.line("  ", Styled("fix:", "cyan"), f" {terminal.advice(server['fix'])}")
+
+
+@click.command("serve")
+@click.option(
+    "--wait",
+    type=click.FloatRange(min=0),
+    default=5,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long the first list of tools waits for slow servers.",
+)
+@in_project
+def serve_command(state: ProjectState, terminal: Terminal, wait: float) -> None:
+    """Offer every server and skill as one MCP server, on stdio.
+
+    \b
+    Examples, in a terminal and in any MCP client's configuration:
+      claude mcp add team -- plugman serve
+      {"mcpServers": {"team": {"command": "plugman", "args": ["serve", "--project", "DIR"]}}}
+    """
+    runtime.serve(state, wait)

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from plugman.cli.options import common_options, in_project, policy_option
-from plugman.cli.problems import as_json, show_problems
+from plugman.cli.options import common_options, examples, in_project, policy_option
+from plugman.cli.reports import as_json, show_problems
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError
@@ -27,6 +27,10 @@ def command() -> None:
 @click.option("--include", multiple=True, metavar="PATTERN", help="With `--all`: only these.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="With `--all`: not these.")
 @policy_option
+@examples(
+    "plugman mirror build /srv/plugins --lock ../web --lock ../api",
+    "plugman mirror build /srv/plugins --all --exclude 'experimental-*'",
+)
 @in_project
 def build(
     state: ProjectState,
@@ -40,11 +44,6 @@ def build(
     """Add to a mirror what the project's lock needs, or other locks, or everything.
 
     A PATTERN, such as `deploy-*` or `*@acme`, is matched against names or ids.
-
-    \b
-    Examples:
-      plugman mirror build /srv/plugins --lock ../web --lock ../api
-      plugman mirror build /srv/plugins --all --exclude 'experimental-*'
     """
     from plugman.ops.mirror.build import Filter, build
 
@@ -65,14 +64,10 @@ def build(
 
 @command.command("verify")
 @click.argument("folder", metavar="DIR", type=_FOLDER)
+@examples("plugman mirror verify /srv/plugins")
 @in_project
 def verify(state: ProjectState, terminal: Terminal, folder: Path) -> None:
-    """Check every byte of a mirror, with no network.
-
-    \b
-    Example:
-      plugman mirror verify /srv/plugins
-    """
+    """Check every byte of a mirror, with no network."""
     from plugman.ops.mirror.verify import verify
 
     report = verify(folder, terminal)
@@ -84,16 +79,12 @@ def verify(state: ProjectState, terminal: Terminal, folder: Path) -> None:
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @click.option("--lock", "locks", multiple=True, required=True, type=_LOCK, help=_ABOUT_LOCK)
 @click.option("--dry-run", is_flag=True, help="Say how much would go, and change nothing.")
+@examples("plugman mirror prune /srv/plugins --lock ../web --lock ../api")
 @in_project
 def prune(
     state: ProjectState, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool
 ) -> None:
-    """Delete from a mirror everything that the given locks do not need.
-
-    \b
-    Example:
-      plugman mirror prune /srv/plugins --lock ../web --lock ../api
-    """
+    """Delete from a mirror everything that the given locks do not need."""
     from plugman.ops.mirror.prune import prune
 
     pruned = prune(state, folder, locks, dry_run=dry_run)

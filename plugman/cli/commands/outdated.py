@@ -1,8 +1,8 @@
 import click
 
-from plugman.cli.options import as_of_option, in_project
+from plugman.cli.layout import show_table
+from plugman.cli.options import as_of_option, examples, in_project
 from plugman.cli.summary import show_version
-from plugman.cli.table import show_table
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json
@@ -11,15 +11,12 @@ from plugman.ops.outdated import OutdatedPlugin, outdated
 
 @click.command("outdated")
 @as_of_option
+@examples("plugman outdated --json")
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
     """Show what upstream has that the lock does not.
 
     Exits 1 if a source could not be read.
-
-    \b
-    Example:
-      plugman outdated --json
     """
     plugins = outdated(state)
     behind = [each for each in plugins if each.status != "current"]

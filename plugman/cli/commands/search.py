@@ -1,8 +1,8 @@
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.layout import show_description
+from plugman.cli.options import examples, in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.cli.text import show_description
 from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.ops.search import SearchHit, search
@@ -12,16 +12,12 @@ from plugman.ops.search import SearchHit, search
 @click.argument("words", nargs=-1, required=True)
 @click.option("--limit", default=20, type=click.IntRange(1), help="Show at most this many.")
 @click.option("--refresh", is_flag=True, help="Fetch even the catalogs that were just fetched.")
+@examples("plugman search code review")
 @in_project
 def command(
     state: ProjectState, terminal: Terminal, words: tuple[str, ...], limit: int, refresh: bool
 ) -> None:
-    """Find plugins by name, keywords and description.
-
-    \b
-    Example:
-      plugman search code review
-    """
+    """Find plugins by name, keywords and description."""
     hits, searched, hints = search(state, words, refresh=refresh)
     if terminal.wants_json:
         ages = [{"name": s.name, "age_seconds": round(s.age or 0)} for s in searched if s.catalog]

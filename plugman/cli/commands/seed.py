@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from plugman.cli.options import common_options, in_project, policy_option
-from plugman.cli.problems import show_problems
+from plugman.cli.options import common_options, examples, in_project, policy_option
+from plugman.cli.reports import show_problems
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.text import count
@@ -19,16 +19,12 @@ def command() -> None:
 @command.command("build")
 @click.argument("target", metavar="DIR", type=click.Path(path_type=Path))
 @policy_option
+@examples("plugman seed build /opt/claude-seed", "plugman seed build seed.tar.gz")
 @in_project
 def build(state: ProjectState, terminal: Terminal, target: Path) -> None:
     """Write the locked plugins as a seed that Claude Code loads by itself.
 
     If DIR ends in `.tar.gz`, the seed is one archive.
-
-    \b
-    Examples:
-      plugman seed build /opt/claude-seed
-      plugman seed build seed.tar.gz
     """
     from plugman.ops.seed.build import build
 
@@ -56,14 +52,10 @@ def build(state: ProjectState, terminal: Terminal, target: Path) -> None:
 
 @command.command("verify")
 @click.argument("target", metavar="DIR", type=click.Path(exists=True, path_type=Path))
+@examples("plugman seed verify /opt/claude-seed")
 @in_project
 def verify(state: ProjectState, terminal: Terminal, target: Path) -> None:
-    """Check every byte of a seed or its archive, with no network.
-
-    \b
-    Example:
-      plugman seed verify /opt/claude-seed
-    """
+    """Check every byte of a seed or its archive, with no network."""
     from plugman.ops.seed.verify import verify
 
     report = verify(target)

@@ -2,15 +2,15 @@ import dataclasses
 
 import click
 
-from plugman.cli.options import common_options, in_project
+from plugman.cli.layout import show_description, show_text
+from plugman.cli.options import common_options, examples, in_project
 from plugman.cli.terminal import Styled, Terminal
-from plugman.cli.text import show_description, show_text
 from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.model.text import count
 from plugman.ops import runtime
 from plugman.runtime import Skill
-from plugman.runtime.listing import BUDGET
+from plugman.runtime.skills import BUDGET
 
 
 @click.group("skills")
@@ -29,14 +29,10 @@ def command() -> None:
     is_flag=False,
     flag_value=BUDGET,
 )
+@examples("plugman skills list --json")
 @in_project
 def list_(state: ProjectState, terminal: Terminal, connect: bool, budget: int | None) -> None:
-    """List skills and commands, named as Claude Code names them.
-
-    \b
-    Example:
-      plugman skills list --json
-    """
+    """List skills and commands, named as Claude Code names them."""
     skills = runtime.list_skills(state, connect=connect)
     listing = skills.listing(BUDGET if budget is None else budget)
     if terminal.wants_json:
@@ -57,14 +53,10 @@ def list_(state: ProjectState, terminal: Terminal, connect: bool, budget: int | 
 @command.command("show", context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("arguments", nargs=-1, metavar="[ARGS]...")
+@examples("plugman skills show deploy-kit:deploy staging")
 @in_project
 def show(state: ProjectState, terminal: Terminal, name: str, arguments: tuple[str, ...]) -> None:
-    """Print a skill's prompt, with its arguments filled in. Nothing in it is run.
-
-    \b
-    Example:
-      plugman skills show deploy-kit:deploy staging
-    """
+    """Print a skill's prompt, with its arguments filled in. Nothing in it is run."""
     rendered = runtime.render_skill(state, name, arguments)
     if terminal.wants_json:
         terminal.json({"name": name, **dataclasses.asdict(rendered)})

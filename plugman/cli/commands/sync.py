@@ -1,21 +1,55 @@
+import contextlib
+import os
+import subprocess
+import sys
+
 import click
 
-from plugman.cli.options import in_project, policy_option
-from plugman.cli.summary import show_result
+from plugman.cli.options import examples, in_project, policy_option
+from plugman.cli.summary import show_changes, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
-from plugman.ops.sync import sync
+from plugman.ops.rollback import rollback
+from plugman.ops.sync import launch_command, sync
+from plugman.system.programs import safe_environment
 
 
 @click.command("sync")
 @click.option("--reinstall", is_flag=True, help="Build every working copy afresh.")
 @policy_option
+@examples("git pull && plugman sync")
 @in_project
 def command(state: ProjectState, terminal: Terminal, reinstall: bool) -> None:
-    """Install exactly the lock, and repair damage.
-
-    \b
-    Example:
-      git pull && plugman sync
-    """
+    """Install exactly the lock, and repair damage."""
     show_result(terminal, sync(state, reinstall=reinstall))
+
+
+@click.command("rollback")
+@examples("plugman update && plugman rollback")
+@in_project
+def rollback_command(state: ProjectState, terminal: Terminal) -> None:
+    """Undo the last change, with no network.
+
+    Run it again to go further back.
+    """
+    show_result(terminal, rollback(state))
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("host")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@examples("plugman run claude --continue")
+@in_project
+def run_command(
+    state: ProjectState, terminal: Terminal, host: str, arguments: tuple[str, ...]
+) -> None:
+    """Sync, then start a host with exactly this folder's plugins."""
+    passed = arguments[1:] if arguments[:1] == ("--",) else arguments
+    changes, line = launch_command(state, host, list(passed))
+    # Standard output is the host's.
+    with contextlib.redirect_stdout(sys.stderr):
+        show_changes(terminal, changes)
+    if sys.platform == "win32":
+        # npm's `claude.cmd` starts `node` by its bare name.
+        raise SystemExit(subprocess.call(line, env=safe_environment()))
+    os.execv(line[0], line)

@@ -1,25 +1,23 @@
+import shlex
 from pathlib import Path
 
 import click
 
-from plugman.cli.options import in_project
+from plugman.cli.options import examples, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.text import count
+from plugman.ops.tag import tag
 from plugman.ops.validate import validate
 
 
 @click.command("validate")
 @click.argument("path", default=".", type=click.Path(exists=True, path_type=Path))
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@examples("plugman validate . --strict")
 @in_project
 def command(state: ProjectState, terminal: Terminal, path: Path, strict: bool) -> None:
-    """Check a plugin or a marketplace that you are writing.
-
-    \b
-    Example:
-      plugman validate . --strict
-    """
+    """Check a plugin or a marketplace that you are writing."""
     report = validate(state, path, strict=strict)
     found = report.diagnostics
     if terminal.wants_json:
@@ -36,3 +34,28 @@ def command(state: ProjectState, terminal: Terminal, path: Path, strict: bool) -
         terminal.summary(Styled(f"Checked {count(report.checked, 'plugin')}: {verdict}", "bold"))
     if report.errors:
         raise SystemExit(1)
+
+
+@click.command("tag")
+@click.argument("path", default=".", type=click.Path(exists=True, path_type=Path))
+@click.option("--plugin", metavar="NAME", help="Which of a marketplace's plugins to release.")
+@click.option("--strict", is_flag=True, help="Refuse on warnings too.")
+@click.option("--dry-run", is_flag=True, help="Check, and create nothing.")
+@examples("plugman tag plugins/deploy-kit")
+@in_project
+def tag_command(
+    state: ProjectState,
+    terminal: Terminal,
+    path: Path,
+    plugin: str | None,
+    strict: bool,
+    dry_run: bool,
+) -> None:
+    """Validate a plugin, then tag its release as NAME--vX.Y.Z."""
+    tagged = tag(state, path, plugin, strict=strict, dry_run=dry_run)
+    if terminal.wants_json:
+        terminal.json({**tagged._asdict(), "created": not dry_run})
+        return
+    terminal.summary(f"{'Would tag' if dry_run else 'Tagged'} {tagged.commit[:7]} as {tagged.tag}")
+    if not dry_run:
+        terminal.note(f"publish it with `git push origin {shlex.quote(tagged.tag)}`")

@@ -1,6 +1,6 @@
 import click
 
-from plugman.cli.options import in_project, policy_option
+from plugman.cli.options import examples, in_project, policy_option
 from plugman.cli.reports import show_github, show_json, show_sarif, show_text
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
@@ -14,6 +14,7 @@ _FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github":
 @click.option("--strict", is_flag=True, help="Fail on findings and on what is unverifiable.")
 @click.option("--format", type=click.Choice(_FORMATS), default="text", help="How to print it.")
 @policy_option
+@examples("plugman verify", "plugman verify --upstream --format github")
 @in_project
 def command(
     state: ProjectState, terminal: Terminal, upstream: bool, strict: bool, format: str
@@ -21,11 +22,6 @@ def command(
     """Check that manifest, lock, policy and installed files agree.
 
     It changes nothing, and exits 1 if it finds a problem.
-
-    \b
-    Examples:
-      plugman verify
-      plugman verify --upstream --format github
     """
     report = verify(state, upstream=upstream, strict=strict)
     _FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)

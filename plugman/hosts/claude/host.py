@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from plugman.hosts.base import Host, Target
+from plugman.hosts.base import Host, Target, is_project_id, split_id
 from plugman.hosts.claude import launch
-from plugman.hosts.claude.registry import Registry
-from plugman.hosts.claude.repair import read_list
+from plugman.hosts.claude.registry import Registry, read_list
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.enabled_plugins import EnabledPlugins
-from plugman.hosts.ids import is_project_id, split_id
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError

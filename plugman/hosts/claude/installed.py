@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plugman.hosts.ids import split_id
+from plugman.hosts.base import split_id
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_list, as_object
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.hosts.ids import is_project_id
+from plugman.hosts.base import is_project_id
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import PlugmanError
 from plugman.model.tree.digest import fingerprint

@@ -1,20 +1,21 @@
-"""An environment's entries in Claude Code's two lists: marketplaces, and install records."""
+"""Editing and repairing Claude Code's two lists: marketplaces, and install records."""
 
 import codecs
+import json
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from plugman.hosts.base import Target
-from plugman.hosts.claude.repair import read_list
+from plugman.hosts.base import Target, split_id
 from plugman.hosts.enabled_plugins import declare
-from plugman.hosts.ids import split_id
-from plugman.model.documents import Json, as_list, as_object
+from plugman.model.documents import Json, as_list, as_object, pretty_json
 from plugman.model.errors import Invalid
 from plugman.model.lock.selection import Selection, editables_in
 from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import write_file
-from plugman.system.json_edit import edit_json, has_bom, would_change
+from plugman.system.json_edit import edit_json, has_bom, read_json, would_change
 
 
 class Registry:
@@ -128,3 +129,35 @@ def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
 
 def _now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
+
+
+def read_list(path: Path) -> Json:
+    try:
+        return read_json(path)
+    except Invalid as error:
+        hint = "run `plugman doctor --repair` to back it up and keep the records that are whole"
+        raise Invalid(error.message, hint) from None
+
+
+def repair_lists(files: ClaudeFiles) -> list[Path]:
+    """Returns the backups."""
+    backups = []
+    for path, depth in ((files.known_marketplaces, 1), (files.install_records, 2)):
+        try:
+            read_json(path)
+        except Invalid:
+            data = path.read_bytes()
+            backups.append(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+            write_file(backups[-1], data, private=True)
+            write_file(path.resolve(), pretty_json(_whole_records(data, depth)))
+    return backups
+
+
+def _whole_records(data: bytes, depth: int) -> Json:
+    """The longest beginning that ends with a record, which lies this many objects deep."""
+    text = data.decode("utf-8-sig", errors="replace")
+    end = len(text)
+    while (end := text.rfind("}" if depth == 1 else "]", 0, end)) >= 0:
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(text[: end + 1] + "}" * depth))
+    return {}

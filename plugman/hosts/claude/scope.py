@@ -8,10 +8,8 @@ switches its own plugins on only while the main checkout has no duplicate ones.
 from functools import cached_property
 from pathlib import Path
 
-from plugman.hosts.base import Target
+from plugman.hosts.base import Target, is_project_id, safe_path, split_id
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
-from plugman.hosts.ids import is_project_id, split_id
-from plugman.hosts.private_files import safe_path
 from plugman.hosts.state import HostState
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout

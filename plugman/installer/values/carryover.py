@@ -12,11 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.hosts.base import Target
-from plugman.hosts.ids import is_project_id, split_id
+from plugman.hosts.base import Target, is_project_id, split_id
 from plugman.installer.fetch import Fetcher
-from plugman.installer.values.copies import drop_copies
-from plugman.installer.values.owners import claim_by_marketplace, is_same_project, owners_of
+from plugman.installer.values.owners import (
+    claim_by_marketplace,
+    drop_copies,
+    is_same_project,
+    owners_of,
+)
 from plugman.installer.values.publishers import (
     full_source,
     is_authentic,

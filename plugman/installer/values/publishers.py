@@ -31,8 +31,7 @@ from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
 from plugman.sources.base import FetchOptions
 from plugman.sources.factory import allows_fallback, mirror_location
-from plugman.sources.git.reachability import History
-from plugman.sources.git.repository import Repository
+from plugman.sources.git.repository import History, Repository
 from plugman.sources.npm.registry import Registries
 from plugman.store.checkout import Checkout
 from plugman.store.home import Home

@@ -18,6 +18,31 @@ _LSP_PATH, _MONITORS_PATH, _SETTINGS_PATH = ".lsp.json", "monitors/monitors.json
 JSON_FILES = (MANIFEST_PATH, HOOKS_PATH, SERVERS_PATH, _LSP_PATH, _MONITORS_PATH, _SETTINGS_PATH)
 
 
+class CapabilityPlugin(NamedTuple):
+    id: str
+    server: Json
+    """Its `mcp_server`."""
+    slash_commands: list[Json]
+    permissions: list[object]
+
+    @classmethod
+    def of(cls, plugin: Plugin) -> "CapabilityPlugin | None":
+        try:
+            document = as_object(plugin.json("plugin.json"))
+        except Invalid:
+            # Other agents keep their own manifests under this name.
+            return None
+        if not isinstance(server := document.get("mcp_server"), dict):
+            return None
+        commands = map(as_object, as_list(document.get("slash_commands")))
+        return cls(
+            str(document.get("id") or plugin.id.name),
+            server,
+            [each for each in commands if isinstance(each.get("name"), str)],
+            as_list(document.get("permissions")),
+        )
+
+
 class Hook(NamedTuple):
     event: str
     matcher: str

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 
 from plugman.model import limits
 from plugman.model.documents import as_list, as_object, canonical_json
-from plugman.model.plugin.components import JSON_FILES, Components, hooks_in
+from plugman.model.plugin.components import JSON_FILES, CapabilityPlugin, Components, hooks_in
 from plugman.model.plugin.foreign_formats import HOOKS_PATH
-from plugman.model.plugin.http_capabilities import CapabilityPlugin
 from plugman.model.plugin.markdown_components import SKILL_FILE
 from plugman.model.plugin.markdown_scanner import Declared, scan_markdown, tool_grant
 from plugman.model.plugin.plugin import Plugin

@@ -7,9 +7,8 @@ from plugman.model.catalog import DECLARING_KEYS
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.bundles import read_bundles
-from plugman.model.plugin.components import Components
+from plugman.model.plugin.components import CapabilityPlugin, Components
 from plugman.model.plugin.foreign_formats import HOOKS_PATH
-from plugman.model.plugin.http_capabilities import CapabilityPlugin
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.tree.links import find, find_file
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from plugman.context import ProjectState
-from plugman.hosts.claude.repair import repair_lists
+from plugman.hosts.claude.registry import repair_lists
 from plugman.installer.editable import with_editables
 from plugman.model.diagnostics import STAGES, Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean

@@ -20,8 +20,7 @@ from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.ops.mirror.lockfiles import MirrorEntry, NamedLock, read_locks
-from plugman.ops.mirror.populate import Populator
-from plugman.ops.mirror.progress import BuildProgress
+from plugman.ops.mirror.populate import BuildProgress, Populator
 from plugman.sources.base import Marketplace, Pinned, PluginIndex
 from plugman.sources.factory import mirror_location
 from plugman.sources.mirror.records import source_key

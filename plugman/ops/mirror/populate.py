@@ -1,7 +1,9 @@
 """Putting plugins into a mirror, in batches."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -9,16 +11,18 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import named_packages
 from plugman.installer.policy import refusal, violations
 from plugman.model.catalog import CatalogEntry
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
+from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.tree.digest import plugin_digest
 from plugman.model.versions import SearchDepth
-from plugman.ops.mirror.progress import BuildProgress
+from plugman.policy.policy import PolicyViolation
 from plugman.sources.base import Content, Marketplace
 from plugman.sources.mirror.records import (
     Copy,
@@ -31,9 +35,50 @@ from plugman.store.cache import WrongDigest
 from plugman.system.folders import measure
 from plugman.system.parallel import in_parallel
 
+_REPORT_SECONDS = 2
 # A index keeps a process for each repository that it has read, and each release's catalog.
 _REPOSITORIES_AT_ONCE = 64
 _ENTRIES_AT_ONCE = 100_000
+
+
+class BuildProgress:
+    """How a build is going. Called from any thread."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.failures: dict[str, Diagnostic] = {}
+        self.refused: set[str] = set()
+        self._reporter = reporter
+        self._expected = self._done = 0
+        self._reported = time.monotonic()
+
+    def expect(self, number: int) -> None:
+        self._expected += number
+
+    def advance(self, number: int = 1) -> None:
+        self._done += number
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._reporter.note(f"mirrored {self._done:,} of {self._expected:,} plugins")
+
+    @contextmanager
+    def attempt(
+        self, label: str, id: PluginId | None = None, *, is_locked: bool = False
+    ) -> Iterator[None]:
+        """Policy is a filter, but where it forbids what a lockfile needs, that is a failure."""
+        try:
+            with self._reporter.activity(f"Mirroring {label}"):
+                yield
+        except PlugmanError as error:
+            if isinstance(error, PolicyViolation) and not is_locked:
+                self.refused.add(label)
+                self._reporter.note(f"left out {label}: {' '.join(error.details) or error.message}")
+            else:
+                self.fail(label, id, error)
+
+    def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
+        kinds = {PolicyViolation: "policy", Invalid: "invalid", PlugmanError: "unreachable"}
+        code = next(code for kind, code in kinds.items() if isinstance(error, kind))
+        self.failures[label] = Diagnostic(code, f"cannot mirror {label}: {error.message}", id)
 
 
 class _Task(NamedTuple):

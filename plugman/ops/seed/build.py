@@ -1,5 +1,8 @@
 """Turning a project's lock into a seed."""
 
+import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,14 +10,27 @@ from plugman.context import ProjectState
 from plugman.hosts.claude import seed as layout
 from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher
+from plugman.installer.node_packages import fetch_with_node_packages, named_packages
 from plugman.locking.freshness import require_fresh
-from plugman.model.lock.selection import Selection, select
-from plugman.ops.seed.contents import fill
+from plugman.model.documents import parse_json_object
+from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.selection import Selection, locked_in, select
+from plugman.model.plugin.launchers import start_up_downloads
+from plugman.model.plugin.node_lock import MODULES
+from plugman.model.tree.digest import records_of
+from plugman.model.tree.files import File, Tree
 from plugman.ops.seed.publish import check_may_replace, is_archive, place, staging_for
 from plugman.store.builtin import find_builtin
+from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import file_lock
+from plugman.store.seeds import INDEX, Seeded, SeedIndex, artifact_path, files_of, is_local_addition
+from plugman.store.working_copy import WorkingCopy
+from plugman.system.atomic import Batch, overlay
+from plugman.system.folders import read_tree, write_tree
 
 _SUGGESTED_FOLDER = "/opt/claude-seed"
+_PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
 
 
 class BuiltSeed(NamedTuple):
@@ -43,3 +59,59 @@ def build(state: ProjectState, target: Path) -> BuiltSeed:
     folder = _SUGGESTED_FOLDER if is_archive(target) else str(target)
     settings = f"{folder}/{layout.SETTINGS}"
     return BuiltSeed(selection, is_archive(target), layout.variables(folder), settings)
+
+
+def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
+    entries = list(locked_in(selection).values())
+    fetched = fetch_with_node_packages(fetcher, entries)
+    # Built apart, because a working copy leaves its receipts beside it.
+    copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(entries)]
+    with fetcher.reporter.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
+        for copy in copies:
+            files, modules = fetched[copy.locked.id]
+            if modules is None:
+                raise PlugmanError(f"cannot seed {copy.locked} without its Node packages")
+            try:
+                copy.build(files, batch, modules)
+            except Invalid as error:
+                raise error.within(f"cannot seed {copy.locked}") from None
+    write_tree({path: File.of(b) for path, b in layout.host_files(selection).items()}, staged)
+    plugins = {}
+    for locked, copy in zip(entries, copies, strict=True):
+        files, modules = fetched[locked.id]
+        overlay(copy.folder, staged / layout.plugin_folder(locked))
+        plugins[locked.id] = _keep_originals(staged, locked, files)
+        if modules and modules.tree:
+            _keep_tarballs(fetcher, staged, files.tree, modules.tree)
+        for download in start_up_downloads(locked, files.tree):
+            fetcher.reporter.warn(
+                f"{locked.id} may still download something when it starts: {download}"
+            )
+    (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
+
+
+def _keep_originals(staged: Path, locked: LockedPlugin, published: VerifiedTree) -> Seeded:
+    """Add whatever it takes to get the published files back from the loaded ones."""
+    folder = layout.plugin_folder(locked)
+    tree = read_tree(staged / folder)
+    loaded = records_of({path: file for path, file in tree.items() if not is_local_addition(path)})
+    added = sorted(loaded.keys() - published.records.keys())
+    kinds = {path: r.kind for path, r in sorted(published.records.items()) if r.kind != "file"}
+    seeded = Seeded(locked.version, locked.digest, folder, locked.resolved.entry, added, kinds)
+    changed = (path for path, record in published.records.items() if loaded.get(path) != record)
+    write_tree({path: published.tree[path] for path in changed}, staged / seeded.originals)
+    return seeded
+
+
+def _keep_tarballs(fetcher: Fetcher, staged: Path, published: Tree, installed: Tree) -> None:
+    """No hash covers an installed tree, so `sync` installs afresh from the checked tarballs."""
+    present = set()
+    for path, file in installed.items():
+        if _PACKAGE_JSON.search(path):
+            with suppress(Invalid):
+                declared = parse_json_object(file.read(), path)
+                present.add(f"{declared.get('name')}@{declared.get('version')}")
+    for package in named_packages(fetcher, published):
+        if package.integrity and str(package) in present:
+            (target := staged / artifact_path(package)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(fetcher.artifact(package), target)

@@ -21,7 +21,7 @@ from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
 from plugman.policy.policy import PolicyViolation
 from plugman.sources.base import FetchOptions
-from plugman.sources.git.reachability import History
+from plugman.sources.git.repository import History
 from plugman.sources.http.cache import Changed
 from plugman.sources.upstream import Upstream
 from plugman.store.config import extra_bundle

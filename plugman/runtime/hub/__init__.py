@@ -9,7 +9,7 @@ capabilities  HTTP capability plugins, as in-process servers
 oauth         signing in
 diagnostics   an exception as a stage, a cause and a fix
 results       saving what is too large or not text
-gateway       one server that offers them all, with `names` and `relay`
+gateway       one server that offers them all, with `relay`
 """
 
 import logging

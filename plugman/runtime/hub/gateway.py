@@ -3,7 +3,9 @@
 Skills are offered as prompts for the user, and as one tool for the model.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,9 +20,9 @@ from mcp.server.stdio import stdio_server
 from plugman import __version__
 from plugman.model.errors import PlugmanError
 from plugman.model.text import shorten
+from plugman.model.tree.digest import fingerprint
 from plugman.runtime.hub.connection import Connection
 from plugman.runtime.hub.hub import Hub
-from plugman.runtime.hub.names import Names
 from plugman.runtime.hub.relay import Relay
 from plugman.runtime.hub.session import LONGEST_DESCRIPTION, ServerListing
 from plugman.runtime.hub.settings import Settings
@@ -28,6 +30,9 @@ from plugman.runtime.loading import Runtime
 from plugman.runtime.skill import Skill
 from plugman.runtime.skills import Skills
 
+_SCHEME = "plugman://"
+# Model APIs refuse a longer tool name.
+_LONGEST_NAME = 64
 _Context = ServerRequestContext[Any]
 _SKILL_TOOL = "skill"
 _SKILL_HELP = (
@@ -42,6 +47,41 @@ _SKILL_INPUT = {
         "arguments": {"type": "string", "description": "What the user would type after it"},
     },
 }
+
+
+class Names:
+    def __init__(self, servers: Iterable[str]) -> None:
+        plain = {
+            server: "_".join(re.findall(r"[A-Za-z0-9-]+", server.removeprefix("plugin:")))
+            for server in servers
+        }
+        uses = Counter(plain.values())
+        self._prefixes = {
+            server: prefix if uses[prefix] == 1 and prefix else f"{prefix or 's'}_{_tag(server)}"
+            for server, prefix in plain.items()
+        }
+        self._servers = {prefix: server for server, prefix in self._prefixes.items()}
+        self._servers |= {_tag(server): server for server in plain}
+
+    def name(self, server: str, original: str) -> str:
+        name = f"{self._prefixes[server]}__{original}"
+        return name if len(name) <= _LONGEST_NAME else f"{_tag(server)}__{original}"
+
+    def uri(self, server: str, original: str) -> str:
+        return f"{_SCHEME}{self._prefixes[server]}/{original}"
+
+    def of_name(self, name: str) -> tuple[str | None, str]:
+        """The server, and the original name."""
+        prefix, _, original = name.partition("__")
+        return self._servers.get(prefix), original
+
+    def of_uri(self, uri: str) -> tuple[str | None, str]:
+        prefix, _, original = uri.removeprefix(_SCHEME).partition("/")
+        return self._servers.get(prefix), original
+
+
+def _tag(server: str) -> str:
+    return fingerprint(server, 8)
 
 
 async def serve(

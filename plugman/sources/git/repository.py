@@ -274,3 +274,24 @@ def _peeled(lines: Iterable[str]) -> dict[str, str]:
     """Each tag's commit. Git lists an annotated tag twice, the second time with its commit."""
     rows = (line.split(maxsplit=1) for line in lines)
     return {ref.removeprefix("refs/tags/").removesuffix("^{}"): oid for oid, ref in rows}
+
+
+class History:
+    """All that the repository's branches and tags lead to, fetched without any file."""
+
+    def __init__(self, url: str, options: FetchOptions) -> None:
+        self._repository = Repository(url, options)
+        self.tags = {tag.name: tag.commit for tag in self._repository.dated_tags()}
+        folder = self._repository.folder
+        listed = git.output([f"--git-dir={folder}", "rev-list", "--branches", "--tags"], folder)
+        self.commits = frozenset(listed.decode().split())
+
+    def peel(self, oid: str) -> str:
+        """The commit that an id stands for. A lock may hold that of an annotated tag."""
+        return self._repository.peel(oid) or oid
+
+    def leads_to(self, ref: str, commit: str) -> bool:
+        try:
+            return commit in self._repository.ancestry(self._repository.tip(ref, whole=False))
+        except Gone:
+            return False

@@ -1,12 +1,31 @@
-"""Columns that fit the terminal, or 80 characters where there is none."""
+"""Fits tables and others' text to the terminal's width."""
 
+import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from plugman.cli.terminal import Piece, Styled, Terminal, plain
-from plugman.cli.text import INDENT, columns
 
+INDENT = "    "
 _GAP = 2
+
+
+def columns() -> int:
+    """The terminal's width, or 80 where there is none."""
+    return max(40, shutil.get_terminal_size().columns)
+
+
+def show_description(terminal: Terminal, text: str, *, lines: int) -> None:
+    width = columns() - len(INDENT)
+    for line in textwrap.wrap(
+        " ".join(text[:1000].split()), width, max_lines=lines, placeholder=" …"
+    ):
+        terminal.line(INDENT, line)
+
+
+def show_text(terminal: Terminal, text: str) -> None:
+    for line in text.splitlines():
+        terminal.line(line.expandtabs(4))
 
 
 def show_table(terminal: Terminal, rows: Sequence[Sequence[Piece]]) -> None:
