@@ -17,6 +17,7 @@ from plugman.installer.rescan import (
     rescanned_moves,
     with_scanned_runs,
 )
+from plugman.locking.customise import customised
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.preferences import (
     Preferences,
@@ -114,6 +115,7 @@ class Plan:
             raise_all_offline(self.manifest.requirements, lambda root: solve([root], provider))
             raise
         chosen = {id: provider.examined(candidate) for id, candidate in solution.chosen.items()}
+        chosen = customised(self._after, self._fetcher, chosen)
         lock = {
             id: keep_if_unchanged(each.locked, preferences.get(id, ()))
             for id, each in chosen.items()
@@ -201,7 +203,8 @@ class Plan:
         pinned = [each for each in entries if strict and each.id not in self._fetched]
         files = self._fetched | self._fetcher.fetch(pinned)
         entries = [b if b.has_current_scanner else rescanned(self._environment, b) for b in entries]
-        found = [p for b in entries for p in findings(b, files[b.id].tree if b.id in files else {})]
+        trees = {b.id: b.plugin(files[b.id].tree).tree for b in entries if b.id in files}
+        found = [p for b in entries for p in findings(b, trees.get(b.id, {}))]
         if found and strict:
             raise PlugmanError(
                 "`--strict` allows no findings",

@@ -11,6 +11,8 @@ from plugman import __version__
 from plugman.model.documents import Json, parse_toml
 from plugman.model.errors import Invalid, did_you_mean
 from plugman.model.ids import PluginId, Requirement, check_name
+from plugman.model.plugin.filter import Filter
+from plugman.model.plugin.patch import patch_path
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
 from plugman.model.versions import ANY, parse_range
 
@@ -23,7 +25,7 @@ CONTEXT_BUDGET = 8000
 
 _SETTINGS = ("hosts", "context-budget", "minimum-age", "requires-plugman")
 KEYS = ("marketplaces", "plugins", *_SETTINGS)
-_PLUGIN_KEYS = ("version", "markers", "enabled")
+_PLUGIN_KEYS = ("version", "markers", "enabled", "include", "exclude", "patch")
 _AGE = re.compile(r"([0-9]{1,5}) ?([hdw])")
 _SECONDS = {"h": 3600, "d": 86400, "w": 604800}
 
@@ -34,6 +36,9 @@ class PluginSpec:
     markers: str | None = None
     enabled: bool | None = None
     """None leaves it to the plugin's own default."""
+    filter: Filter | None = None
+    patch: str | None = None
+    """The path of its patch file, from the project's folder."""
 
     @property
     def applies_here(self) -> bool:
@@ -90,6 +95,8 @@ class Manifest:
                     parsed, spec = PluginId.parse(id), _plugin_spec(value)
                     if parsed.marketplace == BUILTIN and spec.range != ANY:
                         raise Invalid("a built-in plugin takes no range", "use `requires-plugman`")
+                    if parsed.marketplace == BUILTIN and (spec.filter or spec.patch):
+                        raise Invalid("a built-in plugin cannot be filtered or patched")
                     (builtins if parsed.marketplace == BUILTIN else plugins)[parsed] = spec
             budget = document.get("context-budget", CONTEXT_BUDGET)
             if type(budget) is not int:
@@ -135,12 +142,22 @@ def _check_keys(table: Json, known: Collection[str]) -> None:
 def _plugin_spec(value: Any) -> PluginSpec:
     table = value if isinstance(value, dict) else {"version": value}
     _check_keys(table, _PLUGIN_KEYS)
-    version, markers, enabled = table.get("version", ANY), *map(table.get, _PLUGIN_KEYS[1:])
+    version, markers, enabled = (
+        table.get("version", ANY),
+        table.get("markers"),
+        table.get("enabled"),
+    )
     if not isinstance(version, str):
         raise Invalid('its version must be a range in quotes, such as `"^1.2"` or `"*"`')
     if not isinstance(markers, str | None) or not isinstance(enabled, bool | None):
         raise Invalid("`markers` must be a string, and `enabled` must be `true` or `false`")
-    spec = PluginSpec(parse_range(version), markers, enabled)
+    spec = PluginSpec(
+        parse_range(version),
+        markers,
+        enabled,
+        filter=Filter.parse(table.get("include"), table.get("exclude")),
+        patch=patch_path(table["patch"]) if "patch" in table else None,
+    )
     _ = spec.applies_here
     return spec
 

@@ -55,17 +55,21 @@ class ManifestEditor:
 
     def set_enabled(self, id: PluginId, enabled: bool | None) -> None:
         """None leaves the choice to the plugin's default."""
+        self.set_key(id, "enabled", enabled)
+
+    def set_key(self, id: PluginId, key: str, value: Any) -> None:
+        """Set one key of a plugin's entry. None removes it."""
         current = self._table("plugins").get(str(id), ANY)
-        fields = dict(current) if isinstance(current, dict) else {"version": str(current)}
-        if fields.get("enabled") == enabled:
+        fields = {"version": str(current)} if isinstance(current, str) else current.unwrap()
+        if fields.get(key) == value:
             return
         if isinstance(current, dict) and not isinstance(current, InlineTable):
-            current.pop("enabled") if enabled is None else current.update(enabled=enabled)
+            current.pop(key) if value is None else current.update({key: value})
             return
-        fields = {key: v for key, v in (fields | {"enabled": enabled}).items() if v is not None}
+        fields = {k: v for k, v in (fields | {key: value}).items() if v is not None}
         plain = fields.keys() <= {"version"}
-        value = tomlkit.item(fields.get("version", ANY)) if plain else _inline(fields)
-        self._put("plugins", str(id), value)
+        item = tomlkit.item(fields.get("version", ANY)) if plain else _inline(fields)
+        self._put("plugins", str(id), item)
 
     def remove_plugin(self, id: PluginId) -> None:
         del self._table("plugins")[str(id)]

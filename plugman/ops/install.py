@@ -9,10 +9,11 @@ from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
-from plugman.model.errors import PlugmanError
+from plugman.model.errors import PlugmanError, UsageError
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.graph import chain_to, reachable, show_chain
 from plugman.model.manifest import BUILTIN
+from plugman.model.plugin.filter import Filter
 from plugman.store.builtin import BUILTINS
 
 
@@ -21,7 +22,14 @@ def install(
     requests: Sequence[str],
     approval: ApprovalOptions = DEFAULT_APPROVAL,
     editables: Sequence[Path] = (),
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
 ) -> Changes:
+    """`include` and `exclude`, where given, replace those keys of the plugin's entry."""
+    if (include or exclude) and len(requests) != 1:
+        raise UsageError("`--include` and `--exclude` apply to exactly one plugin")
+    Filter.parse(list(include) or None, list(exclude))
     with changing(state) as state:
         if not requests and not editables:
             state.require_manifest()
@@ -30,7 +38,11 @@ def install(
         plan.editables |= {each.id: each for each in entries}
         for text in requests:
             request = PluginRequest.parse(text, plan.manifest.marketplaces)
-            plan.editor.require(_id_for(request, plan), request.range)
+            id = _id_for(request, plan)
+            plan.editor.require(id, request.range)
+            for key, patterns in (("include", include), ("exclude", exclude)):
+                if patterns:
+                    plan.editor.set_key(id, key, list(patterns))
         plan.resolve()
         return plan.install()
 

@@ -32,8 +32,8 @@ class Without:
     def inputs(self):
         return {"without": self.path}
 
-    def edits(self, plugin):
-        return {self.path: None}
+    def apply(self, plugin):
+        return {self.path: None}, plugin.entry
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Shout(Without):
     def inputs(self):
         return {"shout": self.path}
 
-    def edits(self, plugin):
-        return {self.path: File.of(plugin.tree[self.path].read().upper())}
+    def apply(self, plugin):
+        return {self.path: File.of(plugin.tree[self.path].read().upper())}, plugin.entry
 
 
 def entry(*steps):

@@ -22,11 +22,18 @@ from plugman.ops.install import install, remove
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Load the plugin in this folder live, on this machine only.",
 )
+@click.option(
+    "--include", multiple=True, metavar="COMPONENT", help="Take only this, such as skills/review."
+)
+@click.option(
+    "--exclude", multiple=True, metavar="COMPONENT", help="Leave this out, such as hooks."
+)
 @approval_options
 @as_of_option
 @examples(
     "plugman install code-review@claude-plugins-official",
     "plugman install 'deploy-kit@acme@^3.1'",
+    "plugman install deploy-kit@acme --exclude hooks",
     "plugman install --editable ../my-plugin",
 )
 @in_project
@@ -35,6 +42,8 @@ def command(
     terminal: Terminal,
     ids: tuple[str, ...],
     editables: tuple[Path, ...],
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
     yes: bool,
     strict: bool,
 ) -> None:
@@ -42,7 +51,9 @@ def command(
 
     With no ID, bring the lock and the installed set up to the manifest.
     """
-    show_result(terminal, install(state, ids, ApprovalOptions(yes, strict), editables))
+    approval = ApprovalOptions(yes, strict)
+    changes = install(state, ids, approval, editables, include=include, exclude=exclude)
+    show_result(terminal, changes)
 
 
 @click.command("remove")

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
-from plugman.model.manifest import Manifest
+from plugman.model.manifest import Manifest, PluginSpec
+from plugman.model.plugin.filter import Filter
+from plugman.model.plugin.patch import Patch
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY, satisfies
 
@@ -18,6 +20,9 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
             problems.append(Diagnostic("stray", f"{id} is locked, but nothing requires it", id))
         elif reason := source_mismatch(manifest, locked):
             problems.append(Diagnostic("source", reason, id))
+        elif keys := _transform_mismatch(manifest.plugins.get(id, PluginSpec()), locked):
+            message = f"{id} is not locked with the manifest's {keys}"
+            problems.append(Diagnostic("unsatisfied", message, id))
     for root in sorted(manifest.plugins.keys() & lock.keys()):
         problems += (
             Diagnostic(
@@ -62,6 +67,12 @@ def name_clashes(lock: Lockfile) -> Iterator[Diagnostic]:
                 message = f"{other.id} and {locked.id} would share the name `{key[1]}` in the host"
                 yield Diagnostic("name-clash", message, locked.id)
                 break
+
+
+def _transform_mismatch(wanted: PluginSpec, locked: LockedPlugin) -> str | None:
+    if wanted.filter != locked.transform.step(Filter):
+        return "`include` and `exclude`"
+    return "`patch`" if bool(wanted.patch) != bool(locked.transform.step(Patch)) else None
 
 
 def _unmet_requirements(manifest: Manifest, lock: Lockfile) -> Iterator[Diagnostic]:

@@ -10,22 +10,22 @@ from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.lock import format1
 from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.plugin.filter import Filter
+from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.runs import Run
+from plugman.model.plugin.transform import Transform
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import parse_locked_source, parse_plugin_source
 from plugman.model.tree.digest import DIGEST
 
 LOCK_NAME = "plugman.lock"
 FORMAT_VERSION = 2
-FORMAT_REVISION = 0
+FORMAT_REVISION = 1
 """Raised when the format gains a key. A reader of the same version reads any revision."""
 
-_FEATURES: tuple[str, ...] = ()
-"""The names in a lock's `requires` that this plugman implements."""
-_HEADER = (
-    "# Written by plugman. Commit this file; do not edit it.\n"
-    f"version = {FORMAT_VERSION}\nrevision = {FORMAT_REVISION}\n"
-)
+_FEATURES = {"filter": ("include", "exclude", "filtered-entry"), "patch": ("patch",)}
+"""The names in a lock's `requires` that this plugman implements, and the keys that need each."""
+_HEADER = f"# Written by plugman. Commit this file; do not edit it.\nversion = {FORMAT_VERSION}\n"
 _TOP_KEYS = frozenset({"version", "revision", "requires", "plugins"})
 _RUN_KEYS = ("kind", "where", "name", "matcher", "command", "url", "text")
 _RESTORE = "restore it from git, or delete it and run `plugman lock`"
@@ -81,7 +81,7 @@ def _check_header(document: Json, where: str) -> int:
     revision, required = document.get("revision", 0), document.get("requires", [])
     if type(revision) is not int or revision < 0 or not isinstance(required, list):
         raise Invalid(f"`{where}` has a bad `revision` or `requires`", _RESTORE)
-    for feature in (each for each in required if each not in _FEATURES):
+    for feature in (each for each in required if str(each) not in _FEATURES):
         raise Invalid(
             f"`{where}` requires the feature `{feature}`, which this plugman does not have",
             "upgrade plugman",
@@ -93,10 +93,16 @@ def _check_header(document: Json, where: str) -> int:
 
 def format_lock(lock: Lockfile) -> bytes:
     # Not tomlkit, which is slow to import and to run, and whose layout may change.
-    text = [_HEADER]
-    for id in sorted(lock, key=str):
-        text.append(f"\n[plugins.{inline_toml(str(id))}]\n")
-        for key, value in locked_to_json(lock[id]).items():
+    entries = {str(id): locked_to_json(lock[id]) for id in sorted(lock, key=str)}
+    used = {key for entry in entries.values() for key in entry}
+    required = sorted(name for name, keys in _FEATURES.items() if used.intersection(keys))
+    # A lock with no key of a later revision stays one that an older plugman can change.
+    text = [_HEADER, f"revision = {FORMAT_REVISION if required else 0}\n"]
+    if required:
+        text.append(f"requires = {inline_toml(required)}\n")
+    for id, entry in entries.items():
+        text.append(f"\n[plugins.{inline_toml(id)}]\n")
+        for key, value in entry.items():
             if isinstance(value, list):
                 text.append(
                     f"{key} = [\n{''.join(f'  {inline_toml(v)},{chr(10)}' for v in value)}]\n"
@@ -134,6 +140,7 @@ def locked_to_json(locked: LockedPlugin) -> Json:
         "dependencies": [str(each) for each in locked.dependencies],
         "renames": {str(old): str(new) for old, new in locked.renames},
         "trusts": list(locked.trusts),
+        **_transform_to_json(locked.transform),
         "scanner": None if has_lines else locked.scanner,
         "runs": list(locked.lines if has_lines else map(_run_to_json, locked.runs)),
         # Lines that seldom change come last, so that git merges changes to neighbouring entries.
@@ -169,6 +176,7 @@ def locked_from_json(name: str, entry: Any, *, skip_unknown: bool = False) -> Lo
         dependencies=tuple(sorted(map(Requirement.parse, _strings(fields, "dependencies")))),
         renames=tuple(sorted((PluginId.parse(a), PluginId.parse(str(b))) for a, b in renames)),
         trusts=tuple(sorted(check_name(n, "marketplace") for n in _strings(fields, "trusts"))),
+        transform=_transform_from_json(fields),
         runs=tuple(sorted(runs)),
         scanner=scanner,
         lines=tuple(lines),
@@ -176,6 +184,25 @@ def locked_from_json(name: str, entry: Any, *, skip_unknown: bool = False) -> Lo
     if fields and not skip_unknown:
         raise Invalid(f"the key `{min(fields)}` is unknown")
     return locked
+
+
+def _transform_to_json(transform: Transform) -> Json:
+    chosen, patch = transform.step(Filter), transform.step(Patch)
+    # On one line, so that git never merges two patches into a third.
+    pinned = patch and {"digest": patch.digest, "text": patch.text}
+    return {**(chosen.inputs if chosen else {}), "filtered-entry": transform.entry, "patch": pinned}
+
+
+def _transform_from_json(fields: Json) -> Transform:
+    chosen = Filter.parse(fields.pop("include", None), fields.pop("exclude", None))
+    patch = None
+    if (pinned := _take(fields, "patch", dict)) is not None:
+        patch = Patch(str(pinned.get("text")))
+        if patch.digest != pinned.get("digest"):
+            raise Invalid("the `text` of its `patch` does not have that `digest`")
+    if (entry := _take(fields, "filtered-entry", str)) is not None:
+        parse_json_object(entry, "filtered-entry")
+    return Transform(tuple(step for step in (patch, chosen) if step), entry)
 
 
 def _run_to_json(run: Run) -> Json:

@@ -12,7 +12,7 @@ reviewed and counted. Then every plugin is adapted for the host:
   rewritten to match, and hooks in that agent's own format are left out.
 """
 
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from plugman.model.documents import Json, as_list, canonical_json, pretty_json
 from plugman.model.plugin.bundles import with_local_bundles
@@ -35,11 +35,17 @@ class Step(Protocol):
     def inputs(self) -> Json:
         """All that its edits depend on, besides the plugin."""
 
-    def edits(self, plugin: Plugin) -> Edits: ...
+    def apply(self, plugin: Plugin) -> tuple[Edits, Json]:
+        """Its edits to the files, and the catalog entry's declarations afterwards."""
+
+
+_S = TypeVar("_S", bound=Step)
 
 
 class Transform(NamedTuple):
     steps: tuple[Step, ...] = ()
+    entry: str | None = None
+    """The catalog entry that the steps leave, if they change it. A host needs it with no files."""
 
     @property
     def key(self) -> str:
@@ -47,12 +53,16 @@ class Transform(NamedTuple):
         inputs = [step.inputs for step in self.steps]
         return fingerprint(canonical_json(inputs)) if inputs else ""
 
+    def step(self, kind: type[_S]) -> _S | None:
+        return next((each for each in self.steps if isinstance(each, kind)), None)
+
     def apply(self, published: Plugin) -> tuple[Plugin, Edits]:
         """The effective plugin, and how its files differ from the published ones."""
         plugin, edits = published, Edits()
         for step in self.steps:
-            edits |= step.edits(plugin)
-            plugin = Plugin(plugin.id, edited(published.tree, edits), canonical_json(plugin.entry))
+            changes, entry = step.apply(plugin)
+            edits |= changes
+            plugin = Plugin(plugin.id, edited(published.tree, edits), canonical_json(entry))
         return plugin, edits
 
     def derive(self, published: Plugin) -> tuple[Plugin, Edits]:
