@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from plugman.installer.fetch import Fetcher
@@ -43,6 +44,9 @@ class Marketplaces:
             self._sources[name] = found
         return self._sources[name]
 
+    def declare(self, name: str, source: MarketplaceSource) -> None:
+        self._sources[name] = source
+
     def marketplace(self, name: str) -> Marketplace:
         source = self.source(name)
         try:
@@ -81,22 +85,33 @@ class Marketplaces:
             *did_you_mean(id.name, catalog.entries) or (f"try `plugman search {id.name}`",),
         )
 
-    def locate(self, name: str) -> PluginId:
-        """The one declared marketplace that has a plugin of this name."""
+    def locate(self, name: str, others: Iterable[str] = ()) -> PluginId:
+        """The one marketplace that has a plugin of this name. `others` count after the declared."""
         declared = sorted(self.fetcher.marketplaces)
         self.fetch(declared)
         catalogs = {each: self.marketplace(each).catalog for each in declared}
-        found = [
-            PluginId(name, each)
-            for each, catalog in catalogs.items()
-            if catalog.current_name(name) in catalog.entries
-        ]
+
+        def holders() -> list[PluginId]:
+            return [
+                PluginId(name, each)
+                for each, catalog in catalogs.items()
+                if catalog.current_name(name) in catalog.entries
+            ]
+
+        if not holders():
+            self.fetch(rest := sorted(set(others) - catalogs.keys()))
+            for each in rest:
+                try:
+                    catalogs[each] = self.marketplace(each).catalog
+                except PlugmanError as error:
+                    self.fetcher.reporter.warn(error.message)
+        found = holders()
         if len(found) > 1:
             choices = " or ".join(f"`{id}`" for id in found)
             raise Invalid(f"several marketplaces have a plugin `{name}`", f"write {choices}")
         if not found:
             raise Invalid(
-                f"no declared marketplace has a plugin `{name}`",
+                f"none of your marketplaces has a plugin `{name}`",
                 *did_you_mean(name, {n for each in catalogs.values() for n in each.entries}),
                 f"write `{name}@MARKETPLACE`, or run `plugman marketplace add SOURCE`",
                 f"`plugman search {name}` shows full ids",
@@ -117,5 +132,5 @@ def rooted(source: MarketplaceSource, start: Path, project: Path) -> Marketplace
         return source
     path = (start / Path(source.path).expanduser()).resolve()
     if not path.is_relative_to(project):
-        return LocalSource(source.kind, path.as_posix())
-    return LocalSource(source.kind, f"./{path.relative_to(project).as_posix()}".removesuffix("/."))
+        return replace(source, path=path.as_posix())
+    return replace(source, path=f"./{path.relative_to(project).as_posix()}".removesuffix("/."))

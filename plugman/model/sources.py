@@ -8,13 +8,14 @@ kind is a subclass of `BaseSource`, a case in its parser below, and a backend in
 import json
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from urllib.parse import quote
 
 from plugman.model import urls
-from plugman.model.documents import Json, canonical_json
+from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.ids import check_name
 from plugman.model.text import without_secrets
 from plugman.model.tree.integrity import from_hex
 from plugman.model.tree.paths import inner_path
@@ -47,6 +48,8 @@ class BaseSource(ABC):
     headers: Headers = ()
     written: str | None = None
     """The URL as it was given, with any credentials. It is never compared, shown or saved."""
+    plugin: str | None = None
+    """Makes it a direct source: it has no catalog, and is itself the one plugin of this name."""
 
     @property
     @abstractmethod
@@ -110,6 +113,16 @@ class BaseSource(ABC):
         """As the lock records it: with no absolute path, header or catalog."""
         return self
 
+    def named(self, plugin: str) -> Self:
+        """As the direct source of that plugin."""
+        if not self.has_files:
+            raise Invalid(f"{self} is a catalog, so it cannot be a plugin")
+        return cast(Self, replace(cast(Any, self), plugin=check_name(plugin)))
+
+    def for_host(self) -> Json:
+        """As Claude Code's settings would spell this marketplace."""
+        return {key: value for key, value in self.to_json().items() if key != "plugin"}
+
 
 @dataclass(frozen=True, slots=True)
 class GitSource(BaseSource):
@@ -121,6 +134,7 @@ class GitSource(BaseSource):
     path: str = ""
     """A plugin's folder, or a marketplace's catalog."""
     written: str | None = field(default=None, compare=False, repr=False)
+    plugin: str | None = None
 
     @property
     def repo(self) -> str | None:
@@ -134,7 +148,7 @@ class GitSource(BaseSource):
 
     @property
     def identity(self) -> Any:
-        return [self.place, self.ref, self.sha]
+        return [self.place, self.ref, self.sha, *filter(None, [self.plugin])]
 
     @property
     def local_path(self) -> str | None:
@@ -159,7 +173,8 @@ class GitSource(BaseSource):
     def to_json(self) -> Json:
         kind = {"source": "github", "repo": self.repo} if self.repo else {"source": "git"}
         url = None if self.repo else self.url
-        return _present(**kind, url=url, path=self.path, ref=self.ref, sha=self.sha)
+        fields = _present(**kind, url=url, path=self.path, ref=self.ref, sha=self.sha)
+        return _present(**fields, plugin=self.plugin)
 
     def __str__(self) -> str:
         ref = f"{'@' if self.repo else '#'}{self.ref}" if self.ref else ""
@@ -174,6 +189,7 @@ class LocalSource(BaseSource):
 
     kind: Literal["directory", "file"]
     path: str
+    plugin: str | None = None
 
     @property
     def place(self) -> str:
@@ -184,10 +200,10 @@ class LocalSource(BaseSource):
         return self.path
 
     def as_locked(self) -> "LocalSource":
-        return self if self.travels_with_project else LocalSource(self.kind, "")
+        return self if self.travels_with_project else replace(self, path="")
 
     def to_json(self) -> Json:
-        return _present(source=self.kind, path=self.path)
+        return _present(source=self.kind, path=self.path, plugin=self.plugin)
 
     def __str__(self) -> str:
         return self.path or f"a {self.kind} outside the project"
@@ -226,6 +242,7 @@ class NpmSource(BaseSource):
     registry: str | None = None
     """None leaves it to npm's configuration."""
     written: str | None = field(default=None, compare=False, repr=False)
+    plugin: str | None = None
 
     @property
     def place(self) -> str:
@@ -236,9 +253,8 @@ class NpmSource(BaseSource):
         return f"pkg:npm/{quote(self.package)}"
 
     def to_json(self) -> Json:
-        return _present(
-            source="npm", package=self.package, version=self.version, registry=self.registry
-        )
+        fields = _present(package=self.package, version=self.version, registry=self.registry)
+        return _present(source="npm", **fields, plugin=self.plugin)
 
     def __str__(self) -> str:
         version = f"@{self.version}" if self.version else ""
@@ -268,16 +284,21 @@ class HttpSource(BaseSource):
 
 @dataclass(frozen=True, slots=True)
 class ArchiveSource(HttpSource):
-    """A plugin in a zip file."""
+    """A plugin or a marketplace in a zip file."""
 
     sha256: str | None = None
+    written: str | None = field(default=None, compare=False, repr=False)
+    plugin: str | None = None
 
     @property
     def integrity(self) -> str | None:
         return self.sha256 and from_hex(self.sha256, "sha256")
 
     def to_json(self) -> Json:
-        return _present(source="archive", url=self.url, sha256=self.sha256)
+        return _present(source="archive", url=self.url, sha256=self.sha256, plugin=self.plugin)
+
+    def for_host(self) -> Json:
+        return {"source": "url", "url": self.url}
 
 
 @dataclass(frozen=True, slots=True)
@@ -326,13 +347,23 @@ class InlineSource(BaseSource):
         return "a catalog in the manifest"
 
 
-MarketplaceSource: TypeAlias = GitSource | LocalSource | NpmSource | UrlSource | InlineSource
+MarketplaceSource: TypeAlias = (
+    GitSource | LocalSource | NpmSource | ArchiveSource | UrlSource | InlineSource
+)
 PluginSource: TypeAlias = RelativeSource | GitSource | NpmSource | ArchiveSource
-Source: TypeAlias = MarketplaceSource | ArchiveSource
+Source: TypeAlias = MarketplaceSource
 """Something that can be fetched on its own."""
 
 
 def parse_marketplace_source(value: Any) -> MarketplaceSource:
+    return _with_plugin(_marketplace_source(value), value)
+
+
+def _with_plugin(source: MarketplaceSource, value: Json) -> MarketplaceSource:
+    return source.named(value["plugin"]) if "plugin" in value else source
+
+
+def _marketplace_source(value: Any) -> MarketplaceSource:
     if not isinstance(value, dict):
         raise Invalid('a source is a table, such as `{ source = "github", repo = "owner/repo" }`')
     match value.get("source"):
@@ -345,13 +376,15 @@ def parse_marketplace_source(value: Any) -> MarketplaceSource:
             return LocalSource(kind, _text(value, "path"))
         case "npm":
             return _npm_source(value)
+        case "archive":
+            return _archive_source(value)
         case "url":
             url = _text(value, "url")
             return UrlSource(urls.check_web_url(url), _headers(value), url)
         case "settings":
             return _inline_source(value)
         case kind:
-            known = ("github", "git", "npm", "url", "directory", "file", "settings")
+            known = ("github", "git", "npm", "archive", "url", "directory", "file", "settings")
             raise _unknown_kind(kind, known)
 
 
@@ -372,11 +405,7 @@ def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSou
         case "npm":
             return _npm_source(value)
         case "archive":
-            sha256 = _optional(value, "sha256")
-            if sha256 and not re.fullmatch(r"[0-9A-Fa-f]{64}", sha256):
-                raise Invalid("`sha256` must be 64 hex digits")
-            url = urls.check_web_url(_text(value, "url"))
-            return ArchiveSource(url, sha256 and sha256.lower())
+            return replace(_archive_source(value), written=None)
         case "command":
             raise Invalid(
                 "a `command` source cannot be locked: its files are whatever a program prints, "
@@ -388,9 +417,17 @@ def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSou
 
 def parse_locked_source(value: Any) -> MarketplaceSource:
     """A marketplace's source as `as_locked` shortened it."""
-    if value in ({"source": "directory"}, {"source": "file"}):
-        return LocalSource(value["source"], "")
+    kind = as_object(value).get("source")
+    if kind in ("directory", "file") and value.keys() <= {"source", "plugin"}:
+        return _with_plugin(LocalSource(kind, ""), value)
     return InlineSource() if value == {"source": "settings"} else parse_marketplace_source(value)
+
+
+def _archive_source(value: Json) -> ArchiveSource:
+    sha256, written = _optional(value, "sha256"), _text(value, "url")
+    if sha256 and not re.fullmatch(r"[0-9A-Fa-f]{64}", sha256):
+        raise Invalid("`sha256` must be 64 hex digits")
+    return ArchiveSource(urls.check_web_url(written), sha256 and sha256.lower(), written)
 
 
 def _npm_source(value: Json) -> NpmSource:

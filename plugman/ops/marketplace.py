@@ -1,19 +1,16 @@
 """Declaring the marketplaces that a project uses."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing, save
-from plugman.locking.marketplaces import rooted
+from plugman.locking.addresses import marketplace_at
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import check_name
 from plugman.model.manifest_editor import ManifestEditor
 from plugman.model.sources import MarketplaceSource
-from plugman.model.text import without_secrets
-from plugman.sources.parse import read_source
 
 _MOST_WARNINGS = 10
 
@@ -32,10 +29,9 @@ def add(
     kind: str | None = None,
     headers: Sequence[str] = (),
 ) -> Added:
-    source = rooted(read_source(text, kind, headers), Path.cwd(), state.project.root)
     with changing(state) as state:
         manifest = state.manifest
-        catalog = Fetcher.of(state).index.marketplace(name or "", source).catalog
+        _, source, _, catalog = marketplace_at(Fetcher.of(state), text, name, kind, headers)
         try:
             name = check_name(name or catalog.name, "marketplace")
         except Invalid as error:
@@ -55,11 +51,6 @@ def add(
             )
         if len(bad) > _MOST_WARNINGS:
             state.reporter.warn(f"{len(bad) - _MOST_WARNINGS} more entries cannot be installed")
-        if without_secrets(text) != text:
-            state.reporter.warn(
-                "the credentials in that URL were used once, and are not saved",
-                "for later commands, store them in a git credential helper or `~/.netrc`",
-            )
         if bound is None or headers:
             editor = ManifestEditor(state.files.manifest)
             editor.add_marketplace(name, source)
@@ -68,7 +59,9 @@ def add(
 
 
 def declared(state: ProjectState) -> dict[str, MarketplaceSource]:
-    return dict(sorted(state.manifest.marketplaces.items()))
+    """Without the direct sources, which are plugins to the user."""
+    sources = sorted(state.manifest.marketplaces.items())
+    return {name: source for name, source in sources if not source.plugin}
 
 
 def remove(state: ProjectState, name: str) -> None:

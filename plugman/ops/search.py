@@ -50,8 +50,17 @@ class SearchResults(NamedTuple):
     hints: Sequence[str] = ()
 
 
-def search(state: ProjectState, query: Sequence[str], *, refresh: bool = False) -> SearchResults:
+def search(
+    state: ProjectState, query: Sequence[str], *, only: str | None = None, refresh: bool = False
+) -> SearchResults:
+    """`only` names the one marketplace to search. With no words, all of it is listed."""
     words, sources = search_words(query), searchable(state)
+    if only is not None:
+        known = {**WELL_KNOWN, **sources}
+        if only not in known:
+            hints = did_you_mean(only, known) or ("run `plugman marketplace list`",)
+            raise Invalid(f"the marketplace `{only}` is not declared", *hints)
+        sources = {only: known[only]}
 
     @cache
     def index() -> "PluginIndex":
@@ -68,10 +77,10 @@ def search(state: ProjectState, query: Sequence[str], *, refresh: bool = False) 
         (-points, PluginId(plugin, name))
         for name, catalog in catalogs.items()
         for plugin, fields in catalog.entries.items()
-        if (points := score(plugin, fields, words))
+        if (points := score(plugin, fields, words)) or (only and not words)
     )
     if not scored and not refresh and not state.offline and any(s.age for s in searched):
-        return search(state, query, refresh=True)
+        return search(state, query, only=only, refresh=True)
     for name, _, age in searched:
         if age is not None and (age >= 60 or state.offline):
             state.reporter.note(f"the catalog of `{name}` was fetched {show_age(age)} ago")
@@ -87,13 +96,15 @@ def searchable(state: ProjectState) -> Mapping[str, MarketplaceSource]:
     """With none declared, the official marketplace."""
     user = state.for_project(Project.of_user(state.home))
     sources = {
-        name: LocalSource(source.kind, str(user.project.root / source.path))
+        name: replace(source, path=str(user.project.root / source.path))
         if isinstance(source, LocalSource) and source.path.startswith(".")
         else source
         for name, source in user.manifest.marketplaces.items()
     }
     sources |= state.manifest.marketplaces
-    return dict(sorted(sources.items())) or {_DEFAULT: WELL_KNOWN[_DEFAULT]}
+    if all(source.plugin for source in sources.values()):
+        sources.setdefault(_DEFAULT, WELL_KNOWN[_DEFAULT])
+    return dict(sorted(sources.items()))
 
 
 def _read_catalog(

@@ -79,6 +79,8 @@ def blocks(entry: Json, source: Json) -> bool:
     kind = entry["source"]
     if kind.endswith("Pattern"):
         return _fits_pattern(entry, source, strictly=False)
+    if kind == "directory" and source["source"] in ("directory", "file"):
+        return _is_inside(source["path"], entry["path"])
     if not {kind, source["source"]} <= {"github", "git", "url"}:
         return kind == source["source"] and _same(entry, source, _FIELDS[kind])
     host, path = _location(source)
@@ -86,7 +88,14 @@ def blocks(entry: Json, source: Json) -> bool:
         is_there = (host, path.partition("/")[0]) == ("github.com", owner.lower())
     else:
         is_there = _location(entry) == (host, path)
-    return is_there and all(_same(entry, source, f) for f in ("ref", "path") if entry.get(f))
+    is_at_ref = not entry.get("ref") or _same(entry, source, "ref")
+    return is_there and is_at_ref and _is_inside(source.get("path") or "", entry.get("path") or "")
+
+
+def _is_inside(path: str, folder: Any) -> bool:
+    """A blocked folder's plugins can be installed by their own paths, so those are blocked too."""
+    path, folder = (posixpath.normpath(f"/./{each}").rstrip("/") for each in (path, folder))
+    return f"{path}/".startswith(f"{folder}/")
 
 
 def _same(entry: Json, source: Json, field: str) -> bool:

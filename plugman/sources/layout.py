@@ -11,8 +11,13 @@ from plugman.model.plugin.foreign_formats import PORTABLE_MANIFEST, is_portable
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_file, find_folder
+from plugman.sources.direct import catalog_of, plugin_root
 
 _CATALOG_PATHS = (CATALOG_PATH, *OTHER_CATALOG_PATHS)
+
+
+class NoCatalog(Invalid):
+    """The source is there, but is no marketplace."""
 
 
 class Layout(NamedTuple):
@@ -23,9 +28,14 @@ class Layout(NamedTuple):
 
 
 def find_layout(source: MarketplaceSource, everything: Folder) -> Layout:
+    if source.plugin:
+        folder = find_folder(everything, source.folder)
+        if folder is None:
+            raise Invalid(f"{source} has no such folder", "check the path")
+        return Layout(plugin_root(source, folder), catalog_of(source, folder), CATALOG_PATH)
     # As in Claude Code, naming the catalog's file leaves the root at the repository's.
     named = source.folder if source.folder.endswith(".json") else None
-    if isinstance(source, LocalSource) and source.kind == "file":
+    if isinstance(source, LocalSource) and source.kind == "file" and not is_zip(source.path):
         named = _split(source.path)[1]
     root = find_folder(everything, "" if named else source.folder) or {}
     for path in [named] if named else _CATALOG_PATHS:
@@ -33,10 +43,15 @@ def find_layout(source: MarketplaceSource, everything: Folder) -> Layout:
             return Layout(root, catalog, path)
     if not named and (catalog := _catalog_of_one(root)):
         return Layout(root, catalog, PORTABLE_MANIFEST)
-    raise Invalid(
+    raise (Invalid if named else NoCatalog)(
         f"{source} is not a marketplace: it has no `{named or CATALOG_PATH}`",
         "check the source; a file that git ignores does not count",
     )
+
+
+def is_zip(path: str) -> bool:
+    """A `.skill` file is a zipped skill."""
+    return path.lower().endswith((".zip", ".skill"))
 
 
 def local_folder(source: LocalSource, project: Path) -> Path:

@@ -14,13 +14,14 @@ from typing import Any
 from plugman.model.errors import Invalid, Unreachable
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import GitSource, LocalSource
+from plugman.model.tree.archives import plugin_in_zip
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_folder
 from plugman.model.tree.paths import join
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import FetchOptions, Revisions
 from plugman.sources.git.backend import GitBackend
-from plugman.sources.layout import local_folder
+from plugman.sources.layout import is_zip, local_folder
 from plugman.store.checkout import Checkout
 from plugman.system import git
 from plugman.system.folders import disk_file, read_chunks
@@ -38,6 +39,8 @@ class LocalBackend:
         return Revision()
 
     def root(self, source: LocalSource, revision: Revision, whole: bool) -> Folder:
+        if source.kind == "file" and is_zip(source.path):
+            return self._unzipped(self._options.project / Path(source.path).expanduser())
         folder = local_folder(source, self._options.project)
         if not folder.is_dir():
             raise Unreachable(f"the folder `{folder}` does not exist", "check the path")
@@ -54,12 +57,17 @@ class LocalBackend:
 
     def revisions(self, source: LocalSource, name: str, depth: SearchDepth) -> Revisions:
         checkout = Checkout.around(local_folder(source, self._options.project))
-        if checkout is None:
+        if checkout is None or (source.kind == "file" and is_zip(source.path)):
             return []
         has_commits = [*checkout.arguments, "rev-parse", "--quiet", "--verify", "HEAD"]
         if not git.run(has_commits, checkout.root).ok:
             return []
         return self._git.revisions(GitSource(str(checkout.root)), name, depth)
+
+    def _unzipped(self, file: Path) -> Folder:
+        if not file.is_file():
+            raise Unreachable(f"the file `{file}` does not exist", "check the path")
+        return plugin_in_zip(file)
 
     def _live(self, folder: Path) -> Folder:
         if folder not in self._roots:

@@ -1,33 +1,90 @@
-"""A marketplace's source as it is typed on the command line."""
+"""A source as it is typed on the command line, or pasted from a browser."""
 
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from plugman.model import urls
 from plugman.model.errors import Invalid, UsageError
 from plugman.model.sources import VARIABLE, LocalSource, MarketplaceSource, parse_marketplace_source
+from plugman.sources.layout import is_zip
 
-KINDS = ("github", "git", "npm", "url", "directory", "file")
+KINDS = ("github", "git", "npm", "archive", "url", "directory", "file")
+
+_NO_SCHEME = re.compile(r"(?!git@)([^/@]*@)?(www\.)?(github|gitlab)\.com/")
+_WWW = re.compile(r"^(https://(?:[^/]*@)?)www\.(?=(github|gitlab)\.com/)")
+# What GitHub adds to the address of a repository's front page.
+_FRONT_PAGE = re.compile(r"^(https://github\.com/[^/]+/[^/?#]+)/?(\?tab=.*|#readme)$")
+# GitLab's pages, then GitHub's. Either may be on a company's own host.
+_PAGES = (
+    re.compile(r"(https?://[^?#]+?)/-/(tree|blob)/([^?#]+).*"),
+    re.compile(r"(https?://[^/]+/[^/?#]+/[^/?#]+)/(tree|blob)/([^?#]+)(?<!\.git)([?#].*)?"),
+)
+_PLUGIN_FILES = ("SKILL.md", "plugin.json")
+_MANIFEST_FOLDER = re.compile(r"(^|/)\.(\w+-plugin|plugin|github/plugin|agents/plugins)$")
 
 
-def read_source(
+def is_address(text: str) -> bool:
+    """Whether it is meant as a source, and not as a plugin's name or id."""
+    is_path = text in (".", "..") or (is_zip(text) and _exists(text))
+    return is_path or any(mark in text for mark in "/:\\")
+
+
+def read_sources(
     text: str, kind: str | None = None, headers: Sequence[str] = ()
-) -> MarketplaceSource:
-    """A relative path in the result starts at the current folder."""
+) -> list[MarketplaceSource]:
+    """Each source that it may mean. A relative path in one starts at the current folder."""
+    if _NO_SCHEME.match(text) and not _exists(text):
+        text = f"https://{text}"
     urls.check_credentials(text)
-    kind = kind or _guess_kind(text)
+    if kind in (None, "git") and not headers:
+        text = _FRONT_PAGE.sub(r"\1", _WWW.sub(r"\1", text))
+        page = next(filter(None, (pattern.fullmatch(text) for pattern in _PAGES)), None)
+        if page and (readings := _readings(*page.group(1, 2, 3))):
+            return readings
+    return [_read_source(text, kind or _guess_kind(text), headers)]
+
+
+def _readings(repository: str, view: str, rest: str) -> list[MarketplaceSource]:
+    """A branch may have slashes, so there is one for each place where the path could begin."""
+    url = f"{repository.removesuffix('.git')}.git"
+    words = unquote(rest).strip("/").split("/")
+    # The page of a file stands for its folder, unless the file is a catalog with a name of its own.
+    is_catalog = words[-1].endswith(".json") and words[-1] not in ("marketplace.json", "plugin.json")
+    if (view == "blob" and not is_catalog) or words[-1] in _PLUGIN_FILES:
+        words.pop()
+    urls.check_git_url(url)
+    readings, errors = [], []
+    for end in range(1, len(words) + 1):
+        ref, path = "/".join(words[:end]), _MANIFEST_FOLDER.sub("", "/".join(words[end:]))
+        fields = {"source": "git", "url": url, "ref": ref, "path": path}
+        try:
+            readings.append(parse_marketplace_source(fields))
+        except Invalid as error:
+            errors.append(error)
+    if errors and not readings:
+        raise errors[0]
+    return readings
+
+
+def _read_source(text: str, kind: str, headers: Sequence[str]) -> MarketplaceSource:
     if headers and kind != "url":
         raise UsageError("`--header` is only for the URL of a catalog", "pass `--type url`")
     match kind:
         case "npm":
             return parse_marketplace_source({"source": "npm", "package": text.removeprefix("npm:")})
+        case "archive":
+            return parse_marketplace_source({"source": "archive", "url": text})
         case "url":
             fields = {"source": "url", "url": text, "headers": dict(map(_header, headers))}
             return parse_marketplace_source(fields)
         case "directory":
             return LocalSource("directory", text)
+        case "file" if Path(text).name in _PLUGIN_FILES:
+            return LocalSource("directory", _MANIFEST_FOLDER.sub("", posixpath.dirname(text)) or ".")
         case "file":
             return LocalSource("file", text)
         case "github":
@@ -49,6 +106,8 @@ def _guess_kind(text: str) -> str:
         return "npm"
     if re.match(r"https?://[^#?]*\.json($|\?)", text) and "/_git/" not in text:
         return "url"
+    if re.match(r"https?://", text) and is_zip(text.partition("?")[0]):
+        return "archive"
     if urls.is_repo(text.replace("#", "@").partition("@")[0]):
         return "github"
     if ":" in text or _exists(text.partition("#")[0]):

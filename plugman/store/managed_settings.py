@@ -73,7 +73,7 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
 def as_judged(source: MarketplaceSource, project: Path) -> Json:
     """A source in the form that policy is asked about."""
     if not isinstance(source, LocalSource):
-        return source.to_json()
+        return source.for_host()
     # Resolved, so that neither `..` nor a link leads out of an approved folder.
     path = os.path.realpath(project / os.path.expanduser(source.path))
     return {"source": source.kind, "path": path}

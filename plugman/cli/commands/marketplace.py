@@ -44,8 +44,8 @@ def add(
 ) -> None:
     """Add a marketplace to the manifest.
 
-    SOURCE is `owner/repo[@ref]`, a git URL with an optional `#ref`, `npm:PACKAGE[@RANGE]`, the
-    URL or path of a catalog file, or a folder.
+    SOURCE is `owner/repo[@ref]`, a git URL with an optional `#ref`, a GitHub or GitLab page,
+    `npm:PACKAGE[@RANGE]`, the URL or path of a catalog or a zip file, or a folder.
     """
     added = marketplace.add(state, source, name, kind, headers)
     verb = "Added" if added.is_new else "Already have"

@@ -7,18 +7,29 @@ from plugman.context import ProjectState
 from plugman.model.documents import Json
 from plugman.ops.search import SearchHit, search
 
+_LIMIT = 20
+
 
 @click.command("search")
-@click.argument("words", nargs=-1, required=True)
-@click.option("--limit", default=20, type=click.IntRange(1), help="Show at most this many.")
+@click.argument("words", nargs=-1)
+@click.option("--marketplace", metavar="NAME", help="Search only this one. With no words, list it.")
+@click.option("--limit", type=click.IntRange(1), help="Show at most this many, instead of 20.")
 @click.option("--refresh", is_flag=True, help="Fetch even the catalogs that were just fetched.")
-@examples("plugman search code review")
+@examples("plugman search code review", "plugman search --marketplace acme")
 @in_project
 def command(
-    state: ProjectState, terminal: Terminal, words: tuple[str, ...], limit: int, refresh: bool
+    state: ProjectState,
+    terminal: Terminal,
+    words: tuple[str, ...],
+    marketplace: str | None,
+    limit: int | None,
+    refresh: bool,
 ) -> None:
     """Find plugins by name, keywords and description."""
-    hits, searched, hints = search(state, words, refresh=refresh)
+    if not words and marketplace is None:
+        raise click.UsageError("give words to search for, or `--marketplace NAME` to list one")
+    hits, searched, hints = search(state, words, only=marketplace, refresh=refresh)
+    limit = limit or (_LIMIT if words else len(hits))
     if terminal.wants_json:
         ages = [{"name": s.name, "age_seconds": round(s.age or 0)} for s in searched if s.catalog]
         terminal.json({"plugins": list(map(_as_json, hits[:limit])), "catalogs": ages})

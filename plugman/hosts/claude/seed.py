@@ -63,4 +63,4 @@ def _source(name: str, source: MarketplaceSource) -> Json:
     """The real one where it can be, since reserved names and managed allowlists depend on it."""
     if source.is_local:
         return {"source": "url", "url": f"{_NOWHERE}{name}.json"}
-    return source.to_json()
+    return source.for_host()

@@ -25,6 +25,8 @@ from plugman.model.tree.files import File, Folder, Kind, Tree, nest
 from plugman.model.tree.paths import inner_path
 
 # What an archiver picks up beside the files that were meant.
+# A lone folder of one of these names is a part of the plugin, not a wrapper around it.
+_PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
 _IGNORED = frozenset({".git", "__MACOSX"})
 _MADE_ON_DOS, _ENCRYPTED, _NAMED_IN_UTF8 = 0, 0x1, 0x800
 _CHUNK_BYTES = 256 * 1024
@@ -78,6 +80,15 @@ def measure_tar(path: Path) -> tuple[int, int]:
 def first_name_in_tar(path: Path) -> str | None:
     with _opened_tar(path) as tar:
         return next((member.name for member in tar), None)
+
+
+def plugin_in_zip(archive: Path) -> Folder:
+    """Its content, without any folder that only wraps it."""
+    everything = read_zip(archive)
+    is_bare = any(
+        name in _PARTS or (name.endswith("-plugin") and name[0] == ".") for name in everything
+    )
+    return everything if is_bare else sole_folder(everything) or everything
 
 
 def sole_folder(root: Folder) -> Folder | None:
