@@ -34,7 +34,7 @@ _ALSO_EXACT = {
 }
 _URL = re.compile(r"[A-Za-z+]+://(?:[^/]*@)?(\[[^\]]*\]|[^/:?#]*)(?::[0-9]*)?([^#]*)")
 _SCP = re.compile(r"([^/@:]+@)?([^/@:]+):(.*)")
-_GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
+_GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com", "codeload.github.com")
 _LOOK_ALIKES = str.maketrans("01l", "oii", "-_.")
 
 
@@ -79,21 +79,25 @@ def blocks(entry: Json, source: Json) -> bool:
     kind = entry["source"]
     if kind.endswith("Pattern"):
         return _fits_pattern(entry, source, strictly=False)
-    if kind == "directory" and source["source"] in ("directory", "file"):
+    # A part of what is blocked can be installed by its own path, or as a zip below its URL.
+    is_direct = "plugin" in source
+    if is_direct and kind == "directory" and source["source"] in ("directory", "file"):
         return _is_inside(source["path"], entry["path"])
     if not {kind, source["source"]} <= {"github", "git", "url"}:
         return kind == source["source"] and _same(entry, source, _FIELDS[kind])
     host, path = _location(source)
     if kind == "github" and (owner := _wildcard_owner(entry)):
         is_there = (host, path.partition("/")[0]) == ("github.com", owner.lower())
+    elif source["source"] == "url" and (is_direct or path.endswith(".zip")):
+        is_there = _is_inside(f"{host}/{path}", "/".join(_location(entry)))
     else:
         is_there = _location(entry) == (host, path)
-    is_at_ref = not entry.get("ref") or _same(entry, source, "ref")
-    return is_there and is_at_ref and _is_inside(source.get("path") or "", entry.get("path") or "")
+    if is_direct and _is_inside(source.get("path") or "", entry.get("path") or ""):
+        entry = entry | {"path": None}
+    return is_there and all(_same(entry, source, f) for f in ("ref", "path") if entry.get(f))
 
 
 def _is_inside(path: str, folder: Any) -> bool:
-    """A blocked folder's plugins can be installed by their own paths, so those are blocked too."""
     path, folder = (posixpath.normpath(f"/./{each}").rstrip("/") for each in (path, folder))
     return f"{path}/".startswith(f"{folder}/")
 

@@ -53,7 +53,10 @@ def _readings(repository: str, view: str, rest: str) -> list[MarketplaceSource]:
     url = f"{repository.removesuffix('.git')}.git"
     words = unquote(rest).strip("/").split("/")
     # The page of a file stands for its folder, unless the file is a catalog with a name of its own.
-    is_catalog = words[-1].endswith(".json") and words[-1] not in ("marketplace.json", "plugin.json")
+    is_catalog = words[-1].endswith(".json") and words[-1] not in (
+        "marketplace.json",
+        "plugin.json",
+    )
     if (view == "blob" and not is_catalog) or words[-1] in _PLUGIN_FILES:
         words.pop()
     urls.check_git_url(url)
@@ -84,7 +87,9 @@ def _read_source(text: str, kind: str, headers: Sequence[str]) -> MarketplaceSou
         case "directory":
             return LocalSource("directory", text)
         case "file" if Path(text).name in _PLUGIN_FILES:
-            return LocalSource("directory", _MANIFEST_FOLDER.sub("", posixpath.dirname(text)) or ".")
+            return LocalSource(
+                "directory", _MANIFEST_FOLDER.sub("", posixpath.dirname(text)) or "."
+            )
         case "file":
             return LocalSource("file", text)
         case "github":

@@ -72,11 +72,12 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
 
 def as_judged(source: MarketplaceSource, project: Path) -> Json:
     """A source in the form that policy is asked about."""
+    direct = {"plugin": source.plugin} if source.plugin else {}
     if not isinstance(source, LocalSource):
-        return source.for_host()
+        return source.for_host() | direct
     # Resolved, so that neither `..` nor a link leads out of an approved folder.
     path = os.path.realpath(project / os.path.expanduser(source.path))
-    return {"source": source.kind, "path": path}
+    return {"source": source.kind, "path": path} | direct
 
 
 def managed_folders() -> list[Path]:
