@@ -63,12 +63,11 @@ class PluginRequest(NamedTuple):
     @classmethod
     def parse(cls, text: str, marketplaces: Container[str] = ()) -> "PluginRequest":
         if "://" in text:
-            raise Invalid("a URL is not a plugin id", "pass it to `plugman marketplace add` first")
+            raise Invalid("a URL is not a plugin id", "`plugman list` shows the ids")
         if "/" in text.partition("@")[0]:
             raise Invalid(
                 f"`{text[: limits.NAME_LENGTH]}` is not a valid plugin name",
-                "for a marketplace, run `plugman marketplace add SOURCE`",
-                "for a plugin in a folder, run `plugman install --editable PATH`",
+                "`plugman list` shows the ids",
             )
         head, at, last = text.rpartition("@")
         if not at:

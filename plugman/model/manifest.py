@@ -26,6 +26,8 @@ CONTEXT_BUDGET = 8000
 _SETTINGS = ("hosts", "context-budget", "minimum-age", "requires-plugman")
 KEYS = ("marketplaces", "plugins", *_SETTINGS)
 _PLUGIN_KEYS = ("version", "markers", "enabled", "include", "exclude", "patch")
+SOURCE_KEYS = ("source", "repo", "url", "package", "registry", "path", "ref", "sha", "sha256")
+"""The keys with which a plugin's entry gives its direct source."""
 _AGE = re.compile(r"([0-9]{1,5}) ?([hdw])")
 _SECONDS = {"h": 3600, "d": 86400, "w": 604800}
 
@@ -97,6 +99,13 @@ class Manifest:
                         raise Invalid("a built-in plugin takes no range", "use `requires-plugman`")
                     if parsed.marketplace == BUILTIN and (spec.filter or spec.patch):
                         raise Invalid("a built-in plugin cannot be filtered or patched")
+                    if direct := _direct_source(parsed, value):
+                        if parsed.marketplace in marketplaces:
+                            raise Invalid(
+                                f"it has a `source`, and `{parsed.marketplace}` has one already",
+                                "write another name after the `@`",
+                            )
+                        marketplaces[declarable(parsed.marketplace)] = direct
                     (builtins if parsed.marketplace == BUILTIN else plugins)[parsed] = spec
             budget = document.get("context-budget", CONTEXT_BUDGET)
             if type(budget) is not int:
@@ -141,7 +150,7 @@ def _check_keys(table: Json, known: Collection[str]) -> None:
 
 def _plugin_spec(value: Any) -> PluginSpec:
     table = value if isinstance(value, dict) else {"version": value}
-    _check_keys(table, _PLUGIN_KEYS)
+    _check_keys(table, _PLUGIN_KEYS + (SOURCE_KEYS if "source" in table else ("source",)))
     version, markers, enabled = (
         table.get("version", ANY),
         table.get("markers"),
@@ -160,6 +169,13 @@ def _plugin_spec(value: Any) -> PluginSpec:
     )
     _ = spec.applies_here
     return spec
+
+
+def _direct_source(id: PluginId, value: Any) -> MarketplaceSource | None:
+    if not isinstance(value, dict) or "source" not in value:
+        return None
+    fields = {key: value[key] for key in SOURCE_KEYS if key in value}
+    return parse_marketplace_source(fields).named(id.name)
 
 
 def _hosts(names: Any) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from tomlkit.items import Comment, InlineTable, Item, Table
 from plugman.model.documents import Json, decode
 from plugman.model.ids import PluginId
 from plugman.model.lock.file import inline_toml
-from plugman.model.manifest import MANIFEST_NAME, declarable
+from plugman.model.manifest import MANIFEST_NAME, SOURCE_KEYS, declarable
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY
 
@@ -40,7 +40,19 @@ class ManifestEditor:
         return text.encode("utf-8-sig" if self._data.startswith(codecs.BOM_UTF8) else "utf-8")
 
     def add_marketplace(self, name: str, source: MarketplaceSource) -> None:
-        self._put("marketplaces", declarable(name), _inline(source.to_json()))
+        """A direct source goes into its plugin's own entry."""
+        id, fields = PluginId(source.plugin or "", declarable(name)), source.to_json()
+        entry = self._table("plugins").get(str(id)) if source.plugin else None
+        if entry is None or name in self._document.get("marketplaces", ()):
+            self._put("marketplaces", name, _inline(fields))
+            return
+        # In a plugin's entry, `version` is the plugin's range.
+        if version := fields.pop("version", None):
+            fields["package"] += f"@{version}"
+        for key in SOURCE_KEYS:
+            self.set_key(id, key, fields.get(key))
+        if entry == ANY:
+            self.set_key(id, "version", None)
 
     def remove_marketplace(self, name: str) -> None:
         del self._table("marketplaces")[name]

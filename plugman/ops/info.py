@@ -6,6 +6,7 @@ from typing import NamedTuple
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
 from plugman.installer.provenance import resolved_source_of
+from plugman.locking.addresses import plugin_at
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.provider import MarketplaceProvider
 from plugman.model.documents import Json
@@ -20,6 +21,7 @@ from plugman.ops.search import searchable
 from plugman.resolver.candidates import Candidates
 from plugman.resolver.complete_search import Conflict, Constraint
 from plugman.resolver.explain import explain
+from plugman.sources.parse import is_address
 
 
 class Info(NamedTuple):
@@ -34,8 +36,11 @@ class Info(NamedTuple):
 
 
 def info(state: ProjectState, text: str) -> Info:
-    fetcher = Fetcher.of(state).with_marketplaces(searchable(state))
-    request, marketplaces = PluginRequest.parse(text, fetcher.marketplaces), Marketplaces(fetcher)
+    fetcher = Fetcher.of(state).with_marketplaces({} if is_address(text) else searchable(state))
+    marketplaces = Marketplaces(fetcher)
+    if is_address(text):
+        text = str(plugin_at(marketplaces, text))
+    request = PluginRequest.parse(text, fetcher.marketplaces)
     name, marketplace, range_ = request.name, request.marketplace, request.range or ANY
     id = PluginId(name, marketplace) if marketplace else marketplaces.locate(name)
     name = marketplaces.marketplace(id.marketplace).catalog.current_name(name) or name
@@ -62,9 +67,10 @@ def info(state: ProjectState, text: str) -> Info:
         "agents": parts.agents,
         "output_styles": parts.output_styles,
     }
+    locked = state.lock.get(id)
     return Info(
         offered,
-        state.lock.get(id) if state.files.lock else None,
+        locked if locked and locked.resolved.marketplace == offered.resolved.marketplace else None,
         sorted(filter(None, versions), key=precedence, reverse=True),
         entry.fields | (plugin.manifest or {}),
         {kind: [part.name for part in found] for kind, found in kinds.items()},

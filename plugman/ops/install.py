@@ -7,6 +7,7 @@ from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
+from plugman.locking.addresses import plugin_at
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
 from plugman.model.errors import PlugmanError, UsageError
@@ -14,6 +15,8 @@ from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.graph import chain_to, reachable, show_chain
 from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.filter import Filter
+from plugman.ops.search import searchable
+from plugman.sources.parse import is_address
 from plugman.store.builtin import BUILTINS
 
 
@@ -25,10 +28,13 @@ def install(
     *,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    name: str | None = None,
 ) -> Changes:
     """`include` and `exclude`, where given, replace those keys of the plugin's entry."""
     if (include or exclude) and len(requests) != 1:
         raise UsageError("`--include` and `--exclude` apply to exactly one plugin")
+    if name is not None and [*map(is_address, requests)] != [True]:
+        raise UsageError("`--name` applies to exactly one SOURCE")
     Filter.parse(list(include) or None, list(exclude))
     with changing(state) as state:
         if not requests and not editables:
@@ -37,9 +43,13 @@ def install(
         entries = (editable_entry(state.home, state.reporter, folder) for folder in editables)
         plan.editables |= {each.id: each for each in entries}
         for text in requests:
-            request = PluginRequest.parse(text, plan.manifest.marketplaces)
-            id = _id_for(request, plan)
-            plan.editor.require(id, request.range)
+            if is_address(text):
+                plan.editor.require(id := plugin_at(plan.marketplaces, text, name))
+                if (source := plan.marketplaces.source(id.marketplace)).plugin:
+                    plan.editor.add_marketplace(id.marketplace, source)
+            else:
+                request = PluginRequest.parse(text, plan.manifest.marketplaces)
+                plan.editor.require(id := _id_for(request, plan, state), request.range)
             for key, patterns in (("include", include), ("exclude", exclude)):
                 if patterns:
                     plan.editor.set_key(id, key, list(patterns))
@@ -68,11 +78,13 @@ def remove(state: ProjectState, names: Sequence[str]) -> Changes:
         return plan.install()
 
 
-def _id_for(request: PluginRequest, plan: Plan) -> PluginId:
+def _id_for(request: PluginRequest, plan: Plan, state: ProjectState) -> PluginId:
     if request.marketplace == BUILTIN and PluginId(request.name, BUILTIN) not in BUILTINS:
         shipped = ", ".join(f"`{id}`" for id in BUILTINS)
         raise PlugmanError(f"there is no built-in plugin `{request.name}`", f"there is {shipped}")
     if request.marketplace:
         return PluginId(request.name, request.marketplace)
     chosen = [id for id in plan.manifest.wanted if id.name == request.name]
-    return chosen[0] if len(chosen) == 1 else plan.marketplaces.locate(request.name)
+    if len(chosen) == 1:
+        return chosen[0]
+    return plan.marketplaces.locate(request.name, searchable(state))

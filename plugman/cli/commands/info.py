@@ -17,9 +17,9 @@ _LABEL_WIDTH = 14
 
 
 @click.command("info")
-@click.argument("id", shell_complete=catalog_id)
+@click.argument("id", metavar="ID|SOURCE", shell_complete=catalog_id)
 @as_of_option
-@examples("plugman info 'deploy-kit@acme@^3'")
+@examples("plugman info 'deploy-kit@acme@^3'", "plugman info obra/superpowers")
 @in_project
 def command(state: ProjectState, terminal: Terminal, id: str) -> None:
     """Show what a plugin is and runs, before installing it."""

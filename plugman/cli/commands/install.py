@@ -12,7 +12,7 @@ from plugman.ops.install import install, remove
 
 
 @click.command("install")
-@click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=catalog_id)
+@click.argument("ids", nargs=-1, metavar="[ID|SOURCE]...", shell_complete=catalog_id)
 @click.option(
     "-e",
     "--editable",
@@ -28,12 +28,14 @@ from plugman.ops.install import install, remove
 @click.option(
     "--exclude", multiple=True, metavar="COMPONENT", help="Leave this out, such as hooks."
 )
+@click.option("--name", help="Give the plugin at SOURCE this name.")
 @approval_options
 @as_of_option
 @examples(
     "plugman install code-review@claude-plugins-official",
     "plugman install 'deploy-kit@acme@^3.1'",
     "plugman install deploy-kit@acme --exclude hooks",
+    "plugman install https://github.com/anthropics/skills/tree/main/skills/pdf",
     "plugman install --editable ../my-plugin",
 )
 @in_project
@@ -44,15 +46,19 @@ def command(
     editables: tuple[Path, ...],
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    name: str | None,
     yes: bool,
     strict: bool,
 ) -> None:
     """Add plugins, lock them and hand them to the host.
 
-    With no ID, bring the lock and the installed set up to the manifest.
+    SOURCE holds a plugin or skills, and needs no marketplace: `owner/repo[@ref]`, a git URL, a
+    GitHub or GitLab page, `npm:PACKAGE`, a zip file or `./folder`.
+
+    With neither, bring the lock and the installed set up to the manifest.
     """
     approval = ApprovalOptions(yes, strict)
-    changes = install(state, ids, approval, editables, include=include, exclude=exclude)
+    changes = install(state, ids, approval, editables, include=include, exclude=exclude, name=name)
     show_result(terminal, changes)
 
 
