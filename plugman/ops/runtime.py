@@ -157,6 +157,7 @@ def _settings(state: ProjectState, **chosen: Any) -> "Settings":
     for key, variable in (
         ("connect_timeout", "MCP_TIMEOUT"),
         ("request_timeout", "MCP_TOOL_TIMEOUT"),
+        ("idle_timeout", "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT"),
     ):
         if text := os.environ.get(variable):
             if not text.isdecimal():

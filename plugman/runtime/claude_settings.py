@@ -13,6 +13,9 @@ from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFi
 from plugman.store.managed_settings import policy_documents
 from plugman.system.json_edit import read_json
 
+PLUGIN_ONLY = "strictPluginOnlyCustomization"
+_ADDED_FOLDERS = "additionalDirectories"
+
 
 class ClaudeSettings:
     def __init__(self, folder: Path, root: Path) -> None:
@@ -63,6 +66,39 @@ class ClaudeSettings:
         """Claude Code files a repository under its main checkout."""
         key = (self.checkout.main_root or self.checkout.root) if self.checkout else self.root
         return as_object(as_object(self.state.get("projects")).get(key.as_posix()))
+
+    @cached_property
+    def _layers(self) -> list[tuple[Path | None, Json]]:
+        """The settings in force, the weakest first. Those of the project come with their file."""
+        top = self.checkout.root if self.checkout else self.root
+        paths = [self.folder / SHARED_SETTINGS, self.folder / LOCAL_SETTINGS, top / LOCAL_SETTINGS]
+        return [
+            (None, self.read(self.files.user_settings)),
+            *((path, self.read(path)) for path in dict.fromkeys(paths)),
+            *((None, each) for each in reversed(self.managed)),
+        ]
+
+    @cached_property
+    def skill_overrides(self) -> Json:
+        tables = (as_object(settings.get("skillOverrides")) for _, settings in self._layers)
+        return {name: value for table in tables for name, value in table.items()}
+
+    @cached_property
+    def roots(self) -> list[Path]:
+        """The folders that MCP servers are told to work in. A clone cannot add any."""
+        added = (
+            Path(os.path.normpath(self.folder / os.path.expanduser(written)))
+            for path, settings in self._layers
+            for written in as_list(as_object(settings.get("permissions")).get(_ADDED_FOLDERS))
+            if isinstance(written, str) and (path is None or self._is_trusted(path))
+        )
+        outside = {each for each in added if not each.is_relative_to(self.folder)}
+        return [self.folder, *sorted(filter(os.path.isdir, outside))]
+
+    def is_plugin_only(self, kind: str) -> bool:
+        """Whether an administrator rules out the user's and the project's `skills`, or `mcp`."""
+        locks = (each.get(PLUGIN_ONLY) for each in self.managed)
+        return any(lock is True or kind in as_list(lock) for lock in locks)
 
     def approval(self, server: str) -> bool | None:
         """Whether the user has let a server from `.mcp.json` run. None if they have not said."""

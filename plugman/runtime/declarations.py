@@ -15,7 +15,7 @@ from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.tree.digest import fingerprint
 from plugman.model.variables import OPTION_PREFIX, Expander, as_text
 from plugman.policy.policy import Policy
-from plugman.runtime.claude_settings import ClaudeSettings
+from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
 from plugman.store.managed_settings import managed_folders
@@ -42,6 +42,12 @@ def declared_servers(
         *_manual(host, "local", "`.claude.json`", host.project_state.get("mcpServers")),
         *_manual(host, "caller", "the call to `load`", passed),
     ]
+    if host.is_plugin_only("mcp"):
+        ban = f"the managed setting `{PLUGIN_ONLY}` rules it out", "ask your administrator"
+        declared = [
+            each.blocked("disabled", *ban) if each.scope in ("user", "project", "local") else each
+            for each in declared
+        ]
     off = as_list(host.project_state.get("disabledMcpServers"))
     reason = "it is switched off here", "turn it on in Claude Code's `/mcp`"
     return _suppress_duplicates(

@@ -92,7 +92,14 @@ class Runtime:
     def servers(self) -> list[Server]:
         """Every declared server, also those that will not be started, each with the reason."""
         servers = declared_servers(self._host, self.plugins, self._passed)
-        return [with_policy(server, self._host.policy) for server in servers]
+        servers = [with_policy(server, self._host.policy) for server in servers]
+        self._host.warnings += [
+            f"`{name}` is not set, so `{server.name}` gets `${{{name}}}` as written"
+            for server in servers
+            for name in server.unset
+            if server.state == "pending"
+        ]
+        return servers
 
     @property
     def warnings(self) -> list[str]:
@@ -136,7 +143,8 @@ class Runtime:
         from plugman.runtime.hub import Connection, Hub, Settings
 
         servers = list(map(self.server, names)) or self.servers
-        connections = (Connection(s, self.home, self.root, settings or Settings()) for s in servers)
+        settings, roots = settings or Settings(), self._host.roots
+        connections = (Connection(s, self.home, self.root, settings, roots) for s in servers)
         return Hub(self.server, lambda: self.skills).open(connections, wait=wait)
 
     def _installed(self) -> Iterator[tuple[Project, Environment, Selected]]:

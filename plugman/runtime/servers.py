@@ -57,6 +57,8 @@ class Server:
     prepare: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
     """Puts on disk what it needs in order to start."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    unset: tuple[str, ...] = ()
+    """The variables that have no value, and that it gets as written."""
 
     @property
     def url(self) -> str | None:
@@ -108,7 +110,8 @@ def configure(
         cause = "its `headersHelper` would pass an option to a shell"
         return server.blocked("failed", cause, f"move the option to `headers` in {server.origin}")
     lacking = (name for name in (*expand.missing, *required) if name not in values)
-    if missing := [name for name in dict.fromkeys(lacking) if _IS_SETTING.fullmatch(name)]:
+    missing = [name for name in dict.fromkeys(lacking) if _IS_SETTING.fullmatch(name)]
+    if any(_is_needed(name, transport, config) for name in missing):
         return _unconfigured(server, missing)
     if config.get("url") == "":
         return server.blocked("needs-config", "its `url` is empty", "declare your own with a URL")
@@ -116,7 +119,15 @@ def configure(
         _check(transport, config)
     except Invalid as error:
         return server.blocked("failed", error.message, f"fix its declaration in {server.origin}")
-    return replace(server, config=config)
+    return replace(server, config=config, unset=tuple(missing))
+
+
+def _is_needed(name: str, transport: str, config: Json) -> bool:
+    """Claude Code passes an unset variable on as written, which cannot name a program or host."""
+    if name.startswith(OPTION_PREFIX) or transport == "capabilities":
+        return True
+    address = "/".join(str(config.get("url", "")).split("?")[0].split("/")[:3])
+    return f"${{{name}}}" in f"{config.get('command')} {address}"
 
 
 def _unconfigured(server: Server, missing: list[str]) -> Server:

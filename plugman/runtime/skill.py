@@ -39,6 +39,8 @@ class Skill:
     markdown: Markdown = field(repr=False)
     path: Path | None = None
     variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    visibility: str = "on"
+    """From `skillOverrides`: `on`, `name-only` or `user-invocable-only`."""
 
     @property
     def description(self) -> str:
@@ -54,7 +56,8 @@ class Skill:
 
     @property
     def model_invocable(self) -> bool:
-        return not self.markdown.flag("disable-model-invocation", default=False)
+        is_disabled = self.markdown.flag("disable-model-invocation", default=False)
+        return not is_disabled and self.visibility != "user-invocable-only"
 
     @property
     def aliases(self) -> set[str]:

@@ -12,7 +12,7 @@ from plugman.model.plugin.frontmatter import parse_markdown
 from plugman.model.plugin.markdown_components import SKILL_FILE, UNNAMED, parse_workflow
 from plugman.model.text import shorten
 from plugman.model.tree.files import File
-from plugman.runtime.claude_settings import ClaudeSettings
+from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.skill import Skill, Source
 from plugman.store.managed_settings import managed_folders
@@ -56,6 +56,8 @@ def fit(skills: Iterable[Skill], budget: int = BUDGET) -> Listing:
 
 
 def _about(skill: Skill) -> str:
+    if skill.visibility == "name-only":
+        return ""
     return " ".join(f"{skill.description} {skill.markdown.text('when_to_use') or ''}".split())
 
 
@@ -106,11 +108,16 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
     ]
     seen = set()
     for source, folder in folders:
-        for kind, name, path in _files_in(folder):
+        files = list(_files_in(folder))
+        if files and source != "managed" and host.is_plugin_only("skills"):
+            host.warnings.append(f"left out the skills in `{folder}`: `{PLUGIN_ONLY}` is set")
+            continue
+        for kind, name, path in files:
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 try:
-                    yield _read(source, kind, name, path, host)
+                    if (skill := _read(source, kind, name, path, host)).visibility != "off":
+                        yield skill
                 except OSError as error:
                     host.warnings.append(f"left out `{path}`: {error.strerror or error}")
     for plugin in plugins:
@@ -152,4 +159,5 @@ def _read(source: Source, kind: str, name: str, path: Path, host: ClaudeSettings
         raise OSError(f"it {UNNAMED}")
     name = markdown.fields["name"] if kind == "workflow" else name
     variables = {"CLAUDE_PROJECT_DIR": str(host.root)}
-    return Skill(name, source, kind, markdown, path, variables)
+    visibility = str(host.skill_overrides.get(name, "on"))
+    return Skill(name, source, kind, markdown, path, variables, visibility)

@@ -152,7 +152,7 @@ def test_list_tries_each_server_once_and_explains_every_failure(install, project
         declared = {
             "good": declaration("noisy"),
             "odd": {"command": "x", "args": "y"},
-            "unset": {"command": "x", "env": {"KEY": "${NOT_SET}"}},
+            "unset": {"command": "${NOT_SET}/x"},
             "blank": {"type": "http", "url": ""},
             "ide": {"type": "sse-ide", "url": "http://127.0.0.1:1"},
             "absent": program("no-such-program"),

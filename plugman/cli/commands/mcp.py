@@ -90,6 +90,8 @@ def _show(terminal: Terminal, server: Json, width: int) -> None:
     if state == "connected":
         sizes = (count(len(server[f"{kind}s"]), kind) for kind in ("tool", "prompt", "resource"))
         terminal.line(name, styled, f": {', '.join(sizes)}")
+        for kind, cause in server.get("errors", {}).items():
+            terminal.line(Styled(f"  cannot list its {kind.replace('_', ' ')}: {cause}", "yellow"))
         for tool in server["tools"] if terminal.verbose else ():
             terminal.line(f"  {tool}")
         return
@@ -106,7 +108,7 @@ def _show(terminal: Terminal, server: Json, width: int) -> None:
     default=5,
     metavar="SECONDS",
     show_default=True,
-    help="How long the first list of tools waits for slow servers.",
+    help="How long the start waits for slow servers.",
 )
 @in_project
 def serve_command(state: ProjectState, terminal: Terminal, wait: float) -> None:

@@ -1,6 +1,6 @@
 """One server: its state, its reconnection, and requests to it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +29,14 @@ _NEWER_PROTOCOL_ONLY = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOU
 
 
 class Connection:
-    def __init__(self, server: Server, home: Home, folder: Path, settings: Settings) -> None:
+    def __init__(
+        self,
+        server: Server,
+        home: Home,
+        folder: Path,
+        settings: Settings,
+        roots: Sequence[Path] = (),
+    ) -> None:
         url = server.url
         if settings.offline and server.state == "pending" and url and not is_loopback(url):
             server = server.blocked("disabled", "plugman is offline", "run without `--offline`")
@@ -40,6 +47,7 @@ class Connection:
         self.offer = ServerListing()
         """Its tools, prompts and resources. They are kept while it reconnects."""
         self._folder = folder
+        self._roots = roots or [folder]
         self._settings = settings
         self._oauth = OAuthClient(server, home)
         self._network = Network(home)
@@ -61,20 +69,21 @@ class Connection:
         progress: ProgressFnT | None = None,
     ) -> types.CallToolResult:
         """A call that may have run is never repeated. A tool's own failure is in the result."""
-        own = self.server.config.get("timeout")
-        timeout = own / 1000 if isinstance(own, int | float) and own >= 1000 else None
         result = await self._request(
-            lambda client: client.call_tool(name, arguments, timeout, progress), is_safe=False
+            lambda session, client: session.call_tool(client, name, arguments, progress),
+            is_safe=False,
         )
         return self._results.of_tool(result)
 
     async def get_prompt(
         self, name: str, arguments: dict[str, str] | None = None
     ) -> types.GetPromptResult:
-        return await self._request(lambda client: client.get_prompt(name, arguments), is_safe=True)
+        return await self._request(
+            lambda _, client: client.get_prompt(name, arguments), is_safe=True
+        )
 
     async def read_resource(self, uri: str) -> types.ReadResourceResult:
-        result = await self._request(lambda client: client.read_resource(uri), is_safe=True)
+        result = await self._request(lambda _, client: client.read_resource(uri), is_safe=True)
         return self._results.of_resource(result)
 
     async def tried(self) -> None:
@@ -99,6 +108,7 @@ class Connection:
             "tools": [each.name for each in offer.tools],
             "prompts": [each.name for each in offer.prompts],
             "resources": [each.uri for each in offer.resources],
+            **({"errors": offer.errors} if offer.errors else {}),
             **({"provider": server.provider} if server.provider else {}),
             **(self.trouble._asdict() if self.trouble else {}),
         }
@@ -140,7 +150,9 @@ class Connection:
         transport = ServerTransport(
             self.server, self._folder, self._oauth, self._network, self._settings
         )
-        session = self._session = Session(self.server, transport, self._settings, self._mode)
+        session = self._session = Session(
+            self.server, transport, self._settings, self._mode, self._roots
+        )
         try:
             error = await session.run(self._announce)
         except Exception as raised:  # noqa: BLE001 - whatever one server does, the others go on
@@ -169,7 +181,7 @@ class Connection:
 
     async def _ready(self) -> tuple[Session, Client]:
         """Waits for a first attempt or a reconnection, but not for one that never connected."""
-        with anyio.move_on_after(self._settings.request_timeout):
+        with anyio.move_on_after(self._settings.answer_timeout):
             while True:
                 session = self._session
                 if self.state == "connected" and session and session.client:
@@ -182,11 +194,15 @@ class Connection:
         raise Unreachable(f"`{self.name}` did not reconnect in time", "try again")
 
     async def _request(
-        self, send: Callable[[Client], Awaitable[_T]], *, is_safe: bool, is_retry: bool = False
+        self,
+        send: Callable[[Session, Client], Awaitable[_T]],
+        *,
+        is_safe: bool,
+        is_retry: bool = False,
     ) -> _T:
         session, client = await self._ready()
         try:
-            result = await send(client)
+            result = await send(session, client)
         except Exception as raised:  # noqa: BLE001 - the SDK has no one class for a bad answer
             error = innermost(raised)
             # A server that does not know the connection's id has not run the request.
@@ -210,7 +226,7 @@ class Connection:
         if isinstance(error, OAuthError):
             cause = describe(self.server, error)
             return Unreachable(f"`{self.name}` refused: {cause}", login_hint(self.server))
-        if isinstance(error, RequestTimeoutError):
+        if isinstance(error, RequestTimeoutError | TimeoutError):
             hint = "give the server a longer `timeout`, in milliseconds"
             return Unreachable(f"`{self.name}` did not answer in time", hint, details=details)
         if isinstance(error, ConnectionClosedError):

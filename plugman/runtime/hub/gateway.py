@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import anyio
 from mcp import MCPError, types
@@ -34,6 +34,12 @@ _SCHEME = "plugman://"
 # Model APIs refuse a longer tool name.
 _LONGEST_NAME = 64
 _Context = ServerRequestContext[Any]
+_INSTRUCTIONS_TOOL = types.Tool(
+    name="instructions",
+    description="Read each server's whole instructions. Call this before you first use its tools.",
+    input_schema={"type": "object"},
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
 _SKILL_TOOL = "skill"
 _SKILL_HELP = (
     "Load a skill: instructions for one kind of task, which you should then follow. "
@@ -89,7 +95,7 @@ async def serve(
 ) -> None:
     """Speak MCP on stdin and stdout until the client leaves.
 
-    The first lists wait `startup_wait` seconds at most for slow servers, which are announced later.
+    The handshake waits `startup_wait` seconds at most for slow servers, which are announced later.
     """
     relay = Relay()
     changes, changed = anyio.create_memory_object_stream[str](float("inf"))
@@ -141,6 +147,8 @@ class Gateway:
         self._older_client: ServerSession | None = None
         self._announced: list[ServerListing] | None = None
         """The listings as they were last announced to the client."""
+        self._instructed = ""
+        """The instructions that the client was given in the handshake."""
 
     async def run(self, incoming: Any, outgoing: Any) -> None:
         server = McpServer(
@@ -159,7 +167,32 @@ class Gateway:
             "notifications/initialized", types.NotificationParams, self._on_initialized
         )
         options = server.create_initialization_options(NotificationOptions(True, True, True))
+
+        async def instruct(context: _Context, call_next: Any) -> Any:
+            if context.method in ("initialize", "server/discover"):
+                await self._wait_for_servers()
+                # Clients cut longer instructions, which would hide the last servers' altogether.
+                self._instructed = self._instructions(LONGEST_DESCRIPTION)
+                server.instructions = options.instructions = self._instructed or None
+            return await call_next(context)
+
+        server.middleware.append(cast(Any, instruct))
         await server.run(incoming, outgoing, options)
+
+    def _instructions(self, budget: int | None = None) -> str:
+        """Each server's under its prefix. If they exceed the budget, each gets an equal share."""
+        parts = [
+            f"## {self._names.name(each.name, '*')}\n{each.offer.instructions}"
+            for each in self._hub
+            if each.offer.instructions
+        ]
+        if budget and len("\n\n".join(parts)) > budget:
+            parts = [shorten(part, budget // len(parts) - 2) for part in parts]
+        return "\n\n".join(parts)
+
+    async def _wait_for_servers(self) -> None:
+        with anyio.CancelScope(deadline=self._deadline):
+            await self._hub.tried()
 
     async def announce(self) -> None:
         if self._announced in (None, offers := [each.offer for each in self._hub]):
@@ -177,8 +210,7 @@ class Gateway:
         self._older_client = context.session
 
     async def _offered(self, kind: str, key: str, rename: Callable[[str, str], str]) -> list[Any]:
-        with anyio.CancelScope(deadline=self._deadline):
-            await self._hub.tried()
+        await self._wait_for_servers()
         self._announced = self._announced or [each.offer for each in self._hub]
         return [
             item.model_copy(update={key: rename(connection.name, getattr(item, key))})
@@ -188,6 +220,8 @@ class Gateway:
 
     async def _list_tools(self, *_: Any) -> types.ListToolsResult:
         tools = await self._offered("tools", "name", self._names.name)
+        if self._instructions() not in ("", self._instructed):
+            tools.append(_INSTRUCTIONS_TOOL)
         return types.ListToolsResult(tools=tools + _skill_tools(self._skills))
 
     async def _list_prompts(self, *_: Any) -> types.ListPromptsResult:
@@ -215,6 +249,8 @@ class Gateway:
             return result.model_copy(update={"content": content})
 
         try:
+            if request.name == _INSTRUCTIONS_TOOL.name:
+                return types.CallToolResult(content=[types.TextContent(text=self._instructions())])
             if request.name == _SKILL_TOOL:
                 return _call_skill(self._skills, request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)

@@ -60,7 +60,7 @@ class ServerTransport:
         http = self._network.http(
             headers=headers,
             # A stream may be silent for ever. Each request has its own timeout.
-            timeout=httpx2.Timeout(self._settings.request_timeout, read=None),
+            timeout=httpx2.Timeout(self._settings.answer_timeout, read=None),
             event_hooks={"response": [self._note_status]},
         )
         if server.transport == "capabilities":
