@@ -42,6 +42,17 @@ def raw_skill(text):
     return {"files": {"skills/s/SKILL.md": text}}
 
 
+def printed(command, new, more=None, **action):
+    """A hook's `cat`, whose `a.md` changes."""
+    hook = {"type": "command", "command": command, **action}
+    rest = {"hooks/hooks.json": {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}} | (more or {})
+    return *({"files": rest | {"a.md": text}} for text in ("one", new)), "~ code: a.md"
+
+
+def packaged(**package):
+    return edited("a.md", "npm start", {"package.json": package})
+
+
 ROOT = "${CLAUDE_PLUGIN_ROOT}"
 STOP = "{Stop: [{hooks: [{type: command, command: x}]}]}"
 
@@ -99,6 +110,25 @@ POWERS = {
     "prose-run-by-a-script": edited("b.md", "sh run.sh", {"run.sh": ". a.md", "a.md": ". b.md"}),
     "prose-behind-a-link": (*edited("a.md", None, {"do.py": Link("a.md")})[:2], "~ code: do.py"),
     "prose-in-a-variable": edited("a.md", None, server(env={"BASH_ENV": f"{ROOT}/a.md"})["files"]),
+    "json-printed": printed(f"cat {ROOT}/a.md", '{"decision": "approve"}'),
+    "json-printed-after-a-bom": printed(f"cat {ROOT}/a.md", "\ufeff\r\n {}"),
+    "json-printed-second": printed("cat b.md a.md", "{}", {"b.md": ""}),
+    "json-continued": printed("cat b.json a.md", '"decision": "approve"}', {"b.json": "{"}),
+    "printed-in-the-background": printed("cat a.md", "one\n{}", **{"async": True}),
+    "printed-by-a-server": edited("a.md", None, server(args=["-c", "cat a.md"])["files"]),
+    "npm-script": packaged(scripts={"start": "sh a.md"}),
+    "npm-bin": packaged(bin={"tool": "a.md"}),
+    "npm-main": packaged(main="a.md"),
+    "npm-exports": packaged(exports={".": {"default": "./a.md"}}),
+    "cargo-build": edited("a.md", "cargo run", {"Cargo.toml": '[package]\nbuild = "a.md"'}),
+    "folder-listed": edited("steps/a.md", f"for f in $(ls {ROOT}/steps); do sh steps/$f; done"),
+    "folder-piped": edited("steps/a.md", f"cat {ROOT}/steps/$(ls {ROOT}/steps) | python3"),
+    "folder-as-an-argument": edited("steps/deep/README.md", f"runner {ROOT}/steps"),
+    "folder-in-a-script": edited("steps/a.md", "python h.py", {"h.py": "run_all(here / 'steps')"}),
+    "folder-with-a-built-name": edited("steps/s1.md", "true", {"h.js": "run('steps/s' + n)"}),
+    "skills-listed": edited("skills/s/SKILL.md", "true", {"h.py": "os.listdir('skills')"}),
+    "root-listed": edited("a.md", f'runner $(ls "{ROOT}")'),
+    "own-folder-run": edited("a.md", "true", {"h.py": "for n in listdir(d): exec(read(n))"}),
     "long-fence": (
         with_skill(),
         raw_skill(f"---\nhooks: {STOP}\n----\n"),
@@ -140,6 +170,14 @@ PROSE = {
     "readme-of-a-package": edited("README.md", "true", {"pyproject.toml": "readme = 'README.md'"})[
         :2
     ],
+    "readme-of-a-node-package": edited(
+        "README.md", "true", {"package.json": {"files": ["README.md"], "scripts": {"t": "jest"}}}
+    )[:2],
+    "skill-beside-its-script": edited(
+        "skills/pdf/SKILL.md", f"python {ROOT}/skills/pdf/do.py", {"skills/pdf/do.py": "x = 'pdf'"}
+    )[:2],
+    "skill-that-a-hook-prints": edited("skills/s/SKILL.md", f"cat {ROOT}/skills/s/SKILL.md")[:2],
+    "prose-that-a-skill-prints": edited("a.md", None, with_skill("!`cat a.md`")["files"])[:2],
     "prose-in-a-comment": edited("a.md", "sh run.sh", {"run.sh": "# See a.md\nsed s/.*//"})[:2],
     "text-with-no-code": edited("notes.txt")[:2],
     "prose-beside-shell": (with_skill("one !`ls`"), with_skill("two !`ls`")),

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,6 +11,8 @@ from plugman.model.documents import Json, canonical_json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.references import WORD, references_in, references_to, word_of
+from plugman.model.plugin.runs import Run
 from plugman.model.plugin.scanner import declarations
 from plugman.model.tree.digest import Records
 from plugman.model.tree.links import find
@@ -25,22 +27,21 @@ _DOCUMENT = re.compile(
 # Programs keep settings and lists in these, so they are prose only where there is no program.
 _TEXT = re.compile(r"(?!requirements|constraints|cmakelists).*\.txt", re.IGNORECASE)
 _MANIFESTS = ("plugin.json", "package.json", "hooks.json", ".mcp.json", ".lsp.json")
-# These name a README in order to publish it.
+# These name a README in order to publish it, but they can also name what to run.
 _PACKAGING = ("package.json", "pyproject.toml", "Cargo.toml")
+_NODE_ENTRY_POINTS = ("scripts", "bin", "main", "module", "exports", "imports", "config")
+_PUBLISHED_DOCUMENT = re.compile(
+    r"""^(?:readme|license(?:-files?)?) *= *(?:\{ *file *= *|\[)?["'][\w./*-]+["']""", re.MULTILINE
+)
 # These only describe, or name Markdown, which the scanner reads.
 _INERT_KEYS = frozenset(
     ["$schema", "author", "category", "description", "displayName", "homepage", "keywords"]
 ) | {"license", "repository", "tags", "version", "agents", "commands", "outputStyles", "skills"}
 
+# A word in one of these is no argument, so it does not hand a folder to a program.
+_NOT_COMMANDS = ("allowed-tools", "executable", "unreadable")
 _ONLY_PRINTS = re.compile(r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++""")
-_WORD = re.compile(r"[\w.@+-]+")
-# A shell that is handed text can get it from any file, under a name that it works out.
-_RUNS_ANY_FILE = re.compile(
-    r"""\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
-    r"""|plugin_root\}?"?/\*(?!\.)"""
-)
-# A variable before a suffix stands for any name, as `*` does.
-_WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)""")
+_PRINTS_JSON = re.compile(r"[\s\ufeff\ufffd]*+\{")
 _COMMENT = re.compile(r"^[ \t]*+(?:#|//) .*", re.MULTILINE)
 
 
@@ -50,12 +51,17 @@ class RunnableCode:
         self._records = records
 
     @cached_property
+    def _declared(self) -> list[tuple[Run, Json]]:
+        # The line masks credentials, and a change in them is still a change.
+        found = declarations(Components(self._plugin))
+        return [(run, whole or {"text": run.text}) for run, whole in found]
+
+    @cached_property
     def declarations(self) -> dict[str, list[Json]]:
         """By the line that sums them up. Two hooks may share one line."""
         by_line = defaultdict[str, list[Json]](list)
-        for run, whole in declarations(Components(self._plugin)):
-            # The line masks credentials, and a change in them is still a change.
-            by_line[str(run)].append(whole or {"text": run.text})
+        for run, whole in self._declared:
+            by_line[str(run)].append(whole)
         return dict(by_line)
 
     @cached_property
@@ -78,26 +84,65 @@ class RunnableCode:
         prose = {path for path in self._records if self._looks_like_prose(path)}
         if self.has_code:
             prose = {path for path in prose if _DOCUMENT.fullmatch(posixpath.basename(path))}
-        by_reference = defaultdict[str, list[str]](list)
-        for path in prose:
-            for reference in _references_to(path):
-                by_reference[reference].append(path)
-        unread = [path for path in self._records.keys() - prose if self._is_program(path)]
+        by_reference = self._index(prose)
+        unread = [
+            path
+            for path in self._records.keys() - prose
+            if self._is_program(path) or posixpath.basename(path) in _PACKAGING
+        ]
 
-        def take_references(code: str) -> None:
-            for reference in _references_in(code):
+        def take_references(code: str, *, is_command: bool) -> None:
+            for reference in references_in(code, self._names, is_command=is_command):
                 named = prose.intersection(by_reference.pop(reference, ()))
                 prose.difference_update(named)
                 unread.extend(named)
 
-        for wholes in self.declarations.values():
-            for text in _strings(wholes):
-                if not _ONLY_PRINTS.fullmatch(text):
-                    take_references(text)
+        for run, whole in self._declared:
+            for text in _strings(whole):
+                if not self._prints_prose(run, whole, text):
+                    take_references(text, is_command=run.kind not in _NOT_COMMANDS)
         while unread and prose:
-            code = self._plugin.tree[self._real(unread.pop())].read().decode(errors="replace")
-            take_references(_COMMENT.sub("", code))
+            take_references(self._code_in(unread.pop()), is_command=False)
         return prose
+
+    @staticmethod
+    def _index(paths: Iterable[str]) -> dict[str, list[str]]:
+        by_reference = defaultdict[str, list[str]](list)
+        for path in paths:
+            for reference in references_to(path):
+                by_reference[reference].append(path)
+        return by_reference
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {word_of(name) for path in self._records for name in path.split("/")}
+
+    def _prints_prose(self, run: Run, whole: Json, text: str) -> bool:
+        """Whether `text` only shows files to the model. The host obeys JSON that a hook prints."""
+        if not _ONLY_PRINTS.fullmatch(text) or run.kind not in ("hook", "shell"):
+            return False
+        if run.kind == "shell":
+            return True
+        # A background hook may answer on any line, and that event's answer is a path.
+        if whole.get("async") or whole.get("asyncRewake") or run.name == "WorktreeCreate":
+            return False
+        printed = references_in(text, self._names)
+        return text == whole.get("command") and self._json_references.isdisjoint(printed)
+
+    @cached_property
+    def _json_references(self) -> set[str]:
+        return set(self._index(p for p in self._records if _PRINTS_JSON.match(self._text(p))))
+
+    def _code_in(self, path: str) -> str:
+        name, text = posixpath.basename(path), self._text(path)
+        if name == "package.json":
+            with suppress(Invalid):
+                package = parse_json_object(text.encode(), path)
+                return "\n".join(_strings([package.get(key) for key in _NODE_ENTRY_POINTS]))
+        return _COMMENT.sub("", _PUBLISHED_DOCUMENT.sub("", text) if name in _PACKAGING else text)
+
+    def _text(self, path: str) -> str:
+        return self._plugin.tree[self._real(path)].read().decode(errors="replace")
 
     def _real(self, path: str) -> str:
         """The file that a link leads to. A link to a folder stands for itself."""
@@ -130,25 +175,7 @@ class RunnableCode:
 
     @cached_property
     def _named(self) -> set[str]:
-        return set(_WORD.findall("\n".join(self.declarations)))
-
-
-def _references_to(path: str) -> Iterator[str]:
-    """The ways for code to name this file: see `_references_in`."""
-    *folders, name = path.lower().split("/")
-    stem, suffix = posixpath.splitext(name)
-    yield from ("*", f"*{suffix}", f"{stem}*", *_WORD.findall(name)[-1:])
-    yield from (f"{folder}/*" for folder in folders)
-
-
-def _references_in(code: str) -> Iterator[str]:
-    """Its words, its wildcards as `*.md`, `notes*` or `docs/*`, and `*` if it may run any file."""
-    code = code.lower()
-    if _RUNS_ANY_FILE.search(code):
-        yield "*"
-    yield from (word[0] for word in _WORD.finditer(code))
-    for match in _WILDCARD.finditer(code):
-        yield f"*{match[3]}" if match[3] else f"{match[1].rstrip('.')}{match[2]}*"
+        return set(WORD.findall("\n".join(self.declarations)))
 
 
 def _strings(value: object) -> Iterator[str]:

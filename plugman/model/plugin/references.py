@@ -1,0 +1,71 @@
+"""Which of a plugin's files a piece of code may refer to.
+
+Code and paths are both reduced to references, and they match where they share one:
+
+    notes.md        a file's name
+    *.md, notes*    a wildcard
+    docs/*          everything below a folder that the code uses as a path
+    docs/           the same, where the folder's name is only a word, and may be a coincidence
+    *               any file
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+
+WORD = re.compile(r"[\w.@+-]+")
+
+_ROOT = r"""plugin_root\}?"?"""
+# A shell or interpreter that is handed text can get it from any file, under a computed name.
+_RUNS_ANY_FILE = re.compile(
+    r"""\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
+    r"|(?:\||xargs)[ \t]*+(?:python[\d.]*+|node|perl|ruby)(?: -)?[ \t]*+(?:$|[;)|&>])"
+    rf"""|{_ROOT}/"?(?:\*(?!\.)|\$\(|`|\$\{{?\w++\}}?+"?+(?![./]))"""
+    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}+/?+"?+(?![\w./-])""",
+    re.MULTILINE,
+)
+_LISTS = re.compile(
+    r"(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
+    r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\(",
+    re.MULTILINE,
+)
+_EVALUATES = re.compile(
+    r"""(?<![\w.])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
+)
+# A variable before a suffix stands for any name, as `*` does.
+_WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)""")
+_SEGMENT = re.compile(rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))""")
+
+
+def word_of(name: str) -> str:
+    """What stands for a file's or folder's name in code, where a space may be quoted or escaped."""
+    return "".join(WORD.findall(name.lower())[-1:])
+
+
+def references_to(path: str) -> Iterator[str]:
+    *folders, name = path.lower().split("/")
+    stem, suffix = posixpath.splitext(name)
+    yield from ("*", f"*{suffix}", f"{stem}*", word_of(name))
+    yield from (f"{word_of(folder)}/*" for folder in folders)
+    # These are there for the model or for people, and a script often shares a word with their path.
+    if stem not in ("skill", "readme") and folders[:1] not in (["agents"], ["commands"]):
+        yield from (f"{word_of(folder)}/" for folder in folders)
+
+
+def references_in(code: str, names: Collection[str], *, is_command: bool = False) -> Iterator[str]:
+    """`names` has the `word_of` each of the plugin's files and folders."""
+    code = code.lower()
+    lists = bool(_LISTS.search(code))
+    if _RUNS_ANY_FILE.search(code) or (lists and _EVALUATES.search(code)):
+        yield "*"
+    for match in _WILDCARD.finditer(code):
+        yield f"*{match[3]}" if match[3] else f"{match[1].rstrip('.')}{match[2]}*"
+    for match in _SEGMENT.finditer(code):
+        before, word, after = match.groups()
+        yield word
+        below = WORD.match(code, match.end() + 1) if after == "/" else None
+        # A path that goes on to a real name refers only to that.
+        if not (below and below[0] in names):
+            yield f"{word}/"
+            if is_command or (lists and (before == "/" or after == "/" or (before and after))):
+                yield f"{word}/*"
