@@ -8,7 +8,13 @@ from plugman.context import ProjectState
 from plugman.hosts.factory import any_obeys_managed_settings
 from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import host_violations, refusal, server_violations, violations
-from plugman.installer.rescan import fetch_and_recompute, from_tree, of_other_scanners, recompute
+from plugman.installer.rescan import (
+    fetch_and_recompute,
+    from_tree,
+    of_other_scanners,
+    recompute,
+    unconfirmed_runs,
+)
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid
 from plugman.model.lock.consistency import source_mismatch
@@ -16,7 +22,6 @@ from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection, select
 from plugman.model.plugin.lint import unpinned_packages
 from plugman.model.plugin.runs import DeclaredServer, servers_in
-from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.policy.policy import Policy
 from plugman.store.builtin import find_builtin
@@ -81,12 +86,7 @@ def unlisted_problems(
     for id, actual in found.items():
         yield from unpinned_packages(actual)
         yield from server_violations(policy, actual) if policy else ()
-        if lock[id].has_newer_scanner and (unlisted := set(actual.runs) - set(lock[id].runs)):
-            message = (
-                f"{id}: a newer plugman wrote its `runs`, which cannot be checked, and which lack "
-                f"{count(len(unlisted), 'line')} that this one finds, such as `{min(unlisted)}`"
-            )
-            yield Diagnostic("unverifiable", message, id)
+        yield from unconfirmed_runs(lock[id], actual)
 
 
 def _warnings(policy: Policy, environment: Environment, selection: Selection) -> Iterator[str]:

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from plugman.installer.changes import PluginChange
 from plugman.installer.fetch import Fetcher
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.plugin.components import Components
 from plugman.model.reporter import Reporter
+from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.store.cache import Cache
 from plugman.store.environment import Environment
@@ -54,6 +56,18 @@ def rescanned_moves(environment: Environment, moves: Sequence[PluginChange]) -> 
 def of_other_scanners(lock: Lockfile) -> list[LockedPlugin]:
     """The entries that can be installed though their `runs` leave something out."""
     return [each for each in lock.values() if not each.has_current_scanner]
+
+
+def unconfirmed_runs(locked: LockedPlugin, actual: LockedPlugin) -> list[Diagnostic]:
+    """What a newer scanner's entry lacks, where that scanner may be right to leave it out."""
+    unlisted = set(actual.runs) - set(locked.runs)
+    if not (locked.has_newer_scanner and unlisted) or locked.has_mismatched_runs(actual):
+        return []
+    message = (
+        f"{locked.id}: a newer plugman wrote its `runs`, which cannot be checked, and which lack "
+        f"{count(len(unlisted), 'line')} that this one finds, such as `{min(unlisted)}`"
+    )
+    return [Diagnostic("unverifiable", message, locked.id)]
 
 
 def _from_disk(environment: Environment, locked: LockedPlugin) -> LockedPlugin | None:

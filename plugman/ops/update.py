@@ -6,7 +6,7 @@ from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher
-from plugman.installer.rescan import fetch_and_recompute, recompute
+from plugman.installer.rescan import fetch_and_recompute, recompute, unconfirmed_runs
 from plugman.installer.transaction import changing
 from plugman.locking.freshness import require_fresh
 from plugman.locking.plan import Plan
@@ -62,6 +62,9 @@ def _check_against_files(state: ProjectState, fetcher: Fetcher, lock: Lockfile) 
     except Unreachable as error:
         state.reporter.warn(f"cannot check every entry against its files: {error.message}")
         found = recompute(state.environment, lock.values())
+    for id, actual in found.items():
+        for problem in unconfirmed_runs(lock[id], actual):
+            state.reporter.warn(problem.message, "see what it runs with `plugman diff`")
     mismatches = [
         (id, key) for id, actual in found.items() for key in lock[id].mismatches_with(actual)
     ]

@@ -18,6 +18,10 @@ from plugman.policy.rules import Rules
 class PolicyViolation(PlugmanError):
     """Policy forbids it. Not `Invalid`, which the resolver would quietly work around."""
 
+    def within(self, context: str, *hints: str) -> PlugmanError:
+        """Its message already names what is forbidden, so it takes no context."""
+        return PolicyViolation(self.message, *self.hints, *hints, details=self.details)
+
 
 @dataclass(frozen=True, slots=True)
 class Policy:

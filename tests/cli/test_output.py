@@ -231,7 +231,7 @@ def test_policy_refusal(project):
         """
         exit code: 1
         --- stderr
-        error: cannot install lib@m: policy forbids lib@m: `enabledPlugins` in `policy.json` blocks it
+        error: policy forbids lib@m: `enabledPlugins` in `policy.json` blocks it
         hint: remove the plugin, or ask whoever keeps the policy
         """,
     )

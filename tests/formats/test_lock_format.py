@@ -44,7 +44,10 @@ def as_format_1(project, lines=LINES):
 
 
 def as_newer_scanner(project):
-    forge(project, "a@m", scanner=99, runs=[{"kind": "telepathy", "text": "think"}])
+    """It has a new kind, spells a hook and the servers otherwise, and drops the rest."""
+    plain = [("hook", "SessionStart"), *(("mcp", name) for name in SERVERS)]
+    runs = [{"kind": kind, "name": name, "text": "reworded"} for kind, name in plain]
+    forge(project, "a@m", scanner=99, runs=[*runs, {"kind": "telepathy", "text": "think"}])
 
 
 OTHER_SCANNERS = pytest.mark.parametrize("rewrite", [as_format_1, as_newer_scanner])
@@ -146,6 +149,29 @@ def test_a_newer_scanners_entry_is_kept_but_not_verified(locked):
 
     assert locked.lock_entries()["a@m"] == block
     assert found(locked.fails("verify", "--strict", "--json").json) == ["unverifiable"]
+    assert "a newer plugman wrote its `runs`" in locked.ok("lock", "--check").err
+
+
+@pytest.mark.parametrize("kind", ["hook", "mcp"])
+def test_claiming_a_newer_scanner_hides_no_hook_or_server(world, locked, kind):
+    honest = locked.lock.read_bytes()
+    runs = tomllib.loads(honest.decode())["plugins"]["a@m"]["runs"]
+    forge(locked, "a@m", scanner=99, runs=[run for run in runs if run["kind"] != kind])
+    teammate = world.teammate(locked)
+
+    for command in ("verify --upstream", "lock --check", "sync"):
+        assert "runs" in teammate.fails(*command.split()).text
+    assert f"left out `{kind} " in teammate.ok("lock").err
+    assert teammate.lock.read_bytes() == honest
+
+
+@OTHER_SCANNERS
+def test_list_shows_what_the_files_run(locked, rewrite):
+    honest = locked.ok("list", "--json").json["plugins"][0]["runs"]
+    rewrite(locked)
+
+    assert locked.ok("list", "--json").json["plugins"][0]["runs"] == honest
+    assert set(UNLISTED) <= set(honest)
 
 
 @pytest.mark.parametrize("left_out", LINES[:3])
@@ -157,10 +183,11 @@ def test_a_forged_line_of_format_1_is_refused_and_no_upgrade_repairs_it(locked, 
     assert "misstates its `runs`" in locked.fails("lock", "--check").err
 
 
-def test_policy_judges_a_server_that_the_lock_leaves_out(world, locked):
+def test_policy_judges_a_command_that_the_lock_leaves_out(world, locked):
     as_newer_scanner(locked)
+    command = [SERVERS["db"]["command"], *SERVERS["db"]["args"]]
     policy = world.folder / "policy.json"
-    policy.write_text(json.dumps({"deniedMcpServers": [{"serverName": "db"}]}))
+    policy.write_text(json.dumps({"deniedMcpServers": [{"serverCommand": command}]}))
     env = {"PLUGMAN_POLICY": str(policy)}
 
     for each in (locked, world.teammate(locked)):

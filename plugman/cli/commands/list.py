@@ -17,7 +17,7 @@ from plugman.ops.list_ import ListedPlugin, list_plugins
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
     """List this project's plugins."""
-    plugins = list_plugins(state)
+    plugins = list_plugins(state, scan=terminal.wants_json)
     total = sum(each.context_characters for each in plugins)
     if terminal.wants_json:
         terminal.json({"plugins": list(map(_as_json, plugins)), "context": cost_json(total)})

@@ -5,7 +5,8 @@ file.py reads and writes lock entries, and lockfile-spec.md specifies them.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -22,6 +23,8 @@ from plugman.model.tree.digest import fingerprint, short
 from plugman.model.tree.files import Tree
 
 Renames: TypeAlias = tuple[tuple[PluginId, PluginId], ...]
+
+_PLAIN_KINDS = ("hook", "mcp", "lsp", "bundle", "monitor", "mod")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -160,10 +163,17 @@ class LockedPlugin(PluginEntry):
         return [*keys, "runs"] if self.has_mismatched_runs(true) else keys
 
     def has_mismatched_runs(self, true: "LockedPlugin") -> bool:
-        """Only what its own scanner would have found can be held against an entry."""
+        """Only what its own scanner must have found can be held against an entry."""
         if self.scanner == true.scanner:
             return self.runs != true.runs
+        if self.has_newer_scanner:
+            return not _plain_runs(true.runs) <= _plain_runs(self.runs)
         return self.scanner == format1.SCANNER and not format1.lines_agree(self.lines, true.runs)
+
+
+def _plain_runs(runs: Iterable[Run]) -> Counter[tuple[str, str]]:
+    """What every later scanner lists too, though it may spell the details otherwise."""
+    return Counter((r.kind, r.name) for r in runs if r.kind in _PLAIN_KINDS and not r.where)
 
 
 class BuiltinPlugin(LockedPlugin):
