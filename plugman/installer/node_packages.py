@@ -1,15 +1,25 @@
-"""A plugin's Node packages: from the cache, or installed into it."""
+"""A plugin's Node packages: from the cache, or installed into it.
 
-from collections.abc import Sequence
+As in Claude Code, a plugin is installed even if its packages cannot be. A warning says why.
+"""
+
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.installer.fetch import Fetcher, Missing
 from plugman.model.artifact import Artifact
-from plugman.model.errors import PlugmanError
+from plugman.model.errors import NotMirrored, Offline, PlugmanError, Unreachable
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
-from plugman.model.plugin.node_lock import BUN_BINARY, lockfile_of, manager_of, node_packages
+from plugman.model.plugin.node_lock import (
+    BUN_BINARY,
+    LockfileError,
+    lockfile_of,
+    manager_of,
+    node_packages,
+    require_lockfile,
+)
 from plugman.model.tree.files import Tree, nest
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import hold_shared_lock
@@ -18,40 +28,66 @@ from plugman.system.atomic import staging
 from plugman.system.programs import find_program
 
 
+class _Unavailable(PlugmanError):
+    """The package manager or the registry is not to be had, so a later `sync` may succeed."""
+
+
 class PluginFiles(NamedTuple):
     files: VerifiedTree
     modules: VerifiedTree | None
-    """None if npm or bun is missing."""
+    """None if they could not be installed."""
 
 
 def fetch_with_node_packages(
-    fetcher: Fetcher, entries: Sequence[LockedPlugin]
+    fetcher: Fetcher,
+    entries: Sequence[LockedPlugin],
+    tolerate: tuple[type[PlugmanError], ...] = (LockfileError, _Unavailable),
 ) -> dict[PluginId, PluginFiles]:
+    """The failures in `tolerate` cost a plugin only its packages."""
     fetched = {}
     with Missing() as missing:
         found = fetcher.fetch_available(entries, missing)
         for locked in (each for each in entries if each.id in found):
             with missing.noting(f"the Node packages of {locked}"):
-                modules = _node_modules(fetcher, locked, found[locked.id].tree)
+                try:
+                    modules = _node_modules(fetcher, locked, found[locked.id].tree)
+                except tolerate as error:
+                    _warn(fetcher, locked, error)
+                    modules = None
+                except PlugmanError as error:
+                    raise error.within(f"cannot install the Node packages of {locked}") from None
                 fetched[locked.id] = PluginFiles(found[locked.id], modules)
     return fetched
 
 
+def require_node_packages(fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> None:
+    """For `--strict`: raise unless every plugin's packages can be installed."""
+    fetch_with_node_packages(fetcher, list(entries), tolerate=())
+
+
+def _warn(fetcher: Fetcher, locked: LockedPlugin, error: PlugmanError) -> None:
+    cause = f"{error.message}: {'; '.join(error.details)}" if error.details else error.message
+    if isinstance(error, LockfileError):
+        hints = error.hints or ("if the plugin fails without them, tell its author",)
+    else:
+        hints = (*error.hints, "then run `plugman sync`")
+    fetcher.reporter.warn(f"{locked} lacks its Node packages: {cause}", *hints)
+
+
 def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> VerifiedTree | None:
-    """The files to add to the plugin. None, after a warning, if npm or bun is missing."""
-    lockfile = lockfile_of(nest(published))
-    if lockfile is None:
+    """The files to add to the plugin."""
+    root = nest(published)
+    if (lockfile := lockfile_of(root)) is None:
+        require_lockfile(root)
         return VerifiedTree({}, {})
     cache = NodeCache(fetcher.home, fetcher.reporter)
     if cached := cache.get(locked):
         return cached
     manager = manager_of(lockfile)
     if find_program(manager) is None:
-        fetcher.reporter.warn(
-            f"{locked} lacks its Node packages, because `{manager}` is not installed",
-            f"install `{manager}`, then run `plugman sync`",
-        )
-        return None
+        raise _Unavailable(f"`{manager}` is not installed", f"install `{manager}`")
+    from plugman.sources.http.cache import Changed
+    from plugman.sources.mirror.site import Damaged
     from plugman.sources.npm.install import install_packages
 
     activity = fetcher.reporter.activity(f"Installing the Node packages of {locked}")
@@ -59,8 +95,11 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
         with activity, staging(cache.staging_area) as scratch:
             installed = install_packages(published, lockfile, fetcher.artifact, scratch)
             return cache.put(locked, installed)
-    except PlugmanError as error:
-        raise error.within(f"cannot install the Node packages of {locked}") from None
+    except (Changed, Damaged, Offline, NotMirrored):
+        # A wrong hash is refused, and so is a cache, seed or mirror that was meant to be complete.
+        raise
+    except Unreachable as error:
+        raise _Unavailable(error.message, *error.hints) from None
 
 
 def named_packages(fetcher: Fetcher, tree: Tree) -> list[Artifact]:

@@ -7,6 +7,7 @@ from plugman.installer.node_packages import fetch_with_node_packages
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, locked_in
+from plugman.model.plugin.node_lock import MODULES
 from plugman.model.reporter import Reporter
 from plugman.model.tree.paths import name_some
 from plugman.store.aside import set_aside
@@ -33,6 +34,8 @@ def build_copies(
                 continue
             name = copy.locked.id.name
             move = partial(set_aside, environment, name, copy.folder, reporter=fetcher.reporter)
+            if modules is None and (edited := _edited_modules(copy)):
+                move(edited)
             try:
                 copy.build(files, batch, modules, set_aside=move, keep_state=not reinstall)
             except Invalid as error:
@@ -54,6 +57,13 @@ def warn_of_state_left_behind(
                 f"{locked} is no longer in use, and leaves {name_some(paths)} in `{folder}`",
                 "copy what you need before `plugman cache prune` deletes that folder",
             )
+
+
+def _edited_modules(copy: WorkingCopy) -> list[str]:
+    """With nothing to replace them by, they would pass for the plugin's state."""
+    found = copy.inspect()
+    edited = [path for _, path in found.differences if path in found.files] if found else []
+    return [path for path in edited if MODULES in path.split("/")]
 
 
 def _lacks_only_modules(copy: WorkingCopy) -> bool:

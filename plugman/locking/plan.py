@@ -10,6 +10,7 @@ from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher, raise_all_offline
+from plugman.installer.node_packages import require_node_packages
 from plugman.installer.rescan import (
     fetch_and_recompute,
     recompute,
@@ -35,7 +36,7 @@ from plugman.model.ids import PluginId, identify
 from plugman.model.lock.consistency import name_clashes
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.file import format_lock, require_rewritable
-from plugman.model.lock.selection import select
+from plugman.model.lock.selection import locked_in, select
 from plugman.model.manifest import Manifest
 from plugman.model.manifest_editor import ManifestEditor
 from plugman.model.plugin.lint import findings
@@ -184,6 +185,8 @@ class Plan:
         require_loadable(self._before.home, selection)
         enforce(self._after, self._fetcher, self.lock)
         plan = self._approved_changes()
+        if self._approval and self._approval.strict:
+            require_node_packages(self._fetcher, locked_in(selection).values())
         after = self._new_state()
         changes = transaction.activate(self._before, after, self._fetcher, self.lock, selection)
         # A plugin can change in the lockfile alone, or in the environment alone.

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -16,8 +17,9 @@ from plugman.model.tree.files import File, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
-from support.sites import as_member
+from support.sites import Reply, as_member
 from support.tools import PATH, require
+from support.upstream import plugin_files
 
 TRAP = "touch $HOME/ran"
 DECLARED = {
@@ -118,7 +120,7 @@ def test_they_wait_for_npm_and_are_then_repaired_without_it(locked_by_npm, world
     without_npm = with_only(world, "git")
     for command in (["install", "a@m"], ["sync"]):
         warning = project.ok(*command, env=without_npm).err
-        assert "a@m 1.0.0 lacks its Node packages, because `npm` is not installed" in warning
+        assert "a@m 1.0.0 lacks its Node packages: `npm` is not installed" in warning
     project.ok("sync")
     file = project.folder_of("a@m") / "node_modules/alias/index.js"
     assert "2.0.0" in file.read_text()
@@ -141,10 +143,85 @@ def test_they_wait_for_npm_and_are_then_repaired_without_it(locked_by_npm, world
     assert read(second.folder_of("a@m")) == read(file.parents[2])
 
 
-def test_a_failed_install_fails_the_command(locked_by_npm, market, project):
-    stale = DECLARED | {"dependencies": {"node-word": "^2.0.0"}}
+def installed_natively(world, market, verdaccio):
+    """The folder that Claude Code loads after its own installer."""
+    native = world.project(machine=world.new_machine())
+    write(native.machine.home, {".npmrc": verdaccio.npmrc})
+    native.claude_cli("plugin", "marketplace", "add", market.url)
+    native.claude_cli("plugin", "install", "a@m")
+    (plugin,) = native.claude().plugins
+    return Path(plugin["path"])
+
+
+@pytest.mark.parametrize(
+    ("declared", "lacking"),
+    [
+        ({"dependencies": {"node-new": "1"}}, "`node-new`"),
+        ({"dependencies": {"node-word": "^2.0.0"}}, "`node-word@2.0.0`"),
+        ({"dependencies": {"node-word": "^3.0.0"}}, "`node-word@^3.0.0`"),
+        ({"peerDependencies": {"node-new": "1"}}, "`node-new`"),
+    ],
+)
+def test_a_stale_lockfile_costs_only_the_packages(
+    locked_by_npm, market, project, declared, lacking
+):
+    market.publish("a", files=locked_by_npm | {"package.json": DECLARED | declared})
+    cause = f"its `package-lock.json` is out of date: it does not lock {lacking}"
+    assert cause in project.fails("install", "a@m", "--strict").err
+    assert f"a@m 1.0.0 lacks its Node packages: {cause}" in project.ok("install", "a@m").err
+
+
+def test_both_installers_load_a_plugin_with_a_stale_lockfile(
+    locked_by_npm, world, market, project, verdaccio
+):
+    stale = DECLARED | {"dependencies": {"node-new": "1"}}
     market.publish("a", files=locked_by_npm | {"package.json": stale})
-    assert "Node packages of a@m 1.0.0: `npm ci` failed" in project.fails("install", "a@m").err
+    assert not (installed_natively(world, market, verdaccio) / "node_modules").exists()
+    project.ok("install", "a@m")
+    assert project.claude().names == ["a"]
+    project.fails("install", "--strict")
+    assert "its Node packages are not installed" in project.fails("verify", "--strict").text
+    for command in (["sync"], ["seed", "build", "seed"], ["mirror", "build", "mirror"]):
+        assert "out of date" in project.ok(*command).err
+    project.ok("seed", "verify", "seed")
+
+
+def test_a_lockfile_made_with_legacy_peer_deps(author, market, project, verdaccio):
+    verdaccio.publish("node-peer", "1.0.0", {"index.js": ""}, peerDependencies={"node-word": "1"})
+    files = {
+        "package.json": {"dependencies": {"node-peer": "1.0.0", "node-word": "2.0.0"}},
+        ".npmrc": "\ufeff; peers\r\nlegacy-peer-deps = true\r\n",
+    }
+    market.publish("a", files=author("npm --package-lock-only", files))
+    project.ok("install", "a@m", "--strict")
+    assert evaluate(project.folder_of("a@m"), "require('node-word')") == "2.0.0"
+
+
+@pytest.mark.parametrize("line", ["npm --package-lock-only", "bun"])
+def test_an_optional_peer_from_git_that_is_absent(author, market, project, verdaccio, line):
+    peers = {
+        "peerDependencies": {"far": "github:acme/far"},
+        "peerDependenciesMeta": {"far": {"optional": True}},
+    }
+    name = f"node-{line[:3]}"
+    verdaccio.publish(name, "1.0.0", {"index.js": "module.exports = 1"}, **peers)
+    market.publish("a", files=author(line, {"package.json": {"dependencies": {name: "1.0.0"}}}))
+    project.ok("install", "a@m", "--strict")
+    assert evaluate(project.folder_of("a@m"), f"require('{name}')") == "1"
+
+
+def test_a_plugin_from_npm_without_a_lockfile(market, project, verdaccio):
+    verdaccio.publish("node-plugin", "1.0.0", plugin_files("a"), dependencies={"node-word": "1"})
+    market.list("a", {"source": "npm", "package": "node-plugin"})
+    cause = "it depends on `node-word`, and has no lockfile"
+    assert cause in project.fails("install", "a@m", "--strict").err
+    assert cause in project.ok("install", "a@m").err
+    assert cause not in project.ok("sync").err
+
+
+def test_a_lockfile_of_another_manager_is_named(market, project):
+    market.publish("a", files={"package.json": DECLARED, "yarn.lock": ""})
+    assert "has only a `yarn.lock`" in project.ok("install", "a@m").err
 
 
 def one_package(name, spec="1.0.0", field="dependencies", **entry):
@@ -158,6 +235,56 @@ def test_even_an_optional_package_must_have_its_locked_hash(author, market, proj
     entry = {"integrity": integrity(b"other"), "optional": True}
     market.publish("a", files=one_package("node-word", field="optionalDependencies", **entry))
     assert "wrong checksum" in project.fails("install", "a@m").err
+
+
+def test_a_mirrors_package_must_have_its_locked_hash(locked_by_npm, world, market, project):
+    market.publish("a", files=locked_by_npm)
+    project.ok("install", "a@m")
+    project.ok("mirror", "build", mirror := world.folder / "mirror")
+    for tarball in mirror.glob("npm/*"):
+        tarball.write_bytes(packed({"index.js": "other"}))
+    refused = world.teammate(project).fails("sync", env={"PLUGMAN_MIRROR": str(mirror)})
+    assert "wrong checksum" in refused.err
+
+
+def test_a_package_from_git_costs_only_the_packages(market, project):
+    market.publish("a", files=one_package("x", "github:acme/x"))
+    assert "`x` comes from git" in project.ok("install", "a@m").err
+
+
+def listed(site, name, data, tarball):
+    dist = {"integrity": integrity(data), "tarball": tarball}
+    site.put(f"/{name}", {"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"dist": dist}}})
+    return {"npm_config_registry": site.url}
+
+
+def test_a_registry_that_lists_the_public_hosts_urls(market, project, site, new_site):
+    public, data = new_site(), packed(plugin_files("a"))
+    env = listed(site, "a", data, public.put("/a/-/a-1.0.0.tgz", data))
+    site.put("/a/-/a-1.0.0.tgz", data)
+    market.list("a", {"source": "npm", "package": "a"})
+    project.ok("install", "a@m", env=env)
+    assert public.seen == []
+
+
+def test_a_registry_that_refuses_the_usual_url_or_is_down(market, project, site):
+    data = packed({"package.json": {"name": "x", "version": "1.0.0"}, "index.js": "good"})
+    env = listed(site, "x", data, site.put("/download/x", Reply(403)))
+    site.put("/x/-/x-1.0.0.tgz", Reply(403))
+    market.publish("a", files=one_package("x", integrity=integrity(data)))
+    assert "lacks its Node packages: could not fetch" in project.ok("install", "a@m", env=env).err
+    site.put("/download/x", data)
+    project.ok("sync", env=env)
+    file = project.folder_of("a@m") / "node_modules/x/index.js"
+    assert file.read_text() == "good"
+
+    # An edited package that cannot be replaced does not stay either.
+    file.write_text("edited")
+    for cache in ("node", "downloads"):
+        shutil.rmtree(project.machine.plugman_home / cache)
+    site.put("/download/x", Reply(403))
+    assert "lacks its Node packages" in project.ok("sync", env=env).err
+    assert not file.exists()
 
 
 @pytest.mark.parametrize(("limit", "value"), [("NODE_FILES", 3), ("NODE_BYTES", 150)])

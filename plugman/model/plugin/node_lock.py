@@ -6,7 +6,8 @@ have the package manager fetch, read or run something that plugman has not check
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from plugman.model import urls
@@ -16,6 +17,7 @@ from plugman.model.errors import Invalid
 from plugman.model.tree.files import Folder
 from plugman.model.tree.integrity import strongest
 from plugman.model.tree.links import find_file
+from plugman.model.tree.paths import name_some
 from plugman.model.versions import is_version
 
 MODULES = "node_modules"
@@ -25,7 +27,18 @@ LOCKFILES = (BUN_TEXT, BUN_BINARY, "npm-shrinkwrap.json", "package-lock.json")
 
 _DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _FROM_REGISTRY = re.compile(r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*")
+_FROM_GIT = re.compile(r"(github|gitlab|bitbucket):.*|git(\+ssh|\+https)?://.*|\w[\w-]*/[\w.#-]+")
+_UNSUPPORTED_LOCKFILES = ("yarn.lock", "pnpm-lock.yaml")
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])')
+
+
+class LockfileError(Invalid):
+    """The plugin's own lockfile is absent or unusable. Only its author can fix that."""
+
+    @classmethod
+    def stale(cls, lockfile: str, lacking: Iterable[str]) -> "LockfileError":
+        names = name_some(sorted(lacking))
+        return cls(f"its `{lockfile}` is out of date: it does not lock {names} as required")
 
 
 class NodeLock(NamedTuple):
@@ -40,6 +53,19 @@ def lockfile_of(root: Folder) -> str | None:
     if MODULES in root or "package.json" not in root:
         return None
     return next((name for name in LOCKFILES if name in root), None)
+
+
+def require_lockfile(root: Folder) -> None:
+    """Raise if the plugin has dependencies that it neither locks nor ships."""
+    if MODULES in root or lockfile_of(root):
+        return
+    needed: Json = {}
+    with suppress(Invalid):
+        needed = as_object(_document(root, "package.json").get("dependencies"))
+    if needed:
+        other = next((name for name in _UNSUPPORTED_LOCKFILES if name in root), None)
+        has = f"only a `{other}`, which Claude Code skips too" if other else "no lockfile"
+        raise LockfileError(f"it depends on {name_some(sorted(needed))}, and has {has}")
 
 
 def manager_of(lockfile: str) -> str:
@@ -72,13 +98,15 @@ def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], st
         packages[package] = None
         return url_for(package)
 
-    document = _document(root, lockfile)
     read = _read_bun if lockfile == BUN_TEXT else _read_npm
     try:
+        document = _document(root, lockfile)
         for folder in {"", *read(document, add)}:
             check_package_json(root, folder)
     except Invalid as error:
-        raise error.within(f"in `{lockfile}`") from None
+        raise LockfileError(f"in `{lockfile}`: {error.message}", *error.hints) from None
+    if lockfile != BUN_TEXT and (lacking := _unlocked(_document(root, "package.json"), document)):
+        raise LockfileError.stale(lockfile, lacking)
     return NodeLock(list(packages), document)
 
 
@@ -98,6 +126,14 @@ def check_package_json(root: Folder, folder: str) -> None:
                 pending.append(spec)
             elif not str(spec).startswith("$"):
                 _check_spec(name, spec, folder)
+
+
+def _unlocked(declared: Json, lock: Json) -> set[str]:
+    """npm finds these too, but every `sync` would have to start it."""
+    needed = {*as_object(declared.get("dependencies")), *as_object(declared.get("devDependencies"))}
+    locked = {path.removeprefix(f"{MODULES}/") for path in as_object(lock.get("packages"))}
+    optional = as_object(declared.get("optionalDependencies"))
+    return needed.difference(locked, as_object(lock.get("dependencies")), optional)
 
 
 _Add = Callable[[Any, Any, Any, Any], str]
@@ -160,9 +196,15 @@ def _read_bun(document: Json, add: _Add) -> Iterator[str]:
 
 def _check_declared(declaring: Json, folder: str | None) -> None:
     """`folder` is None for a package that is not part of the plugin."""
+    about_peers = as_object(declaring.get("peerDependenciesMeta"))
+    optional_peers = [name for name, each in about_peers.items() if as_object(each).get("optional")]
+    optional_peers += as_list(declaring.get("optionalPeers"))
     for field in _DECLARING:
         for name, spec in as_object(declaring.get(field)).items():
-            _check_spec(name, spec, folder)
+            # No manager fetches an optional peer. One that is present has an entry of its own.
+            is_optional_peer = field == "peerDependencies" and name in optional_peers
+            if not (is_optional_peer and _FROM_GIT.fullmatch(str(spec))):
+                _check_spec(name, spec, folder)
 
 
 def _check_spec(name: str, spec: Any, folder: str | None) -> None:

@@ -245,7 +245,7 @@ class Populator:
         except Invalid as error:
             # It fails in the same way from upstream.
             self._reporter.warn(
-                f"{plugin.id} is mirrored, but cannot be installed: {error.message}"
+                f"{plugin.id} is mirrored without its Node packages: {error.message}"
             )
             return []
         add = partial(self._writer.add_artifact, fetch=self._fetcher.artifact)

@@ -13,11 +13,11 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import fetch_with_node_packages, named_packages
 from plugman.locking.freshness import require_fresh
 from plugman.model.documents import parse_json_object
-from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.plugin.launchers import start_up_downloads
-from plugman.model.plugin.node_lock import MODULES
+from plugman.model.plugin.node_lock import MODULES, LockfileError
 from plugman.model.tree.digest import records_of
 from plugman.model.tree.files import File, Tree
 from plugman.ops.seed.publish import check_may_replace, is_archive, place, staging_for
@@ -63,14 +63,12 @@ def build(state: ProjectState, target: Path) -> BuiltSeed:
 
 def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
     entries = list(locked_in(selection).values())
-    fetched = fetch_with_node_packages(fetcher, entries)
+    fetched = fetch_with_node_packages(fetcher, entries, tolerate=(LockfileError,))
     # Built apart, because a working copy leaves its receipts beside it.
     copies = [WorkingCopy(each, staged.with_name(str(n))) for n, each in enumerate(entries)]
     with fetcher.reporter.activity("Writing the seed"), Batch(staged.with_name("batch")) as batch:
         for copy in copies:
             files, modules = fetched[copy.locked.id]
-            if modules is None:
-                raise PlugmanError(f"cannot seed {copy.locked} without its Node packages")
             try:
                 copy.build(files, batch, modules)
             except Invalid as error:

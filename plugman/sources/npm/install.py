@@ -1,11 +1,12 @@
 """Having npm or bun lay out a plugin's Node packages, from tarballs that plugman has checked.
 
 The manager runs in a scratch copy of the plugin, frozen and with scripts off. It sees no
-configuration, token or variable of the user's or the plugin's, and no git.
+token or variable of the user's, no git, and of all configuration only the plugin's rules for peers.
 """
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -17,12 +18,15 @@ from plugman.model.plugin.node_lock import (
     BUN_TEXT,
     LOCKFILES,
     MODULES,
+    LockfileError,
     check_package_json,
     manager_of,
     read_node_lock,
 )
 from plugman.model.tree.files import File, Tree, nest
+from plugman.model.tree.links import find_file
 from plugman.sources.npm.local_registry import LocalRegistry
+from plugman.sources.npm.npmrc import peer_flags
 from plugman.system.folders import read_tree, write_tree
 from plugman.system.programs import find_program, safe_environment
 
@@ -33,6 +37,10 @@ _ARGUMENTS = {
     "bun": "install --frozen-lockfile --ignore-scripts --no-progress --backend=copyfile",
 }
 _TO_TEXT = f"{_ARGUMENTS['bun']} --save-text-lockfile --lockfile-only"
+_NOT_LOCKED = re.compile(
+    r"(?:No matching version found for|does not satisfy|Missing:) (.+?)(?:\.| from lock file)?\r?$",
+    re.MULTILINE,
+)
 # Version managers find the real program through the home folder or these.
 _INHERITED = (
     "NODEFAULTCURRENTDIRECTORY",
@@ -56,13 +64,18 @@ def install_packages(
     write_tree(tree, folder)
     with LocalRegistry(tarball) as local:
         if lockfile == BUN_BINARY:
-            check_package_json(nest(tree), "")
-            _run(manager, _TO_TEXT, folder, local)
+            try:
+                check_package_json(nest(tree), "")
+            except Invalid as error:
+                raise LockfileError(error.message, *error.hints) from None
+            _run(lockfile, _TO_TEXT.split(), folder, local)
             lockfile, tree = BUN_TEXT, dict(read_tree(folder))
         redirected = read_node_lock(nest(tree), lockfile, local.add).redirected
         (folder / lockfile).unlink()
         (folder / lockfile).write_text(json.dumps(redirected))
-        _run(manager, _ARGUMENTS[manager], folder, local)
+        npmrc = find_file(nest(plugin), ".npmrc") if manager == "npm" else None
+        flags = peer_flags(npmrc.read()) if npmrc else []
+        _run(lockfile, [*_ARGUMENTS[manager].split(), *flags], folder, local)
     # npm's own note of the install holds the local registry's URL.
     (folder / MODULES / ".package-lock.json").unlink(missing_ok=True)
     return {
@@ -85,12 +98,13 @@ def _checked(path: str, file: File) -> File:
     return file
 
 
-def _run(manager: str, arguments: str, folder: Path, local: LocalRegistry) -> None:
+def _run(lockfile: str, arguments: list[str], folder: Path, local: LocalRegistry) -> None:
+    manager = manager_of(lockfile)
     if (program := find_program(manager)) is None:
         raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
     try:
         done = subprocess.run(
-            [program, *arguments.split()],
+            [program, *arguments],
             cwd=folder,
             env=_environment(folder.parent, local),
             stdin=subprocess.DEVNULL,
@@ -104,10 +118,12 @@ def _run(manager: str, arguments: str, folder: Path, local: LocalRegistry) -> No
         raise failure
     if done.returncode:
         said = done.stderr.decode(errors="replace").replace(local.registry, "")
+        # Asking for what is not locked gets a 404 from the local registry, which would mislead.
+        if lacking := _NOT_LOCKED.findall(said) or local.looked_up:
+            raise LockfileError.stale(lockfile, lacking)
         lines = [line.removeprefix("npm error").strip() for line in said.splitlines()]
-        raise Invalid(
-            f"`{manager} {arguments.split()[0]}` failed",
-            "if its lockfile is out of date, its author has to fix that",
+        raise LockfileError(
+            f"`{manager} {arguments[0]}` failed on its `{lockfile}`",
             details=list(filter(None, lines))[:6],
         )
 

@@ -32,6 +32,8 @@ class LocalRegistry(ThreadingHTTPServer):
         self.registry = f"{self.origin}/{secrets.token_hex(16)}/"
         self.failures: list[PlugmanError | OSError] = []
         self.packages: dict[str, Artifact] = {}
+        self.looked_up: set[str] = set()
+        """The packages whose versions were asked for, and that the lockfile does not name."""
         self._tarball = tarball
         self._sizes: dict[Artifact, tuple[int, int]] = {}
 
@@ -75,6 +77,8 @@ class LocalRegistry(ThreadingHTTPServer):
                 file = find_file(sole_folder(read_tar(self.checked(package))) or {}, "package.json")
                 declared = parse_json_object(file.read(), "package.json") if file else {}
                 versions[package.version] = declared | {"dist": {"tarball": tarball}}
+        if not versions and url.startswith(self.registry):
+            self.looked_up.add(url.removeprefix(self.registry))
         return {"versions": versions} if versions else None
 
 

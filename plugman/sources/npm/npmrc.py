@@ -164,9 +164,19 @@ def project_registries(project: Path) -> str:
     return "\n".join(f"{key}={each.value}" for key, each in settings if key.endswith("registry"))
 
 
+def peer_flags(npmrc: bytes) -> list[str]:
+    """What `npm ci` needs of a plugin's `.npmrc` to accept a lockfile that was made with it."""
+    settings = _parse(npmrc.decode("utf-8-sig", errors="replace"), is_project=True)
+    return [f"--{key}" for key in ("legacy-peer-deps", "force") if key in settings]
+
+
 def _read(path: Path, *, is_project: bool = False) -> dict[str, _Setting]:
+    return _parse(decode(path.read_bytes(), str(path)), is_project) if path.is_file() else {}
+
+
+def _parse(text: str, is_project: bool) -> dict[str, _Setting]:
     settings: dict[str, _Setting] = {}
-    for line in decode(path.read_bytes(), str(path)).splitlines() if path.is_file() else ():
+    for line in text.splitlines():
         key, equals, value = (part.strip() for part in line.partition("="))
         if key.startswith("["):
             break

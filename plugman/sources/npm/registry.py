@@ -84,13 +84,21 @@ class Registries:
     def _tarball(
         self, name: str, version: str, integrity: str | None, registry: str | None, cache: HttpCache
     ) -> Path:
-        def locate() -> tuple[HttpClient, HttpRequest]:
-            url = self.published(name, version, registry).tarball
-            return self._request(url, self._base(name, registry), f"{name}@{version}")
-
         integrity = integrity or self.published(name, version, registry).integrity
-        with _login_hint():
-            return cache.exact(integrity, locate)
+        if path := cache.find(integrity):
+            return path
+        url, base = self.published(name, version, registry).tarball, self._base(name, registry)
+
+        def fetch(url: str) -> Path:
+            with _login_hint():
+                return cache.exact(integrity, lambda: self._request(url, base, f"{name}@{version}"))
+
+        # A proxy may pass on the public registry's URLs, though it serves those files itself.
+        origin, usual = urls.origin_of(url), _usual_path(name, version)
+        if origin != urls.origin_of(base) and url == f"{origin}/{usual}":
+            with suppress(Gone):
+                return fetch(f"{base}/{usual}")
+        return fetch(url)
 
     def dependency(self, package: Artifact) -> Path:
         """From the user's registry, as npm does; from the lockfile's only if that has none."""
@@ -102,14 +110,14 @@ class Registries:
         def fetch(url: str | None) -> Path:
             def locate() -> tuple[HttpClient, HttpRequest]:
                 base = self._base(name, None)
-                usual = f"{base}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+                usual = f"{base}/{_usual_path(name, version)}"
                 return self._request(url or usual, base, str(package))
 
             with _login_hint():
                 return cache.exact(integrity, locate)
 
         # Most registries keep a tarball at the usual URL, which saves asking where it is.
-        with suppress(Gone, WrongAnswer):
+        with suppress(Gone, WrongAnswer, HttpRefused):
             return fetch(None)
         try:
             return self._tarball(name, version, integrity, None, cache)
@@ -135,6 +143,10 @@ class Registries:
         label = f"the npm package `{package}` from {urls.origin_of(url)}"
         headers = npmrc.auth_headers(url, registry)
         return web, HttpRequest(url, headers, label=label, check=check_gzip)
+
+
+def _usual_path(name: str, version: str) -> str:
+    return f"{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
 
 
 @contextmanager
