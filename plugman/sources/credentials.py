@@ -1,5 +1,6 @@
 """The secrets that came with this command's sources. They are held in memory alone."""
 
+import re
 from contextlib import suppress
 
 from plugman.model import urls
@@ -9,11 +10,19 @@ from plugman.model.errors import Invalid
 from plugman.model.sources import Headers, MarketplaceSource
 from plugman.model.text import without_secrets
 
+# Claude Code drops these from a catalog entry too: they route a request, or say who sent it.
+_NOT_FOR_AN_ENTRY = re.compile(
+    r"host|cookie2?|forwarded|via|connection|upgrade|te|content-length|transfer-encoding"
+    r"|(proxy|x-forwarded|x-original|x-rewrite|x-http-method|x-method)(-.*)?|.*-(real|client)-ip",
+    re.IGNORECASE,
+)
+
 
 class Credentials:
     def __init__(self) -> None:
         self._written: dict[str, str] = {}
         self._headers: dict[str, Headers] = {}
+        self._entry_headers: dict[str, dict[str, str]] = {}
 
     def learn_marketplace(self, source: MarketplaceSource) -> None:
         self.learn(source.written)
@@ -26,6 +35,12 @@ class Credentials:
         for fields in catalog.entries.values():
             source = fields.get("source")
             self.learn(as_object(source).get("url") or as_object(source).get("registry") or source)
+            if as_object(source).get("source") == "archive" and "headers" in fields:
+                self._learn_entry_headers(str(as_object(source).get("url")), fields["headers"])
+
+    def entry_headers(self, url: str) -> dict[str, str]:
+        """Those of the catalog entry that lists this archive. They are text, never templates."""
+        return self._entry_headers.get(url, {})
 
     def restored(self, url: str) -> str:
         """The URL as it was written."""
@@ -40,3 +55,11 @@ class Credentials:
             # An entry that nobody installs must not redirect the fetch of another.
             with suppress(Invalid):
                 self._written.setdefault(url.rstrip("/"), urls.check_credentials(written))
+
+    def _learn_entry_headers(self, written: str, headers: object) -> None:
+        allowed = {
+            name: value
+            for name, value in as_object(headers).items()
+            if isinstance(value, str) and not _NOT_FOR_AN_ENTRY.fullmatch(name.replace("_", "-"))
+        }
+        self._entry_headers.setdefault(without_secrets(written), allowed)

@@ -60,7 +60,13 @@ class HttpBackend(Backend[HttpSource]):
     def _request(self, source: HttpSource) -> tuple[HttpClient, HttpRequest]:
         credentials = self._options.credentials
         templates = () if self._options.offline else credentials.headers(source.url)
-        headers = {name: self._expanded(value, name, source.url) for name, value in templates}
+        # A catalog is somebody else's text, so no variable is expanded in its entry's headers.
+        own = credentials.entry_headers(source.url) if source.has_files else {}
+        headers = own | {
+            name: self._expanded(value, name, source.url)
+            for name, value in templates
+            if name.lower() not in map(str.lower, own)
+        }
         request = HttpRequest(credentials.restored(source.url), headers, check=check_zip)
         if not source.has_files:
             request = request._replace(limit=limits.DOCUMENT_BYTES, check=_check_catalog)
