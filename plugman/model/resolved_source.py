@@ -13,7 +13,7 @@ from plugman.model.tree.integrity import is_integrity
 from plugman.model.versions import is_version
 
 _FIELD_FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
-    "commit": (urls.COMMIT.fullmatch, "40 hex digits"),
+    "commit": (urls.COMMIT.fullmatch, "40 hex digits, or 64"),
     "release": (is_version, "the version of its npm package"),
     "integrity": (is_integrity, "a hash such as `sha512-…`"),
 }

@@ -7,7 +7,8 @@ from plugman.model.errors import Invalid
 from plugman.model.text import without_logins, without_secrets
 
 GITHUB = "https://github.com/"
-COMMIT = re.compile(r"[0-9a-f]{40}")
+COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+"""A SHA-1 or SHA-256 object id."""
 
 _REPO = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*/(?!\.\.?$)[A-Za-z0-9_.-]+")
 _URL = re.compile(r"([a-z+]+)://(?:[^/@]*@)?(\[[0-9A-Fa-f:.]+\]|\w[\w.-]*)(:[0-9]+)?(/.*)?")
@@ -92,7 +93,7 @@ def check_ref(ref: str) -> str:
 
 def check_commit(commit: str) -> str:
     if not COMMIT.fullmatch(commit.lower()):
-        raise Invalid(f"`{commit}` is not a full 40-digit commit id")
+        raise Invalid(f"`{commit}` is not a full 40-digit or 64-digit commit id")
     return commit.lower()
 
 

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.resolved_source import Revision, release_tag, tagged_version
@@ -21,6 +22,12 @@ class GitBackend:
     def __init__(self, options: FetchOptions) -> None:
         self._options = options
         self._memo = Memo()
+        self._checkouts: set[str] = set()
+
+    def checkout_source(self, root: Path) -> GitSource:
+        """The source by which a folder marketplace's own tags and history are read."""
+        self._checkouts.add(str(root))
+        return GitSource(str(root))
 
     def latest(self, source: GitSource, whole: bool) -> Revision:
         if source.sha:
@@ -63,7 +70,10 @@ class GitBackend:
         return [(spelling(name, tag.name), Revision(tag.commit, tag.name)) for tag in tags]
 
     def repository(self, url: str) -> Repository:
-        return self._memo(("repository", url), partial(Repository, url, self._options))
+        # The user chose that folder. That git's file transport reads it is plugman's own affair.
+        settings = ("protocol.file.allow=always",) if url in self._checkouts else ()
+        create = partial(Repository, url, self._options, settings)
+        return self._memo(("repository", url, settings), create)
 
     def _submodule(self, parent: str, parent_commit: str, path: str, commit: str) -> Folder:
         def fetch() -> Folder:

@@ -84,6 +84,11 @@ class Objects:
             self._discard()
         return [line.split()[0] for line in answers.decode().splitlines() if "missing" in line]
 
+    def restart(self) -> None:
+        """A reader keeps the object format that the repository had when it started."""
+        with self._lock:
+            self.close()
+
     def close(self) -> None:
         if self._reader:
             _reading.pop(self, None)
@@ -114,7 +119,8 @@ class Objects:
             raise too_large()
         content = io.BytesIO() if left <= 4 * limits.MIB else tempfile.TemporaryFile()  # noqa: SIM115
         # Git does not check what it reads, and a first install has no digest to check it against.
-        hasher = hashlib.sha1(b"%s %s\0" % (header[1], header[2]), usedforsecurity=False)
+        algorithm = "sha1" if len(header[0]) == 40 else "sha256"
+        hasher = hashlib.new(algorithm, b"%s %s\0" % (header[1], header[2]), usedforsecurity=False)
         while left:
             chunk = answers.read(min(left, CHUNK_BYTES))
             if not chunk:

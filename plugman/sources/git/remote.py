@@ -1,10 +1,11 @@
 """Talking to one git server through the user's own git, with their credentials and rewrites.
 
 The first try can never prompt, and is stopped if it stalls or grows past the limit. A dropped
-connection is tried again, but a server that has stalled is not. Only when credentials are needed,
-and there is a terminal, may git ask.
+connection is tried again, but a server that has stalled is not. If GitHub wants a login, SSH is
+tried. Only when credentials are still needed, and there is a terminal, may git ask.
 """
 
+import copy
 import re
 import shlex
 import time
@@ -14,8 +15,10 @@ from pathlib import Path
 
 from plugman.model import limits, urls
 from plugman.model.errors import Gone, Invalid, Unreachable
+from plugman.model.sources import GitSource
 from plugman.model.text import without_logins
 from plugman.sources.base import FetchOptions
+from plugman.sources.git.includes import conditional_includes
 from plugman.sources.git.objects import Corrupt
 from plugman.sources.network import RETRY_DELAYS, TIMEOUT_HINT, StallDetector, TooSlow
 from plugman.store.config import OWN_AUTHORITY, extra_bundle
@@ -34,6 +37,12 @@ _NOT_THERE = re.compile(
 _AUTH_FAILED = re.compile(
     r"could not read (Username|Password)|Authentication failed|Permission denied \(|Host key verif"
 )
+# What GitHub tells an account that may not see a private repository.
+_HIDDEN = re.compile(r"Repository not found|returned error: 403")
+_OTHER_FORMAT = re.compile(r"mismatched algorithms|support this repository's object format")
+_UNSAFE_OWNER = re.compile(r"git config --global --add safe\.directory .+")
+_FORBIDDEN_TRANSPORT = re.compile(r"transport '(\w+)' not allowed")
+_SSH_PROBE_SECONDS = 10
 _RETRYABLE = re.compile(
     r"returned error: (408|429|50[0234])|RPC failed; (curl|HTTP (408|429|50[0234]))|early EOF"
     r"|unexpected disconnect|Connection reset|Empty reply|transfer closed|non-properly terminated"
@@ -53,13 +62,29 @@ class Dumb(Unreachable):
     """The server only hands out files, so it cannot leave out history."""
 
 
+class OtherObjectFormat(Unreachable):
+    """One side names objects by SHA-1, and the other by SHA-256."""
+
+
 class Remote:
-    def __init__(self, url: str, folder: Path, options: FetchOptions) -> None:
+    def __init__(
+        self, url: str, folder: Path, options: FetchOptions, settings: Sequence[str] = ()
+    ) -> None:
         self._url = url
         self._folder = folder
         self._options = options
         self._variables: dict[str, str] = {}
         self._stall: Unreachable | None = None
+        self._settings = (*_SETTINGS, *settings)
+        self._ssh_url: str | None = None
+        """Set once SSH has turned out to be the way in."""
+        self._has_tried_ssh = False
+
+    def fetching_into(self, folder: Path) -> "Remote":
+        """The same server, reached in the same way, for another local repository."""
+        other = copy.copy(self)
+        other._folder = folder
+        return other
 
     def run(self, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
         if self._stall:
@@ -71,6 +96,8 @@ class Remote:
             if is_untrusted and (bundle := extra_bundle(self._options.home)):
                 # Git would use the bundle instead of the system's, so it gets it only now.
                 self._variables["GIT_SSL_CAINFO"] = str(bundle)
+                outcome = self._try(arguments, stdin)
+            if not outcome.ok and self._switch_to_ssh(outcome.complaint):
                 outcome = self._try(arguments, stdin)
             for pause in RETRY_DELAYS:
                 said = outcome.complaint
@@ -88,12 +115,40 @@ class Remote:
             raise self._failure(outcome)
         return outcome.output
 
+    def _switch_to_ssh(self, complaint: str) -> bool:
+        """Claude Code reaches `owner/repo` by SSH if it can, so some users have no other login."""
+        repo = GitSource(self._url).repo
+        wants_login = _AUTH_FAILED.search(complaint) or _HIDDEN.search(complaint)
+        if not repo or not wants_login or self._has_tried_ssh:
+            return False
+        self._has_tried_ssh = True
+        url, deadline = f"git@github.com:{repo}.git", time.monotonic() + _SSH_PROBE_SECONDS
+
+        # A firewall often drops SSH without an answer.
+        def watch(output: bytes, complaint: bytes) -> None:
+            if time.monotonic() > deadline:
+                raise TooSlow
+
+        with suppress(TooSlow):
+            if self._git(url, ["ls-remote", "plugman", "HEAD"], b"", watch).ok:
+                self._options.reporter.detail(f"{self._url} wants a login; using {url}")
+                self._ssh_url = url
+        return self._ssh_url is not None
+
     def _try(self, arguments: Sequence[str], stdin: bytes, prompts: bool = False) -> git.GitResult:
-        options = [part for setting in _SETTINGS for part in ("-c", setting)]
+        url = self._ssh_url or self._options.credentials.restored(self._url)
+        return self._git(url, arguments, stdin, None if prompts else self._watchdog())
+
+    def _git(
+        self, url: str, arguments: Sequence[str], stdin: bytes, watch: git.Watch | None
+    ) -> git.GitResult:
+        includes = conditional_includes(self._options.project, self._folder)
+        settings = (*(f"include.path={file}" for file in includes), *self._settings)
+        options = [part for setting in settings for part in ("-c", setting)]
+        # Again, so that no included file overrides them.
+        options += git.NO_PROGRAMS if includes else ()
         remote = "--config-env=remote.plugman.url=PLUGMAN_GIT_URL"
-        variables = self._variables | {
-            "PLUGMAN_GIT_URL": self._options.credentials.restored(self._url)
-        }
+        variables = self._variables | {"PLUGMAN_GIT_URL": url}
         # A static server refuses a depth at once. Asked otherwise, it would have git start a
         # further git for each object that is missing, without end.
         if "--depth=1" not in arguments:
@@ -103,7 +158,7 @@ class Remote:
             self._folder,
             stdin,
             variables=variables,
-            watch=None if prompts else self._watchdog(),
+            watch=watch,
         )
 
     def _watchdog(self) -> git.Watch:
@@ -137,9 +192,21 @@ class Remote:
             return Gone(message, "check the `ref` or `sha`")
         if "dumb http" in outcome.complaint:
             return Dumb(message)
+        if _OTHER_FORMAT.search(outcome.complaint):
+            return OtherObjectFormat(message)
+        if (allow := _UNSAFE_OWNER.search(outcome.complaint)) and urls.is_local(self._url):
+            return Unreachable(
+                f"git will not read `{self._url}`, because another user owns it",
+                f"if you trust them, run `{allow[0].strip()}`",
+            )
+        if transport := _FORBIDDEN_TRANSPORT.search(outcome.complaint):
+            setting = f"`protocol.{transport[1]}.allow`"
+            return Unreachable(message, f"see git's {setting} and `GIT_ALLOW_PROTOCOL`")
         if _AUTH_FAILED.search(outcome.complaint):
             is_web = self._url.startswith("http") and "Host key" not in outcome.complaint
             need = "set up a git credential helper" if is_web else "set up ssh for this host"
+            if is_web and self._has_tried_ssh:
+                need += ", or an ssh key: SSH was tried too"
             return Unreachable(message, need, check)
         if _UNTRUSTED.search(outcome.complaint) and not urls.is_local(self._url):
             return Unreachable(message, OWN_AUTHORITY, check)

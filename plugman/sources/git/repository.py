@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from plugman.model import urls
@@ -16,10 +17,18 @@ from plugman.model.errors import Gone, Offline, PlugmanError, StartOver
 from plugman.model.tree.digest import fingerprint
 from plugman.sources.base import FetchOptions
 from plugman.sources.git.objects import Corrupt, Objects
-from plugman.sources.git.remote import Dumb, Remote
+from plugman.sources.git.remote import Dumb, OtherObjectFormat, Remote
 from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.system import git
-from plugman.system.atomic import STAGING, discard, publish, read_if_present, staging, write_file
+from plugman.system.atomic import (
+    STAGING,
+    discard,
+    publish,
+    read_if_present,
+    rename,
+    staging,
+    write_file,
+)
 
 # Progress is how a slow fetch is told from a stalled one.
 _FETCH = ("fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
@@ -38,6 +47,9 @@ bigFileThreshold = 8m
 packedGitWindowSize = 8m
 packedGitLimit = 32m
 """
+_SHA256_CONFIG = _CONFIG.replace(b"version = 0", b"version = 1") + (
+    b"[extensions]\nobjectFormat = sha256\n"
+)
 _ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _SINGLE_FETCHES = 8
 
@@ -54,7 +66,8 @@ class Commit(NamedTuple):
 
 
 class Repository:
-    def __init__(self, url: str, options: FetchOptions) -> None:
+    def __init__(self, url: str, options: FetchOptions, settings: Sequence[str] = ()) -> None:
+        """`settings` are git's, as `key=value`."""
         self.url = url
         self._options = options
         label = re.sub(
@@ -62,7 +75,7 @@ class Repository:
         )
         self.folder = options.home.repositories / f"{label[:32]}-{fingerprint(url)}"
         self.objects = Objects(self.folder, self.discard)
-        self._remote = Remote(url, self.folder, options)
+        self._remote = Remote(url, self.folder, options, settings)
         self._lock = threading.RLock()
         self._tips: dict[str | None, str] = {}
         self._tags: list[Tag] | None = None
@@ -72,6 +85,7 @@ class Repository:
         self._misses = 0
         self._present: set[str] = set()
         self._create()
+        self._config = read_if_present(self.folder / "config")
 
     def tip(self, ref: str | None, whole: bool) -> str:
         """The commit that a branch or tag names upstream; None is the default branch."""
@@ -127,8 +141,7 @@ class Repository:
             except Gone:
                 # Some servers take a filter, but then hand out nothing by its id.
                 self._deepen()
-                (self.folder / "unfiltered").touch()
-                self._fetch_history("--refetch")
+                self._refetch()
             self._present |= wanted
 
     def tags(self) -> list[Tag]:
@@ -202,13 +215,24 @@ class Repository:
             if not (self._deepened or (self._offline and self._is_deep)):
                 self._fetch_history()
 
-    def _fetch_history(self, *options: str) -> None:
+    def _fetch_history(self) -> None:
         # From here on no process makes the copy shallower.
         if not self._offline:
             (self.folder / "deep").touch()
         unshallow = ["--unshallow"] if (self.folder / "shallow").exists() else []
-        self._fetch([*options, *unshallow, self._filter, "--prune", "plugman", *_ALL_REFS])
+        self._fetch([*unshallow, self._filter, "--prune", "plugman", *_ALL_REFS])
         self._deepened = True
+
+    def _refetch(self) -> None:
+        """Fetch all of it again, with blobs. `git fetch --refetch` would need git 2.36."""
+        with self._exclusive(), staging(self.folder.parent / STAGING) as empty:
+            _initialise(empty, (self.folder / "config").read_bytes())
+            self._remote.fetching_into(empty).run([*_FETCH, "plugman", *_ALL_REFS])
+            # Git finds a pack by its index, which therefore goes last.
+            for file in (*empty.glob("objects/pack/*.pack"), *empty.glob("objects/pack/*.idx")):
+                if not (target := self.folder / file.relative_to(empty)).exists():
+                    rename(file, target)
+            (self.folder / "unfiltered").touch()
 
     def _list_tags(self) -> dict[str, str]:
         saved = self.folder / "tags.json"
@@ -222,13 +246,30 @@ class Repository:
     def _fetch(self, arguments: Sequence[str], oids: Sequence[str] = ()) -> None:
         settings = ["-c", "fetch.negotiationAlgorithm=noop"] if oids else []
         settings += _PARTIAL if self._filter == _NO_BLOBS else ()
+        line, stdin = [*settings, *_FETCH, *arguments], "\n".join([*oids, ""]).encode()
         with self._exclusive():
             self._clear_leftovers()
             try:
-                self._contact([*settings, *_FETCH, *arguments], "\n".join([*oids, ""]).encode())
+                try:
+                    self._contact(line, stdin)
+                except OtherObjectFormat:
+                    self._switch_object_format()
+                    self._contact(line, stdin)
             except PlugmanError:
                 self._clear_leftovers()
                 raise
+            finally:
+                # Another process may have switched it, too.
+                if (config := read_if_present(self.folder / "config")) != self._config:
+                    self._config = config
+                    self.objects.restart()
+
+    def _switch_object_format(self) -> None:
+        """A copy starts as SHA-1, because only the first fetch shows what upstream uses."""
+        if any(self.folder.glob("objects/*/*")):
+            self.discard()
+        is_sha1 = read_if_present(self.folder / "config") != _SHA256_CONFIG
+        write_file(self.folder / "config", _SHA256_CONFIG if is_sha1 else _CONFIG)
 
     def _clear_leftovers(self) -> None:
         """Of a git that was stopped. Its locks would block the next one."""
@@ -256,11 +297,7 @@ class Repository:
             return
         with self._exclusive(), staging(self.folder.parent / STAGING) as staged:
             if not (self.folder / "HEAD").exists():
-                # Not `git init`, whose object and ref formats are the user's to configure.
-                for name in ("objects", "refs"):
-                    (staged / name).mkdir()
-                (staged / "HEAD").write_bytes(b"ref: refs/heads/main\n")
-                (staged / "config").write_bytes(_CONFIG)
+                _initialise(staged, _CONFIG)
                 publish(staged, self.folder)
 
     def _exclusive(self) -> AbstractContextManager[object]:
@@ -268,6 +305,14 @@ class Repository:
 
     def _needs_network(self) -> Offline:
         return Offline(f"{self.url} has to be fetched, and plugman is offline", "go online once")
+
+
+def _initialise(folder: Path, config: bytes) -> None:
+    """Not `git init`, whose object and ref formats are the user's to configure."""
+    for name in ("objects", "refs"):
+        (folder / name).mkdir()
+    (folder / "HEAD").write_bytes(b"ref: refs/heads/main\n")
+    (folder / "config").write_bytes(config)
 
 
 def _peeled(lines: Iterable[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from plugman.system.folders import CHUNK_BYTES
 from plugman.system.parallel import in_parallel
 
 _FOLDER, _LINK, _SUBMODULE = 0o040000, 0o120000, 0o160000
-_ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
+_ENTRY = rb"(?s)([0-7]+) ([^\0]*)\0(.{%d})"
 
 Submodule = Callable[[str, str], Folder]
 """Gives the files of the submodule at a path, for its recorded commit."""
@@ -86,7 +86,7 @@ def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[bytes, bytes
     if found is None:
         repository.discard()
     with found.content as content:
-        rows = _ENTRY.findall(content.read())
+        rows = re.findall(_ENTRY % (len(oid) // 2), content.read())
     return {n.decode(errors="surrogateescape"): (mode, id) for mode, n, id in rows}
 
 
