@@ -77,9 +77,10 @@ class LocalRegistry(ThreadingHTTPServer):
                 file = find_file(sole_folder(read_tar(self.checked(package))) or {}, "package.json")
                 declared = parse_json_object(file.read(), "package.json") if file else {}
                 versions[package.version] = declared | {"dist": {"tarball": tarball}}
-        if not versions and url.startswith(self.registry):
-            self.looked_up.add(url.removeprefix(self.registry))
-        return {"versions": versions} if versions else None
+        name = url.removeprefix(self.registry)
+        if not versions and name != url:
+            self.looked_up.add(name)
+        return {"name": name, "versions": versions} if versions else None
 
 
 class _Handler(BaseHTTPRequestHandler):
