@@ -1,4 +1,4 @@
-"""A marketplace on disk for a plugin that has none, since Claude Code installs only from one."""
+"""A marketplace on disk, for plugins whose own source Claude Code's installer cannot be given."""
 
 import json
 import shutil
@@ -8,25 +8,37 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.working_copies import build_copies
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import pretty_json
-from plugman.model.lock.selection import Selected
+from plugman.model.lock.selection import Selection
 from plugman.model.plugin.transform import host_entry
+from plugman.model.sources import ArchiveSource, MarketplaceSource
 from plugman.store.environment import Environment
 from plugman.system.atomic import publish, staging, write_file
 
 
-def write_marketplace(environment: Environment, fetcher: Fetcher, selected: Selected) -> Path:
-    """It holds a copy of the locked plugin, which no later command changes or deletes."""
-    locked = selected.locked
-    folder = environment.home.path / "ejected" / environment.name / locked.id.marketplace
-    if not (folder / locked.copy_name).exists():
-        build_copies(environment, fetcher, {locked.id: selected})
-        with staging(environment.staging_area) as staged:
-            source = environment.folder_of(locked)
-            shutil.copytree(source, staged, symlinks=True, dirs_exist_ok=True)
-            publish(staged, folder / locked.copy_name)
-    entry = {"name": locked.id.name, "source": f"./{locked.copy_name}"}
-    entry |= host_entry(json.loads(locked.resolved.entry))
-    catalog = {"name": locked.id.marketplace, "owner": {"name": "plugman"}, "plugins": [entry]}
+def needs_copy(source: MarketplaceSource) -> bool:
+    """`claude plugin marketplace add` needs a catalog, and takes no zip or path in a repository."""
+    is_inner = source.folder not in ("", CATALOG_PATH)
+    return bool(source.plugin) or is_inner or isinstance(source, ArchiveSource)
+
+
+def write_marketplace(
+    environment: Environment, fetcher: Fetcher, selection: Selection, name: str
+) -> Path:
+    """It holds a copy of each selected plugin of that marketplace, which plugman never deletes."""
+    folder = environment.home.path / "ejected" / environment.name / name
+    selection = {id: each for id, each in selection.items() if id.marketplace == name}
+    build_copies(environment, fetcher, selection)
+    entries = []
+    for id, (locked, *_) in selection.items():
+        path = f"{id.name}/{locked.copy_name}"
+        if not (folder / path).exists():
+            with staging(environment.staging_area) as staged:
+                source = environment.folder_of(locked)
+                shutil.copytree(source, staged, symlinks=True, dirs_exist_ok=True)
+                publish(staged, folder / path)
+        declared = host_entry(json.loads(locked.resolved.entry))
+        entries.append({"name": id.name, "source": f"./{path}", **declared})
+    catalog = {"name": name, "owner": {"name": "plugman"}, "plugins": entries}
     write_file(folder / CATALOG_PATH, pretty_json(catalog))
-    fetcher.reporter.note(f"{locked.id} has no marketplace, so `{folder}` now holds a copy of it")
+    fetcher.reporter.note(f"Claude Code cannot fetch `{name}` itself, so `{folder}` holds a copy")
     return folder

@@ -27,7 +27,8 @@ def test_unknown_names(installed):
         "hint: add it with `plugman marketplace add SOURCE --name nowhere`\n"
     )
     assert "did you mean `good`?" in installed.fails("remove", "god").err
-    assert "not a valid plugin name" in installed.fails("install", "../up@m").err
+    assert "not a valid plugin name" in installed.fails("remove", "../up@m").err
+    assert "not a folder or file here" in installed.fails("install", "../up@m").err
     assert "not a valid marketplace name" in installed.fails("install", "a@../up").err
     assert installed.run("install", "--no-such-option").code == 2
 
