@@ -9,16 +9,13 @@ from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.errors import Invalid
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import VARIABLE, HttpSource
-from plugman.model.tree.archives import read_zip, sole_folder
+from plugman.model.tree.archives import plugin_in_zip
 from plugman.model.tree.files import File, Folder, nest
 from plugman.sources.base import Backend, FetchOptions
 from plugman.sources.http.cache import Changed, HttpCache
 from plugman.sources.http.client import HttpClient, HttpRefused, HttpRequest, check_zip
 from plugman.sources.network import require_trust
 from plugman.system.folders import read_chunks
-
-# A lone folder of one of these names is a part of the plugin, not a wrapper around it.
-_PARTS = ("skills", "commands", "agents", "hooks", "output-styles", "bin")
 
 
 class HttpBackend(Backend[HttpSource]):
@@ -55,7 +52,7 @@ class HttpBackend(Backend[HttpSource]):
             raise Changed(f"{source} has changed: its checksum is not the locked one") from None
         if not source.has_files:
             return nest({CATALOG_PATH: File("file", partial(read_chunks, path))})
-        return _plugin_in(path)
+        return plugin_in_zip(path)
 
     def _request(self, source: HttpSource) -> tuple[HttpClient, HttpRequest]:
         credentials = self._options.credentials
@@ -82,11 +79,3 @@ class HttpBackend(Backend[HttpSource]):
 
 def _check_catalog(body: Path) -> None:
     Catalog.parse(body.read_bytes(), CATALOG_PATH)
-
-
-def _plugin_in(archive: Path) -> Folder:
-    everything = read_zip(archive)
-    is_bare = any(
-        name in _PARTS or (name.endswith("-plugin") and name[0] == ".") for name in everything
-    )
-    return everything if is_bare else sole_folder(everything) or everything
