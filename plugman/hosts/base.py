@@ -7,7 +7,7 @@ must load the old set or the new one, and never two copies of a plugin.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
@@ -24,6 +24,11 @@ class Target:
     project: Project
     environment: Environment
     reporter: Reporter
+
+
+class Caveat(NamedTuple):
+    message: str
+    fix: str
 
 
 class Host(ABC):
@@ -66,6 +71,14 @@ class Host(ABC):
     @abstractmethod
     def advise(self, selection: Selection) -> None:
         """Warn of whatever plugman cannot put right."""
+
+    def not_loaded(self, selection: Selection) -> list[Diagnostic]:
+        """The plugins that a plain start in the current folder misses, though all is in place."""
+        return []
+
+    def caveats(self, selection: Selection) -> list[Caveat]:
+        """What would work after the host's own installer, and does not here."""
+        return []
 
     @abstractmethod
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:

@@ -65,7 +65,11 @@ class Copilot(Host):
         path = self._config / "settings.json"
         if not self._project.is_global:
             path = safe_path(self._project.root, _LOCAL_SETTINGS)
-        return EnabledPlugins(path, self._environment, HostState.load(self._environment, "copilot"))
+        state = HostState.load(self._environment, "copilot")
+        return EnabledPlugins(path, self._environment, state, self._is_of_this_home)
+
+    def _is_of_this_home(self, environment: str) -> bool:
+        return (self._environment.home.environments / environment).is_dir()
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
         files, elsewhere = [self._config / "settings.json"], []

@@ -1,6 +1,6 @@
 """plugman's keys in one settings file of the shape that Claude Code and Copilot share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -58,7 +58,15 @@ def declare(environment: Environment, wanted: bool, settings: Json) -> None:
 
 
 class EnabledPlugins:
-    def __init__(self, path: Path, environment: Environment, state: HostState) -> None:
+    def __init__(
+        self,
+        path: Path,
+        environment: Environment,
+        state: HostState,
+        is_left_over: Callable[[str], bool],
+    ) -> None:
+        """`is_left_over` tells an environment that must leave this file from one that shares it."""
+        self._is_left_over = is_left_over
         self._path = path
         self._environment = environment
         self._state = state
@@ -78,7 +86,7 @@ class EnabledPlugins:
             if id not in wanted
             and (
                 split_id(id).marketplace == own
-                or (value and own != GLOBAL_NAME and is_project_id(id))
+                or (value and own != GLOBAL_NAME and is_project_id(id) and self._is_left_over(split_id(id).marketplace))
             )
         ]
 

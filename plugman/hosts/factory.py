@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Collection
 
-from plugman.hosts.base import Host, Target
+from plugman.hosts.base import Caveat, Host, Target
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
@@ -73,6 +73,12 @@ class _Served(Host):
     def advise(self, selection: Selection) -> None:
         if self._is_chosen:
             self._host.advise(selection)
+
+    def not_loaded(self, selection: Selection) -> list[Diagnostic]:
+        return self._host.not_loaded(selection) if self._is_chosen else []
+
+    def caveats(self, selection: Selection) -> list[Caveat]:
+        return self._host.caveats(selection) if self._is_chosen else []
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return self._host.command(selection, arguments)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import plugman
 from plugman.context import ProjectState
+from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.factory import host_class
 from plugman.installer.fetch import Fetcher
 from plugman.model.lock.file import LOCK_NAME
@@ -56,6 +57,7 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
     root, environment, claude = state.project.root, state.environment, ClaudeFiles.locate()
     files = [Path(plugman.__file__), root / LOCK_NAME, *policy_paths()]
     files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
+    files += CacheLinks(claude, environment).paths()
     checkout, roots = Checkout.around(root), [root]
     for folder in (Path.cwd(), *Path.cwd().parents):
         files += [folder, folder / MANIFEST_NAME, folder / ".git", folder / ".git/HEAD"]

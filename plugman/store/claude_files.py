@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
+from plugman.store.checkout import Checkout
 from plugman.system.json_edit import read_json
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
@@ -21,8 +23,20 @@ class ClaudeFiles(NamedTuple):
 
     @classmethod
     def locate(cls) -> "ClaudeFiles":
-        config = _folder("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"
-        return cls(config, _folder("CLAUDE_CODE_PLUGIN_CACHE_DIR") or config / "plugins")
+        config = _folder(os.environ.get("CLAUDE_CONFIG_DIR")) or Path.home() / ".claude"
+        variables = {**os.environ, **as_object(read_settings(config / "settings.json").get("env"))}
+        plugins = _folder(variables.get("CLAUDE_CODE_PLUGIN_CACHE_DIR"))
+        return cls(config, plugins or config / "plugins")
+
+    @property
+    def profile(self) -> str:
+        """What tells one `CLAUDE_CONFIG_DIR` from another."""
+        is_default = self.config.resolve() == (Path.home() / ".claude").resolve()
+        return "~/.claude" if is_default else str(self.config.resolve())
+
+    @property
+    def cache(self) -> Path:
+        return self.plugins / "cache"
 
     @property
     def user_settings(self) -> Path:
@@ -53,16 +67,29 @@ class ClaudeFiles(NamedTuple):
 
 
 def enabled_plugins(settings: Path) -> dict[str, Any]:
-    """What a file that plugman does not edit switches. The host too ignores a broken one."""
+    return as_object(read_settings(settings).get("enabledPlugins"))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A file that plugman does not edit. The host too ignores a broken one."""
     try:
-        return as_object(read_json(settings).get("enabledPlugins"))
-    except Invalid:
+        return read_json(path)
+    except (Invalid, OSError):
         return {}
 
 
-def _folder(variable: str) -> Path | None:
-    value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else None
+def settings_root(folder: Path) -> Path | None:
+    """The main checkout, if a start in `folder` reads its local settings beside the folder's."""
+    checkout = Checkout.around(folder)
+    root = checkout.main_root if checkout else None
+    if sys.platform == "win32" or root is None or root == Path.home().resolve():
+        return None
+    entries = filter(os.path.lexists, (root, root / ".git", root / ".claude"))
+    return root if all(each.lstat().st_uid == os.geteuid() for each in entries) else None
+
+
+def _folder(value: object) -> Path | None:
+    return Path(value).expanduser().absolute() if value and isinstance(value, str) else None
 
 
 def oldest_session_start() -> float | None:

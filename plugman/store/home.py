@@ -15,6 +15,7 @@ format.json                                        the layout's version, if late
 """
 
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,17 +25,30 @@ FORMAT = 1
 """Of the cache and the environments. plugman writes nothing in a home with a later one."""
 
 
+def default_folder() -> Path:
+    """On macOS as on Linux: many hooks leave their plugin's path unquoted, and break on a space."""
+    if sys.platform == "win32":
+        from platformdirs.windows import Windows as Folders
+    else:
+        from platformdirs.unix import Unix as Folders
+    return Folders("plugman", appauthor=False).user_data_path
+
+
+def former_folder() -> Path:
+    """Where plugman 0.1.0 kept its home on macOS. ops/move_home.py moves it."""
+    return Path.home() / "Library/Application Support/plugman"
+
+
 class Home(NamedTuple):
     path: Path
 
     @classmethod
     def locate(cls) -> "Home":
-        folder = os.environ.get("PLUGMAN_HOME")
-        if not folder:
-            from platformdirs import user_data_dir
-
-            folder = user_data_dir("plugman", appauthor=False)
-        return cls(Path(folder).expanduser().resolve())
+        if chosen := os.environ.get("PLUGMAN_HOME"):
+            return cls(Path(chosen).expanduser().resolve())
+        folder, former = default_folder(), former_folder()
+        is_unmoved = os.path.isdir(former) and not any(folder.glob("*"))
+        return cls((former if is_unmoved else folder).resolve())
 
     @property
     def cache(self) -> Path:

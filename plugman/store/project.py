@@ -1,5 +1,6 @@
 """A project's two committed files."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,10 +34,13 @@ class Project(NamedTuple):
 
     @classmethod
     def around(cls, folder: Path, home: Home) -> "Project":
-        """The nearest manifest's folder within the repository; else where one would be made."""
-        folder = folder.resolve()
+        """The nearest manifest's folder within the repository; else where one would be made.
+
+        The user's home is no project of the folders in it: the host would load nothing there.
+        """
+        folder, user_home = folder.resolve(), Path.home().resolve()
         checkout = Checkout.around(folder)
-        for root in (folder, *folder.parents):
+        for root in takewhile(lambda each: each != user_home, (folder, *folder.parents)):
             if (root / MANIFEST_NAME).exists() or (checkout and root == checkout.root):
                 return cls.at(root, home)
         return cls.at(folder, home)

@@ -15,13 +15,14 @@ _OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off "
 @click.command("doctor")
 @click.argument("ids", nargs=-1, metavar="[ID]...", shell_complete=locked_id)
 @click.option("--connect", is_flag=True, help="Also start each MCP server once.")
+@click.option("--ask-host", is_flag=True, help="Also ask Claude Code what it loads here.")
 @click.option(
     "--repair", "fix", is_flag=True, help="First fix Claude Code's damaged lists, and sync."
 )
 @examples("plugman doctor deploy-kit")
 @in_project
 def command(
-    state: ProjectState, terminal: Terminal, ids: tuple[str, ...], connect: bool, fix: bool
+    state: ProjectState, terminal: Terminal, ids: tuple[str, ...], connect: bool, ask_host: bool, fix: bool
 ) -> None:
     """Find out why a plugin is not there.
 
@@ -30,7 +31,7 @@ def command(
     """
     if fix:
         state = repair(state)
-    diagnosis = doctor(state, ids, connect=connect)
+    diagnosis = doctor(state, ids, connect=connect, ask=ask_host)
     if terminal.wants_json:
         terminal.json(_as_json(diagnosis))
     else:

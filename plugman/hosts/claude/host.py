@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from plugman.hosts.base import Host, Target, is_project_id, split_id
+from plugman.hosts.base import Caveat, Host, Target, is_project_id, split_id
 from plugman.hosts.claude import launch
 from plugman.hosts.claude.registry import Registry, read_list
 from plugman.hosts.claude.scope import Scope
@@ -53,9 +53,10 @@ class ClaudeCode(Host):
             self._adopt_masks(state, switches)
             if selection:
                 self._registry.register(selection)
-            if not self._scope.is_outranked(selection):
+            if not self._scope.outranked_by(selection):
                 self._scope.register_with_main()
             switches.write(self._wanted(selection), tidy=False)
+        self._warn_of_change(selection)
 
     def finish(self, selection: Selection) -> None:
         with self._editing() as (_, switches):
@@ -84,18 +85,56 @@ class ClaudeCode(Host):
         return problems
 
     def advise(self, selection: Selection) -> None:
-        main_root = self._scope.main_root
-        if main_root is None or not self._scope.is_outranked(selection):
-            return
-        main = Environment.of(self._environment.home, main_root)
-        if _loaded(main.active()) != _loaded(selection):
-            self._reporter.warn(
-                f"plain `claude` here loads the plugins of the main checkout, `{main_root}`",
-                "run `plugman run claude` to start it with this folder's set",
-            )
+        if obstacle := self._obstacle(selection):
+            self._reporter.warn(*obstacle[0])
+
+    def not_loaded(self, selection: Selection) -> list[Diagnostic]:
+        if not (obstacle := self._obstacle(selection)):
+            return []
+        (message, fix), loaded = obstacle
+        return [
+            Diagnostic("not-enabled", message, id, fix=fix)
+            for id, each in selection.items()
+            if each.enabled and (id.name, each.locked.identity) not in loaded
+        ]
+
+    def caveats(self, selection: Selection) -> list[Caveat]:
+        from plugman.hosts.claude.caveats import caveats
+
+        plugins = [each.locked for each in selection.values() if each.enabled]
+        return caveats(self._target, self._files, plugins) if plugins else []
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return launch.command(self._environment, self._scope.switches(selection), arguments)
+
+    def _obstacle(self, selection: Selection) -> tuple[Caveat, set[tuple[str, str]]] | None:
+        """Why a plain start in the current folder gets another set, and what is in that one."""
+        root, here = self._project.root, Path.cwd()
+        start = here if here.is_relative_to(root) else root
+        fix = "run `plugman run claude` to start it with this folder's set"
+        if other := self._scope.outranked_by(selection):
+            loaded = _loaded(Environment.of(self._environment.home, other).active())
+            is_main = other == self._scope.main_root
+            whose = "the main checkout" if is_main else "a checkout that shares these settings"
+            message = f"plain `claude` here loads the plugins of {whose}, `{other}`"
+            return None if loaded == _loaded(selection) else (Caveat(message, fix), loaded)
+        if _loaded(selection) and not self._scope.is_read_from(start):
+            message = f"plain `claude` does not read the project's settings in `{start}`"
+            return Caveat(message, f"start it in `{root}`, or {fix}"), set()
+        return None
+
+    def _warn_of_change(self, selection: Selection) -> None:
+        before = _loaded(self._environment.active())
+        new = {id: e for id, e in selection.items() if (id.name, e.locked.identity) not in before}
+        for caveat in self.caveats(new):
+            self._reporter.warn(*caveat)
+        if before != _loaded(selection):
+            for profile in HostState.load(self._environment).other_profiles():
+                self._reporter.warn(
+                    f"this also changes the plugins of Claude Code's profile `{profile}`",
+                    "run `plugman sync --global` in that profile too",
+                    "to keep profiles apart, give each a `PLUGMAN_HOME` of its own",
+                )
 
     def _adopt_masks(self, state: HostState, switches: EnabledPlugins) -> None:
         """Take over from the environments that this settings file had under an earlier path."""
@@ -105,10 +144,10 @@ class ClaudeCode(Host):
             state.masked = HostState.load(old).masked | state.masked
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
-        return {} if self._scope.is_outranked(selection) else self._scope.switches(selection)
+        return {} if self._scope.outranked_by(selection) else self._scope.switches(selection)
 
     def _switches(self, state: HostState) -> EnabledPlugins:
-        return EnabledPlugins(self._scope.settings, self._environment, state)
+        return EnabledPlugins(self._scope.settings, self._environment, state, self._scope.is_left_over)
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return host_files_lock(self._environment.home, self._reporter)

@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from plugman.hosts.base import Target, split_id
+from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.enabled_plugins import declare
 from plugman.model.documents import Json, as_list, as_object, pretty_json
 from plugman.model.errors import Invalid
 from plugman.model.lock.selection import Selection, editables_in
 from plugman.store.claude_files import ClaudeFiles
-from plugman.system.atomic import write_file
+from plugman.system.atomic import remove, write_file
 from plugman.system.json_edit import edit_json, has_bom, read_json, would_change
 
 
@@ -23,6 +24,7 @@ class Registry:
         self._project = target.project
         self._environment = target.environment
         self._files = files
+        self._links = CacheLinks(files, target.environment)
 
     def register(self, selection: Selection) -> None:
         read_list(self._files.install_records)  # Fail now, not after the swap.
@@ -34,6 +36,7 @@ class Registry:
         read_list(self._files.install_records)
         edit_json(self._files.install_records, partial(self._set_records, selection))
         self._list_marketplace(bool(selection))
+        self._links.update(selection)
         if self._is_declared() != (wanted := bool(editables_in(selection))):
             self._declare(wanted)
 
@@ -47,6 +50,7 @@ class Registry:
         return (
             self.is_registered(bool(selection))
             and not would_change(self._files.install_records, partial(self._set_records, selection))
+            and self._links.is_up_to_date(selection)
             and self._is_declared() == bool(editables_in(selection))
         )
 
@@ -125,6 +129,26 @@ def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
     read_list(files.known_marketplaces)
     edit_json(files.install_records, drop_records)
     edit_json(files.known_marketplaces, drop_marketplaces)
+    for name in environments:
+        remove(files.cache / name)
+
+
+def repoint(files: ClaudeFiles, old: Path, new: Path) -> None:
+    """The environments in the folder `old` are now in `new`."""
+
+    def change(value: object) -> None:
+        for each in value if isinstance(value, list) else as_object(value).values():
+            change(each)
+        record = as_object(value)
+        for key in ("path", "installLocation", "installPath"):
+            if isinstance(path := record.get(key), str) and Path(path).is_relative_to(old):
+                record[key] = str(new / Path(path).relative_to(old))
+
+    # A declaration in the settings would be copied back into the list.
+    for path in (files.user_settings, files.install_records, files.known_marketplaces):
+        # The next `sync` names a file that does not parse.
+        with suppress(Invalid):
+            edit_json(path, change)
 
 
 def _now() -> str:

@@ -1,4 +1,4 @@
-"""Warnings about an intact plugin: unpinned packages and hidden Unicode."""
+"""Warnings about an intact plugin: unpinned packages, hidden Unicode and the host's paths."""
 
 import re
 import unicodedata
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.entry import PluginEntry
+from plugman.model.plugin.host_paths import host_path_findings
 from plugman.model.plugin.runs import servers_in
 from plugman.model.tree.files import Tree
 
@@ -27,7 +28,7 @@ _NEARBY = 40
 
 def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
     """With an empty tree, those that the lock entry alone shows."""
-    return [*unpinned_packages(locked), *_hidden_unicode(locked, tree)]
+    return [*unpinned_packages(locked), *_hidden_unicode(locked, tree), *host_path_findings(locked.id, tree)]
 
 
 def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:

@@ -1,6 +1,7 @@
 """Finds the first stage at which each plugin fails, from the manifest to the host."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from plugman.context import ProjectState
@@ -13,6 +14,7 @@ from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection, editables_in, select
 from plugman.model.manifest import Manifest
 from plugman.ops.doctor.system import (
+    ask_host,
     check,
     check_hosts,
     check_machine,
@@ -48,7 +50,9 @@ def passed_stages(failure: Diagnostic | None) -> tuple[str, ...]:
     return STAGES[: STAGES.index(failure.rule.stage)] if failure else STAGES
 
 
-def doctor(state: ProjectState, names: Sequence[str], *, connect: bool = False) -> Diagnosis:
+def doctor(
+    state: ProjectState, names: Sequence[str], *, connect: bool = False, ask: bool = False
+) -> Diagnosis:
     """With no names, every plugin of the project."""
     report = verify(state)
     staged = (each for each in report.diagnostics if each.rule.stage)
@@ -60,6 +64,14 @@ def doctor(state: ProjectState, names: Sequence[str], *, connect: bool = False) 
     checks += (each for each in check_hosts(state, selection) if each.subject not in failed)
     if connect:
         checks += check_servers(state)
+    for host in state.hosts.values() if selection else ():
+        with suppress(PlugmanError):
+            problems += host.not_loaded(selection)
+    # Settings that git tracks could make the host run a clone's commands.
+    if ask and selection and "claude" in manifest.hosts and "host files" not in failed:
+        answer, left_out = ask_host(state, selection)
+        checks.append(answer)
+        problems += left_out
 
     apart = [each for each in problems if _concerns_no_plugin(each, known)]
     checks += (check("project", each.message, each.fix) for each in apart)

@@ -68,8 +68,35 @@ def check_hosts(state: ProjectState, selection: Selection) -> Iterator[Diagnosti
         # A host that cannot even be asked is among the problems of `verify`.
         with suppress(PlugmanError):
             host.advise(selection)
+            warnings.given += host.caveats(selection)
         while warnings.given:
             yield check(name, *warnings.given.pop(0))
+
+
+def ask_host(state: ProjectState, selection: Selection) -> tuple[Diagnostic, list[Diagnostic]]:
+    """The check itself, and the enabled plugins that Claude Code does not load exactly once."""
+    from plugman.hosts.claude.probe import probe
+
+    root, here = state.project.root, Path.cwd()
+    try:
+        answer = probe(here if here.is_relative_to(root) else root)
+    except PlugmanError as error:
+        return _failed("host", error), []
+    problems = []
+    for id in (id for id, each in selection.items() if each.enabled):
+        entry = selection[id].locked
+        copies = [copy for copy in answer.plugins if copy.id.rpartition("@")[0] == id.name]
+        # A worktree may load the main checkout's copy of the same files.
+        names = entry.copy_name, state.environment.folder_of(entry).name
+        if len(copies) == 1 and copies[0].folder.name in names:
+            continue
+        reason = answer.errors.get(f"{id.name}@{state.environment.name}", "it gives no reason")
+        loaded = " and ".join(f"`{copy.id}`" for copy in copies)
+        message = f"Claude Code loads {loaded}" if copies else f"Claude Code left it out: {reason}"
+        fix = "run `plugman sync`; if that changes nothing, see the errors in `/plugin`"
+        problems.append(Diagnostic("unloadable", message, id, fix=fix))
+    finding = f"Claude Code {answer.version} loads {count(len(answer.plugins), 'plugin')}"
+    return check("host", finding), problems
 
 
 class _Warnings(Reporter):

@@ -1,0 +1,62 @@
+"""Links in Claude Code's cache to the working copies, for plugins that look for themselves there.
+
+The host itself loads nothing through them.
+"""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from plugman.model.lock.entry import PluginEntry
+from plugman.model.lock.selection import Selection, locked_in
+from plugman.store.claude_files import ClaudeFiles
+from plugman.store.environment import Environment
+from plugman.system.atomic import remove
+
+
+def version_folder(entry: PluginEntry) -> str:
+    """As the host names it, since such plugins choose a folder by its version."""
+    return re.sub(r"^\.|[^\w.-]", "-", entry.version or "unknown", flags=re.ASCII)[:128]
+
+
+class CacheLinks:
+    def __init__(self, files: ClaudeFiles, environment: Environment) -> None:
+        self._environment = environment
+        self._folder = files.cache / environment.name
+        self._unsupported = self._folder / ".no-links"
+
+    def paths(self) -> list[Path]:
+        """All that `is_up_to_date` reads."""
+        return [self._folder, *self._folder.glob("*"), *self._folder.glob("*/*")]
+
+    def is_up_to_date(self, selection: Selection) -> bool:
+        return self._found() == self._wanted(selection) or self._unsupported.exists()
+
+    def update(self, selection: Selection) -> None:
+        found, wanted = self._found(), self._wanted(selection)
+        for link, target in wanted.items():
+            if found.get(link) != target:
+                link.parent.mkdir(parents=True, exist_ok=True)
+                remove(link)
+                try:
+                    link.symlink_to(target, target_is_directory=True)
+                except OSError:
+                    self._unsupported.touch()
+        for link in found.keys() - wanted.keys():
+            link.unlink()
+            with suppress(OSError):
+                link.parent.rmdir()
+        if not wanted:
+            remove(self._folder)
+
+    def _found(self) -> dict[Path, Path]:
+        links = filter(Path.is_symlink, self._folder.glob("*/*"))
+        return {link: Path(os.readlink(link).removeprefix("\\\\?\\")) for link in links}
+
+    def _wanted(self, selection: Selection) -> dict[Path, Path]:
+        return {
+            self._folder / id.name / version_folder(entry): self._environment.place_of(entry)
+            for id, entry in locked_in(selection).items()
+            if selection[id].enabled
+        }

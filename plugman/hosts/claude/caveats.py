@@ -1,0 +1,140 @@
+"""What works after Claude Code's own installer, and needs the user's help after plugman."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from plugman.hosts.base import Caveat, Target
+from plugman.hosts.claude.cache_links import version_folder
+from plugman.model.documents import as_object
+from plugman.model.lock.entry import PluginEntry
+from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles, read_settings
+from plugman.store.environment import Environment
+from plugman.store.managed_settings import policy_documents
+
+_ROOT = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?")
+_FILE_RULE = re.compile(r"(Read|Edit|Write)\(")
+# plugman switches plugins and carries their options over itself.
+_HANDLED = ("enabledPlugins", "pluginConfigs", "extraKnownMarketplaces")
+
+
+def caveats(target: Target, files: ClaudeFiles, plugins: list[PluginEntry]) -> list[Caveat]:
+    return [
+        *_unquoted_roots(target.environment, plugins),
+        *_forbidden_hooks(target, plugins),
+        *_other_copies(target.environment, files, plugins),
+        *_outdated_settings(target, files, plugins),
+    ]
+
+
+def _unquoted_roots(environment: Environment, plugins: list[PluginEntry]) -> Iterator[Caveat]:
+    for plugin in plugins:
+        commands = (run.text for run in plugin.runs if run.kind in ("hook", "monitor"))
+        if " " in str(environment.place_of(plugin)) and any(map(_splits_the_root, commands)):
+            yield Caveat(
+                f"{plugin.id} leaves `${{CLAUDE_PLUGIN_ROOT}}` unquoted in a command, which will "
+                f"fail on the space in `{environment.home.path}`",
+                "set `PLUGMAN_HOME` to a path with no space, and run `plugman sync`",
+            )
+
+
+def _splits_the_root(command: str) -> bool:
+    try:
+        spaced, plain = (shlex.split(_ROOT.sub(root, command)) for root in ("a b", "a"))
+    except ValueError:
+        return False
+    return len(spaced) != len(plain)
+
+
+def _forbidden_hooks(target: Target, plugins: list[PluginEntry]) -> Iterator[Caveat]:
+    hooked = [each.id for each in plugins if any(run.kind == "hook" for run in each.runs)]
+    managed = policy_documents(target.project.root).managed if hooked else ()
+    origins = [each.origin for each in managed if each.values.get("allowManagedHooksOnly") is True]
+    for id in hooked if origins else ():
+        host_id = f"{id.name}@{target.environment.name}"
+        if not any(as_object(e.values.get("enabledPlugins")).get(host_id) for e in managed):
+            yield Caveat(
+                f"the hooks of {id} will not run: `{origins[0]}` sets `allowManagedHooksOnly`",
+                f'ask your administrator to add `"{host_id}": true` to `enabledPlugins` there',
+            )
+
+
+def _other_copies(
+    environment: Environment, files: ClaudeFiles, plugins: list[PluginEntry]
+) -> Iterator[Caveat]:
+    from plugman.model.plugin.host_paths import searches_the_cache
+
+    for plugin in plugins:
+        others = [
+            folder
+            for folder in sorted(files.cache.glob(f"*/{plugin.id.name}/*/"))
+            if folder.parts[-3] != environment.name and folder.name != version_folder(plugin)
+        ]
+        is_there = bool(others) and environment.folder_of(plugin).is_dir()
+        if is_there and searches_the_cache(plugin.id, environment.read(plugin).tree):
+            yield Caveat(
+                f"{plugin.id} looks for itself in Claude Code's cache, and may find another "
+                f"version there: `{others[-1]}`",
+                "uninstall that copy and delete its folder, or bring both to one version",
+            )
+
+
+def _outdated_settings(
+    target: Target, files: ClaudeFiles, plugins: list[PluginEntry]
+) -> Iterator[Caveat]:
+    """Settings that name a plugin's id or folder as the host's installer has them."""
+    paths = [files.user_settings]
+    if not target.project.is_global:
+        paths += (target.project.root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS))
+    found = {
+        (key, text): path
+        for path in paths
+        for name, value in read_settings(path).items()
+        if name not in _HANDLED
+        for key, text in _strings(name, value)
+    }
+    for (key, text), path in found.items():
+        new = _translate(text, target.environment, files, plugins)
+        if new != text and (key, new) not in found:
+            yield Caveat(
+                f"`{text}` in `{path}` does not apply to the plugins that plugman installs",
+                f"add `{json.dumps(new, ensure_ascii=False)}` to `{key}`",
+            )
+
+
+def _strings(key: str, value: object) -> Iterator[tuple[str, str]]:
+    """Each string in a list, and each key, with the dotted name of what holds it."""
+    if isinstance(value, list):
+        yield from ((key, each) for each in value if isinstance(each, str))
+    for name, inner in as_object(value).items():
+        yield key, name
+        yield from _strings(f"{key}.{name}", inner)
+
+
+def _translate(
+    text: str, environment: Environment, files: ClaudeFiles, plugins: list[PluginEntry]
+) -> str:
+    if "@" not in text and "claude" not in text and "plugins" not in text:
+        return text
+    # In a rule for files, one slash is the project's root.
+    folder = ("/" if _FILE_RULE.match(text) else "") + environment.folder.parent.as_posix()
+    cache = f"(?:{_spellings(files.cache)})"
+    for plugin in plugins:
+        name, marketplace = map(re.escape, plugin.id)
+        text = re.sub(
+            rf"(?<![\w-])({name})@{marketplace}(?![\w.-])", rf"\1@{environment.name}", text
+        )
+        own = rf"{cache}/(?:{marketplace}|\*)/{name}(?:/(?!\*\*)[^/)\s]+)?(?=/)"
+        text = f"{folder}/*/plugins/{plugin.id.name}/*".join(re.split(own, text))
+    wide = "|".join(map(_spellings, (files.cache, files.plugins, files.config)))
+    return folder.join(re.split(rf"(?:{wide})(?=/\*\*?(?:/\*)?\)$)", text))
+
+
+def _spellings(folder: Path) -> str:
+    """A pattern for the folder as a permission rule would write it."""
+    absolute = f"/?{re.escape(folder.as_posix())}"
+    if not folder.is_relative_to(Path.home()):
+        return absolute
+    return f"{absolute}|~/{re.escape(folder.relative_to(Path.home()).as_posix())}"

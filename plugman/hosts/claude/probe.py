@@ -1,0 +1,78 @@
+"""Asking the installed Claude Code what it loads, with no login, no model and no plugin code."""
+
+import json
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from plugman.model.documents import Json, as_list, as_object
+from plugman.model.errors import PlugmanError
+from plugman.system.programs import find_program, safe_environment
+
+_SECONDS = 60
+# `/cost` is answered without a model. A clone's shared settings could name commands to run.
+_ARGUMENTS = (
+    *("--print", "/cost", "--output-format=stream-json", "--verbose"),
+    *("--strict-mcp-config", "--setting-sources=user,local", "--no-session-persistence"),
+)
+
+
+class Copy(NamedTuple):
+    id: str
+    folder: Path
+
+
+class Answer(NamedTuple):
+    version: str
+    plugins: list[Copy]
+    errors: dict[str, str]
+    """By plugin id."""
+
+
+def probe(folder: Path) -> Answer:
+    event = _first_event(folder)
+    plugins, errors = (
+        map(as_object, as_list(event.get(key, []))) for key in ("plugins", "plugin_errors")
+    )
+    copies = (Copy(str(each.get("source")), Path(str(each.get("path")))) for each in plugins)
+    return Answer(
+        str(event.get("claude_code_version")),
+        [each for each in copies if not each.id.endswith("@builtin")],
+        {str(each.get("plugin")): str(each.get("message")) for each in errors},
+    )
+
+
+def _first_event(folder: Path) -> Json:
+    program = find_program("claude")
+    if program is None:
+        raise PlugmanError("`claude` was not found", "install it and put it on `PATH`")
+    hint = "check that `claude --print /cost` works here"
+    # Should it want a model after all, it gets a port that refuses.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        variables = {
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "ANTHROPIC_API_KEY": "none",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+        settings = {"disableAllHooks": True, "apiKeyHelper": "", "env": variables}
+        try:
+            done = subprocess.run(
+                [program, *_ARGUMENTS, "--settings", json.dumps(settings)],
+                cwd=folder,
+                env=safe_environment() | variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise PlugmanError(f"Claude Code did not answer in {_SECONDS} s", hint) from None
+    for line in done.stdout.splitlines():
+        with suppress(ValueError):
+            event = as_object(json.loads(line))
+            if (event.get("type"), event.get("subtype")) == ("system", "init"):
+                return event
+    said = done.stderr.decode(errors="replace").strip()[-500:] or "no reason given"
+    raise PlugmanError(f"Claude Code did not start: {said}", hint)

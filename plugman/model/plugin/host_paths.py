@@ -1,0 +1,61 @@
+"""Where a plugin counts on Claude Code's own folders, or on the id that it has there."""
+
+import re
+from collections.abc import Iterator
+
+from plugman.model.diagnostics import Diagnostic
+from plugman.model.ids import PluginId
+from plugman.model.tree.files import Tree
+
+_CODE = (".sh", ".bash", ".ps1", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".json")
+_PROMPTS = ("skills", "commands", "agents")
+_NEVER_RUN = {"node_modules", "test", "tests", "__tests__", "docs", "marketplace.json"}
+# `.claude/plugins/cache`, `"$CLAUDE_DIR"/plugins/cache` and `join(home, ".claude", "plugins", …`.
+_GAP = r"""["'}]{0,3}(?:/|\\{1,2}|, ?| / )["']?"""
+_FOLDER = re.compile(
+    rf"(?:\.claude|(?i:claude\w{{0,8}}dir)){_GAP}plugins{_GAP}"
+    r"(cache|marketplaces|data|installed_plugins\.json)\b([^\s`]{0,200})"
+)
+_COMMAND = re.compile(r"\b(?:(?:un)?install|update|enable|disable|add) +$")
+
+
+def host_path_findings(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
+    """The first use only. A search for itself in the cache is none: plugman links it there."""
+    own_id = re.compile(rf"(?<![\w-]){re.escape(str(id))}(?![\w-])")
+    for path, text in _texts(tree, b"plugins", str(id).encode()):
+        folders = (m for m in _FOLDER.finditer(text) if not _is_own_search(id, m))
+        ids = (m for m in own_id.finditer(text) if not _is_in_command(text, m.start()))
+        if folder := next(folders, None):
+            use = f"Claude Code's `plugins/{folder[1]}`, where plugman does not install it"
+        elif next(ids, None):
+            use = f"the id `{id}`, which under plugman is `{id.name}@plugman-…`"
+        else:
+            continue
+        yield Diagnostic.of(id, "host-path", f"`{path}` refers to {use}", path)
+        return
+
+
+def searches_the_cache(id: PluginId, tree: Tree) -> bool:
+    texts = (text for _, text in _texts(tree, b"plugins"))
+    return any(_is_own_search(id, m) for text in texts for m in _FOLDER.finditer(text))
+
+
+def _is_own_search(id: PluginId, match: re.Match[str]) -> bool:
+    return match[1] == "cache" and match[2].replace('"', "").startswith(f"/*/{id.name}/")
+
+
+def _is_in_command(text: str, start: int) -> bool:
+    """Such as the advice to run `/plugin install ID`."""
+    return _COMMAND.search(text[max(0, start - 20) : start]) is not None
+
+
+def _texts(tree: Tree, *words: bytes) -> Iterator[tuple[str, str]]:
+    """The code and the prompts that hold one of these words."""
+    for path, file in sorted(tree.items()):
+        parts = path.split("/")
+        is_prompt = parts[0] in _PROMPTS and path.endswith(".md")
+        is_code = path.endswith(_CODE) or parts[0] in ("bin", "hooks", "scripts")
+        if (is_prompt or is_code) and parts[-1] != "README.md" and _NEVER_RUN.isdisjoint(parts):
+            data = file.read()
+            if any(word in data for word in words):
+                yield path, data.decode(errors="replace")
