@@ -36,10 +36,12 @@ class Flags(NamedTuple):
 
     def state(self, reporter: Reporter) -> "ProjectState":
         from plugman.context import ProjectPolicy, ProjectState
+        from plugman.ops.move_home import move_home
         from plugman.store.config import boolean_variable
         from plugman.store.home import Home
         from plugman.store.project import Project
 
+        move_home(reporter)
         home = Home.locate()
         if self.user and self.project:
             raise UsageError("`--global` and `--project` cannot be used together")

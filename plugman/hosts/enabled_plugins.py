@@ -86,7 +86,12 @@ class EnabledPlugins:
             if id not in wanted
             and (
                 split_id(id).marketplace == own
-                or (value and own != GLOBAL_NAME and is_project_id(id) and self._is_left_over(split_id(id).marketplace))
+                or (
+                    value
+                    and own != GLOBAL_NAME
+                    and is_project_id(id)
+                    and self._is_left_over(split_id(id).marketplace)
+                )
             )
         ]
 

@@ -138,6 +138,11 @@ CODES = {
     "hidden-unicode": Code(
         "Instructions hold invisible or direction-changing text", _AUTHOR, severity="warning"
     ),
+    "host-path": Code(
+        "A plugin refers to Claude Code's own plugin folders, or to its id there",
+        _AUTHOR,
+        severity="warning",
+    ),
     "unverifiable": Code(
         "Upstream can no longer confirm a lock entry",
         "run `plugman update ID` to lock what upstream has now",

@@ -10,6 +10,9 @@ from pathlib import Path
 # A virus scanner on Windows may hold a new file open for a moment.
 _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _THREADS = 8
+# As Linux and macOS both number it.
+_EXCHANGE = 2
+_AT_FDCWD = -100
 
 STAGING = ".staging"
 STAGED_FILES = ".*.tmp"
@@ -57,6 +60,18 @@ def rename(source: Path, target: Path) -> None:
             return os.replace(source, target)
         time.sleep(pause)
     return os.replace(source, target)
+
+
+def exchange(one: Path, other: Path) -> bool:
+    """Swap two paths in one step, if this system and this disk can."""
+    if os.name != "posix":
+        return False
+    import ctypes
+
+    libc, first, second = ctypes.CDLL(None), bytes(one), bytes(other)
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _EXCHANGE)
+    return hasattr(libc, "renamex_np") and not libc.renamex_np(first, second, _EXCHANGE)
 
 
 @contextmanager

@@ -22,7 +22,12 @@ _OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off "
 @examples("plugman doctor deploy-kit")
 @in_project
 def command(
-    state: ProjectState, terminal: Terminal, ids: tuple[str, ...], connect: bool, ask_host: bool, fix: bool
+    state: ProjectState,
+    terminal: Terminal,
+    ids: tuple[str, ...],
+    connect: bool,
+    ask_host: bool,
+    fix: bool,
 ) -> None:
     """Find out why a plugin is not there.
 

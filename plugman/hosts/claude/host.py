@@ -147,7 +147,9 @@ class ClaudeCode(Host):
         return {} if self._scope.outranked_by(selection) else self._scope.switches(selection)
 
     def _switches(self, state: HostState) -> EnabledPlugins:
-        return EnabledPlugins(self._scope.settings, self._environment, state, self._scope.is_left_over)
+        return EnabledPlugins(
+            self._scope.settings, self._environment, state, self._scope.is_left_over
+        )
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return host_files_lock(self._environment.home, self._reporter)

@@ -19,7 +19,13 @@ from plugman.hosts.state import HostState
 from plugman.model.documents import as_object
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
-from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles, read_settings, settings_root
+from plugman.store.claude_files import (
+    LOCAL_SETTINGS,
+    SHARED_SETTINGS,
+    ClaudeFiles,
+    read_settings,
+    settings_root,
+)
 from plugman.store.environment import GLOBAL_NAME, Environment
 
 
@@ -62,7 +68,9 @@ class Scope:
                     self._is_listed(marketplace) if is_project_id(id) else name in names
                 ):
                     return self.main_root
-        others = (split_id(id).marketplace for id in switched_on(self.settings) if is_project_id(id))
+        others = (
+            split_id(id).marketplace for id in switched_on(self.settings) if is_project_id(id)
+        )
         return next(filter(None, map(self._sharer, others)), None)
 
     def is_read_from(self, folder: Path) -> bool:

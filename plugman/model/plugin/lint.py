@@ -28,7 +28,11 @@ _NEARBY = 40
 
 def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
     """With an empty tree, those that the lock entry alone shows."""
-    return [*unpinned_packages(locked), *_hidden_unicode(locked, tree), *host_path_findings(locked.id, tree)]
+    return [
+        *unpinned_packages(locked),
+        *_hidden_unicode(locked, tree),
+        *host_path_findings(locked.id, tree),
+    ]
 
 
 def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:

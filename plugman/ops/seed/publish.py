@@ -4,7 +4,6 @@ After a kill the target is the old seed or the new one. A folder that cannot be 
 step, such as a mount point, may also be left offering no plugins. The next build clears up.
 """
 
-import ctypes
 import errno
 import os
 import tempfile
@@ -18,14 +17,11 @@ from plugman.hosts.claude import seed as layout
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.tree.archives import first_name_in_tar
 from plugman.store.seeds import INDEX, OWN_PARTS, STAGING_PREFIX
-from plugman.system.atomic import flush, remove, rename
+from plugman.system.atomic import exchange, flush, remove, rename
 from plugman.system.folders import read_tree
 from plugman.system.packing import flush_names, pack
 
 _ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
-# As Linux and macOS both number it.
-_EXCHANGE = 2
-_AT_FDCWD = -100
 
 
 def is_archive(target: Path) -> bool:
@@ -85,7 +81,7 @@ def place(staged: Path, target: Path) -> None:
         flush_names(Path(folder) for folder, _, _ in os.walk(staged))
         if not target.exists():
             rename(staged, target)
-        elif staged.is_relative_to(target) or not _exchange(staged, target):
+        elif staged.is_relative_to(target) or not exchange(staged, target):
             _refill(staged, target)
     flush_names([staged.parents[1]])
 
@@ -106,16 +102,6 @@ def _is_bound(folder: Path) -> bool:
     except OSError as error:
         return error.errno == errno.EXDEV
     return False
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step, if this system and this disk can."""
-    if os.name != "posix":
-        return False
-    libc, first, second = ctypes.CDLL(None), bytes(one), bytes(other)
-    if hasattr(libc, "renameat2"):
-        return not libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _EXCHANGE)
-    return hasattr(libc, "renamex_np") and not libc.renamex_np(first, second, _EXCHANGE)
 
 
 def _refill(staged: Path, target: Path) -> None:

@@ -1,0 +1,143 @@
+"""One checkout, seen from several homes; and one home, with several profiles."""
+
+import pytest
+
+from support import mcp_server
+from support.files import Link, hooks, read_json, write
+from support.world import Project
+
+
+@pytest.fixture
+def toy(market):
+    """A plugin with a hook and a server."""
+    files = {
+        "hooks/hooks.json": hooks('echo ran >> "$HOME/proof"'),
+        ".mcp.json": {"mcpServers": {"toy": mcp_server.declaration()}},
+    }
+    market.publish("a", files=files)
+
+
+def behaviour(project, *arguments):
+    proof = project.machine.home / "proof"
+    proof.unlink(missing_ok=True)
+    loaded = project.claude(*arguments, run_code=True)
+    servers = [(each["name"], each["status"]) for each in loaded.event["mcp_servers"]]
+    return loaded.skills, loaded.errors, servers, proof.exists() and proof.read_text()
+
+
+WORKS = (["a:v1-0-0"], [], [("plugin:a:toy", "connected")], "ran\n")
+
+
+def mounted(project, machine, path):
+    """The same files, at another path."""
+    project.path.rename(path)
+    return Project(machine, path)
+
+
+@pytest.mark.usefixtures("toy")
+def test_the_toy_works_after_the_host_s_own_installer(market, project):
+    project.claude_cli("plugin", "marketplace", "add", market.repo)
+    project.claude_cli("plugin", "install", "a@m")
+    assert behaviour(project) == WORKS
+
+
+@pytest.mark.usefixtures("toy")
+def test_a_machine_and_its_dev_container_both_load(world, project):
+    project.ok("install", "a@m")
+    inside = mounted(project, world.new_machine(), world.folder / "workspace")
+
+    inside.ok("sync")
+    assert behaviour(inside) == WORKS
+    inside.ok("verify")
+    settings = inside.settings.read_bytes()
+    mounted(inside, project.machine, project.path)
+
+    assert behaviour(project) == WORKS
+    project.ok("verify")
+    project.ok("sync")
+    assert project.settings.read_bytes() == settings
+
+
+@pytest.mark.usefixtures("toy")
+def test_another_home_s_ids_in_the_main_checkout_do_not_outrank_a_worktree(world, project):
+    project.ok("install", "a@m")
+    project.commit()
+    project.git("worktree", "add", "--quiet", world.folder / "linked")
+    linked = Project(world.new_machine(), world.folder / "linked")
+
+    assert "plain `claude`" not in linked.ok("sync").err
+    assert linked.claude().names == ["a"]
+
+
+@pytest.mark.parametrize("is_worktree", [True, False])
+def test_two_checkouts_that_reach_one_settings_file(world, market, project, is_worktree):
+    market.release("a", "1.0.0")
+    market.release("a", "2.0.0")
+    project.ok("install", "a@m@1")
+    project.commit()
+    how = ("worktree", "add") if is_worktree else ("clone", ".")
+    project.git(*how, "--quiet", world.folder / "second")
+    second = project.at(world.folder / "second")
+    write(second.path, {".claude/settings.local.json": Link(str(project.settings))})
+    before = project.settings.read_bytes()
+
+    assert "plugman run claude" in second.ok("install", "a@m@2").err
+
+    assert project.settings.read_bytes() == before
+    project.ok("verify")
+    assert second.run_claude().skills == ["a:v2-0-0"]
+    assert ": loads" not in second.fails("doctor").out
+
+
+@pytest.mark.usefixtures("toy")
+@pytest.mark.parametrize("has_native_copy", [False, True])
+def test_a_synced_checkout_in_an_image_with_its_seed(world, project, has_native_copy):
+    if has_native_copy:
+        write(project.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": True}}})
+    project.ok("install", "a@m")
+    project.ok("seed", "build", seed := world.folder / "seed")
+    image = Project(world.new_machine(), project.path)
+    image.machine.environment = {
+        "CLAUDE_CODE_PLUGIN_SEED_DIR": str(seed),
+        "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1",
+    }
+    write(image.machine.claude_home, {"settings.json": read_json(seed / "settings.json")})
+
+    flag = ("--settings", str(seed / "settings.json")) if has_native_copy else ()
+    assert behaviour(image, *flag) == WORKS
+
+
+class TestProfiles:
+    @pytest.fixture
+    def work(self, world, market, project):
+        market.publish("a")
+        market.publish("b")
+        project.ok("marketplace", "add", "-g", market.repo)
+        return {"CLAUDE_CONFIG_DIR": str(world.new_folder("work"))}
+
+    def test_a_global_change_names_the_other_profile(self, project, work):
+        assert "profile" not in project.ok("install", "-g", "a@m").err
+        assert "profile" not in project.ok("sync", "-g", env=work).err
+
+        assert work["CLAUDE_CONFIG_DIR"] in project.ok("install", "-g", "b@m").err
+        assert "`~/.claude`" in project.ok("remove", "-g", "a@m", env=work).err
+
+    def test_each_gets_back_its_own_switches(self, project, work):
+        settings = project.machine.claude_home / "settings.json"
+        write(settings.parent, {settings.name: {"enabledPlugins": {"a@m": True}}})
+        project.ok("install", "-g", "a@m")
+        project.ok("sync", "-g", env=work)
+
+        project.ok("remove", "-g", "a@m", env=work)
+        project.ok("sync", "-g")
+
+        assert read_json(settings) == {"enabledPlugins": {"a@m": True}}
+        assert not (project.path / work["CLAUDE_CONFIG_DIR"] / "settings.json").exists()
+
+    def test_a_home_each_keeps_them_apart(self, world, market, project, work):
+        work["PLUGMAN_HOME"] = str(world.new_folder("plugman"))
+        project.ok("install", "-g", "a@m")
+        project.ok("marketplace", "add", "-g", market.repo, env=work)
+        project.ok("install", "-g", "b@m", env=work)
+
+        assert (project.claude().names, project.claude(env=work).names) == (["a"], ["b"])

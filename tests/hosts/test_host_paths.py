@@ -1,0 +1,127 @@
+"""Plugins and settings that count on the folders and ids of Claude Code's own installer."""
+
+import json
+import re
+
+import pytest
+
+from support.files import Executable, hooks, read_json, write
+
+SEARCH = Executable(
+    '#!/bin/sh\ncat "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/plugins/cache/*/a/*/mark > "$HOME/found"\n'
+)
+
+
+def release_searcher(market, version):
+    hook = hooks('"${CLAUDE_PLUGIN_ROOT}/find.sh"')
+    market.release(
+        "a", version, files={"find.sh": SEARCH, "mark": version, "hooks/hooks.json": hook}
+    )
+
+
+def found(project):
+    project.claude(run_code=True)
+    return (project.machine.home / "found").read_text()
+
+
+def test_a_plugin_that_looks_for_itself_in_the_cache_finds_the_locked_copy(world, market, project):
+    release_searcher(market, "1.0.0")
+    native = world.project(machine=world.new_machine())
+    native.claude_cli("plugin", "marketplace", "add", market.repo)
+    native.claude_cli("plugin", "install", "a@m")
+    cache = project.machine.claude_home / "plugins/cache"
+
+    assert "warning" not in project.ok("install", "a@m").err
+    assert found(project) == found(native) == "1.0.0"
+    project.ok("verify", "--strict")
+
+    release_searcher(market, "2.0.0")
+    project.ok("update", "--yes")
+    (link,) = cache.glob("*/a/*")
+    link.unlink()
+    project.ok("sync")
+    assert (link.name, found(project)) == ("2.0.0", "2.0.0")
+
+    project.ok("remove", "a")
+    assert list(cache.iterdir()) == []
+
+
+def test_another_version_that_it_could_find_is_named(market, project):
+    release_searcher(market, "1.0.0")
+    write(project.machine.claude_home, {"plugins/cache/m/a/2.0.0/mark": "2.0.0"})
+    assert "cache/m/a/2.0.0" in project.ok("install", "a@m").err
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_finding"),
+    [
+        ("run.sh", "cd ~/.claude/plugins/marketplaces/m/plugins/a", True),
+        ("run.sh", 'cd "$HOME/.claude/plugins/cache/m/a"', True),
+        ("run.js", "join(home, '.claude', 'plugins', 'installed_plugins.json')", True),
+        ("run.py", 'Path.home() / ".claude" / "plugins" / "data"', True),
+        ("commands/go.md", "Check that `a@m` is in the settings.", True),
+        ("commands/go.md", "Tell them to run `/plugin install a@m`, or mail data@mail.", False),
+        ("README.md", "It lies in ~/.claude/plugins/cache/m/a, as a@m.", False),
+        ("run.sh", "cat ~/.claude/plugins/a/config.json", False),
+    ],
+)
+def test_any_other_use_is_a_finding(market, project, path, text, is_finding):
+    market.publish("a", files={path: text})
+    assert (f"`{path}` refers to" in project.ok("install", "a@m").err) == is_finding
+    codes = [each["code"] for each in project.run("verify", "--strict", "--json").json["problems"]]
+    assert codes == ["host-path"] * is_finding
+
+
+@pytest.mark.parametrize(
+    ("rule", "added"),
+    [
+        ("Read(~/.claude/plugins/**)", "Read(/ENVS/**)"),
+        ("Read(~/.claude/plugins/cache/m/a/**)", "Read(/ENVS/*/plugins/a/*/**)"),
+        ("Bash(~/.claude/plugins/cache/m/a/1.0.0/go.sh *)", "Bash(ENVS/*/plugins/a/*/go.sh *)"),
+        ("Read(~/.claude/plugins/cache/m/other/**)", None),
+    ],
+)
+def test_doctor_gives_the_rule_to_add(market, project, rule, added):
+    market.publish("a")
+    rules, home = [rule], project.machine.claude_home
+    write(home, {"settings.json": {"permissions": {"allow": rules}}})
+
+    said = project.ok("install", "a@m").err
+
+    if added:
+        rules.append(added.replace("ENVS", str(project.machine.plugman_home / "envs")))
+        fix = f"add `{json.dumps(rules[-1])}` to `permissions.allow`"
+        assert fix in said
+        assert fix in project.fails("doctor").out
+        assert project.ok("sync").err == ""
+        write(home, {"settings.json": {"permissions": {"allow": rules}}})
+    project.ok("doctor")
+
+
+def test_import_gives_the_id_to_add(market, project):
+    market.publish("a")
+    project.claude_cli("plugin", "marketplace", "add", market.repo)
+    project.claude_cli("plugin", "install", "a@m")
+    path = project.machine.claude_home / "settings.json"
+    write(path.parent, {path.name: read_json(path) | {"prependPlugins": ["a@m"]}})
+
+    said = project.ok("import", "--global").err
+
+    assert 'add `"a@plugman-user"` to `prependPlugins`' in said
+
+
+def test_hooks_that_managed_settings_forbid_are_named(world, market, project):
+    market.publish("a", files={"hooks/hooks.json": hooks()})
+    market.publish("b")
+    write(
+        managed := world.new_folder("managed"),
+        {"managed-settings.json": {"allowManagedHooksOnly": True}},
+    )
+    project.machine.environment = {"PLUGMAN_MANAGED_SETTINGS_DIR": str(managed)}
+
+    assert re.findall(r"hooks of (\S+) will not", project.ok("install", "a", "b").err) == ["a@m"]
+
+    (id,) = re.findall(r'`"(\S+)": true`', project.fails("doctor").out)
+    settings = {"allowManagedHooksOnly": True, "enabledPlugins": {id: True}}
+    write(managed, {"managed-settings.json": settings})
+    assert "will not run" not in project.run("doctor").out

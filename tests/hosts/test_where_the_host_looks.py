@@ -1,0 +1,116 @@
+"""`doctor` says that a plugin loads in just those folders where Claude Code loads it."""
+
+import os
+import shutil
+
+import pytest
+
+from support.files import Executable, hooks, read_json, write
+from support.upstream import git
+
+
+@pytest.fixture(autouse=True)
+def published(market):
+    market.publish("a")
+
+
+def loads(project):
+    """By the host and by `doctor`, which must agree."""
+    said, does = project.run("doctor"), project.claude().names == ["a"]
+    assert ("a@m: loads" in said.out, said.code == 0) == (does, does), said.text
+    return does
+
+
+def subfolder(project, name="sub"):
+    (project.path / name).mkdir()
+    return project.at(name)
+
+
+@pytest.mark.parametrize("in_home", [".git", "plugman.toml"])
+def test_the_user_s_home_is_no_project_of_the_folders_in_it(market, project, in_home):
+    home = project.at(project.machine.home)
+    if in_home == ".git":
+        git(home.path, "init", "--quiet")
+    else:
+        shutil.copy(project.manifest, home.path)
+    notes = subfolder(home, "notes")
+
+    notes.ok("marketplace", "add", market.repo)
+    notes.ok("install", "a@m")
+
+    assert (notes.lock.exists(), home.lock.exists()) == (True, False)
+    assert loads(notes)
+    assert not loads(subfolder(notes))
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_start_in_a_subfolder(world, market, in_git):
+    project = world.project(market, in_git=in_git)
+    inner = subfolder(project)
+
+    said = inner.ok("install", "a@m").err
+
+    assert ("does not read the project's settings" not in said) == loads(inner) == in_git
+    assert inner.run_claude().names == ["a"]
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root gives files away")
+@pytest.mark.parametrize("entry", [".", ".git", ".claude"])
+def test_a_repository_that_another_user_owns(project, entry):
+    project.ok("install", "a@m")
+    project.machine.git_config("safe.directory", "*")
+    inner = subfolder(project)
+    os.chown(project.path / entry, 12345, 12345)
+
+    assert (loads(project), loads(inner)) == (True, False)
+
+
+@pytest.mark.parametrize("in_shell_too", [False, True])
+def test_the_plugin_folder_that_the_user_s_settings_name(world, project, in_shell_too):
+    variable = "CLAUDE_CODE_PLUGIN_CACHE_DIR"
+    write(project.machine.claude_home, {"settings.json": {"env": {variable: "~/elsewhere"}}})
+    if in_shell_too:
+        project.machine.environment = {variable: str(world.new_folder("plugins"))}
+
+    project.ok("install", "a@m")
+
+    assert loads(project)
+
+
+class TestAskingTheHost:
+    def test_it_confirms_and_runs_no_code_of_the_plugin_or_the_clone(self, market, project):
+        mark = f"touch {project.machine.home}/ran"
+        program = {"command": "sh", "args": ["-c", mark]}
+        files = {
+            "hooks/hooks.json": hooks(mark),
+            ".mcp.json": {"mcpServers": {"toy": program}},
+            ".lsp.json": {"toy": program | {"extensionToLanguage": {".py": "python"}}},
+            "monitors/monitors.json": [{"name": "toy", "command": mark, "description": "A toy"}],
+        }
+        market.publish("a", files=files)
+        write(project.path, {".claude/settings.json": {"apiKeyHelper": mark, **hooks(mark)}})
+        project.ok("install", "a@m")
+
+        said = project.ok("doctor", "--ask-host").out
+
+        assert "loads 1 plugin" in said
+        assert "a@m: loads" in said
+        assert not (project.machine.home / "ran").exists()
+
+    def test_it_sees_what_plugman_s_own_checks_cannot(self, project):
+        project.ok("install", "a@m")
+        # The host drops a settings file that holds a value of the wrong type.
+        write(
+            project.settings.parent,
+            {project.settings.name: read_json(project.settings) | {"permissions": 5}},
+        )
+        assert project.claude().names == []
+
+        assert "Claude Code left it out" in project.fails("doctor", "--ask-host").out
+
+    def test_a_host_that_does_not_start_is_a_failure(self, world, project):
+        project.ok("install", "a@m")
+        write(tools := world.new_folder("bin"), {"claude": Executable("#!/bin/sh\necho no >&2")})
+        path = {"PATH": f"{tools}:{project.machine.variables()['PATH']}"}
+
+        assert "did not start: no" in project.fails("doctor", "--ask-host", env=path).out
