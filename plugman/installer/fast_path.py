@@ -57,7 +57,8 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
     root, environment, claude = state.project.root, state.environment, ClaudeFiles.locate()
     files = [Path(plugman.__file__), root / LOCK_NAME, *policy_paths()]
     files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
-    files += CacheLinks(claude, environment).paths()
+    files += [claude.credentials, *state.home.environments.glob("*/owners.json")]
+    files += claude.plugins.glob("store/*")
     checkout, roots = Checkout.around(root), [root]
     for folder in (Path.cwd(), *Path.cwd().parents):
         files += [folder, folder / MANIFEST_NAME, folder / ".git", folder / ".git/HEAD"]
@@ -72,7 +73,13 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
         each / name for each in roots for name in (".claude", SHARED_SETTINGS, LOCAL_SETTINGS)
     )
     yield from map(str, files)
-    for path in policy_paths():
+    yield from CacheLinks(claude, environment).paths()
+    for path in (
+        *policy_paths(),
+        state.home.environments,
+        claude.plugins / "data",
+        claude.plugins / "store",
+    ):
         yield f"{path}{os.sep}"
     yield from _below(environment.folder, deep=False)
     for part in environment.folder.glob("*/"):

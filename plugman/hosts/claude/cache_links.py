@@ -26,9 +26,11 @@ class CacheLinks:
         self._folder = files.cache / environment.name
         self._unsupported = self._folder / ".no-links"
 
-    def paths(self) -> list[Path]:
-        """All that `is_up_to_date` reads."""
-        return [self._folder, *self._folder.glob("*"), *self._folder.glob("*/*")]
+    def paths(self) -> list[str]:
+        """All that `is_up_to_date` reads, as the fast path records it."""
+        folders = [self._folder, *self._folder.glob("*/")]
+        entries = [self._folder, *self._folder.glob("*"), *self._folder.glob("*/*")]
+        return [*(f"{each}{os.sep}" for each in folders), *map(str, entries)]
 
     def is_up_to_date(self, selection: Selection) -> bool:
         return self._found() == self._wanted(selection) or self._unsupported.exists()
