@@ -11,6 +11,7 @@ from plugman.model.documents import pretty_json
 from plugman.model.lock.selection import Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import ArchiveSource, MarketplaceSource
+from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.system.atomic import publish, staging, write_file
 
@@ -25,14 +26,15 @@ def write_marketplace(
     environment: Environment, fetcher: Fetcher, selection: Selection, name: str
 ) -> Path:
     """It holds a copy of each selected plugin of that marketplace, which plugman never deletes."""
-    folder = environment.home.path / "ejected" / environment.name / name
+    # Not in PLUGMAN_HOME, which whoever leaves is told to delete.
+    folder = ClaudeFiles.locate().plugins / "ejected" / environment.name / name
     selection = {id: each for id, each in selection.items() if id.marketplace == name}
     build_copies(environment, fetcher, selection)
     entries = []
     for id, (locked, *_) in selection.items():
         path = f"{id.name}/{locked.copy_name}"
         if not (folder / path).exists():
-            with staging(environment.staging_area) as staged:
+            with staging(folder) as staged:
                 source = environment.folder_of(locked)
                 shutil.copytree(source, staged, symlinks=True, dirs_exist_ok=True)
                 publish(staged, folder / path)

@@ -466,6 +466,8 @@ def _inline_source(value: Json) -> InlineSource:
 
 def _without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
+        if isinstance(value.get("source"), dict):  # An entry's own headers may be a secret.
+            value = {key: each for key, each in value.items() if key != "headers"}
         return {key: _without_secrets(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):
         return [_without_secrets(each) for each in value if each is not None]

@@ -159,7 +159,8 @@ _BRAND = f"(?:{_skeleton('claude')}|anthropics?)"
 _OFFICIAL = _skeleton("official")
 _IMITATION = re.compile(
     f"{_OFFICIAL}{_BRAND}|{_BRAND}(?:code)?{_OFFICIAL}"
-    f"|^{_BRAND}(?:{_skeleton('plugins')}|{_skeleton('marketplace')})"
+    f"|^{_BRAND}(?:{_skeleton('plugins')}|{_skeleton('marketplace')}"
+    f"|{_skeleton('director')}(?:y|{_skeleton('ies')}))"
 )
 _ANTHROPICS = re.compile(r"github\.com/anthropics/(?!\.\.?$)[\w.-]+")
 

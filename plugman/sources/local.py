@@ -13,7 +13,7 @@ from typing import Any
 
 from plugman.model.errors import Invalid, Unreachable
 from plugman.model.resolved_source import Revision
-from plugman.model.sources import GitSource, LocalSource
+from plugman.model.sources import LocalSource
 from plugman.model.tree.archives import plugin_in_zip
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_folder
@@ -49,7 +49,7 @@ class LocalBackend:
         checkout = Checkout.around(folder)
         if checkout is None:
             raise Unreachable(f"`{folder}` is not in a git repository, so it has no releases")
-        root = self._git.root(GitSource(str(checkout.root)), revision, whole=False)
+        root = self._git.root(self._git.checkout_source(checkout.root), revision, whole=False)
         found = find_folder(root, folder.relative_to(checkout.root).as_posix())
         if found is None:
             raise Invalid(f"`{source}` did not exist at {revision.tag or revision.commit}")
@@ -62,7 +62,7 @@ class LocalBackend:
         has_commits = [*checkout.arguments, "rev-parse", "--quiet", "--verify", "HEAD"]
         if not git.run(has_commits, checkout.root).ok:
             return []
-        return self._git.revisions(GitSource(str(checkout.root)), name, depth)
+        return self._git.revisions(self._git.checkout_source(checkout.root), name, depth)
 
     def _unzipped(self, file: Path) -> Folder:
         if not file.is_file():
