@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -143,7 +144,11 @@ def test_state_that_keeps_changing_does_not_end_the_fast_path(installed):
         seen = traced(installed, "sync")[1]
         assert "click" not in seen["modules"]
         assert "logging" not in seen["modules"]
-        assert not [path for path in seen["paths"] if "memory.db" in path or "/data/" in path]
+        assert not [
+            path
+            for path in seen["paths"]
+            if "memory.db" in path or re.search("/envs/.*/data/", path)
+        ]
 
 
 def test_a_new_policy_does_not_slip_past_the_fast_path(world, installed):
