@@ -5,9 +5,12 @@ import pytest
 from support.files import Link, write
 from support.upstream import needs, plugin_files
 
+ABOUT = {"description": "A plugin", "author": {"name": "Acme"}}
+
 
 @pytest.fixture
 def author(world, market):
+    market.catalog["description"] = "Plugins"
     project = world.project().at(market.path)
     project.machine.git_config("user.name", "Test")
     project.machine.git_config("user.email", "test@example.com")
@@ -19,9 +22,9 @@ def problems(result):
 
 
 def test_a_valid_marketplace_passes_strictly(market, author):
-    market.release("lib", "1.0.0")
-    market.release("lib", "2.0.0")
-    market.publish("app", dependencies=[needs("lib", "^1")])
+    market.release("lib", "1.0.0", **ABOUT)
+    market.release("lib", "2.0.0", **ABOUT)
+    market.publish("app", dependencies=[needs("lib", "^1")], **ABOUT)
 
     assert author.ok("validate", "--strict").out == "Checked 2 plugins: no problems\n"
     assert author.ok("validate", "plugins/app").out == "Checked 1 plugin: no problems\n"
@@ -41,7 +44,10 @@ def test_every_problem_is_reported_at_once(market, author):
     del market.catalog["owner"]
     market.commit()
 
-    assert problems(author.fails("validate", "--json")) == [
+    found = problems(author.fails("validate", "--json"))
+
+    assert ("partly", "manifest", "warning") in found
+    assert [each for each in found if each[1] != "manifest"] == [
         ("", "catalog", "error"),
         ("crossing", "dependency", "warning"),
         ("crossing", "untrusted", "error"),

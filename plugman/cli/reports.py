@@ -68,7 +68,13 @@ def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
         }
 
     rules = [
-        {"id": code, "shortDescription": {"text": meaning}, "help": {"text": remedy}}
+        # GitHub's code scanning requires all three texts.
+        {
+            "id": code,
+            "shortDescription": {"text": meaning},
+            "fullDescription": {"text": f"{meaning}."},
+            "help": {"text": remedy or meaning},
+        }
         for code, (meaning, remedy, *_) in CODES.items()
     ]
     notices = [

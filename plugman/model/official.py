@@ -1,5 +1,7 @@
-"""Anthropic's marketplaces, which can be used by name without being added first."""
+"""Anthropic's marketplaces, which can be used without being added, and the names that are kept."""
 
+from plugman.model.errors import Invalid
+from plugman.model.ids import check_name
 from plugman.model.sources import parse_marketplace_source
 
 WELL_KNOWN = {
@@ -19,14 +21,28 @@ RESERVED = frozenset(
         *WELL_KNOWN,
         "agent-skills",
         "anthropic-marketplace",
+        "anthropic-plugin-directory",
         "anthropic-plugins",
         "claude-code-marketplace",
         "claude-for-financial-services",
         "claude-for-legal",
+        "claude-plugin-directory",
         "claude-plugins-community",
+        "claude-tag-plugins",
         "financial-services-plugins",
         "first-party-plugins",
         "healthcare",
     ]
 )
 """The names that Claude Code keeps for Anthropic's own marketplaces."""
+
+# Claude Code's names for plugins that come from no marketplace.
+_NOT_MARKETPLACES = ("builtin", "claude-plugin-test", "inline", "skills-dir", "synced")
+
+
+def check_new_marketplace_name(name: str) -> str:
+    """Refuses the names that Claude Code allows no marketplace, whatever its source."""
+    lowered = check_name(name, "marketplace").lower()
+    if lowered in _NOT_MARKETPLACES or lowered.startswith("claudeai-"):
+        raise Invalid(f"Claude Code keeps the marketplace name `{name}` for its own use")
+    return name

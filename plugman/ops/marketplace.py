@@ -8,8 +8,8 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing, save
 from plugman.locking.addresses import marketplace_at
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
-from plugman.model.ids import check_name
 from plugman.model.manifest_editor import ManifestEditor
+from plugman.model.official import check_new_marketplace_name
 from plugman.model.sources import MarketplaceSource
 
 _MOST_WARNINGS = 10
@@ -33,7 +33,7 @@ def add(
         manifest = state.manifest
         _, source, _, catalog = marketplace_at(Fetcher.of(state), text, name, kind, headers)
         try:
-            name = check_name(name or catalog.name, "marketplace")
+            name = check_new_marketplace_name(name or catalog.name)
         except Invalid as error:
             raise Invalid(error.message, *error.hints, "choose another with `--name`") from None
         bound = manifest.marketplaces.get(name)

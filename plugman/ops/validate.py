@@ -14,12 +14,15 @@ from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import Invalid, PlugmanError, Unreachable
 from plugman.model.ids import Requirement, check_name
+from plugman.model.official import RESERVED, check_new_marketplace_name
+from plugman.model.plugin.author_checks import check_catalog, check_entry, check_files
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.tree.digest import differences
 from plugman.model.versions import is_version
+from plugman.policy.marketplaces import name_fault
 from plugman.resolver.solve import solve
 from plugman.system.folders import measure
 
@@ -40,7 +43,7 @@ def validate(state: ProjectState, path: Path, *, strict: bool) -> Report:
         return Report([_error("unreadable", error.message)])
     diagnostics: list[Diagnostic] = []
     if folder.catalog and folder.is_marketplace:
-        diagnostics += _of_catalog(folder.catalog, (folder.root / CATALOG_PATH).read_bytes())
+        diagnostics += _of_catalog(folder.catalog, folder)
     fetcher = Fetcher.bare(state)
     for subject in subjects:
         diagnostics += check_plugin(state, fetcher, folder, subject)
@@ -56,6 +59,8 @@ def check_plugin(
         plugin, links = folder.plugin(subject)
         diagnostics += [_warning("link", each) for each in links]
         diagnostics += _of_files(plugin)
+        if folder.catalog and (listed := folder.catalog.entries.get(subject.name)):
+            diagnostics += check_entry(listed)
         diagnostics += _of_release(folder, subject, plugin)
         diagnostics += _of_dependencies(state, fetcher, folder, plugin)
     except Invalid as error:
@@ -63,12 +68,16 @@ def check_plugin(
     return [each._replace(subject=subject.name) for each in diagnostics]
 
 
-def _of_catalog(catalog: Catalog, data: bytes) -> Iterator[Diagnostic]:
-    document = parse_json_object(data, CATALOG_PATH)
+def _of_catalog(catalog: Catalog, folder: AuthorFolder) -> Iterator[Diagnostic]:
+    document = parse_json_object((folder.root / CATALOG_PATH).read_bytes(), CATALOG_PATH)
     try:
-        check_name(catalog.name, "marketplace")
+        check_new_marketplace_name(catalog.name)
     except Invalid as error:
         yield _error("catalog", error.message)
+    # Only where it is published can tell whether a reserved name is its own.
+    if catalog.name not in RESERVED and name_fault(catalog.name, folder.source):
+        yield _warning("catalog", f"the name `{catalog.name}` imitates an official marketplace")
+    yield from check_catalog(document)
     if not isinstance(as_object(document.get("owner")).get("name"), str):
         yield _error("catalog", "Claude Code refuses a catalog that has no `owner.name`")
     names = [as_object(each).get("name") for each in document["plugins"]]
@@ -79,7 +88,10 @@ def _of_catalog(catalog: Catalog, data: bytes) -> Iterator[Diagnostic]:
             yield _error("entry", "it is listed twice, and only the first counts", name)
     for name, invalid in catalog.bad_entries().items():
         yield _error("entry", invalid.message, name)
+    local = {subject.name for subject in folder.subjects()}
     for name, fields in catalog.entries.items():
+        if name not in local:
+            yield from (each._replace(subject=name) for each in check_entry(fields))
         if not isinstance(fields.get("author", {}), dict):
             yield _error("entry", "Claude Code's installer needs `author` to be an object", name)
     for name in catalog.renames:
@@ -97,6 +109,7 @@ def _of_files(plugin: Plugin) -> Iterator[Diagnostic]:
     found = [*parts.skills, *parts.commands, *parts.agents, *parts.output_styles]
     skipped += [each.message for each in parts.skipped_parts if each.reason != "missing"]
     yield from (_warning("part-skipped", why) for why in skipped)
+    yield from check_files(components, [*parts.skills, *parts.commands, *parts.agents])
     for part in found:
         for line, message in part.markdown.flaws:
             yield _warning("front-matter", f"`{part.path}`, line {line}: {message}")

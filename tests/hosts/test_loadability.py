@@ -1,133 +1,84 @@
 """plugman refuses exactly the plugins that the real Claude Code would drop."""
 
-from plugman.model.documents import canonical_json
+import json
+
+from plugman.model.catalog import Catalog
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.transform import Transform, host_entry
 from plugman.model.plugin.validation import check_loadable
-from plugman.system.folders import read_tree
-from support.files import hooks, skill, write
-from support.upstream import plugin_files
+from plugman.model.tree.files import File
+from support import manifests
+from support.files import hooks, write
+from support.manifests import ENTRY, MANIFEST, Case
 
-LSP = {"command": "x", "extensionToLanguage": {".x": "x"}}
-OPTION = {"type": "string", "title": "T", "description": "D"}
-NO_COMMAND = [{"hooks": [{"type": "command"}]}]
-
-MANIFESTS = [
-    {},
-    {"name": "two words"},
-    {"name": ""},
-    {"version": 1},
-    {"version": "not/semver"},
-    {"author": "a string", "keywords": "one", "repository": {"url": "x"}, "description": None},
-    {"defaultEnabled": "no"},
-    {"skills": "skills"},
-    {"skills": "."},
-    {"skills": "./absent"},
-    {"skills": None},
-    {"commands": ["commands/x.md"]},
-    {"commands": {"x": {"content": "hi"}}},
-    {"commands": [{"name": "x"}]},
-    {"agents": "./agents"},
-    {"agents": ["./agents/x.md"]},
-    {"outputStyles": "styles"},
-    {"hooks": 3},
-    {"hooks": "hooks.json"},
-    {"hooks": "./absent.json"},
-    {"hooks": {"Stop": "x"}},
-    {"hooks": {"PreToolUse": NO_COMMAND}},
-    {"hooks": [{"event": "Stop", "command": "x"}]},
-    {"hooks": hooks()},
-    {"mcpServers": ".mcp.json"},
-    {"mcpServers": "./x.txt"},
-    {"mcpServers": {"s": {"url": "http://127.0.0.1:1"}}},
-    {"mcpServers": {"s": {"type": "http", "url": ""}}},
-    {"mcpServers": {"s": {"command": "x", "args": "a"}}},
-    {"mcpServers": {"s": {"command": "x", "env": {"A": 1}}}},
-    {"mcpServers": {"s": {"command": "x", "unknown": 1}}},
-    {"lspServers": {"s": LSP}},
-    {"lspServers": {"s": {"command": "x"}}},
-    {"lspServers": {"s": LSP | {"unknown": 1}}},
-    {"lspServers": {"s": LSP | {"startupTimeout": 5, "requestTimeout": 5, "diagnostics": False}}},
-    {"userConfig": {"key": OPTION | {"options": ["a"], "default": "a"}}},
-    {"userConfig": {"key": {"type": "string"}}},
-    {"userConfig": {"key": OPTION | {"unknown": 1}}},
-    {"userConfig": {"bad-key": OPTION}},
-    {"channels": [{"unknown": 1}]},
-    {"monitors": [{"name": "x"}]},
-    {"experimental": {"monitors": [{"name": "x"}]}},
-    {"experimental": {"monitors": [{"name": "x", "command": "y", "description": "z"}]}},
-    {"experimental": 3},
-    {"settings": 3},
-    {"dependencies": {"a": "*"}},
-    {"dependencies": [3]},
-]
-HOOK_FILES = [
-    "{",
-    [],
-    {},
-    {"hooks": None},
-    {"hooks": []},
-    {"hooks": {"NoSuchEvent": []}},
-    {"hooks": {"Stop": NO_COMMAND}},
-    {"hooks": {"PreToolUse": NO_COMMAND}},
-    {"hooks": {"PreToolUse": "x"}},
-    {"hooks": {"PreToolUse": [{"matcher": {}, "hooks": []}]}},
-    {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt", "prompt": "x"}]}]}},
-    {"hooks": {"PermissionRequest": [{"hooks": [{"type": "unknown"}]}]}},
-    hooks(event="Stop")["hooks"],
-    hooks(event="PreToolUse")["hooks"],
-    hooks(event="PreToolUse"),
-]
-ENTRIES = [
-    {"strict": False},
-    {"strict": False, "skills": []},
-    {"strict": False, "hooks": hooks()["hooks"]},
-    {"strict": False, "lspServers": {"s": LSP}},
-    {"skills": ["skills/x"]},
-    {"skills": ["./skills/x"]},
-]
-CASES = [
-    *(({".claude-plugin/plugin.json": {"name": f"n{n}"} | m}, {}) for n, m in enumerate(MANIFESTS)),
-    *(({"hooks/hooks.json": content}, {}) for content in HOOK_FILES),
-    *(({}, entry) for entry in ENTRIES),
+PLUGINS_PER_START = 2000
+BY_HAND = [
+    *(Case({"hooks/hooks.json": text}) for text in ("{", "[]", "{}", '{"hooks": null}')),
+    Case({MANIFEST: {"hooks": hooks()}}),
+    Case({MANIFEST: {"hooks": hooks(event="PreToolUse")}}),
+    Case({MANIFEST: {"Hooks": hooks(event="PreToolUse")["hooks"]}}),
+    Case({MANIFEST: {"hooks": manifests.events(manifests.PLAIN | {"timeout": "5"})}}),
+    Case({MANIFEST: {"lspServers": {"s": manifests.LSP | {"command": "a --stdio"}}}}),
+    Case({MANIFEST: {"userConfig": {"key": manifests.OPTION | {"default": None}}}}),
 ]
 
 
-def plugman_accepts(name, folder, entry):
-    plugin = Plugin(PluginId(name, "m"), read_tree(folder), canonical_json(entry))
+def handed_over(case):
+    """What plugman gives the host, or None if it refuses the plugin."""
+    catalog = Catalog.parse(json.dumps({"name": "m", "plugins": [case.entry("p")]}), "catalog")
+    tree = {
+        path: File.of((content if isinstance(content, str) else json.dumps(content)).encode())
+        for path, content in case.files("p").items()
+        if content is not None
+    }
+    plugin = Plugin(PluginId("p", "m"), tree, catalog.entry("p").declarations())
     try:
         check_loadable(Components(plugin))
         _ = plugin.dependencies
     except Invalid:
-        return False
-    return True
+        return None
+    edits = Transform().derive(plugin)[1]
+    documents = case.documents | {ENTRY: host_entry(plugin.entry)}
+    if MANIFEST in edits:
+        documents[MANIFEST] = json.loads(edits[MANIFEST].read()) | {"name": "NAME"}
+    return Case(documents, case.change)
 
 
-def test_plugman_and_the_host_agree_on_every_case(world):
-    folder, project = world.new_folder("market"), world.project()
-    entries, accepted = [], {}
-    for number, (files, entry) in enumerate(CASES):
-        name = f"p{number}"
-        write(folder / name, plugin_files(name, files={"agents/x.md": skill(), **files}))
-        entries.append({"name": name, "source": f"./{name}", **entry})
-        accepted[name] = plugman_accepts(name, folder / name, entry)
-    catalog = {"name": "m", "owner": {"name": "x"}, "plugins": entries}
-    write(folder, {".claude-plugin/marketplace.json": catalog})
-    project.claude_cli("plugin", "marketplace", "add", folder)
-    switches = {"enabledPlugins": {f"{name}@m": True for name in accepted}}
-    write(project.path, {".claude/settings.local.json": switches})
+def host_loads(world, cases):
+    verdicts = []
+    for start in range(0, len(cases), PLUGINS_PER_START):
+        project = world.project(machine=world.new_machine(), in_git=False)
+        with manifests.marketplace(world, cases[start : start + PLUGINS_PER_START]) as market:
+            folder, names = market
+            known = {"source": {"source": "directory", "path": str(folder)}}
+            known |= {"installLocation": str(folder), "lastUpdated": "2026-01-01T00:00:00.000Z"}
+            switches = {"enabledPlugins": {f"{name}@m": True for name in ["base", *names]}}
+            files = {"plugins/known_marketplaces.json": {"m": known}, "settings.json": switches}
+            write(project.machine.claude_home, files)
+            loaded = set(project.claude().names)
+        verdicts += [name in loaded for name in names]
+    return verdicts
 
-    loaded = project.claude().names
 
-    disagreements = [
-        (case, ok)
-        for case, (n, ok) in zip(CASES, accepted.items(), strict=True)
-        if ok != (n in loaded)
+def test_plugman_and_the_host_agree_on_every_manifest(world):
+    """What loads as published is accepted, and what is accepted loads as it is handed over."""
+    cases = [*BY_HAND, *manifests.valid(), *manifests.sample(600)]
+    given = list(map(handed_over, cases))
+    refused = [case for case, ours in zip(cases, given, strict=True) if ours is None]
+    accepted = list(filter(None, given))
+
+    verdicts = host_loads(world, refused + accepted)
+
+    wrong = [
+        f"the host {'loads' if loads else 'drops'} {case.documents}"
+        for number, (case, loads) in enumerate(zip(refused + accepted, verdicts, strict=True))
+        if loads == (number < len(refused))
     ]
-    assert disagreements == []
-    assert 20 < len(loaded) < len(CASES) - 20
+    assert not wrong, f"{len(wrong)} of {len(cases)}:\n" + "\n".join(wrong[:40])
+    assert min(len(refused), len(accepted)) > len(cases) / 5
 
 
 def test_a_plugin_that_would_be_dropped_is_refused(market, project):
@@ -162,5 +113,6 @@ def test_no_field_of_the_schema_is_taken_for_a_description():
     from plugman.model.plugin.schema import PluginManifest
 
     assert {field.alias for field in PluginManifest.model_fields.values()} - DECLARING_KEYS == {
-        "name"
+        "name",
+        "types",
     }

@@ -64,10 +64,13 @@ class Plugin:
         """Those of plugin.json and of the entry together, sorted."""
         found = set()
         for document in (self.manifest or {}, self.entry):
+            is_entry = document is self.entry
             declared = document.get("dependencies", [])
             if not isinstance(declared, list):
                 raise Invalid("`dependencies` must be a list")
-            found |= {_dependency(each, self.id.marketplace) for each in declared}
+            found |= {
+                _dependency(each, self.id.marketplace, is_entry=is_entry) for each in declared
+            }
         return tuple(sorted(each for each in found if each.id != self.id))
 
     def declared(self, key: str) -> list[Any]:
@@ -92,7 +95,7 @@ def declared_version(manifest: Json | None, entry: Json) -> str | None:
     return None
 
 
-def _dependency(declared: Any, home: str) -> Requirement:
+def _dependency(declared: Any, home: str, *, is_entry: bool) -> Requirement:
     """Reads `name`, `name@marketplace`, either with `@RANGE`, and the object form."""
     if isinstance(declared, str):
         name, *rest = declared.split("@", 2)
@@ -101,8 +104,13 @@ def _dependency(declared: Any, home: str) -> Requirement:
         declared = {"name": name, **dict(zip(("marketplace", "version"), rest, strict=False))}
     if not isinstance(declared, dict) or "name" not in declared:
         raise Invalid("each of `dependencies` must be a name, or an object with a `name`")
-    range_ = declared.get("version") or ""
-    if not isinstance(range_, str):
-        raise Invalid(f"the `version` of its dependency `{declared['name']}` must be a string")
+    # The host passes over a range that is not text, and never reads an entry's.
+    written = declared.get("version")
+    try:
+        range_ = parse_range(written if isinstance(written, str) else "")
+    except Invalid:
+        if not is_entry:
+            raise
+        range_ = parse_range("")
     marketplace = check_name(declared.get("marketplace") or home, "marketplace")
-    return Requirement(PluginId(check_name(declared["name"]), marketplace), parse_range(range_))
+    return Requirement(PluginId(check_name(declared["name"]), marketplace), range_)
