@@ -1,6 +1,7 @@
 """Git as people configure it: conditional includes, SSH only, SHA-256, old and hardened."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -118,7 +119,17 @@ def with_a_range(world, market):
     return project
 
 
+def test_a_folders_releases_need_no_file_transport(world, market, with_a_range):
+    world.machine.git_config("protocol.file.allow", "never")
+    with_a_range.ok("install", "a@m@^1")
+    assert with_a_range.versions() == {"a@m": "1.0.0"}
+    refused = world.project().fails("marketplace", "add", f"file://{market.path}").err
+    assert "`protocol.file.allow`" in refused
+
+
 def test_a_folder_of_another_user_says_how_to_trust_it(world, market, with_a_range):
+    if tuple(map(int, re.findall(r"\d+", market.git("version"))[:2])) < (2, 36):
+        pytest.skip("this git does not check who owns a repository")
     env = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
     said = with_a_range.fails("install", "a@m@^1", env=env).err
     assert "another user owns it" in said

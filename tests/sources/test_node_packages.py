@@ -186,7 +186,7 @@ def test_both_installers_load_a_plugin_with_a_stale_lockfile(
     project.ok("seed", "verify", "seed")
 
 
-def test_a_lockfile_made_with_legacy_peer_deps(author, market, project, verdaccio):
+def test_a_lockfile_made_with_legacy_peer_deps(author, world, market, project, verdaccio):
     verdaccio.publish("node-peer", "1.0.0", {"index.js": ""}, peerDependencies={"node-word": "1"})
     files = {
         "package.json": {"dependencies": {"node-peer": "1.0.0", "node-word": "2.0.0"}},
@@ -195,6 +195,7 @@ def test_a_lockfile_made_with_legacy_peer_deps(author, market, project, verdacci
     market.publish("a", files=author("npm --package-lock-only", files))
     project.ok("install", "a@m", "--strict")
     assert evaluate(project.folder_of("a@m"), "require('node-word')") == "2.0.0"
+    print("NATIVE legacy", (installed_natively(world, market, verdaccio) / "node_modules").exists())
 
 
 @pytest.mark.parametrize("line", ["npm --package-lock-only", "bun"])
@@ -210,13 +211,24 @@ def test_an_optional_peer_from_git_that_is_absent(author, market, project, verda
     assert evaluate(project.folder_of("a@m"), f"require('{name}')") == "1"
 
 
-def test_a_plugin_from_npm_without_a_lockfile(market, project, verdaccio):
+def test_a_plugin_from_npm_without_a_lockfile(world, market, project, verdaccio):
     verdaccio.publish("node-plugin", "1.0.0", plugin_files("a"), dependencies={"node-word": "1"})
     market.list("a", {"source": "npm", "package": "node-plugin"})
     cause = "it depends on `node-word`, and has no lockfile"
     assert cause in project.fails("install", "a@m", "--strict").err
     assert cause in project.ok("install", "a@m").err
     assert cause not in project.ok("sync").err
+    print("NATIVE npm", (installed_natively(world, market, verdaccio) / "node_modules").exists())
+
+
+def test_packages_that_a_plugin_installs_for_itself_stay(market, project):
+    market.publish("a", files={"package.json": DECLARED})
+    project.ok("install", "a@m")
+    own = {"node_modules/alias/index.js": "", "package-lock.json": "{}"}
+    write(folder := project.folder_of("a@m"), own)
+    project.ok("sync")
+    project.ok("verify")
+    assert all((folder / path).exists() for path in own)
 
 
 def test_a_lockfile_of_another_manager_is_named(market, project):
