@@ -1,6 +1,6 @@
 """The `headers` of a catalog entry whose source is an archive."""
 
-from support.files import read
+from support.files import read, write
 from support.sites import Reply, zipped
 from support.upstream import plugin_files
 
@@ -41,6 +41,20 @@ def test_they_expand_no_variable_and_reach_no_other_download(market, project, si
     sent = {each.path: each.headers.get("X-Key") for each in site.seen}
     assert sent == {"/a.zip": "${SECRET}", "/b.zip": None}
     assert "X-Key" not in far.seen[0].headers
+
+
+def test_import_uses_those_of_an_inline_catalog_and_does_not_write_them(world, site):
+    site.demands = LOGIN
+    inline = {"source": "settings", "name": "m"}
+    inline["plugins"] = [{"name": "a", "source": archive(site), "headers": LOGIN}]
+    project = world.project()
+    declared = {
+        "extraKnownMarketplaces": {"m": {"source": inline}},
+        "enabledPlugins": {"a@m": True},
+    }
+    write(project.path, {".claude/settings.json": declared})
+    print(project.ok("import").text, project.manifest.read_text())
+    assert "hunter2" not in project.manifest.read_text() + project.lock.read_text()
 
 
 def test_they_outrank_those_of_the_marketplace(world, site):

@@ -195,7 +195,7 @@ def test_a_lockfile_made_with_legacy_peer_deps(author, world, market, project, v
     market.publish("a", files=author("npm --package-lock-only", files))
     project.ok("install", "a@m", "--strict")
     assert evaluate(project.folder_of("a@m"), "require('node-word')") == "2.0.0"
-    print("NATIVE legacy", (installed_natively(world, market, verdaccio) / "node_modules").exists())
+    assert evaluate(installed_natively(world, market, verdaccio), "require('node-word')") == "2.0.0"
 
 
 @pytest.mark.parametrize("line", ["npm --package-lock-only", "bun"])
@@ -218,7 +218,7 @@ def test_a_plugin_from_npm_without_a_lockfile(world, market, project, verdaccio)
     assert cause in project.fails("install", "a@m", "--strict").err
     assert cause in project.ok("install", "a@m").err
     assert cause not in project.ok("sync").err
-    print("NATIVE npm", (installed_natively(world, market, verdaccio) / "node_modules").exists())
+    assert not (installed_natively(world, market, verdaccio) / "node_modules").exists()
 
 
 def test_packages_that_a_plugin_installs_for_itself_stay(market, project):
