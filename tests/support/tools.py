@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
-PATH = os.pathsep.join([str(TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"])
+_FIRST = filter(None, [os.environ.get("PLUGMAN_TEST_PATH")])
+PATH = os.pathsep.join([*_FIRST, str(TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"])
 
 
 def require(program):

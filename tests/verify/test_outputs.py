@@ -61,6 +61,9 @@ def test_sarif_fits_its_schema_and_points_at_the_entry(installed):
     sarif = installed.fails("verify", "--format", "sarif").json
 
     validate(sarif, "sarif-schema-2.1.0.json")
+    for rule in sarif["runs"][0]["tool"]["driver"]["rules"]:
+        for required_by_github in ("shortDescription", "fullDescription", "help"):
+            assert 0 < len(rule[required_by_github]["text"]) <= 1024
     results = sarif["runs"][0]["results"]
     assert [(each["ruleId"], each["level"]) for each in results] == [
         ("unpinned-package", "warning"),
