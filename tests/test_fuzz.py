@@ -34,7 +34,7 @@ from plugman.model.tree.archives import read_tar, read_zip
 from plugman.model.tree.files import File
 from plugman.model.tree.links import extract
 from plugman.model.versions import parse_range, satisfies
-from plugman.sources.parse import read_source
+from plugman.sources.parse import read_sources
 from plugman.system.folders import measure
 from support.files import Executable, Link, hooks, skill
 from support.sites import zipped
@@ -198,7 +198,7 @@ def source_strings(chance, _):
         "https://[::1]/a.json",
         "~/a",
     ]
-    source = read_source(scrambled(chance.choice(examples), chance), None, ())
+    source = read_sources(scrambled(chance.choice(examples), chance), None, ())[0]
     assert parse_marketplace_source(source.to_json()) == source
     assert source.place and str(source)
 

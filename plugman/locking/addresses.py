@@ -62,6 +62,7 @@ def plugin_at(marketplaces: Marketplaces, text: str, name: str | None = None) ->
 
     found = _open(fetcher, text, read_sources(text), read)
     if found.source.plugin:
+        _check_apart(found.source, fetcher.root)
         id = _direct_id(found.source.plugin, found.source, declared)
     else:
         id = _only_plugin(found, text, declared)
@@ -92,6 +93,15 @@ def _open(
             )
         return found
     raise next((error for error in errors if isinstance(error, PolicyViolation)), errors[0])
+
+
+def _check_apart(source: MarketplaceSource, project: Path) -> None:
+    if source.is_read_in_place and project.is_relative_to(project / str(source.local_path)):
+        raise Invalid(
+            f"`{source}` holds this project's own lock, so it would never be up to date",
+            "name a folder inside it, such as `./skills`",
+            f"or load it live with `plugman install --editable {_quoted(str(source))}`",
+        )
 
 
 def _is_at(declared: MarketplaceSource, source: MarketplaceSource) -> bool:

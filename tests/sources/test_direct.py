@@ -138,6 +138,14 @@ def test_a_source_with_nothing_to_load_is_refused(world, project):
     assert "holds no plugin, skill or marketplace" in project.fails("install", "acme/app").err
 
 
+def test_the_project_is_not_its_own_plugin(project):
+    write(project.path, {"skills/a/SKILL.md": skill(), "skills/b/SKILL.md": skill()})
+    assert "`./skills`" in project.fails("install", ".").err
+    project.ok("install", "./skills", "--include", "skills/a")
+    project.ok("sync")
+    assert skills_of(project, "skills@skills") == ["a"]
+
+
 def test_two_skills_of_one_name_need_another_name(world, project, skills):
     world.repo("pdf", owner="other").commit({"SKILL.md": skill()})
     world.repo("twice").commit({"a/x/SKILL.md": skill(), "b/x/SKILL.md": skill()})

@@ -17,7 +17,7 @@ from plugman.model.sources import GitSource, parse_plugin_source
 from plugman.model.text import without_logins
 from plugman.sources.git.repository import Repository
 from plugman.sources.git.submodules import checked_url
-from plugman.sources.parse import read_source
+from plugman.sources.parse import read_sources
 from support.files import Executable, Link, skill, write
 from support.upstream import plugin_files
 from support.world import PLUGMAN, edit
@@ -313,7 +313,7 @@ def test_other_bytes_than_the_locked_ones_are_refused(world, market, project):
     ],
 )
 def test_any_hosts_url_is_taken_as_given(url):
-    assert read_source(f"{url}#main") == GitSource(url, "main")
+    assert read_sources(f"{url}#main")[0] == GitSource(url, "main")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from plugman.model.errors import Invalid
-from plugman.sources.parse import read_source
+from plugman.sources.parse import read_sources
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
 from support.sites import Reply, zipped
@@ -149,5 +149,5 @@ def test_a_mistyped_command_does_not_repeat_one(world, arguments):
 )
 def test_nor_does_a_refused_address(text):
     with pytest.raises(Invalid) as raised:
-        read_source(text)
+        read_sources(text)
     assert leaks([raised.value.message]) == []
