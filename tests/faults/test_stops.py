@@ -155,7 +155,7 @@ def test_a_full_disk_or_ctrl_c(world, market, project, name, fault, message):
 def test_the_real_host_loads_what_these_tests_think_it_loads(world, market, project):
     change = prepare("update", world, market, project)
     seen = set()
-    for step in range(change.steps - 1, change.steps - 26, -6):
+    for step in range(change.steps - 1, change.steps // 3, -(change.steps // 8)):
         change.snapshot.restore()
         sabotaged(project, "kill", step, *change.command)
         skills = project.claude().skills
