@@ -40,8 +40,15 @@ class Filter:
         is_included = not self.include or any(matches(each, name) for each in self.include)
         return is_included and not self.excludes(name)
 
+    def narrows(self, kind: str) -> bool:
+        """Whether it may leave out a component of this kind."""
+        kinds = (each.partition("/")[0] for each in self.exclude)
+        return any(matches(each, f"{kind}/") for each in kinds) or not self.keeps(f"{kind}/")
+
     def apply(self, plugin: Plugin) -> tuple[Edits, Json]:
-        raise Invalid("`include` and `exclude` cannot be applied yet")
+        from plugman.model.plugin.parts import leave_out
+
+        return leave_out(plugin, self)
 
 
 def matches(pattern: str, name: str) -> bool:

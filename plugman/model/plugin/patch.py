@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from plugman.model import limits
-from plugman.model.documents import Json, decode
+from plugman.model.documents import Json, canonical_json, decode
 from plugman.model.errors import Invalid
+from plugman.model.plugin.bundles import remote_bundles
+from plugman.model.plugin.node_lock import lockfile_of
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.transform import Edits
+from plugman.model.plugin.transform import Edits, edited
 from plugman.model.tree.digest import digest_of
 from plugman.model.tree.paths import inner_path
 
@@ -34,7 +36,21 @@ class Patch:
         return {"patch": self.digest}
 
     def apply(self, plugin: Plugin) -> tuple[Edits, Json]:
-        raise Invalid("`patch` cannot be applied yet")
+        from plugman.model.tree.unified_diff import apply_patch
+
+        edits = apply_patch(self.text, plugin.tree)
+        patched = Plugin(plugin.id, edited(plugin.tree, edits), canonical_json(plugin.entry))
+        # These decide what is resolved and fetched, which a mirror has to know without the patch.
+        lockfiles = {lockfile_of(each.root) for each in (plugin, patched)}
+        for what, is_changed in (
+            ("version", patched.version != plugin.version),
+            ("dependencies", patched.dependencies != plugin.dependencies),
+            ("lockfile of Node packages", not lockfiles.isdisjoint(edits)),
+            ("bundle URLs", remote_bundles(patched).keys() - remote_bundles(plugin).keys()),
+        ):
+            if is_changed:
+                raise Invalid(f"a patch cannot change a plugin's {what}")
+        return edits, plugin.entry
 
 
 def patch_path(value: object) -> str:

@@ -12,6 +12,7 @@ reviewed and counted. Then every plugin is adapted for the host:
   rewritten to match, and hooks in that agent's own format are left out.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from plugman.model.documents import Json, as_list, canonical_json, pretty_json
@@ -68,24 +69,28 @@ class Transform(NamedTuple):
     def derive(self, published: Plugin) -> tuple[Plugin, Edits]:
         """The effective plugin, and how a working copy differs from the published files."""
         plugin, edits = self.apply(published)
-        return plugin, edits | _for_host(plugin)
+        return plugin, edits | layout_edits(plugin, _host_manifest)
 
 
 def edited(tree: Tree, edits: Edits) -> Tree:
     return {path: file for path, file in {**tree, **edits}.items() if file}
 
 
-def _for_host(plugin: Plugin) -> Edits:
+def layout_edits(plugin: Plugin, adapt: Callable[[Json], Json] = dict) -> Edits:
+    """Those that decide which components the host finds. `adapt` changes plugin.json further."""
     if plugin.other_manifest is not None:
         return _from_other_layout(plugin)
     unlisted = _unlisted_skills(plugin)
     edits = Edits.fromkeys(unlisted or ())
-    dropped = {"dependencies"} if unlisted is None else {"dependencies", "skills"}
     manifest, found = plugin.manifest, find(plugin.root, MANIFEST_PATH)
-    kept = with_local_bundles({k: v for k, v in (manifest or {}).items() if k not in dropped})
+    kept = adapt({k: v for k, v in (manifest or {}).items() if unlisted is None or k != "skills"})
     if found and kept != manifest:
         edits["/".join(found.parts)] = File.of(pretty_json(kept))
     return edits
+
+
+def _host_manifest(manifest: Json) -> Json:
+    return with_local_bundles({k: v for k, v in manifest.items() if k != "dependencies"})
 
 
 def host_entry(entry: Json) -> Json:

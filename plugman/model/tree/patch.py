@@ -1,14 +1,81 @@
-"""Unified diffs, in time that grows with the text. `difflib`'s own matching is cubic at worst."""
+"""Writing unified diffs, in time that grows with the text. `difflib`'s own matching is cubic at worst."""
 
+import base64
+import re
+import string
+import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
+from plugman.model.tree.digest import differences, records_of
+from plugman.model.tree.files import File, Tree
+from plugman.model.tree.unified_diff import MODES, blob_id, split_lines, with_line_ends_of
+
 Pair = tuple[int, int]
 
 # Each pass costs O(n log n). What is unmatched after the last is shown as replaced.
 _PASSES = 8
+
+
+def make_patch(old: Tree, new: Tree) -> str:
+    """In git's format. A text file keeps its line endings, whatever an editor made of them."""
+    changed = differences(records_of(old), records_of(new))
+    lines = (line for _, path in changed for line in _file_patch(path, old.get(path), new.get(path)))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _file_patch(path: str, old: File | None, new: File | None) -> list[str]:
+    a, b = (_quoted(f"{side}/{path}") for side in "ab")
+    if old and new:
+        modes = [f"old mode {MODES[old.kind]}", f"new mode {MODES[new.kind]}"]
+        lines = modes if old.kind != new.kind else []
+    else:
+        sides = (("deleted", old), ("new", new))
+        lines = [f"{word} file mode {MODES[file.kind]}" for word, file in sides if file]
+    data = [b"".join(file.chunks()) if file else b"" for file in (old, new)]
+    before, after = map(_text, data)
+    if before is not None and after is not None:
+        before_lines = split_lines(before)
+        after_lines = _as_applied(before_lines, split_lines(after), with_line_ends_of(before, "\n"))
+        if body := list(hunks(before_lines, after_lines)):
+            # The tab tells git where a name with a space in it ends.
+            a_name, b_name = (f"{name}\t" if " " in name else name for name in (a, b))
+            names = f"--- {a_name if old else '/dev/null'}", f"+++ {b_name if new else '/dev/null'}"
+            lines += [*names, *body]
+    elif data[0] != data[1]:
+        lines += [f"index {blob_id(old)}..{blob_id(new)}", "GIT binary patch", *_literal(data[1])]
+    return lines and [f"diff --git {a} {b}", *lines]
+
+
+def _as_applied(old: list[str], new: list[str], ending: str) -> list[str]:
+    """The new lines, with the endings that applying the patch will give them."""
+    old_plain, new_plain = ([line.replace("\r\n", "\n") for line in each] for each in (old, new))
+    same = {j: old[i] for i, j in _matches(old_plain, new_plain, 0, 0, _PASSES)}
+    return [same.get(j) or line.replace("\n", ending) for j, line in enumerate(new_plain)]
+
+
+def _text(data: bytes) -> str | None:
+    """None for what would not survive a change of the patch's line endings, too."""
+    try:
+        return None if re.search(rb"\0|\r\r|\r\Z", data) else data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _literal(data: bytes) -> Iterator[str]:
+    yield f"literal {len(data)}"
+    packed, lengths = zlib.compress(data), string.ascii_uppercase + string.ascii_lowercase
+    for start in range(0, len(packed), len(lengths)):
+        piece = packed[start : start + len(lengths)]
+        yield lengths[len(piece) - 1] + base64.b85encode(piece, pad=True).decode()
+    yield ""
+
+
+def _quoted(name: str) -> str:
+    escaped = re.sub(r'[\x00-\x1f"\\]', lambda found: f"\\{ord(found[0]):03o}", name)
+    return name if escaped == name else f'"{escaped}"'
 
 
 def hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:

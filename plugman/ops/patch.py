@@ -1,0 +1,135 @@
+"""Editing a plugin, and recording the edits as a patch.
+
+envs/<name>/edit/<plugin>/        the published files with the patch applied, for the user to edit
+envs/<name>/edit/<plugin>.json    the digest and the patch that the folder stands for
+"""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from plugman.context import ProjectState
+from plugman.installer.changes import Changes
+from plugman.installer.fetch import Fetcher
+from plugman.installer.transaction import changing
+from plugman.locking.freshness import require_fresh
+from plugman.locking.plan import Plan
+from plugman.locking.review import ApprovalOptions
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import identify
+from plugman.model.lock.entry import LockedPlugin
+from plugman.model.plugin.patch import Patch
+from plugman.model.plugin.transform import Transform
+from plugman.model.tree.digest import plugin_digest, records_of
+from plugman.model.tree.files import Tree
+from plugman.model.tree.patch import make_patch
+from plugman.store.aside import set_aside
+from plugman.store.patches import patch_file
+from plugman.store.seeds import is_local_addition
+from plugman.system.atomic import publish, read_if_present, staging, write_file
+from plugman.system.folders import read_as_written, write_tree
+
+_FOLDER = "plugman-patches"
+_LEFT_BY_TOOLS = ("~", ".swp", ".orig", ".rej")
+
+
+def edit_folder(state: ProjectState, name: str) -> Path:
+    """The same folder as last time, with its edits, unless the plugin has changed since."""
+    with changing(state) as state:
+        draft = _Draft(state, name)
+        if not draft.is_current:
+            draft.create()
+        return draft.folder
+
+
+def save(state: ProjectState, name: str, approval: ApprovalOptions) -> Changes:
+    with changing(state) as state:
+        draft = _Draft(state, name)
+        id = draft.locked.id
+        if not draft.is_current:
+            raise PlugmanError(
+                f"{id} or its patch has changed since `{draft.folder}` was made"
+                if draft.folder.exists()
+                else f"there are no edits of {id} to save",
+                f"run `plugman patch {id}`, and edit the folder that it prints",
+            )
+        edited = draft.read()
+        text = make_patch(draft.published, edited).encode()
+        declared = id in state.manifest.plugins and state.manifest.plugins[id].patch
+        if not text and not declared:
+            raise PlugmanError(f"there are no edits of {id} to save", f"edit `{draft.folder}`")
+        path = declared or _free_path(state, str(id))
+        plan = Plan(state.with_patches({path: text or None}), approval=approval)
+        plan.editor.require(id)
+        plan.editor.set_key(id, "patch", path if text else None)
+        plan.resolve(look_again=False)
+        changes = plan.install()
+        draft.record(plan.lock[id], edited)
+        state.reporter.note(f"saved `{path}`; commit it" if text else f"removed `{path}`")
+        return changes
+
+
+def _free_path(state: ProjectState, stem: str) -> str:
+    """A patch that the manifest no longer names is still somebody's work."""
+    path, number = f"{_FOLDER}/{stem}.patch", 1
+    while patch_file(state.project, path).exists():
+        path = f"{_FOLDER}/{stem}-{(number := number + 1)}.patch"
+    return path
+
+
+class _Draft:
+    def __init__(self, state: ProjectState, name: str) -> None:
+        manifest, lock = state.require_locked()
+        fetcher = Fetcher.of(state)
+        require_fresh(fetcher, manifest, lock)
+        self._state = state
+        self.locked = lock[identify(name, lock.keys())]
+        self.published = fetcher.fetch([self.locked])[self.locked.id].tree
+        self.folder = state.environment.folder / "edit" / self.locked.id.name
+        self._note = self.folder.with_name(f"{self.folder.name}.json")
+        try:
+            self._base, self._saved = json.loads(read_if_present(self._note) or b"")
+        except ValueError:
+            self._base = self._saved = None
+
+    @property
+    def is_current(self) -> bool:
+        return self.folder.is_dir() and self._base == _base_of(self.locked)
+
+    def create(self) -> None:
+        environment, name = self._state.environment, self.locked.id.name
+        if self.folder.exists() and _fingerprint(self.read()) != self._saved:
+            paths = sorted(os.listdir(self.folder))
+            set_aside(environment, name, self.folder, paths, self._state.reporter)
+        with staging(environment.staging_area) as staged:
+            write_tree(self._patched(), staged)
+            publish(staged, self.folder)
+        self.record(self.locked, self.read())
+
+    def read(self) -> Tree:
+        """Without what editors and running the plugin leave behind."""
+        records = records_of(self._patched())
+        tree = read_as_written(self.folder, records, self._state.environment.staging_area)
+        return {
+            path: file
+            for path, file in tree.items()
+            if path in records or not (is_local_addition(path) or path.endswith(_LEFT_BY_TOOLS))
+        }
+
+    def record(self, locked: LockedPlugin, tree: Tree) -> None:
+        write_file(self._note, json.dumps([_base_of(locked), _fingerprint(tree)]).encode())
+
+    def _patched(self) -> Tree:
+        patch = self.locked.transform.step(Patch)
+        unfiltered = replace(self.locked, transform=Transform((patch,) if patch else ()))
+        return unfiltered.plugin(self.published).tree
+
+
+def _base_of(locked: LockedPlugin) -> list[str | None]:
+    patch = locked.transform.step(Patch)
+    return [locked.digest, patch.digest if patch else None]
+
+
+def _fingerprint(tree: Tree) -> str:
+    return plugin_digest(records_of(tree), "")
