@@ -1,6 +1,7 @@
 """What a command works with: the project's state, and the policy that applies to it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,12 +59,17 @@ class ProjectState:
     as_of: float | None = None
     """Resolve as at this moment, whatever the manifest's `minimum-age`."""
     _files: ProjectFiles | None = None
+    patches: Mapping[str, bytes | None] = field(default_factory=dict)
+    """Patch files that a transaction to this state writes, by path. None deletes one."""
 
     def reload(self) -> "ProjectState":
         return self.with_files(self.project.read())
 
     def with_files(self, files: ProjectFiles) -> "ProjectState":
         return replace(self, _files=files)
+
+    def with_patches(self, patches: Mapping[str, bytes | None]) -> "ProjectState":
+        return replace(self.with_files(self.files), patches=patches)
 
     def for_project(self, project: Project) -> "ProjectState":
         if project == self.project:

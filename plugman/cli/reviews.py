@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from plugman.cli.summary import SIGN_COLOURS, change_pieces, review_json
+from plugman.cli.summary import SIGN_COLOURS, change_pieces, review_json, steps_json
 from plugman.cli.terminal import Piece, Styled, Terminal, Verbatim
+from plugman.model.documents import as_list
 from plugman.model.lock.diff import Review, RunChange
 from plugman.model.text import count
 from plugman.ops.diff import patch
@@ -56,6 +57,12 @@ def _changes(review: Review) -> Iterator[RunChange]:
         yield RunChange("+", f"source: {new.origin}")
     elif old and new and old.origin.place != new.origin.place:
         yield RunChange("~", f"source: {old.origin} -> {new.origin}")
+    was, now = (steps_json(each) if each else {} for each in (review.old, review.new))
+    for key in sorted(was.keys() | now.keys()) if new else ():
+        if was.get(key) != now.get(key):
+            shown = (", ".join(as_list(each[key])) for each in (was, now) if key in each)
+            text = f"{key}: {' -> '.join(shown)}"
+            yield RunChange("+" if key not in was else "~" if key in now else "-", text)
     yield from review.changes
 
 

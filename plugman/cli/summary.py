@@ -8,7 +8,7 @@ from plugman.cli.terminal import Styled, Terminal
 from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
-from plugman.model.lock.entry import PluginEntry
+from plugman.model.lock.entry import LockedPlugin, PluginEntry
 from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
 from plugman.model.tree.digest import short
@@ -62,8 +62,18 @@ def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs:
         terminal.summary(Styled("-", "red"), f" {old}")
         return
     if old is None:
-        terminal.summary(Styled("+", "green"), f" {move.id} {show_version(new)}{note}")
+        terminal.summary(
+            Styled("+", "green"), f" {move.id} {show_version(new)}{show_steps(new)}{note}"
+        )
+    elif (
+        old.identity == new.identity
+        and old.version == new.version
+        and old.copy_name != new.copy_name
+    ):
+        steps = show_steps(new) or " (as published)"
+        terminal.summary(Styled("~", "yellow"), f" {move.id} {show_version(new)}{steps}{note}")
     else:
+        note = show_steps(new) + note
         if move.moved_tag:
             note += f" (the tag {move.moved_tag} has moved)"
         elif old.version == new.version:
@@ -120,6 +130,18 @@ def show_version(locked: PluginEntry, *, exact: bool = False) -> str:
     return f"{locked.version} ({mark})" if exact else locked.version
 
 
+def show_steps(locked: PluginEntry) -> str:
+    words = {"include": "filtered", "exclude": "filtered", "patch": "patched"}
+    used = sorted({words[key] for key in steps_json(locked)})
+    return f" ({', '.join(used)})" if used else ""
+
+
+def steps_json(locked: PluginEntry) -> Json:
+    """Those of `include`, `exclude` and `patch` that it has."""
+    steps = locked.transform.steps if isinstance(locked, LockedPlugin) else ()
+    return {key: value for step in steps for key, value in step.inputs.items() if value}
+
+
 def locked_json(locked: PluginEntry) -> Json:
     resolved = locked.resolved
     return {
@@ -132,6 +154,7 @@ def locked_json(locked: PluginEntry) -> Json:
         "marketplace": resolved.marketplace.to_json(),
         "dependencies": sorted({str(each.id) for each in locked.dependencies}),
         "runs": sorted(map(str, locked.runs)),
+        **steps_json(locked),
     }
 
 

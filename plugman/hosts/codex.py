@@ -107,7 +107,7 @@ class Codex(Host):
             folder = self._environment.place_of(each)
             if each in stale and not (folder / MANIFEST_PATH).exists():
                 folder = shutil.copytree(folder, root / "codex" / name, symlinks=True)
-                manifest = {"name": name, **host_entry(json.loads(each.resolved.entry))}
+                manifest = {"name": name, **host_entry(json.loads(each.declarations))}
                 write_file(folder / MANIFEST_PATH, pretty_json(manifest))
             source = {"source": "local", "path": f"./{folder.relative_to(root).as_posix()}"}
             entries.append({"name": name, "source": source})

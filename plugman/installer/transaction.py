@@ -24,6 +24,7 @@ from plugman.store.checkout import Checkout
 from plugman.store.environment import set_id
 from plugman.store.file_locks import file_lock
 from plugman.store.journal import JournalEntry, Snapshot
+from plugman.store.patches import patch_contents, replace_patches
 from plugman.system.atomic import remove
 
 
@@ -86,13 +87,15 @@ def _journalled(
     state: ProjectState, after: ProjectState, active: str | None, *, is_rollback: bool = False
 ) -> Iterator[None]:
     """`active` is the id of the set that will be active afterwards."""
-    before = Snapshot(state.files, state.environment.active_id())
-    change = JournalEntry(before, Snapshot(after.files, active))
+    before = Snapshot(
+        state.files, state.environment.active_id(), patch_contents(state.project, after.patches)
+    )
+    change = JournalEntry(before, Snapshot(after.files, active, after.patches))
     if state.project.read() != state.files:
         raise PlugmanError("the manifest or lock was edited while plugman worked", "try again")
     state.journal.begin(change, is_rollback=is_rollback)
     try:
-        state.project.replace(change.before.files, change.after.files)
+        _write(state, change.before, change.after)
         yield
     except BaseException:
         # If this fails too, the journal is still there for the next command.
@@ -108,6 +111,11 @@ def _journalled(
         )
 
 
+def _write(state: ProjectState, old: Snapshot, new: Snapshot) -> None:
+    replace_patches(state.project, old.patches, new.patches)
+    state.project.replace(old.files, new.files)
+
+
 def _recover(state: ProjectState) -> None:
     for leftover in state.environment.leftovers():
         remove(leftover)
@@ -116,7 +124,7 @@ def _recover(state: ProjectState) -> None:
         return
     if state.environment.active_id() == change.after.active:
         state.reporter.note("finishing a change that was interrupted")
-        state.project.replace(change.before.files, change.after.files)
+        _write(state, change.before, change.after)
         _tidy_after(state, change)
         state.journal.complete(change)
     else:
@@ -128,7 +136,7 @@ def _undo(state: ProjectState, change: JournalEntry) -> None:
     environment = state.environment
     if environment.active_id() != change.before.active:
         environment.swap(environment.recorded(change.before.active) or {})
-    state.project.replace(change.after.files, change.before.files)
+    _write(state, change.after, change.before)
     _tidy_after(state, change)
     state.journal.abandon()
 

@@ -6,6 +6,7 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import fetch_with_node_packages
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
+from plugman.model.lock.entry import BuiltinPlugin, LockedPlugin
 from plugman.model.lock.selection import Selection, locked_in
 from plugman.model.plugin.node_lock import MODULES
 from plugman.model.reporter import Reporter
@@ -33,7 +34,14 @@ def build_copies(
             if modules is None and not reinstall and _lacks_only_modules(copy):
                 continue
             name = copy.locked.id.name
-            move = partial(set_aside, environment, name, copy.folder, reporter=fetcher.reporter)
+            move = partial(
+                set_aside,
+                environment,
+                name,
+                copy.folder,
+                reporter=fetcher.reporter,
+                hints=_how_to_keep(copy.locked),
+            )
             if modules is None and (edited := _edited_modules(copy)):
                 move(edited)
             try:
@@ -64,6 +72,14 @@ def _edited_modules(copy: WorkingCopy) -> list[str]:
     found = copy.inspect()
     edited = [path for _, path in found.differences if path in found.files] if found else []
     return [path for path in edited if MODULES in path.split("/")]
+
+
+def _how_to_keep(locked: LockedPlugin) -> list[str]:
+    hint = (
+        f"to keep an edit, copy it into the folder that `plugman patch {locked.id}` prints, "
+        f"then run `plugman patch {locked.id} --save`"
+    )
+    return [] if isinstance(locked, BuiltinPlugin) else [hint]
 
 
 def _lacks_only_modules(copy: WorkingCopy) -> bool:

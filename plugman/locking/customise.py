@@ -49,9 +49,9 @@ def _with_steps(
 ) -> LockedPlugin:
     from plugman.model.plugin.parts import component_names
 
-    patch = transform.step(Patch)
+    locked = replace(locked, transform=transform)
     try:
-        patched = replace(locked, transform=Transform((patch,) if patch else ())).plugin(tree)
+        patched = locked.patched(tree)
     except Invalid as error:
         raise error.within(
             f"the patch `{spec.patch}` does not apply",
@@ -60,7 +60,6 @@ def _with_steps(
         ) from None
     if spec.filter:
         _check_names(spec.filter, component_names(patched), _locked_filter(state, locked.id))
-    locked = replace(locked, transform=transform)
     components = Components(locked.plugin(tree))
     try:
         check_loadable(components)

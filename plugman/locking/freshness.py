@@ -1,5 +1,7 @@
 """Whether the lockfile is up to date with the manifest. Local sources are read again."""
 
+from collections.abc import Iterator
+
 from plugman.installer.fetch import Fetcher
 from plugman.installer.provenance import resolved_source_of
 from plugman.model.diagnostics import Diagnostic
@@ -8,8 +10,11 @@ from plugman.model.lock.consistency import inconsistencies, source_mismatch
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.bundles import remote_bundles
+from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.digest import plugin_digest
+from plugman.store.patches import read_patch
+from plugman.store.project import Project
 from plugman.system.folders import measure
 
 
@@ -18,7 +23,18 @@ def staleness(fetcher: Fetcher, manifest: Manifest, lock: Lockfile) -> list[Diag
     for id, locked in lock.items():
         if source_mismatch(manifest, locked) is None and has_changed_locally(fetcher, locked):
             problems.append(Diagnostic("local-change", f"{id} has changed in its local source", id))
-    return problems
+    return [*problems, *changed_patches(Project.at(fetcher.root, fetcher.home), manifest, lock)]
+
+
+def changed_patches(project: Project, manifest: Manifest, lock: Lockfile) -> Iterator[Diagnostic]:
+    for id, spec in sorted(manifest.plugins.items()):
+        if spec.patch and id in lock and (pinned := lock[id].transform.step(Patch)):
+            try:
+                if read_patch(project, spec.patch) != pinned:
+                    message = f"`{spec.patch}` is not the patch that {id} is locked with"
+                    yield Diagnostic("local-change", message, id)
+            except Invalid as error:
+                yield Diagnostic.of(id, "local-change", error.message)
 
 
 def require_fresh(fetcher: Fetcher, manifest: Manifest, lock: Lockfile) -> None:

@@ -43,7 +43,9 @@ def reviews_of(
     before: Mapping[PluginId, LockedPlugin | None],
     former_ids: Mapping[PluginId, PluginId],
 ) -> list[Review]:
-    differing = [id for id, was in before.items() if not was or was.digest != new.lock[id].digest]
+    differing = [
+        id for id, was in before.items() if not was or not was.has_same_files(new.lock[id])
+    ]
     olds = versions(fetcher, old, filter(None, (before[id] for id in differing)))
     news = versions(fetcher, new, (new.lock[id] for id in differing))
     return [
@@ -78,7 +80,7 @@ def versions(
             cause = error.__cause__
             errors[id] = (cause if isinstance(cause, PlugmanError) else error).message
     return {
-        id: Version(locked, *files[id]) if id in files else Version(locked, {}, {}, errors[id])
+        id: Version.of(locked, *files[id]) if id in files else Version(locked, {}, {}, errors[id])
         for id, locked in wanted.items()
     }
 

@@ -1,6 +1,5 @@
 """Compares the working lockfile with the one at a git revision."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,9 +15,8 @@ from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.tree.digest import differences
 from plugman.model.tree.files import File
 from plugman.model.tree.patch import hunks
+from plugman.model.tree.unified_diff import MODES, split_lines
 from plugman.store.checkout import Checkout
-
-_MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 
 
 def diff(state: ProjectState, revision: str, *, with_removed_files: bool = False) -> list[Review]:
@@ -49,9 +47,9 @@ def patch(review: Review) -> Iterator[str]:
         ]
         yield f"diff a/{review.id}/{path} b/{review.id}/{path}"
         if old and new and old.kind != new.kind:
-            yield from (f"old mode {_MODES[old.kind]}", f"new mode {_MODES[new.kind]}")
+            yield from (f"old mode {MODES[old.kind]}", f"new mode {MODES[new.kind]}")
         elif new and not old:
-            yield f"new file mode {_MODES[new.kind]}"
+            yield f"new file mode {MODES[new.kind]}"
         texts = _lines(old), _lines(new)
         if texts[0] is None or texts[1] is None:
             yield f"Binary or very large files {names[0]} and {names[1]} differ"
@@ -63,7 +61,7 @@ def _lines(file: File | None) -> list[str] | None:
     data = file.read() if file else b""
     if len(data) > limits.MIB or b"\0" in data:
         return None
-    return re.findall(r".*\n|.+", data.decode(errors="backslashreplace"))
+    return split_lines(data.decode(errors="backslashreplace"))
 
 
 def _side_at(project: Path, revision: str) -> Side:

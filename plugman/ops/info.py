@@ -15,6 +15,7 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import PluginSpec
 from plugman.model.plugin.context_cost import standing_characters
 from plugman.model.plugin.markdown_components import MarkdownComponents
+from plugman.model.plugin.parts import component_names
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.versions import ANY, SearchDepth, precedence
 from plugman.ops.search import searchable
@@ -33,6 +34,8 @@ class Info(NamedTuple):
     """The descriptive fields of its plugin.json and its entry."""
     components: Mapping[str, Sequence[str]]
     context_characters: int
+    choices: Sequence[str]
+    """The names that `include` and `exclude` choose from."""
 
 
 def info(state: ProjectState, text: str) -> Info:
@@ -75,4 +78,5 @@ def info(state: ProjectState, text: str) -> Info:
         entry.fields | (plugin.manifest or {}),
         {kind: [part.name for part in found] for kind, found in kinds.items()},
         standing_characters(parts),
+        component_names(plugin),
     )

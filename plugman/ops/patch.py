@@ -6,7 +6,6 @@ envs/<name>/edit/<plugin>.json    the digest and the patch that the folder stand
 
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from plugman.context import ProjectState
@@ -20,7 +19,6 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import identify
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.patch import Patch
-from plugman.model.plugin.transform import Transform
 from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.model.tree.files import Tree
 from plugman.model.tree.patch import make_patch
@@ -121,9 +119,7 @@ class _Draft:
         write_file(self._note, json.dumps([_base_of(locked), _fingerprint(tree)]).encode())
 
     def _patched(self) -> Tree:
-        patch = self.locked.transform.step(Patch)
-        unfiltered = replace(self.locked, transform=Transform((patch,) if patch else ()))
-        return unfiltered.plugin(self.published).tree
+        return self.locked.patched(self.published).tree
 
 
 def _base_of(locked: LockedPlugin) -> list[str | None]:

@@ -12,6 +12,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import BuiltinPlugin
 from plugman.model.lock.selection import editables_in, locked_in, select
 from plugman.store.builtin import find_builtin
+from plugman.store.patches import patch_contents
 
 
 def rollback(state: ProjectState) -> Changes:
@@ -28,7 +29,14 @@ def rollback(state: ProjectState) -> Changes:
                 else "cannot roll back: the record of the earlier set is gone",
                 "restore both files from git, then run `plugman sync`",
             )
-        earlier = state.with_files(before.files)
+        if patch_contents(state.project, after.patches) != after.patches:
+            raise PlugmanError(
+                f"cannot roll back: `{min(after.patches)}` has changed since plugman wrote it",
+                "run `plugman install` to use it as it is",
+            )
+        # A patch file that was new stays, since it is somebody's work.
+        patches = {path: data for path, data in before.patches.items() if data is not None}
+        earlier = state.with_files(before.files).with_patches(patches)
         manifest, fetcher = earlier.manifest, Fetcher.of(earlier)
         editables = editables_in(selection)
         if editables and before.files.lock is not None:

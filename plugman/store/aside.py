@@ -23,7 +23,13 @@ def aside_folders(environment: Environment) -> list[Path]:
 
 
 def set_aside(
-    environment: Environment, plugin: str, folder: Path, paths: Sequence[str], reporter: Reporter
+    environment: Environment,
+    plugin: str,
+    folder: Path,
+    paths: Sequence[str],
+    reporter: Reporter,
+    *,
+    hints: Sequence[str] = (),
 ) -> None:
     """Move these out of a plugin's folder. After a kill each is whole, here or there."""
     if not paths:
@@ -32,7 +38,8 @@ def set_aside(
     destination = environment.folder / _AREA / plugin / name
     # Said first, so that not even a kill moves a file in silence.
     reporter.warn(
-        f"{plugin}: moving {name_some(paths)}, which the lock does not hold, to `{destination}`"
+        f"{plugin}: moving {name_some(paths)}, which the lock does not hold, to `{destination}`",
+        *hints,
     )
     for path in paths:
         (destination / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """The change to a project that is under way, and the ones that `rollback` can undo."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ class Snapshot(NamedTuple):
     files: ProjectFiles
     active: str | None
     """The id of the active set."""
+    patches: Mapping[str, bytes | None] = {}
+    """The patch files that the change writes, by path."""
 
 
 class JournalEntry(NamedTuple):
@@ -31,10 +34,13 @@ class Journal:
         return _read(self._pending)
 
     def begin(self, change: JournalEntry, *, is_rollback: bool = False) -> None:
-        # Latin-1 carries any bytes through JSON unchanged.
         states = [
-            [[None if data is None else data.decode("latin-1") for data in files], active]
-            for files, active in change
+            [
+                list(map(_text, files)),
+                active,
+                *([path, _text(data)] for path, data in patches.items()),
+            ]
+            for files, active, patches in change
         ]
         # A rollback names the point that it uses up, for whichever command completes it.
         undone = (
@@ -66,11 +72,20 @@ class Journal:
         return sorted(self._history.glob("[0-9]*.json"), key=lambda point: int(point.stem))
 
 
+def _text(data: bytes | None) -> str | None:
+    """Latin-1 carries any bytes through JSON unchanged."""
+    return None if data is None else data.decode("latin-1")
+
+
+def _data(text: str | None) -> bytes | None:
+    return None if text is None else text.encode("latin-1")
+
+
 def _read(path: Path) -> JournalEntry | None:
     try:
         before, after = (
-            Snapshot(ProjectFiles(*(None if t is None else t.encode("latin-1") for t in texts)), id)
-            for texts, id in json.loads(path.read_bytes())[:2]
+            Snapshot(ProjectFiles(*map(_data, texts)), id, {p: _data(t) for p, t in patches})
+            for texts, id, *patches in json.loads(path.read_bytes())[:2]
         )
         return JournalEntry(before, after)
     except (OSError, ValueError, LookupError, TypeError):

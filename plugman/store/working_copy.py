@@ -24,7 +24,7 @@ from plugman.model.plugin.components import Components
 from plugman.model.plugin.load_paths import load_patterns
 from plugman.model.plugin.node_lock import MODULES, lockfile_of
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.transform import Edits, edited
+from plugman.model.plugin.transform import Edits, edited, edited_records
 from plugman.model.tree.digest import (
     Difference,
     Records,
@@ -32,7 +32,6 @@ from plugman.model.tree.digest import (
     fingerprint,
     listing,
     read_listing,
-    records_of,
 )
 from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import without_links
@@ -115,7 +114,7 @@ class WorkingCopy:
         for path in changes.keys() & published.tree.keys():
             originals[path] = b"".join(published.tree[path].chunks())
         tree = edited(published.tree, changes)
-        expected = _derived(published.records, changes)
+        expected = edited_records(published.records, changes)
         has_links = any(record.kind == "link" for record in expected.values())
         if copies_links := has_links and not disk_at(batch.area).has_links:
             tree, expected = _copying_links(plugin, tree), _copying_links(plugin, expected)
@@ -186,7 +185,7 @@ class WorkingCopy:
         records = read_listing(receipt.listing, self.locked.digest)
         originals = receipt.intact_originals(records)
         plugin, changes = self._derive(_published(records, originals))
-        expected = _derived(records, changes)
+        expected = edited_records(records, changes)
         if receipt.copies_links:
             expected = _copying_links(plugin, expected)
         if needs_modules := lockfile_of(plugin.root):
@@ -289,11 +288,6 @@ def _copying_links(plugin: Plugin, files: Mapping[str, _T]) -> dict[str, _T]:
     """For a disk that has no links: a copy of its target stands in for each."""
     originals = without_links(plugin.tree).items()
     return {path: files[original] for path, original in originals if original in files}
-
-
-def _derived(records: Records, changes: Edits) -> Records:
-    kept = {path: record for path, record in records.items() if path not in changes}
-    return {**kept, **records_of({path: file for path, file in changes.items() if file})}
 
 
 def _noting_reads(tree: Tree, contents: dict[str, bytes]) -> Tree:

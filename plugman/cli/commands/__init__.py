@@ -10,6 +10,7 @@ SECTIONS = {
         "remove": "Remove plugins, and whatever only they needed.",
         "sync": "Install exactly the lock, and repair damage.",
         "update": "Move plugins to what upstream offers now.",
+        "patch": "Edit a plugin, and keep the edits across updates.",
         "rollback": "Undo the last change, with no network.",
         "lock": "Write the lock without installing.",
         "marketplace": "Declare where plugins come from.",

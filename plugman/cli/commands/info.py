@@ -6,7 +6,7 @@ import click
 from plugman.cli.completion import catalog_id
 from plugman.cli.layout import columns
 from plugman.cli.options import as_of_option, examples, in_project
-from plugman.cli.summary import locked_json, show_run, show_version
+from plugman.cli.summary import locked_json, show_run, show_steps, show_version
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json, as_object
@@ -50,10 +50,11 @@ def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     yield "Licence", [about["license"] or "not stated"]
     yield "Source", [f"{resolved.source}{inside}{commit}"]
     yield "Versions", [", ".join(found.versions)]
-    yield "Locked", [show_version(found.locked)] if found.locked else []
+    yield "Locked", [show_version(found.locked) + show_steps(found.locked)] if found.locked else []
     yield "Depends on", [str(each) for each in offered.dependencies]
     for kind, names in found.components.items():
         yield kind.replace("_", " ").capitalize(), [", ".join(names)]
+    yield "Components", [", ".join(found.choices)]
     yield "Runs", list(map(show_run, offered.runs)) or ["nothing"]
     yield "Context", [f"{show_cost(found.context_characters)} in every conversation"]
 
@@ -72,5 +73,6 @@ def _as_json(found: Info) -> Json:
         "versions": list(found.versions),
         "locked": found.locked and locked_json(found.locked),
         **found.components,
+        "components": list(found.choices),
         "context": cost_json(found.context_characters),
     }

@@ -55,7 +55,7 @@ def _entry(locked: PluginEntry) -> Json:
         "name": locked.id.name,
         "version": locked.copy_name,
         "source": {"source": "url", "url": f"{_NOWHERE}{locked.id.name}.git"},
-        **host_entry(json.loads(locked.resolved.entry)),
+        **host_entry(json.loads(locked.declarations)),
     }
 
 

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from plugman.model.documents import Json, canonical_json
+from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.code import RunnableCode
+from plugman.model.plugin.patch import Patch
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.plugin.transform import edited_records
 from plugman.model.tree.digest import Difference, Records, differences, short
 from plugman.model.tree.files import Tree
 
@@ -21,15 +25,35 @@ class RunChange(NamedTuple):
 
 
 class Version(NamedTuple):
+    """A lock entry with its effective files: patched and filtered."""
+
     locked: LockedPlugin
     tree: Tree
     records: Records
     unavailable: str | None = None
     """Why its files are unavailable, if they are."""
+    entry: str = "{}"
+    """What its catalog entry declares after the transform, whatever the lock claims."""
+
+    @classmethod
+    def of(cls, locked: LockedPlugin, published: Tree, records: Records) -> "Version":
+        try:
+            plugin, edits = locked.transform.apply(
+                Plugin(locked.id, published, locked.resolved.entry)
+            )
+        except Invalid as error:
+            return cls(locked, {}, {}, f"its patch or filter does not apply: {error.message}")
+        return cls(
+            locked, plugin.tree, edited_records(records, edits), None, canonical_json(plugin.entry)
+        )
+
+    @property
+    def plugin(self) -> Plugin:
+        return Plugin(self.locked.id, self.tree, self.entry)
 
     @property
     def runnable(self) -> RunnableCode:
-        return RunnableCode(self.locked.plugin(self.tree), self.records)
+        return RunnableCode(self.plugin, self.records)
 
 
 class Review(NamedTuple):
@@ -40,17 +64,21 @@ class Review(NamedTuple):
     files: Sequence[Difference] = ()
     """All that differ, prose too."""
     trees: tuple[Tree, Tree] = ({}, {})
+    only_leaves_out: bool = False
+    """Whether the one change is a filter that takes components away."""
 
     @property
     def needs_approval(self) -> bool:
         """A plugin that is new to the lock was asked for, by the user or by an approved change."""
-        return bool(self.old and self.new and self.changes)
+        return bool(self.old and self.new and self.changes) and not self.only_leaves_out
 
     @property
     def title(self) -> str:
         old, new = self.old, self.new
         if old is None or new is None:
             return f"{old} (removed)" if old else f"{new} (new)"
+        if old.digest == new.digest and old.transform != new.transform:
+            return str(new)
         ends = [each.version or "" for each in (old, new)]
         if ends[0] == ends[1] or not all(ends):
             marks = (each.resolved.revision.commit or short(each.digest) for each in (old, new))
@@ -60,13 +88,13 @@ class Review(NamedTuple):
 
 
 def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, PluginId]) -> Review:
-    """Two versions with one digest need no files."""
+    """Two versions with one digest and transform need no files."""
     before = old.locked if old else None
     had = {id for id, _ in before.dependencies} if before else set()
     gained = sorted({id for id, _ in new.locked.dependencies if not had & {id, former_ids.get(id)}})
     changes = [RunChange("+", f"dependency: {id}") for id in gained]
     done = Review(new.locked.id, before, new.locked, changes)
-    if before and before.digest == new.locked.digest:
+    if before and before.has_same_files(new.locked):
         return done
     if new.unavailable or (old and old.unavailable):
         return done._replace(changes=[*_without_files(old, new), *changes])
@@ -76,7 +104,18 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
     if was:
         changes += _code_changes(was, now)
     files = differences(old.records if old else {}, new.records)
-    return done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
+    done = done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
+    return done._replace(only_leaves_out=old is not None and _only_leaves_out(old, new))
+
+
+def _only_leaves_out(old: Version, new: Version) -> bool:
+    if len({(each.locked.digest, each.locked.transform.step(Patch)) for each in (old, new)}) > 1:
+        return False
+    from plugman.model.plugin.parts import component_names
+
+    was, now = (set(component_names(each.plugin)) for each in (old, new))
+    # A plugin in another agent's layout gains a plugin.json.
+    return now <= was and new.records.keys() - {MANIFEST_PATH} <= old.records.keys()
 
 
 def _without_files(old: Version | None, new: Version) -> Iterator[RunChange]:

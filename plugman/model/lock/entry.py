@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock import format1
 from plugman.model.plugin import scanner
 from plugman.model.plugin.components import Components
+from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.runs import Run
 from plugman.model.plugin.transform import Transform
@@ -45,6 +47,11 @@ class PluginEntry(ABC):
     @property
     def id(self) -> PluginId:
         return self.resolved.id
+
+    @property
+    def declarations(self) -> str:
+        """What its catalog entry declares to a host, as JSON."""
+        return self.resolved.entry
 
     @property
     def has_current_scanner(self) -> bool:
@@ -126,6 +133,10 @@ class LockedPlugin(PluginEntry):
         return self.digest
 
     @property
+    def declarations(self) -> str:
+        return self.transform.entry or self.resolved.entry
+
+    @property
     def cache_name(self) -> str:
         """The name of the folder that holds its published files."""
         version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (self.version or "unversioned")[:40])
@@ -145,10 +156,20 @@ class LockedPlugin(PluginEntry):
         """The effective plugin: the published files after this entry's transform."""
         return self.transform.apply(Plugin(self.id, published, self.resolved.entry))[0]
 
+    def patched(self, published: Tree) -> Plugin:
+        """After its patch, but with every component."""
+        patch = self.transform.step(Patch)
+        return replace(self, transform=Transform((patch,) if patch else ())).plugin(published)
+
+    def has_same_files(self, other: "LockedPlugin") -> bool:
+        return (self.digest, self.transform) == (other.digest, other.transform)
+
     def recomputed(self, components: Components) -> "LockedPlugin":
         """This entry as the plugin's own files have it."""
         true = self.describe(self.resolved, self.digest, components, self.renames)
-        return replace(true, trusts=self.trusts, transform=self.transform)
+        entry, steps = canonical_json(components.plugin.entry), self.transform.steps
+        transform = Transform(steps, entry if steps and entry != self.resolved.entry else None)
+        return replace(true, trusts=self.trusts, transform=transform)
 
     def with_runs_of(self, other: "LockedPlugin") -> "LockedPlugin":
         return replace(self, runs=other.runs, scanner=other.scanner, lines=other.lines)
@@ -160,6 +181,7 @@ class LockedPlugin(PluginEntry):
     def mismatches_with(self, true: "LockedPlugin") -> list[str]:
         facts = ("version", "namespace", "default_enabled", "dependencies")
         keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
+        keys += ["filtered-entry"] if self.transform != true.transform else []
         return [*keys, "runs"] if self.has_mismatched_runs(true) else keys
 
     def has_mismatched_runs(self, true: "LockedPlugin") -> bool:

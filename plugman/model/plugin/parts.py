@@ -60,7 +60,9 @@ def leave_out(published: Plugin, chosen: Choice) -> tuple[Edits, Json]:
     unused = unused_files(plugin, [each.usage for each in kept], [each.usage for each in left_out])
     # A program that a chosen component calls is one of its helper files.
     programs = (each for each in left_out if each.name.startswith("bin/"))
-    kept += [each for each in programs if each.path not in unused and not chosen.excludes(each.name)]
+    kept += [
+        each for each in programs if each.path not in unused and not chosen.excludes(each.name)
+    ]
     wanted = {each[:2] for each in kept}
     edits |= Edits.fromkeys([*unused, *_read_by_other_agents(plugin, chosen, kept)])
     entry = plugin.entry
@@ -206,7 +208,9 @@ def _redeclared(
             elif key in _PATH_KEYS:
                 items = list(map(still_there, as_list(value)))
             elif key == "channels":
-                items = [c for c in as_list(value) if chosen.keeps(f"mcp/{as_object(c).get('server')}")]
+                items = [
+                    c for c in as_list(value) if chosen.keeps(f"mcp/{as_object(c).get('server')}")
+                ]
             elif kind and chosen.narrows(kind):
                 items = [narrow(kind, each) for each in as_list(value)]
             else:

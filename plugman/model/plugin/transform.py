@@ -19,7 +19,7 @@ from plugman.model.documents import Json, as_list, canonical_json, pretty_json
 from plugman.model.plugin.bundles import with_local_bundles
 from plugman.model.plugin.foreign_formats import HOOKS_PATH, SERVERS_PATH, has_other_hooks
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
-from plugman.model.tree.digest import fingerprint
+from plugman.model.tree.digest import Records, fingerprint, records_of
 from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import find
 
@@ -74,6 +74,11 @@ class Transform(NamedTuple):
 
 def edited(tree: Tree, edits: Edits) -> Tree:
     return {path: file for path, file in {**tree, **edits}.items() if file}
+
+
+def edited_records(records: Records, edits: Edits) -> Records:
+    kept = {path: record for path, record in records.items() if path not in edits}
+    return {**kept, **records_of({path: file for path, file in edits.items() if file})}
 
 
 def layout_edits(plugin: Plugin, adapt: Callable[[Json], Json] = dict) -> Edits:

@@ -22,7 +22,9 @@ _PASSES = 8
 def make_patch(old: Tree, new: Tree) -> str:
     """In git's format. A text file keeps its line endings, whatever an editor made of them."""
     changed = differences(records_of(old), records_of(new))
-    lines = (line for _, path in changed for line in _file_patch(path, old.get(path), new.get(path)))
+    lines = (
+        line for _, path in changed for line in _file_patch(path, old.get(path), new.get(path))
+    )
     return "".join(f"{line}\n" for line in lines)
 
 

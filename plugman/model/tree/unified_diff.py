@@ -158,7 +158,9 @@ def _hunk(lines: deque[str], path: str | None) -> _Hunk:
     assert header
     start, old, new = (int(number or 1) for number in header.groups())
     hunk = _Hunk(header[0], start - (old > 0), [])
-    malformed = Invalid(f"the hunk `{header[0]}` of `{path}` does not have the lines that it counts")
+    malformed = Invalid(
+        f"the hunk `{header[0]}` of `{path}` does not have the lines that it counts"
+    )
     while old or new:
         # Editors trim the space from an empty line of context.
         line = (lines.popleft() or " ") if len(lines) > 1 else "?"

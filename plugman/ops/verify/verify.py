@@ -13,7 +13,7 @@ from plugman.installer.policy import (
     marketplace_violations,
     violations,
 )
-from plugman.locking.freshness import staleness
+from plugman.locking.freshness import changed_patches, staleness
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import as_object, parse_toml
 from plugman.model.errors import Invalid, PlugmanError
@@ -25,6 +25,7 @@ from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.lint import findings
+from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
@@ -134,7 +135,7 @@ def _check_files(
     found += (
         staleness(Fetcher.of(state), manifest, lock)
         if may_fetch
-        else inconsistencies(manifest, lock)
+        else [*inconsistencies(manifest, lock), *changed_patches(state.project, manifest, lock)]
     )
     found += refusals
     return selection
@@ -150,12 +151,15 @@ def _check_contents(
     for id, locked in lock.items():
         published = trees.get(locked) or installation.cached.get(id)
         tree = published or installation.working.get(id)
-        report.diagnostics += findings(locked, tree or {})
         if tree is None:
+            report.diagnostics += findings(locked, {})
             unseen += 1
             continue
         try:
-            components = Components(locked.plugin(tree))
+            # A working copy has been through the transform already.
+            plugin = locked.plugin(tree) if published else Plugin(id, tree, locked.declarations)
+            report.diagnostics += findings(locked, plugin.tree)
+            components = Components(plugin)
             if published:
                 report.diagnostics += mismatches(id, locked.mismatches(components))
             check_loadable(components)
