@@ -72,6 +72,7 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
     files += (
         each / name for each in roots for name in (".claude", SHARED_SETTINGS, LOCAL_SETTINGS)
     )
+    files += (root / spec.patch for spec in state.manifest.plugins.values() if spec.patch)
     yield from map(str, files)
     yield from CacheLinks(claude, environment).paths()
     for path in (

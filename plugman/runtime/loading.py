@@ -170,7 +170,7 @@ class Runtime:
                 folder,
                 environment,
                 self._host,
-                entry=locked.resolved.entry,
+                entry=locked.declarations,
                 owner=self._owner(environment, locked),
             )
         except (Invalid, OSError) as error:

@@ -78,7 +78,7 @@ class Environment:
 
     def read(self, entry: PluginEntry) -> Plugin:
         """The plugin as the host finds it, unchecked."""
-        return Plugin(entry.id, read_tree(self.folder_of(entry)), entry.resolved.entry)
+        return Plugin(entry.id, read_tree(self.folder_of(entry)), entry.declarations)
 
     def place_of(self, entry: PluginEntry) -> Path:
         """Where the catalog says that the plugin is."""
@@ -164,7 +164,7 @@ class Environment:
                 "name": locked.id.name,
                 "source": f"./{_inner_folder(locked)}",
                 **({"version": locked.version} if locked.version else {}),
-                **host_entry(json.loads(locked.resolved.entry)),
+                **host_entry(json.loads(locked.declarations)),
             }
             for locked, enabled, _ in selection.values()
             if enabled

@@ -20,6 +20,7 @@ tree
 why lib
 outdated
 update
+patch app
 disable app
 enable app
 config set app region north

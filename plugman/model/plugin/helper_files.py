@@ -70,13 +70,17 @@ class _Index:
 
         def scan(text: str, folder: str, *, is_code: bool) -> None:
             for token in {each.rstrip(".") for each in _PATH.findall(text)}:
-                for path in _readings(token, folder):
-                    pending.extend([path] if path in self._plugin.tree else ())
+                readings = _readings(token, folder)
+                pending.extend(files := [path for path in readings if path in self._plugin.tree])
+                for path in readings:
                     if is_code:
                         follow(f"stem {path}", self._by_stem.get(path, ()))
                     if generously and "/" in token:
                         follow(f"folder {path}", self._below.get(path, ()))
-                for word in {*token.split("/"), *token.split(".")}:
+                is_resolved = "/" in token and files
+                # `/bin/sh` is not the plugin's `bin`.
+                words = {*token.split("/"), *token.split(".")} - {"bin"}
+                for word in () if is_resolved else words:
                     if generously and is_code:
                         follow(f"word {word}", self._by_word.get(word, ()))
                     elif generously and f"bin/{word}" in self._plugin.tree:

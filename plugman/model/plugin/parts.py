@@ -236,7 +236,7 @@ def _narrowed(kind: str, value: Any, keeps: Callable[[str], bool]) -> Any:
         if isinstance(value, list):
             return [each for each in value if _narrowed(kind, each, keeps)]
         return value if keeps(str(as_object(value).get("name"))) else None
-    wrapper, result = _CONFIGURED[kind][0], {}
+    wrapper, result = _CONFIGURED[kind][0], Json()
     for name, each in as_object(value).items():
         if name == wrapper and kind != "settings":
             each = _narrowed(kind, each, keeps)

@@ -1,4 +1,4 @@
-"""Writing unified diffs, in time that grows with the text. `difflib`'s own matching is cubic at worst."""
+"""Writing unified diffs, in time that grows with the text. `difflib`'s is cubic at worst."""
 
 import base64
 import re

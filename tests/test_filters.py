@@ -1,0 +1,190 @@
+"""`include` and `exclude`: what is left out loads nowhere, and needs no review."""
+
+import tomllib
+
+import pytest
+
+from support.files import Executable, Link, hooks, read, read_json, skill
+from support.world import edit
+
+ROOT = "${CLAUDE_PLUGIN_ROOT}"
+AGENT = "---\nname: {}\ndescription: An agent\n---\nAct.\n"
+SERVERS = {
+    "tracker": {"command": "node", "args": [f"{ROOT}/servers/tracker.js"]},
+    "wiki": {"command": "node", "args": [f"{ROOT}/servers/wiki.js"]},
+}
+KIT = {
+    "skills/review/SKILL.md": skill(body="Read ../plan/rules.md, then run `lint`.\n"),
+    "skills/plan/SKILL.md": skill(body=f"Run {ROOT}/scripts/plan.py\n"),
+    "skills/plan/rules.md": "Rules\n",
+    "skills/plan/run.sh": Executable(),
+    "scripts/plan.py": "print()\n",
+    "bin/lint": Executable(),
+    "bin/other": Executable(),
+    "commands/ship.md": skill(),
+    "agents/one.md": AGENT.format("one"),
+    "agents/two.md": AGENT.format("two"),
+    "hooks/hooks.json": hooks(f"{ROOT}/hooks/start.sh"),
+    "hooks/start.sh": Executable(),
+    ".mcp.json": {"mcpServers": SERVERS},
+    "servers/tracker.js": "require('./shared'); require('./tickets')\n",
+    "servers/wiki.js": "require('./shared')\n",
+    "servers/shared.js": "\n",
+    "servers/tickets.js": "\n",
+    ".codex-plugin/plugin.json": {"name": "kit", "hooks": "./hooks/hooks.json"},
+}
+
+
+@pytest.fixture
+def kit(market):
+    market.publish("kit", files=KIT)
+
+
+def skills(project):
+    return sorted(each["name"] for each in project.ok("skills", "list", "--json").json["skills"])
+
+
+@pytest.mark.usefixtures("kit")
+def test_a_second_home_loads_exactly_the_chosen_components(world, project):
+    project.ok("install", "kit@m", "--include", "skills/review", "--include", "agents/o*")
+    clone = world.teammate(project)
+    clone.ok("sync")
+
+    loaded = clone.claude()
+    assert (loaded.skills, loaded.agents) == (["kit:review"], ["kit:one"])
+    assert loaded.commands == skills(clone) == ["kit:review"]
+    assert sorted(read(clone.folder_of("kit@m"))) == [
+        ".claude-plugin/plugin.json",
+        "agents/one.md",
+        "bin/lint",
+        "skills/plan/rules.md",
+        "skills/review/SKILL.md",
+    ]
+    assert clone.lock_entries()["kit@m"]["runs"] == ["executable: bin/lint"]
+    assert tomllib.loads(clone.lock.read_text())["requires"] == ["filter"]
+    clone.ok("verify", "--upstream")
+    clone.ok("cache", "prune")
+    clone.ok("verify")
+
+
+@pytest.mark.usefixtures("kit")
+def test_an_excluded_server_takes_only_its_own_files_along(project):
+    project.ok("install", "kit@m", "--exclude", "hooks", "--exclude", "mcp/tracker")
+
+    folder = project.folder_of("kit@m")
+    assert read_json(folder / ".mcp.json") == {"mcpServers": {"wiki": SERVERS["wiki"]}}
+    assert sorted(read(folder / "servers")) == ["shared.js", "wiki.js"]
+    assert not (folder / "hooks").exists()
+
+
+@pytest.mark.usefixtures("kit")
+def test_only_what_is_chosen_needs_a_yes_and_newcomers_stay_out(market, project):
+    project.ok("install", "kit@m", "--include", "skills/review")
+    other = Executable("#!/bin/sh\necho other\n")
+    changed = {
+        "hooks/hooks.json": hooks(f"{ROOT}/hooks/start.sh now", "Stop"),
+        "hooks/start.sh": other,
+        "scripts/plan.py": "print(1)\n",
+        "skills/new/SKILL.md": skill(),
+        "skills/new/go.sh": other,
+    }
+    market.publish("kit", "1.1.0", files=KIT | changed)
+    project.ok("update")
+    assert skills(project) == ["kit:review"]
+
+    market.publish("kit", "1.2.0", files=KIT | {"bin/lint": other})
+    assert "~ code: bin/lint" in project.fails("update").err
+
+
+@pytest.mark.usefixtures("kit")
+def test_narrowing_needs_no_yes_but_widening_does(project):
+    project.ok("install", "kit@m")
+    whole = project.plugins()["kit@m"]["context"]["characters"]
+    project.commit()
+
+    project.ok("install", "kit@m", "--exclude", "mcp/tracker", "--exclude", "skills")
+    assert 0 < project.plugins()["kit@m"]["context"]["characters"] < whole
+    assert "+ exclude: mcp/tracker, skills" in project.ok("diff", "HEAD").out
+
+    edit(project.manifest, '"mcp/tracker", ', "")
+    assert "`include` and `exclude`" in project.fails("sync").err
+    assert "tracker" in project.fails("install").err
+    project.ok("install", "--yes")
+    project.ok("rollback")
+    assert list(read_json(project.folder_of("kit@m") / ".mcp.json")["mcpServers"]) == ["wiki"]
+
+
+@pytest.mark.usefixtures("kit")
+@pytest.mark.parametrize(
+    ("option", "name", "hint"),
+    [
+        ("--include", "skills/reveiw", "`skills/review`"),
+        ("--exclude", "mcp/trakcer", "`mcp/tracker`"),
+        ("--exclude", "hook", "`hooks`"),
+    ],
+)
+def test_a_name_that_matches_nothing_is_refused(project, option, name, hint):
+    assert f"did you mean {hint}" in project.fails("install", "kit@m", option, name).err
+
+
+@pytest.mark.usefixtures("kit")
+def test_info_lists_the_names(project):
+    names = project.ok("info", "kit@m", "--json").json["components"]
+    assert {"skills/plan", "commands/ship", "hooks/SessionStart", "mcp/wiki"} < set(names)
+    assert "hooks/SessionStart" in project.ok("info", "kit@m").out
+
+
+def test_what_the_catalog_entry_declares_is_filtered_too(world, market, project):
+    market.commit({f"skills/{name}/SKILL.md": skill() for name in ("a", "b", "unlisted")})
+    declared = {"skills": ["./skills/a", "./skills/b"], "mcpServers": SERVERS, **hooks()}
+    market.list("kit", "./", strict=False, **declared)
+
+    project.ok("install", "kit@m", "--include", "skills/a")
+    project.ok("seed", "build", seed := world.folder / "seed")
+
+    assert project.claude().skills == skills(project) == ["kit:a"]
+    assert project.ok("mcp", "list", "--json").json["servers"] == []
+    for folder in (seed / "marketplaces", project.machine.plugman_home / "envs"):
+        (catalog,) = folder.glob("*/.claude-plugin/marketplace.json")
+        assert not {"hooks", "mcpServers"} & read_json(catalog)["plugins"][0].keys()
+    project.ok("seed", "verify", seed)
+    project.ok("install", "kit@m", "--include", "hooks", "--yes")
+    assert project.claude().skills == []
+
+    edit(project.lock, """filtered-entry = '{""", """filtered-entry = '{"lspServers":{},""")
+    assert "filtered-entry" in world.teammate(project).fails("sync").err
+
+
+def test_leaving_out_uncovers_nothing_and_follows_links(market, project):
+    files = {
+        "SKILL.md": skill(),
+        "commands/hidden.md": skill(),
+        "extra/go.md": skill(),
+        "shared/linked/SKILL.md": skill(),
+        "skills/linked": Link("../shared/linked"),
+        "agents/one.md": AGENT.format("one"),
+    }
+    market.publish("kit", files=files, commands=["./extra/go.md"])
+
+    project.ok("install", "kit@m", "--include", "agents")
+
+    loaded = project.claude()
+    assert (loaded.commands, loaded.agents) == ([], ["kit:one"])
+    assert skills(project) == []
+    project.ok("verify")
+
+
+def test_a_plugin_in_another_agent_s_layout_is_filtered(market, project):
+    files = {
+        "x/.codex-plugin/plugin.json": {"name": "kit"},
+        "x/.mcp.json": {"mcpServers": SERVERS},
+        "x/skills/a/SKILL.md": skill(),
+    }
+    market.commit(files)
+    market.list("kit", "./x")
+
+    project.ok("install", "kit@m", "--exclude", "mcp/tracker")
+
+    assert "tracker" not in str(read(project.folder_of("kit@m")))
+    assert len(project.lock_entries()["kit@m"]["runs"]) == 1
+    project.ok("verify")

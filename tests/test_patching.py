@@ -1,0 +1,191 @@
+"""`plugman patch`: a project's own edits, kept across updates."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.files import Executable, Link, hooks, read, skill, write
+from support.world import edit
+
+PATCH = "plugman-patches/a@m.patch"
+NOTES = "".join(f"line {n}\n" for n in range(20))
+FILES = {"notes.md": NOTES, "skills/old/SKILL.md": skill(), "docs": Link("skills")}
+
+
+def save(project, files, *options):
+    write(project.ok("patch", "a").out.strip(), files)
+    return project.ok("patch", "a", "--save", *options)
+
+
+def notes(project):
+    return (project.folder_of("a@m") / "notes.md").read_text()
+
+
+def teammate(world, project):
+    clone = world.teammate(project)
+    shutil.copytree(project.path / "plugman-patches", clone.path / "plugman-patches")
+    return clone
+
+
+@pytest.fixture
+def patched(market, project):
+    market.publish("a", files=FILES)
+    project.ok("install", "a@m")
+    edits = {"skills/old/SKILL.md": None, "skills/mine/SKILL.md": skill()}
+    save(project, edits | {"notes.md": NOTES.replace("line 9", "mine")})
+    return project
+
+
+def test_a_patch_outlives_an_update_and_loads_on_a_second_home(world, market, patched):
+    market.publish("a", "2.0.0", files=FILES | {"notes.md": f"new\n{NOTES}"})
+    patched.ok("update")
+    clone = teammate(world, patched)
+    clone.ok("sync")
+
+    assert clone.claude().skills == ["a:mine", "a:v2-0-0"]
+    assert notes(clone) == "new\n" + NOTES.replace("line 9", "mine")
+    clone.ok("verify", "--upstream")
+
+
+def test_a_patch_that_no_longer_applies_stops_the_update(market, patched):
+    market.release("a", "2.0.0", files=FILES | {"notes.md": NOTES.replace("line 9", "theirs")})
+    error = patched.fails("update").err
+    assert f"`{PATCH}` does not apply: hunk 1 of `notes.md` (`@@ -7,7 +7,7 @@`)" in error
+
+    edit(patched.path / PATCH, "-line 9", "-theirs")
+    patched.ok("update")
+    assert patched.versions() == {"a@m": "2.0.0"}
+
+
+def test_a_patch_that_adds_a_hook_is_reviewed(patched):
+    patched.commit()
+    before = (patched.path / PATCH).read_bytes()
+    write(patched.ok("patch", "a").out.strip(), {"hooks/hooks.json": hooks("echo mine")})
+
+    assert "echo mine" in patched.fails("patch", "a", "--save").err
+    assert (patched.path / PATCH).read_bytes() == before
+    patched.ok("patch", "a", "--save", "--yes")
+    shown = patched.ok("diff", "HEAD", "--patch").out
+    assert "~ patch: sha256:" in shown
+    assert "+++ b/a@m/hooks/hooks.json" in shown
+
+    patched.ok("rollback")
+    assert (patched.path / PATCH).read_bytes() == before
+    patched.ok("verify")
+
+
+def test_sync_notices_a_changed_patch_but_not_its_line_endings(patched):
+    file, lock = patched.path / PATCH, patched.lock.read_bytes()
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    patched.lock.unlink()
+    patched.ok("lock")
+    assert patched.lock.read_bytes() == lock
+    for _ in range(3):
+        patched.ok("sync")
+
+    edit(file, "+mine", "+ours")
+    assert "is not the patch that a@m is locked with" in patched.fails("sync").err
+    patched.fails("verify")
+    patched.ok("install")
+    assert "ours" in notes(patched)
+    file.unlink()
+    assert "does not exist" in patched.fails("sync").err
+
+
+def test_undoing_every_edit_removes_the_patch(patched):
+    save(patched, FILES | {"skills/mine/SKILL.md": None})
+
+    assert "patch" not in patched.manifest.read_text() + patched.lock.read_text()
+    assert not (patched.path / PATCH).exists()
+    assert "no edits" in patched.fails("patch", "a", "--save").err
+
+
+def test_unsaved_edits_are_kept(market, patched):
+    folder = Path(patched.ok("patch", "a").out.strip())
+    write(folder, {"draft.md": "draft"})
+    patched.ok("patch", "a")
+    assert (folder / "draft.md").exists()
+
+    market.publish("a", "2.0.0", files=FILES)
+    patched.ok("update")
+    assert "has changed since" in patched.fails("patch", "a", "--save").err
+    patched.ok("patch", "a")
+    assert len(list(patched.machine.plugman_home.glob("envs/*/aside/a/*/draft.md"))) == 1
+
+
+def test_sync_says_how_to_keep_an_edit_of_the_working_copy(patched):
+    write(patched.folder_of("a@m"), {"notes.md": "edited"})
+    assert "`plugman patch a@m --save`" in patched.ok("sync").err
+
+
+def test_a_seed_holds_the_result_and_the_published_files(world, market, patched):
+    save(patched, {"go.sh": Executable()}, "--yes")
+    patched.ok("install", "a@m", "--exclude", "skills/v1-0-0")
+    patched.ok("seed", "build", seed := world.folder / "seed")
+    market.go_down()
+    clone = teammate(world, patched)
+
+    clone.ok("sync", "--offline", env={"PLUGMAN_SEED_DIR": seed})
+
+    (seeded,) = seed.glob("cache/m/a/*")
+    assert read(seeded) == read(clone.folder_of("a@m")) == read(patched.folder_of("a@m"))
+    clone.ok("seed", "verify", seed)
+
+
+def test_a_merge_keeps_one_side_s_update_and_the_other_s_patch(market, patched):
+    patched.commit()
+    patched.git("checkout", "--quiet", "-b", "other")
+    save(patched, {"go.sh": Executable()}, "--yes")
+    patched.commit()
+    patched.git("checkout", "--quiet", "main")
+    market.publish("a", "2.0.0", files=FILES | {"theirs.sh": Executable()})
+    patched.ok("update", "--yes")
+    patched.commit()
+    patched.git("merge", "other", check=False)
+    assert "<<<<<<<" in patched.lock.read_text()
+
+    patched.ok("lock", "--yes")
+    patched.ok("sync")
+
+    assert patched.versions() == {"a@m": "2.0.0"}
+    assert {"go.sh", "theirs.sh"} < read(patched.folder_of("a@m")).keys()
+    patched.ok("verify", "--upstream")
+
+
+def adding(path, mode="100644"):
+    names = f"--- /dev/null\n+++ b/{path}\n"
+    return f"diff --git a/{path} b/{path}\nnew file mode {mode}\n{names}@@ -0,0 +1 @@\n+x\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (adding("../out"), "would leave its folder"),
+        (adding(".git/config"), "git repository"),
+        (adding("docs/x.md"), "both a file and a folder"),
+        (adding("link", "120000"), "only plain files"),
+        (adding("notes.md"), "has already"),
+        (adding("x") + "+y\n", "does not have the lines that it counts"),
+        (adding("package-lock.json") + adding("package.json"), "lockfile of Node packages"),
+        ("hello\n", "not a unified diff"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_a_bad_patch_is_refused(market, project, text, reason):
+    market.publish("a", files=FILES)
+    write(project.path, {"a.patch": text})
+    project.want('"a@m" = { patch = "a.patch" }')
+    assert reason in project.fails("install").err
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [("../a.patch", "would leave"), ("README.md", "`.patch` or `.diff`"), ("out/a.patch", "link")],
+)
+def test_the_patch_file_must_be_in_the_project(world, market, project, path, reason):
+    market.publish("a")
+    write(world.folder, {"a.patch": adding("x")})
+    write(project.path, {"out": Link("..")})
+    project.want(f'"a@m" = {{ patch = "{path}" }}')
+    assert reason in project.fails("install").err
