@@ -45,11 +45,11 @@ def build(
 
     A PATTERN, such as `deploy-*` or `*@acme`, is matched against names or ids.
     """
-    from plugman.ops.mirror.build import Filter, build
+    from plugman.ops.mirror.build import PluginFilter, build
 
     if (include or exclude) and not whole:
         raise click.UsageError("`--include` and `--exclude` go with `--all`")
-    built = build(state, folder, locks, Filter(include, exclude) if whole else None)
+    built = build(state, folder, locks, PluginFilter(include, exclude) if whole else None)
     held = f"{count(built.archives, 'archive')} of {count(built.plugins, 'plugin')}"
     terminal.result(
         built._asdict() | as_json(built.problems), f"The mirror holds {held} ({built.added:,} new)"

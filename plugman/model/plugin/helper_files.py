@@ -79,7 +79,7 @@ class _Index:
                         follow(f"folder {path}", self._below.get(path, ()))
                 is_resolved = "/" in token and files
                 # `/bin/sh` is not the plugin's `bin`.
-                words = {*token.split("/"), *token.split(".")} - {"bin"}
+                words = {*token.split("/"), *token.split(".")} - {"bin", ""}
                 for word in () if is_resolved else words:
                     if generously and is_code:
                         follow(f"word {word}", self._by_word.get(word, ()))
@@ -98,7 +98,7 @@ class _Index:
                 found = find(self._plugin.root, path)
                 target = "/".join(found.parts) if found else path
                 follow(f"link {target}", [target, *self._below.get(target, ())])
-            elif not (_OPAQUE.fullmatch(path.lower()) or _IMPLICIT.fullmatch(path)):
+            elif not (path in JSON_FILES or _OPAQUE.fullmatch(path) or _IMPLICIT.fullmatch(path)):
                 scan(file.read().decode(errors="replace"), posixpath.dirname(path), is_code=is_code)
             for folder in _folders_above(path) if generously and is_code else ():
                 beside = (p for p in self._below[folder] if posixpath.dirname(p) == folder)

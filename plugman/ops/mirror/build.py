@@ -29,7 +29,7 @@ from plugman.system import git
 from plugman.system.parallel import in_parallel
 
 
-class Filter(NamedTuple):
+class PluginFilter(NamedTuple):
     """Shell patterns, each for a plugin's name or its whole id."""
 
     include: Sequence[str] = ()
@@ -52,7 +52,7 @@ class BuiltMirror(NamedTuple):
 
 
 def build(
-    state: ProjectState, folder: Path, locks: Sequence[Path], everything: Filter | None = None
+    state: ProjectState, folder: Path, locks: Sequence[Path], everything: PluginFilter | None = None
 ) -> BuiltMirror:
     """With no locks named, the project's own."""
     if everything is not None or not locks:
@@ -113,7 +113,7 @@ class _Builder:
             index.prefetch(each.pinned for each in listed)
             in_parallel(add, listed)
 
-    def add_marketplaces(self, fetcher: Fetcher, chosen: Filter) -> None:
+    def add_marketplaces(self, fetcher: Fetcher, chosen: PluginFilter) -> None:
         """Every plugin and release that the filter includes, and what those depend on."""
         index, found = fetcher.index, dict[str, Marketplace]()
 
