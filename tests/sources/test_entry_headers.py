@@ -53,7 +53,7 @@ def test_import_uses_those_of_an_inline_catalog_and_does_not_write_them(world, s
         "enabledPlugins": {"a@m": True},
     }
     write(project.path, {".claude/settings.json": declared})
-    print(project.ok("import").text, project.manifest.read_text())
+    project.ok("import")
     assert "hunter2" not in project.manifest.read_text() + project.lock.read_text()
 
 
