@@ -19,14 +19,14 @@ _ARGUMENTS = (
 )
 
 
-class LoadedPlugin(NamedTuple):
+class LoadedCopy(NamedTuple):
     id: str
     folder: Path
 
 
 class Answer(NamedTuple):
     version: str
-    plugins: list[LoadedPlugin]
+    plugins: list[LoadedCopy]
     errors: dict[str, str]
     """By plugin id."""
 
@@ -36,9 +36,7 @@ def probe(folder: Path) -> Answer:
     plugins, errors = (
         map(as_object, as_list(event.get(key, []))) for key in ("plugins", "plugin_errors")
     )
-    copies = (
-        LoadedPlugin(str(each.get("source")), Path(str(each.get("path")))) for each in plugins
-    )
+    copies = (LoadedCopy(str(each.get("source")), Path(str(each.get("path")))) for each in plugins)
     return Answer(
         str(event.get("claude_code_version")),
         [each for each in copies if not each.id.endswith("@builtin")],
