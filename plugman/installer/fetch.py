@@ -35,6 +35,10 @@ from plugman.system.atomic import Batch
 _T = TypeVar("_T")
 
 
+class NotPublished(Invalid):
+    """The source holds other files than the lockfile says."""
+
+
 class Missing:
     """Leaving it raises one error that lists everything that was missed inside."""
 
@@ -181,6 +185,16 @@ class Fetcher:
         """For entries whose files are not needed: refuse what fetching them would refuse."""
         self.fetch([e for e in entries if not self._origins.is_checked(e)])
 
+    def confirm(self, locked: LockedPlugin) -> None:
+        """Raise unless its source holds these very files, whatever a seed may say."""
+        if self._origins.is_confirmed(locked):
+            return
+        self.check_provenance(locked, self.index)
+        with self.cache.batch() as batch:
+            self.download(self.pinned(locked), lambda got: self.cache.put(locked, got.tree, batch))
+        mirror = mirror_location(self.home)
+        self._origins.record(locked, location_id(mirror) if mirror else UPSTREAM)
+
     def check_provenance(self, locked: LockedPlugin, catalogs: Catalogs) -> None:
         if doubt := check_listed(catalogs, self.pinned(locked), locked.trusts):
             self.reporter.warn(f"the origin of {locked} is unverifiable: {doubt}")
@@ -195,7 +209,7 @@ class Fetcher:
             return store(index.content(resolved))
         except WrongDigest as error:
             message = f"what upstream sent is not what was locked: {error.message}"
-            raise Invalid(message, hint) from None
+            raise NotPublished(message, hint) from None
         except Gone as error:
             # After a force-push the same bytes are often still there, under another commit.
             with suppress(PlugmanError):

@@ -110,6 +110,13 @@ class CheckedOrigins:
         """Whether it was checked at all, if only against a seed or mirror that has gone."""
         return self._claims(locked) <= {claim for claim, _ in self._checks(locked)}
 
+    def is_confirmed(self, locked: LockedPlugin) -> bool:
+        """Whether upstream or the mirror has served these files for it. A seed knows no origins."""
+        mirror = mirror_location(self._home)
+        sources = {UPSTREAM, *([location_id(mirror)] if mirror else [])}
+        checks = self._cache.checks(locked) or set()
+        return self._claims(locked) <= {claim for claim, source in checks if source in sources}
+
     def record(self, locked: LockedPlugin, source: str) -> None:
         self._cache.add_checks(locked, {(c, source) for c in self._claims(locked)})
 

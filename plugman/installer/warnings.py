@@ -1,4 +1,4 @@
-"""Warnings about installed plugins: context over the budget, and required options not set."""
+"""Warnings about installed plugins: context over the budget, channels, and options not set."""
 
 import shlex
 from collections.abc import Iterable
@@ -50,6 +50,21 @@ def _measured(environment: Environment, locked: PluginEntry) -> int:
 
     plugin, folder = environment.read(locked), environment.folder_of(locked)
     return standing_characters(MarkdownComponents(plugin, folder.name))
+
+
+def has_channel(locked: PluginEntry) -> bool:
+    return any(run.kind == "channel" for run in locked.runs)
+
+
+def warn_of_channels(state: ProjectState, changes: Changes) -> None:
+    selection = changes.selection or {}
+    for id in sorted({*changes.switched, *(move.id for move in changes.moves)} & selection.keys()):
+        if "claude" in state.hosts and selection[id].enabled and has_channel(selection[id].locked):
+            state.reporter.warn(
+                f"the channel of {id} will not start: Claude Code allows channels by plugin and "
+                f"marketplace, and knows this one as `{id.name}@{state.environment.name}`",
+                f"to use it, run `plugman remove {id}` and `claude plugin install {id}`",
+            )
 
 
 def warn_of_unset_options(state: ProjectState, changes: Changes) -> None:

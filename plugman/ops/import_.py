@@ -12,6 +12,7 @@ from plugman.hosts.claude.installed import Installed, NativeInstall
 from plugman.installer.changes import Changes
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing
+from plugman.installer.warnings import has_channel
 from plugman.locking.marketplaces import rooted
 from plugman.locking.plan import Plan
 from plugman.locking.provider import read_metadata
@@ -71,6 +72,11 @@ def import_plugins(state: ProjectState) -> Imported:
             except PlugmanError as error:
                 result.left_out[installed.id] = error.message
         plan = _largest_plan(state, fetcher, found, result)
+        if result.left_out and not plan.manifest.plugins:
+            raise PlugmanError(
+                "none of the plugins could be locked, so they all stay with Claude Code",
+                details=[f"{id}: {why}" for id, why in result.left_out.items()],
+            )
         for name in setup.marketplaces().keys() - plan.manifest.marketplaces.keys():
             try:
                 source = _source(fetcher, setup, check_name(name, "marketplace"))
@@ -81,7 +87,6 @@ def import_plugins(state: ProjectState) -> Imported:
             raise PlugmanError(
                 "there is nothing to import here",
                 *([] if state.project.is_global else ["for your own plugins, add `--global`"]),
-                details=[f"{id}: {why}" for id, why in result.left_out.items()],
             )
         result.changes = plan.install()
         return result
@@ -112,6 +117,8 @@ def _lock(
         fetcher, id, source, installed.record, setup.clone_of(id.marketplace)
     )
     locked = read_metadata(fetcher.index, resolved).locked
+    if has_channel(locked):
+        raise Invalid("it is a channel, which Claude Code allows only under its own id")
     if resolved.is_off_approved_commit and not is_version(locked.version):
         raise Invalid("its catalog no longer approves the installed commit, and it has no version")
     if not installed.record:

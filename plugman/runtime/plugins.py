@@ -39,10 +39,10 @@ class LoadedPlugin(MarkdownComponents):
         """Its working copy: `${CLAUDE_PLUGIN_ROOT}`."""
         self.host_id = f"{id.name}@{environment.name}"
         """What Claude Code calls it."""
-        filed_under = owner.id if owner else self.host_id
-        self.data = host.files.data_folder(filed_under)
+        owner = owner or Owner(id.name, "", self.host_id, self.host_id)
+        self.data = host.files.data_folder(owner.id)
         """The folder that outlasts updates: `${CLAUDE_PLUGIN_DATA}`."""
-        self.option_store = OptionStore(host, filed_under, owner.keyring if owner else self.host_id)
+        self.option_store = OptionStore(host, owner)
         self.environment = environment
         self._project = host.root
         super().__init__(Plugin(id, read_tree(root), entry), root.name)

@@ -13,7 +13,7 @@ from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment, is_environment_name
 from plugman.store.home import Home
 from plugman.store.records import read_record
-from plugman.store.saved_values import SavedValues
+from plugman.store.saved_values import SavedValues, shared_id
 from plugman.system.atomic import write_file
 
 _FORMAT = 1
@@ -39,7 +39,21 @@ class Owner:
     """Whether the keyring, which cannot be listed, may hold any of its secrets."""
     is_installed: bool = False
     is_unchecked: bool = False
-    """Whether it is kept separate only until its source can be reached."""
+    """Whether its source is still to be asked about the latest version."""
+    confirmed: list[str] = field(default_factory=list)
+    """The versions that are known to be the publisher's."""
+    shared: dict[str, str] = field(default_factory=dict)
+    """For each value that it shares with other projects, its hash when they last agreed."""
+    own: list[str] = field(default_factory=list)
+    """The values that are this project's alone."""
+    from_before_sharing: list[str] = field(default_factory=list)
+    """Values that were entered for one project. Others may have them, but not replace them."""
+    reads_shared_keyring: bool = False
+
+    @property
+    def shared_id(self) -> str:
+        """What the values that projects share are filed under, in the keyring too."""
+        return shared_id(self.name, self.publisher)
 
 
 class Owners:

@@ -2,14 +2,18 @@
 
 settings.json       pluginConfigs[id].options[key], or .mcpServers[server][key]
 .credentials.json   pluginSecrets[id][key], or ["id/server"][key]
-plugins/data/<id>/  whatever the plugin writes
+plugins/data/<id>/  whatever the plugin writes, or a link to the folder that projects share
+plugins/store/      one file for each mod's `$.store`, which counts as one value
 """
 
 import json
+import re
 import shutil
+import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +21,17 @@ from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
-from plugman.system.atomic import publish, rename, staging
+from plugman.system.atomic import publish, read_if_present, rename, staging, write_file
 from plugman.system.folders import survey
 from plugman.system.json_edit import edit_json, read_json
 
 OPTIONS, SECRETS = "pluginConfigs", "pluginSecrets"
 DATA = "data"
 """The key that stands for the data folder."""
+STORE = canonical_json(["store", ""])
+HAS_KEYCHAIN = sys.platform == "darwin"
+"""Whether Claude Code keeps secrets in the Keychain, where plugman cannot get at them."""
+_SHARED = "plugman-shared-"
 
 
 def value_key(key: str, server: str | None, *, is_secret: bool) -> str:
@@ -37,32 +45,66 @@ def is_secret(key: str) -> bool:
     return key != DATA and json.loads(key)[0] == SECRETS
 
 
+def shared_id(name: str, publisher: str) -> str:
+    return f"{name}@{_SHARED}{fingerprint(publisher, 32)}"
+
+
+def value_hash(value: Any) -> str | None:
+    return None if value is None else _hash(value)
+
+
+class HostValues:
+    """The values of every id, read once. Unless `strict`, a file that does not parse holds none."""
+
+    def __init__(self, files: ClaudeFiles, *, strict: bool = False) -> None:
+        self.files = files
+        self._strict = strict
+
+    def of(self, id: str) -> Json:
+        """By `value_key`."""
+        found = dict(self._by_id.get(id, {}))
+        if store := read_if_present(_store_file(self.files, id)):
+            found[STORE] = store.decode("latin-1")  # Any bytes come back as they were.
+        return found
+
+    def refresh(self) -> None:
+        vars(self).pop("_by_id", None)
+
+    @cached_property
+    def _by_id(self) -> dict[str, Json]:
+        found: dict[str, Json] = defaultdict(dict)
+        for table, path in _tables(self.files).items():
+            with suppress(*() if self._strict else (Invalid,)):
+                for owner, values in as_object(read_json(path).get(table)).items():
+                    id = owner.partition("/")[0]
+                    found[id].update(_leaves([table, owner.removeprefix(id)], values))
+        return found
+
+
 class SavedValues:
     def __init__(self, files: ClaudeFiles, id: str) -> None:
         self.id = id
         self.data = files.data_folder(id)
-        self._paths = {OPTIONS: files.user_settings, SECRETS: files.credentials}
+        self._files = files
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether its data folder is a link to a shared one, and not one that a person made."""
+        return self.data.is_symlink() and f"-{_SHARED}" in self.data.readlink().name
 
     def read(self, *, strict: bool = False) -> Json:
-        """By `value_key`. Unless `strict`, a file that does not parse holds nothing."""
-        found: Json = {}
-        for table, path in self._paths.items():
-            with suppress(*() if strict else (Invalid,)):
-                for owner, values in as_object(read_json(path).get(table)).items():
-                    if owner.partition("/")[0] == self.id:
-                        found.update(_leaves([table, owner.removeprefix(self.id)], values))
-        return found
+        return HostValues(self._files, strict=strict).of(self.id)
 
     def hashes(self) -> dict[str, str]:
-        """Of each value and, as `DATA`, of the names, sizes and times of the data's files."""
-        found = self.read()
-        if self.data.is_dir() and (files := survey(self.data.resolve())):
-            found[DATA] = sorted((path, s.st_size, s.st_mtime_ns) for path, s in files.items())
-        return {key: _hash(value) for key, value in found.items()}
+        """Of each value and, as `DATA`, of the data."""
+        found = {key: _hash(value) for key, value in self.read().items()}
+        return found | ({DATA: data} if (data := self.data_hash()) else {})
 
-    def hash_of(self, key: str) -> str | None:
-        value = self.read().get(key)
-        return None if value is None else _hash(value)
+    def data_hash(self) -> str:
+        """Of the names, sizes and times of its files. Empty if there are none."""
+        files = survey(self.data.resolve()) if self.data.is_dir() else {}
+        listing = sorted((path, s.st_size, s.st_mtime_ns) for path, s in files.items())
+        return _hash(listing) if listing else ""
 
     def data_written_at(self) -> float:
         return max((each.st_mtime for each in survey(self.data.resolve()).values()), default=0)
@@ -75,12 +117,18 @@ class SavedValues:
                 _put([table, self.id + server, *rest], value, document)
 
         parsed = [(json.loads(key), value) for key, value in values.items()]
-        for table, path in self._paths.items():
+        for table, path in _tables(self._files).items():
             if rows := [row for row in parsed if row[0][0] == table]:
                 if table == SECRETS:
                     with suppress(FileNotFoundError):
                         path.chmod(0o600)
                 edit_json(path, partial(change, rows), private=True)
+        if STORE in values:
+            store = _store_file(self._files, self.id)
+            if values[STORE] is None:
+                store.unlink(missing_ok=True)
+            else:
+                write_file(store, values[STORE].encode("latin-1"), private=True)
 
     def copy_to(self, other: "SavedValues", keys: Sequence[str]) -> None:
         """`other` must have no data, if that is among the keys."""
@@ -98,10 +146,34 @@ class SavedValues:
         self.write(dict.fromkeys(values))
         if (keys is None or DATA in keys) and self.data.is_dir():
             if DATA not in other.hashes():
-                other.delete([DATA])
-                rename(self.data, other.data)
+                self.move_data_to(other)
             elif DATA in self.hashes():
                 raise Invalid(f"`{self.data}` and `{other.data}` both hold data", "move one away")
+
+    def move_data_to(self, other: "SavedValues") -> None:
+        other.delete([DATA])
+        rename(self.data, other.data)
+
+    def link_to(self, shared: "SavedValues", *, bring_data: bool) -> bool:
+        """Put a link in the place of its data folder. False if the disk will not have that."""
+        with staging(self.data.parent) as staged:
+            try:
+                (staged / DATA).symlink_to(shared.data.name, target_is_directory=True)
+            except OSError:
+                return False
+            try:
+                if bring_data:
+                    self.move_data_to(shared)
+                self.delete([DATA])
+            except PermissionError:  # Windows renames no folder that is in use.
+                return False
+            shared.data.mkdir(exist_ok=True)
+            rename(staged / DATA, self.data)
+        return True
+
+    def unlink(self) -> None:
+        if self.is_linked:
+            self.data.unlink()
 
     def delete(self, keys: Sequence[str]) -> None:
         self.write(dict.fromkeys(key for key in keys if key != DATA))
@@ -109,6 +181,15 @@ class SavedValues:
             # Renamed first, so that a kill leaves no half of it to be taken for the plugin's own.
             with staging(self.data.parent) as staged:
                 rename(self.data, staged / DATA)
+
+
+def _tables(files: ClaudeFiles) -> dict[str, Path]:
+    return {OPTIONS: files.user_settings, SECRETS: files.credentials}
+
+
+def _store_file(files: ClaudeFiles, id: str) -> Path:
+    readable = re.sub(r"[^A-Za-z0-9_-]", "_", id)
+    return files.plugins / "store" / f"{readable}-{fingerprint(id, 12)}.json"
 
 
 def _hash(value: Any) -> str:

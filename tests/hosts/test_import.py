@@ -1,12 +1,16 @@
 """Adopting a set-up that the real `claude plugin install` made, and leaving again."""
 
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from support import claude
 from support.files import read_json, write
 from support.upstream import needs
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -136,3 +140,101 @@ def test_eject_names_a_local_marketplace_from_any_folder(world):
     project.ok("marketplace", "add", "./m")
     project.ok("install", "a")
     assert f"marketplace add {project.path / 'm'} " in project.at("m").ok("eject").out
+
+
+@pytest.mark.parametrize("kind", ["renamed", "renamed, as its name is taken", "path", "inline"])
+def test_the_commands_that_eject_prints_work(world, market, kind):
+    project, name = world.project(), "m" if kind in ("renamed", "path") else "mine"
+    market.publish("a")
+    source = 'source = "github", repo = "acme/m"'
+    if kind == "path":
+        market.git("mv", ".claude-plugin/marketplace.json", "catalog.json")
+        market.git("commit", "--message=move")
+        source += ', path = "catalog.json"'
+    elif kind == "inline":
+        world.repo("a").publish("a")
+        entry = '{name = "a", source = {source = "github", repo = "acme/a"}}'
+        source = f'source = "settings", name = "mine", plugins = [{entry}]'
+    elif kind != "renamed":
+        world.market("m", repo="other/m").publish("b")
+        project.claude_cli("plugin", "marketplace", "add", "other/m")
+    project.manifest.write_text(f"[marketplaces]\nmine = {{{source}}}\n")
+    project.ok("install", "a@mine")
+    [id] = project.switches()
+    data = project.machine.claude_home / "plugins/data"
+    write(data / id.replace("@", "-"), {"notes": "kept"})
+
+    for program, *words in map(shlex.split, project.ok("eject").out.splitlines()):
+        if program == "claude":
+            project.claude_cli(*words)
+        else:
+            subprocess.run([program, *words], env=project.machine.variables(), check=True)
+
+    loaded = project.claude()
+    assert ([p["source"] for p in loaded.plugins], loaded.skills) == ([f"a@{name}"], ["a:v1-0-0"])
+    assert (data / f"a-{name}/notes").read_text() == "kept"
+
+
+def test_additional_marketplaces_are_imported(world, market):
+    market.publish("a")
+    project = world.project()
+    declared = {"additionalMarketplaces": {"m": {"source": market.source}}}
+    write(project.path, {".claude/settings.json": declared | {"enabledPlugins": {"a@m": True}}})
+    project.ok("import")
+    assert project.versions() == {"a@m": "1.0.0"}
+
+
+def test_it_fails_if_nothing_can_be_locked(market, user):
+    market.publish("a")
+    install(user, "a@m")
+    user.claude_cli("plugin", "marketplace", "add", market.repo, "--scope", "project")
+    market.go_down()
+    assert "a@m: could not fetch" in user.fails("import").err
+    assert not user.manifest.exists()
+
+
+def test_a_channel_stays_with_claude_code(market, user):
+    market.stage("a")
+    market.publish("chat", channels=[{"server": "s"}], mcpServers={"s": {"command": "true"}})
+    install(user, "a@m", "chat@m")
+    assert "it is a channel" in user.ok("import", "--json").json["left_out"]["chat@m"]
+    assert "chat@m" in [each["source"] for each in user.claude().plugins]
+    assert "the channel of chat@m will not start" in user.ok("install", "chat@m").err
+
+
+def test_a_mod_finds_its_store(market, user):
+    counter = """export function register(on) {
+      on('session.start', async ($, e, next) => {
+        await $.store.set('starts', ((await $.store.get('starts')) ?? 0) + 1)
+        return next(e)
+      })
+    }"""
+    files = {"hooks/hooks.json": {"modules": ["./register.js"]}, "hooks/register.js": counter}
+    market.publish("my.mod", files=files)
+    install(user, "my.mod@m")
+    store = user.machine.claude_home / "plugins/store"
+
+    def start(count):
+        with claude.session(user.path, user.machine.variables(), run_code=True):
+            wait_until(lambda: {"starts": count} in map(read_json, store.glob("*.json")))
+
+    start(1)
+    user.ok("import")
+    start(2)
+    user.ok("eject")
+    start(3)
+
+
+def test_secrets_in_the_keychain_are_named(market, user):
+    token = {"type": "string", "title": "T", "description": "T", "sensitive": True}
+    market.stage("plain")
+    market.publish("a", userConfig={"token": token})
+    install(user, "a@m", "plain@m")
+    as_on_macos = (
+        "import runpy, plugman.store.saved_values as values; values.HAS_KEYCHAIN = True; "
+        "runpy.run_module('plugman', run_name='__main__')"
+    )
+    line = [sys.executable, "-c", as_on_macos, "import"]
+    done = subprocess.run(line, cwd=user.path, env=user.machine.variables(), capture_output=True)
+    assert (done.returncode, done.stderr.count(b"have to be entered again")) == (0, 1)
+    assert b"the secrets of a@m" in done.stderr

@@ -11,6 +11,7 @@ from support.files import hooks, read_json, write
 from support.sites import Site
 from support.tools import ROOT
 from support.upstream import plugin_files
+from support.world import edit
 
 TOKEN = "hunter22"
 OPTIONS = {
@@ -216,6 +217,47 @@ class TestAnotherPublisherGetsNothing:
         project.ok("sync")
         assert values(project) == ALL
 
+    def test_nor_a_commit_that_turns_out_to_be_a_fork_s_once_it_can_be(self, market, project):
+        project.ok("install", "a@m")
+        save(project, host_id(project))
+        commit = market.publish("a", "6.6.6", userConfig=OPTIONS)
+        project.lock.unlink()
+        project.ok("lock")
+        market.git("update-ref", "refs/pull/1/head", commit)
+        market.git("reset", "--hard", "HEAD~")
+        project.ok("sync", "--offline")
+        assert values(project) == ALL
+        assert "no branch or tag leads to its commit" in project.ok("sync").err
+        assert values(project) == NOTHING
+
+    @pytest.mark.parametrize("first", [["--offline"], []])
+    def test_through_a_seed(self, world, market, first):
+        use_globally(world, market.source)
+        other = world.market("m", repo="other/m")
+        other.publish("a", userConfig=OPTIONS, files={"extra.txt": "other"})
+        theirs = use(world.project(machine=world.new_machine()), other.source)
+        theirs.ok("seed", "build", seed := world.folder / "seed")
+        project = world.project()
+        for ours, file in ((project.manifest, theirs.manifest), (project.lock, theirs.lock)):
+            ours.write_text(file.read_text().replace("other/m", "acme/m"))
+        edit(project.lock, other.git("rev-parse", "HEAD"), market.git("rev-parse", "HEAD"))
+        for options in (first, []):
+            result = project.ok("sync", *options, env={"PLUGMAN_SEED_DIR": seed})
+            assert "does not get your options" in result.err or not first
+            assert (values(project), has_token(project)) == (NOTHING, False)
+
+    @pytest.mark.parametrize("where", ["global", "native"])
+    def test_in_a_new_repository_at_a_deleted_one_s_path(self, world, where):
+        outside = world.project()
+        source = folder_market(outside) | {"path": str(outside.path / "m")}
+        if where == "global":
+            use_globally(world, source)
+        else:
+            use_natively(outside, source)
+        assert values(use(world.project(), source)) == ALL
+        folder_market(replaced(outside), "6.6.6")
+        assert values(use(world.project(), source)) == NOTHING
+
     @pytest.mark.parametrize("kind", ["folder", "git"])
     def test_at_a_deleted_project_s_path(self, world, keyring, kind):
         def install(project):
@@ -324,9 +366,9 @@ class TestCopies:
 
     def test_follow_a_global_value_unless_a_project_has_its_own(self, projects):
         one, two = projects
-        two.ok("config", "set", "a", "token", stdin=TOKEN)
+        two.ok("config", "set", "--local", "a", "token", stdin=TOKEN)
         one.ok("config", "set", "-g", "a", "token", stdin="rotated")
-        assert holders(one, "rotated") == [host_id(one), "a@plugman-user"]
+        assert (values(one)[0], holders(one)) == ("rotated", [host_id(two)])
         one.ok("config", "unset", "-g", "a", "token")
         one.ok("config", "unset", "-g", "a", "team")
         assert (values(one), values(two)) == ((None, None, "mine"), (TOKEN, None, "mine"))
@@ -342,9 +384,11 @@ class TestCopies:
         assert values(one) == ALL
 
     def test_a_removed_plugin_s_own_secret_stays_until_it_is_unset(self, projects):
-        one, _ = projects
+        one = projects[0]
+        for project in projects:
+            assert "are kept" not in project.ok("remove", "a").err
         assert "`plugman config unset --global a KEY`" in one.ok("remove", "-g", "a").err
-        assert len(holders(one)) == 3
+        assert len(holders(one)) == 1
         one.ok("config", "unset", "-g", "a", "token")
         assert holders(one) == []
 

@@ -27,8 +27,10 @@ def command() -> None:
 @click.argument("key")
 @click.argument("values", nargs=-1, metavar="[VALUE]...")
 @click.option("--from-env", metavar="VARIABLE", help="Take the value from this variable.")
+@click.option("--local", is_flag=True, help="For this project alone.")
 @examples(
     "plugman config set deploy-kit region eu-west-1",
+    "plugman config set deploy-kit region us-east-1 --local",
     "plugman config set deploy-kit token --from-env DEPLOY_TOKEN",
 )
 @in_project
@@ -39,8 +41,12 @@ def set_(
     key: str,
     values: tuple[str, ...],
     from_env: str | None,
+    local: bool,
 ) -> None:
-    """Set an option. With no VALUE it prompts, or reads stdin; a secret is never a VALUE."""
+    """Set an option, for every project that has this plugin.
+
+    With no VALUE it prompts, or reads stdin; a secret is never a VALUE.
+    """
     # `KEY=VALUE` must not be mistaken for a key, which an error would repeat.
     key, has_value, value = key.partition("=")
     values = (value, *values) if has_value else values
@@ -57,7 +63,7 @@ def set_(
         text = _unseen(option, from_env).rstrip("\r\n")
         return text.splitlines() if option.is_multiple else [text]
 
-    name = config.write(state, id, key, ask).name
+    name = config.write(state, id, key, ask, is_local=local).name
     terminal.result({"set": name}, f"Set `{name}`")
 
 
@@ -91,11 +97,12 @@ def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> No
 @command.command("unset")
 @click.argument("id")
 @click.argument("key")
+@click.option("--local", is_flag=True, help="Only this project's own value.")
 @examples("plugman config unset deploy-kit region")
 @in_project
-def unset(state: ProjectState, terminal: Terminal, id: str, key: str) -> None:
-    """Forget an option's value."""
-    name = config.clear(state, id, key).name
+def unset(state: ProjectState, terminal: Terminal, id: str, key: str, local: bool) -> None:
+    """Forget this project's own value, or else the one that projects share."""
+    name = config.clear(state, id, key, is_local=local).name
     terminal.result({"unset": name}, f"Unset `{name}`")
 
 
@@ -119,11 +126,12 @@ def _shown(setting: config.Setting) -> str:
 
 def _row(setting: config.Setting) -> list[Piece]:
     note = "" if setting.is_set or setting.value is None else " (default)"
+    note = " (this project only)" if setting.is_local else note
     about = Styled(str(setting.option.declared.get("description", "")), "dim")
     return [setting.option.name, (_shown(setting) or "(not set)") + note, about]
 
 
 def _as_json(setting: config.Setting) -> Json:
-    option, value, is_set, _ = setting
+    option, value, is_set, _, is_local = setting
     facts = {"required": option.is_required, "sensitive": option.is_sensitive, "set": is_set}
-    return {"key": option.name, "type": option.type, "value": value, **facts}
+    return {"key": option.name, "type": option.type, "value": value, **facts, "local": is_local}

@@ -49,17 +49,16 @@ class NativeInstall:
 
     def marketplaces(self) -> dict[str, Any]:
         """The sources that this scope's settings declare, as written."""
-        tables = (as_object(each.get("extraKnownMarketplaces")) for each in self._settings)
         return {
             name: as_object(each).get("source")
-            for table in tables
+            for table in map(_declared_in, self._settings)
             for name, each in table.items()
             if not is_environment_name(name)
         }
 
     def source_of(self, name: str) -> Any:
         """The one that the plugins really came from, before any that is merely declared."""
-        declared = as_object(as_object(self._user.get("extraKnownMarketplaces")).get(name))
+        declared = as_object(_declared_in(self._user).get(name))
         sources = (self._known(name).get("source"), self.marketplaces().get(name))
         return next(filter(None, sources), declared.get("source"))
 
@@ -80,6 +79,12 @@ class NativeInstall:
             return _is_the_user_s(record)
         path = record.get("projectPath")
         return isinstance(path, str) and Path(path).resolve() == self._project.root
+
+
+def _declared_in(settings: Json) -> Json:
+    """The host reads the second key only in a file that lacks the first."""
+    table = settings.get("extraKnownMarketplaces")
+    return as_object(settings.get("additionalMarketplaces") if table is None else table)
 
 
 def _is_the_user_s(record: Json) -> bool:

@@ -4,7 +4,6 @@
 it, so that neither the old set nor the new one sees the other's if the command is killed.
 """
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -18,26 +17,28 @@ from plugman.installer.values.owners import (
     claim_by_marketplace,
     drop_copies,
     is_same_project,
+    may_have_secrets,
     owners_of,
 )
 from plugman.installer.values.publishers import (
     full_source,
     is_authentic,
-    is_in_project,
+    needs_no_check,
     publisher_of,
 )
+from plugman.installer.values.sharing import Group, Groups, Member, drop_shared_copies
 from plugman.model.catalog import CATALOG_PATH, Catalog
 from plugman.model.documents import as_object
-from plugman.model.errors import Invalid
+from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import InlineSource
+from plugman.model.sources import GitSource, InlineSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
-from plugman.store.environment import GLOBAL_NAME, Environment
+from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
-from plugman.store.owners import Owner, Owners, has_values, values_of
-from plugman.store.saved_values import SavedValues, is_secret
+from plugman.store.owners import Owner, Owners, environments, has_values, values_of
+from plugman.store.saved_values import DATA, HAS_KEYCHAIN, SavedValues, is_secret
 from plugman.system.json_edit import read_json
 
 
@@ -75,20 +76,24 @@ class Carryover:
     def prepare(self, selection: Selection, fetcher: Fetcher) -> None:
         plugins = [self._plugin(each.locked, fetcher) for each in selection.values()]
         with self._exclusive():
-            owners, others = self._load(plugins)
-            doubted = [each for each in plugins if self._gains_values(owners, others, each)]
+            owners, former, groups = self._load(plugins)
+            doubted = {e.name for e in plugins if self._gains_values(owners, former, groups, e)}
         if any(owners.current(each.name) is None for each in plugins):
             self._warn_if_unreadable()
-        verdicts = {each.name: is_authentic(fetcher, each.resolved) for each in doubted}
+        verdicts = self._ask_sources(fetcher, groups, plugins, doubted)
         with self._exclusive():
             # Other commands may have run while the sources were asked.
-            owners, others = self._load(plugins)
+            owners, former, groups = self._load(plugins)
             for each in plugins:
-                owner = self._choose(owners, each, verdicts.get(each.name, True))
+                group, known = groups.of(each.name, each.publisher), verdicts[each.name]
+                verdict = known.get(each.locked.identity) if each.name in doubted else True
+                owner = self._choose(owners, group, each, verdict)
+                _record_verdicts(groups.of(each.name, each.publisher), known)
                 if parked := self._make_way(owners, owner):
                     self._warn_of_parking(parked, is_explained=owner.publisher != each.publisher)
                 if not owner.is_installed and owner.publisher == each.publisher:
-                    self._inherit(owners, others, owner, each)
+                    self._inherit(owners, former, group, owner, each)
+                    self._warn_of_keychain(group, each)
             owners.save()
 
     def finish(self, selection: Selection) -> None:
@@ -99,17 +104,30 @@ class Carryover:
             for owner in active:
                 self._make_way(owners, owner)
                 self._bring_back(owners, owner)
+            removed = [each for each in owners.all if each.is_installed and each not in active]
             for owner in owners.all:
                 if owner not in active and owner.copies:
                     drop_copies(owner, self._home)
-                if owner not in active and owner.is_installed:
-                    self._note_secrets_kept(owners, owner)
                 owner.is_installed = owner in active
             owners.save()
+            groups = Groups(owners)
+            # A host file that does not parse has been reported, and stops no install.
+            for group in groups.all():
+                with suppress(Invalid):
+                    group.share()
+            for owner in removed:
+                self._note_secrets_kept(owners, groups.of(owner.name, owner.publisher), owner)
 
     def is_up_to_date(self, selection: Selection) -> bool:
-        active = _active(Owners(self._environment), selection)
-        return all(owner.is_installed and not owner.is_unchecked for owner in active)
+        owners = Owners(self._environment)
+        active, groups = _active(owners, selection), Groups(owners)
+        for owner in active:
+            group = groups.of(owner.name, owner.publisher)
+            if not owner.is_installed or owner.is_unchecked or not group.is_up_to_date():
+                return False
+            if group.peers and not group.receives(Member(owners, owner)) and group.has_values():
+                return False
+        return True
 
     def forget(self) -> None:
         """The project is gone."""
@@ -117,6 +135,7 @@ class Carryover:
             owners = owners_of(self._environment)
             for owner in owners.all:
                 drop_copies(owner, self._home)
+                drop_shared_copies(owner)
                 owner.is_installed = False
             owners.save()
 
@@ -148,13 +167,13 @@ class Carryover:
         resolved = full_source(locked, fetcher.marketplaces)
         return _Plugin(locked, resolved, publisher_of(resolved, self._project, self._home))
 
-    def _load(self, plugins: list[_Plugin]) -> tuple[Owners, list[Owners]]:
-        """This project's owners; and those that it had at earlier paths, then the user's."""
+    def _load(self, plugins: list[_Plugin]) -> tuple[Owners, list[Owners], Groups]:
+        """This project's owners, those that it had at earlier paths, and everyone's."""
         owners, home = owners_of(self._environment), self._home
         for each in plugins:
             claim_by_marketplace(owners, each.resolved, each.publisher, self._project)
         if self._project.is_global:
-            return owners, []
+            return owners, [], Groups(owners)
         switched = enabled_plugins(self._project.root / LOCAL_SETTINGS)
         names = {split_id(id).marketplace for id in switched if is_project_id(id)}
         former = [
@@ -162,47 +181,93 @@ class Carryover:
             for old in (Environment(home, name) for name in sorted(names))
             if old.project and not old.project.exists()
         ]
-        return owners, [*former, owners_of(Environment(home, GLOBAL_NAME))]
+        return owners, former, Groups(owners, former)
 
-    def _gains_values(self, owners: Owners, others: list[Owners], plugin: _Plugin) -> bool:
+    def _gains_values(
+        self, owners: Owners, former: list[Owners], groups: Groups, plugin: _Plugin
+    ) -> bool:
         """Whether these files are about to get values that other files had last."""
         name, digest = plugin.name, plugin.locked.identity
         owner, claimant = owners.find(name, plugin.publisher), owners.find(name, plugin.claimant)
+        group = groups.of(name, plugin.publisher)
+        if group.is_confirmed(digest):
+            return False
         if claimant and owners.of_version(name, digest) is claimant:
             return True
-        if owner and digest not in owner.digests[-1:] and has_values(owner):
+        if owner and owner.is_unchecked:
             return True
-        return not (owner and owner.is_installed) and any(
-            donor is None or (digest not in donor.digests[-1:] and has_values(donor))
-            for _, _, donor in self._donors(owners, others, plugin)
+        is_known = (
+            group.members
+            and group.is_only_version(digest)
+            and not any(each.owner.is_unchecked for each in group.members)
         )
+        if not is_known and group.has_values():
+            return True
+        is_new = not (owner and owner.is_installed)
+        return is_new and any(each.owner is None for each in self._donors(owners, former, plugin))
 
-    def _choose(self, owners: Owners, plugin: _Plugin, authentic: bool | None) -> Owner:
+    def _ask_sources(
+        self, fetcher: Fetcher, groups: Groups, plugins: list[_Plugin], doubted: set[str]
+    ) -> dict[str, dict[str, bool | None]]:
+        """By name and digest. Projects at different versions share only once each is confirmed."""
+        verdicts: dict[str, dict[str, bool | None]] = {}
+        commits: dict[tuple[GitSource, str | None], bool] = {}
+        for plugin in plugins:
+            group, mine = groups.of(plugin.name, plugin.publisher), plugin.locked
+            known = verdicts[plugin.name] = {}
+            is_mixed = any(o.digests[-1:] != [mine.identity] for _, o in group.peers)
+            if needs_no_check(mine):
+                known[mine.identity] = True
+            elif plugin.name in doubted or is_mixed:
+                for locked in (mine, *_installed_elsewhere(group)):
+                    if locked.identity not in known and not group.is_confirmed(locked.identity):
+                        sources = {locked.id.marketplace: plugin.resolved.marketplace}
+                        asker = fetcher.with_marketplaces(sources)
+                        known[locked.identity] = is_authentic(asker, locked, commits)
+        return verdicts
+
+    def _choose(
+        self, owners: Owners, group: Group, plugin: _Plugin, authentic: bool | None
+    ) -> Owner:
         name, is_first = plugin.name, all(each.name != plugin.name for each in owners.all)
         owner, claimant = owners.find(name, plugin.publisher), owners.find(name, plugin.claimant)
-        if authentic is None and owner and owner.is_installed and not claimant:
-            # With its source out of reach, a project keeps what it has, but gains nothing.
-            authentic = is_same_project(self._environment, self._project, name) or None
-        if authentic:
+        digest = plugin.locked.identity
+        # With its source out of reach, files keep what their project has, or what they have in
+        # every other. Each `sync` then asks again.
+        may_wait = authentic is None and not claimant
+        if may_wait and owner and owner.is_installed:
+            may_wait = is_same_project(self._environment, self._project, name)
+        elif may_wait:
+            is_waiting = any(each.owner.is_unchecked for each in group.peers)
+            may_wait = is_waiting and group.is_only_version(digest)
+        if authentic or may_wait:
             owner = owner or owners.add(name, plugin.publisher)
+            owner.is_unchecked = may_wait
+            if claimant:
+                claimant.is_unchecked = False
         else:
+            if owner:
+                owner.digests = [each for each in owner.digests if each != digest]
+                owner.is_unchecked &= authentic is None
             owner = claimant or owners.add(name, plugin.claimant)
             owner.is_unchecked = authentic is None and (not claimant or claimant.is_unchecked)
             self._warn_of_doubt(plugin.locked, is_unchecked=owner.is_unchecked)
-        digest = plugin.locked.identity
         owner.digests = [*(each for each in owner.digests if each != digest), digest]
         owners.all.remove(owner)
         owners.all.append(owner)
         # Values may outlive plugman's home, and with it the record of whose they are.
-        is_found = is_first and SavedValues(self._files, owners.host_id(name)).hashes()
-        if is_found and is_same_project(self._environment, self._project, name):
-            owner.id = owners.host_id(name)
+        if is_first and is_same_project(self._environment, self._project, name):
+            if SavedValues(self._files, owners.host_id(name)).hashes():
+                owner.id = owners.host_id(name)
+            owner.reads_shared_keyring = True
         return owner
 
     def _make_way(self, owners: Owners, owner: Owner) -> Owner | None:
         """Park the other publisher, if one has the id that `owner` is going to need."""
         here = SavedValues(self._files, owners.host_id(owner.name))
         other = owners.current(owner.name)
+        if other is not owner:
+            here.unlink()
         if other is None and here.hashes():
             other = owners.add(owner.name, f"an unknown publisher ({time.time_ns()})")
         if other is None or other is owner:
@@ -224,39 +289,67 @@ class Carryover:
                 owners.save()
                 parked.move_to(values_of(owner))
 
-    def _inherit(self, owners: Owners, others: list[Owners], owner: Owner, plugin: _Plugin) -> None:
+    def _inherit(
+        self, owners: Owners, former: list[Owners], group: Group, owner: Owner, plugin: _Plugin
+    ) -> None:
         """Nothing that the plugin already has is overwritten."""
-        mine, donors = values_of(owner), list(self._donors(owners, others, plugin))
+        mine, donors = values_of(owner), list(self._donors(owners, former, plugin))
         if claimant := owners.find(plugin.name, plugin.claimant):
+            values_of(claimant).unlink()
             donors.insert(0, _Donor(values_of(claimant), owners, claimant))
         for values, their_owners, donor in donors:
             theirs = values.hashes()
-            keys = sorted(theirs.keys() - mine.hashes().keys())
-            if donor and their_owners and their_owners.environment.name != GLOBAL_NAME:
+            keys = sorted(theirs.keys() - mine.hashes().keys() - {DATA if values.is_linked else ""})
+            if donor and their_owners:
                 # The values have a new home, so what stays behind is the copy.
                 owner.copies |= {key: donor.copies[key] for key in keys if key in donor.copies}
+                owner.shared |= {key: donor.shared[key] for key in keys if key in donor.shared}
+                owner.own += [key for key in keys if key in donor.own]
+                owner.from_before_sharing += [k for k in keys if k in donor.from_before_sharing]
                 values.copy_to(mine, keys)
                 donor.copies |= {key: [owners.host_id(owner.name), theirs[key]] for key in keys}
                 if donor.in_keyring and not owner.in_keyring:
                     owner.keyring, owner.in_keyring = donor.keyring, True
                 their_owners.save()
-            elif keys:
-                origin = their_owners.host_id(owner.name) if their_owners else values.id
-                owner.copies |= {key: [origin, theirs[key]] for key in keys}
-                owner.native = owner.native if donor else origin
+            else:
+                # What other projects took from there is newer, even if it has been unset since.
+                taken = {k: of for _, o in group.peers for k, of in o.copies.items()}
+                taken = {key: of for key, of in taken.items() if of[0] == values.id}
+                keys = sorted(set(keys) - group.keys() - taken.keys())
+                owner.copies = taken | owner.copies | {k: [values.id, theirs[k]] for k in keys}
+                owner.native = values.id
                 owners.save()
                 values.copy_to(mine, keys)
 
-    def _donors(self, owners: Owners, others: list[Owners], plugin: _Plugin) -> Iterator[_Donor]:
-        for each in others:
+    def _donors(self, owners: Owners, former: list[Owners], plugin: _Plugin) -> Iterator[_Donor]:
+        for each in former:
             if owner := each.find(plugin.name, plugin.publisher):
                 yield _Donor(values_of(owner), each, owner)
         native = SavedValues(self._files, str(plugin.locked.id))
-        if native.hashes() and self.native_publisher(plugin.resolved) == plugin.publisher:
-            # Claude Code knows a folder by its path alone, where another project may have been.
-            rivals = {o.publisher for o in owners.all if o.name == plugin.name} - {plugin.publisher}
-            if not (rivals and is_in_project(plugin.resolved.marketplace, self._project)):
-                yield _Donor(native)
+        is_same = native.hashes() and self.native_publisher(plugin.resolved) == plugin.publisher
+        if is_same and not self._has_changed_hands(owners, plugin):
+            yield _Donor(native)
+
+    def _has_changed_hands(self, owners: Owners, plugin: _Plugin) -> bool:
+        """Claude Code knows a folder by its path alone, where another repository may have been."""
+        if plugin.resolved.marketplace.local_path is None:
+            return False
+        rivals = [owner for owner in owners.all if owner.name == plugin.name]
+        for environment in environments(self._home):
+            with suppress(PlugmanError):
+                rivals += (o for o in Owners(environment).all if o.native == str(plugin.locked.id))
+        return any(each.publisher not in (plugin.publisher, plugin.claimant) for each in rivals)
+
+    def _warn_of_keychain(self, group: Group, plugin: _Plugin) -> None:
+        if not HAS_KEYCHAIN or not may_have_secrets(self._environment, plugin.locked):
+            return
+        id, records = plugin.locked.id, read_json(self._files.install_records)
+        if group.peers or str(id) in as_object(records.get("plugins")):
+            self._reporter.warn(
+                f"the secrets of {id} have to be entered again: Claude Code has them in the "
+                "Keychain under another id",
+                f"`plugman config get {id}` lists its options; set them there or in `/plugin`",
+            )
 
     def _warn_if_unreadable(self) -> None:
         try:
@@ -265,7 +358,8 @@ class Carryover:
             self._reporter.warn(f"could not look for saved options: {error.message}")
 
     def _warn_of_doubt(self, locked: PluginEntry, *, is_unchecked: bool) -> None:
-        why, hint = "no branch or tag leads to its commit", f"run `plugman update {locked.id}`"
+        why = "no branch or tag leads to its commit, or that holds other files"
+        hint = f"run `plugman update {locked.id}`"
         if is_unchecked:
             why, hint = "its source has not confirmed it", "run `plugman sync` when you are online"
         message = f"{locked} does not get your options, secrets and data: {why}"
@@ -278,19 +372,45 @@ class Carryover:
                 f"secrets and data saved for {parked.publisher.strip()}",
                 "they come back if that one is installed again",
             )
-        if sys.platform == "darwin":
+        if HAS_KEYCHAIN:
             self._reporter.warn(
                 f"any secret of `{parked.name}` in Claude Code's Keychain item is still there",
                 "clear it in `/plugin` before you use the new one",
             )
 
-    def _note_secrets_kept(self, owners: Owners, owner: Owner) -> None:
-        if owners.current(owner.name) is owner and any(map(is_secret, values_of(owner).read())):
+    def _note_secrets_kept(self, owners: Owners, group: Group, owner: Owner) -> None:
+        is_used = any(each.owner.is_installed for each in group.peers)
+        kept = [*values_of(owner).read(), *({} if is_used else group.shared.read())]
+        if owners.current(owner.name) is owner and any(map(is_secret, kept)):
             scope = " --global" if self._project.is_global else ""
             self._reporter.note(
                 f"the secrets of `{owner.name}` exist nowhere else, and are kept; "
                 f"`plugman config unset{scope} {owner.name} KEY` deletes one"
             )
+
+
+def _installed_elsewhere(group: Group) -> Iterator[PluginEntry]:
+    """But for those that will ask about their version themselves."""
+    for owners, owner in group.peers:
+        if owner.is_installed and not owner.is_unchecked:
+            with suppress(PlugmanError):
+                for id, each in owners.environment.active().items():
+                    if id.name == owner.name and [each.locked.identity] == owner.digests[-1:]:
+                        yield each.locked
+
+
+def _record_verdicts(group: Group, verdicts: dict[str, bool | None]) -> None:
+    for owners, owner in group.members:
+        digest = owner.digests[-1] if owner.digests else ""
+        if verdicts.get(digest) and digest not in owner.confirmed:
+            owner.confirmed.append(digest)
+            owners.save()
+        elif verdicts.get(digest) is False and owner.is_installed:
+            # Its own next `sync` parks its values. Until then it must see no more of the data.
+            owner.is_unchecked = True
+            owners.save()
+            if values_of(owner).is_linked:
+                group.shared.copy_to(values_of(owner), [DATA])
 
 
 def _active(owners: Owners, selection: Selection) -> list[Owner]:

@@ -1,10 +1,10 @@
-"""Whose an environment's values are, and the copies of them, which follow their original.
+"""Whose an environment's values are, and which of them are copies.
 
-That names each plugin's marketplace, by its `place`, and does not say which values are copies.
+An environment with no `owners.json` names only each plugin's marketplace, by its `place`. The rest
+is worked out here.
 """
 
 from dataclasses import replace
-from typing import Any
 
 from plugman.hosts.base import split_id
 from plugman.hosts.state import HostState
@@ -18,9 +18,9 @@ from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
 from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.home import Home
-from plugman.store.owners import Owner, Owners, environments, marketplace_keyring, values_of
+from plugman.store.owners import Owner, Owners, marketplace_keyring, values_of
 from plugman.store.project import Project
-from plugman.store.saved_values import SavedValues
+from plugman.store.saved_values import DATA, SavedValues
 from plugman.system.atomic import read_if_present
 
 
@@ -70,7 +70,7 @@ def _migrate(owners: Owners, project: Project) -> None:
             place, owner.native = locked.resolved.marketplace.place, str(locked.id)
             owner.digests, owner.is_installed = [locked.identity], True
         owner.keyring = marketplace_keyring(owner.id, place)
-        owner.in_keyring = locked is None or _may_have_secrets(environment, locked)
+        owner.in_keyring = locked is None or may_have_secrets(environment, locked)
         mine = values_of(owner).hashes()
         for id in (owner.native, f"{name}@{GLOBAL_NAME}"):
             if mine and id not in ("", owner.id):
@@ -78,6 +78,8 @@ def _migrate(owners: Owners, project: Project) -> None:
                 owner.copies |= {
                     key: [id, was] for key, was in mine.items() if theirs.get(key) == was
                 }
+        if not project.is_global:
+            owner.from_before_sharing = sorted(mine.keys() - {DATA, *owner.copies})
 
 
 def _publisher(environment: Environment, project: Project, locked: PluginEntry, place: str) -> str:
@@ -96,40 +98,16 @@ def _publisher(environment: Environment, project: Project, locked: PluginEntry, 
     return publisher_of(resolved, project if is_known else Project.of_user(home), home)
 
 
-def _may_have_secrets(environment: Environment, locked: PluginEntry) -> bool:
+def may_have_secrets(environment: Environment, locked: PluginEntry) -> bool:
     folder = environment.folder_of(locked)
     declared = (read_if_present(folder / MANIFEST_PATH) or b"") + locked.resolved.entry.encode()
     return any(word in declared for word in (b"sensitive", b".mcpb", b".dxt"))
 
 
-def save_value(owners: Owners, owner: Owner, key: str, value: Any) -> None:
-    """Set a value, or with None delete it, and likewise each copy of it that is still one."""
-    others = [e for e in environments(owners.environment.home) if e.name != owners.environment.name]
-    peers = {
-        each.host_id(owner.name): (each, peer)
-        for each in map(owners_of, others)
-        if (peer := each.find(owner.name, owner.publisher)) and key in peer.copies
-    }
-    origins = [owners.host_id(owner.name)]
-    for origin in origins:
-        for id, (theirs, peer) in peers.items():
-            values = values_of(peer)
-            if id not in origins and peer.copies.get(key) == [origin, values.hash_of(key)]:
-                origins.append(id)
-                values.write({key: value})
-                peer.copies[key] = [origin, values.hash_of(key) or ""]
-                if theirs.exists:
-                    theirs.save()
-    values_of(owner).write({key: value})
-    # What a person has entered is no copy, even if it is the same.
-    if key in owner.copies and owner.copies[key][1] == values_of(owner).hash_of(key):
-        del owner.copies[key]
-    owners.save()
-
-
 def drop_copies(owner: Owner, home: Home) -> None:
     """One that has been changed, or whose original has gone, is the only one, and stays."""
     mine = values_of(owner)
+    mine.unlink()
     now = mine.hashes()
     held = {id: _held_by(id, owner, home) for id in {id for id, _ in owner.copies.values()}}
     spare = [

@@ -8,14 +8,15 @@ import json
 import os
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from plugman.installer.fetch import Fetcher
-from plugman.installer.provenance import check_listed, resolved_source_of
+from plugman.installer.fetch import Fetcher, NotPublished
+from plugman.installer.provenance import NotListed, check_listed, resolved_source_of
 from plugman.model.documents import canonical_json
 from plugman.model.errors import PlugmanError
-from plugman.model.lock.entry import EditablePlugin, PluginEntry
+from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
 from plugman.model.manifest import BUILTIN
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
@@ -72,7 +73,7 @@ def publisher_of(
     return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
 
 
-def is_in_project(source: Source, project: Project) -> bool:
+def _is_in_project(source: Source, project: Project) -> bool:
     path = _path(source, project)
     if path is None or project.is_global:
         return False
@@ -82,13 +83,16 @@ def is_in_project(source: Source, project: Project) -> bool:
 
 def _place(source: Source, project: Project) -> str:
     place, path = source.place, _path(source, project)
-    if path and is_in_project(source, project):
+    if path and _is_in_project(source, project):
         # The project may move, and another may then be made where it was.
         inner = Path(os.path.relpath(path, project.root)).as_posix()
         folder = "" if source.is_read_in_place else f" {source.folder}"
         place = f"./{inner}{folder} in project {_project_id(project)}"
-    elif path and isinstance(source, LocalSource):
-        place = replace(source, path=path.as_posix()).place
+    elif path:
+        if isinstance(source, LocalSource):
+            place = replace(source, path=path.as_posix()).place
+        if id := _repository_id(path):
+            place = f"{place} in repository {id}"
     ref = source.proposal_ref
     return f"{place} at {ref}" if ref else place
 
@@ -116,13 +120,39 @@ def _project_id(project: Project) -> str:
     checkout, path = Checkout.around(project.root), project.root / f".{_ID_FILE}"
     if checkout and (not path.is_file() or checkout.tracks(path)):
         path = checkout.common_dir / _ID_FILE
+    return _id_in(path)
+
+
+def _repository_id(path: Path) -> str | None:
+    """The same for a repository elsewhere on this machine, unless it is read-only."""
+    is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
+    checkout = Checkout.around(path) if path.exists() else None
+    if git_dir := path if is_bare else checkout and checkout.common_dir:
+        with suppress(OSError):
+            return _id_in(git_dir / _ID_FILE)
+    return None
+
+
+def _id_in(path: Path) -> str:
     if not (id := read_if_present(path)):
         write_file(path, id := secrets.token_hex(16).encode())
     return fingerprint(id.decode(errors="replace"), 32)
 
 
-def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
-    """False if only a fork or a pull request holds it. None if that cannot be told now."""
+def needs_no_check(locked: PluginEntry) -> bool:
+    """Whether its files are simply those of a folder on this machine."""
+    is_folder = isinstance(locked, EditablePlugin) or locked.resolved.is_live
+    return is_folder or locked.id.marketplace == BUILTIN
+
+
+def is_authentic(
+    fetcher: Fetcher, locked: PluginEntry, commits_seen: dict[tuple[GitSource, str | None], bool]
+) -> bool | None:
+    """False if its source has other files, or has them only in a fork or a pull request.
+
+    None if that cannot be told now. `commits_seen` saves asking twice about one commit.
+    """
+    resolved = full_source(locked, fetcher.marketplaces)
     catalog, source = resolved.marketplace, resolved.source
     is_inside = source.is_relative
     commits = []
@@ -138,8 +168,11 @@ def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
     options = fetcher.options()
     options.credentials.learn_marketplace(catalog)
     try:
-        if not all(_is_own(repository, commit, options) for repository, commit in commits):
-            return False
+        for each in commits:
+            if each not in commits_seen:
+                commits_seen[each] = _is_own(*each, options)
+            if not commits_seen[each]:
+                return False
         origin, (*_, release, integrity) = resolved.origin, resolved.revision
         if isinstance(origin, NpmSource) and release and not is_mirrored:
             published = Registries(options).published(origin.package, release, origin.registry)
@@ -148,6 +181,11 @@ def is_authentic(fetcher: Fetcher, resolved: ResolvedSource) -> bool | None:
         # A catalog at a URL has no past, so a lockfile could claim any entry of it.
         if not catalog.keeps_old_revisions and check_listed(fetcher.index, resolved, ()):
             return None
+        if isinstance(locked, LockedPlugin) and not needs_no_check(locked):
+            try:
+                fetcher.confirm(locked)
+            except (NotListed, NotPublished):
+                return False
     except PlugmanError:
         return None
     return True
