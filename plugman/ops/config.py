@@ -87,7 +87,8 @@ def write(
             group.set(owner, _key(option), for_host)
         peers = [] if is_local else filter(group.receives, group.peers)
         sharing = [member, *(each for each in peers if _key(option) not in each.owner.own)]
-    if is_for_keychain and not all([_hand_to_keychain(each, option, value) for each in sharing]):
+    handed = [_hand_to_keychain(each, option, value) for each in sharing if is_for_keychain]
+    if not all(handed):
         state.reporter.warn("Claude Code does not have the value yet", "enter it in `/plugin`")
     if option.is_sensitive and not in_keyring:
         state.reporter.note("there is no keyring, so it is only in Claude Code's credentials file")

@@ -3,31 +3,30 @@
 import shlex
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from dataclasses import replace
 from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.installed import NativeInstall
 from plugman.installer.fetch import Fetcher
+from plugman.installer.standalone import needs_copy, write_marketplace
 from plugman.installer.transaction import activate, changing
 from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
 from plugman.installer.values.publishers import full_source
-from plugman.model.documents import Json, as_object
+from plugman.installer.values.sharing import Groups
+from plugman.model.documents import as_object
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.catalog import CATALOG_PATH
 from plugman.model.lock.selection import Selection, select
 from plugman.model.reporter import Reporter
 from plugman.model.sources import GitSource, InlineSource, LocalSource, MarketplaceSource
-from plugman.installer.values.sharing import Groups
 from plugman.store.builtin import find_builtin
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, values_of
 from plugman.store.saved_values import DATA, SavedValues
-from plugman.system.json_edit import edit_json, read_json
+from plugman.system.json_edit import read_json
 
 
 def eject(state: ProjectState) -> list[str]:
@@ -47,44 +46,43 @@ def eject(state: ProjectState) -> list[str]:
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
         fetcher = Fetcher.of(state)
         names = _native_names(fetcher, active)
-        ids = {id: PluginId(id.name, names[id.marketplace]) for id in active}
+        ids = {id: PluginId(id.name, names[id.marketplace] or id.marketplace) for id in active}
+        to_add = {
+            name: _spelled(manifest.marketplaces[name], state.project.root)
+            if native
+            else str(write_marketplace(environment, fetcher, active, name))
+            for name, native in names.items()
+            if not claude.known_source(native or name)
+        }
         _hand_back(state, active, ids)
         activate(state, state, fetcher, lock, {})
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record
         }
-    scope = ["--scope", "user" if state.project.is_global else "local"]
+    scope = "user" if state.project.is_global else "local"
     missing = [id for id, each in active.items() if each.enabled and str(ids[id]) not in have]
-    lines = []
-    for name in sorted({id.marketplace for id in missing}):
-        source, place = manifest.marketplaces[name], claude.plugins / "marketplaces" / names[name]
-        if not claude.known_source(names[name]):
-            if _can_be_added(source) and _catalog_name(fetcher, active, name) == names[name]:
-                spelled = _spelled(source, state.project.root)
-                lines.append(["claude", "plugin", "marketplace", "add", spelled, *scope])
-                continue
-            _register(state, names[name], source, place)
-        record = as_object(read_json(claude.known_marketplaces).get(names[name]))
-        is_to_clone = record.get("installLocation") == str(place) and not place.exists()
-        if isinstance(source, GitSource) and is_to_clone:
-            branch = [f"--branch={source.ref}"] if source.ref else []
-            lines.append(["git", "clone", *branch, "--", source.url, str(place)])
-    lines += [["claude", "plugin", "install", str(ids[id]), *scope] for id in missing]
-    return list(map(shlex.join, lines))
+    unknown = sorted(to_add.keys() & {id.marketplace for id in missing})
+    lines = [["marketplace", "add", to_add[name]] for name in unknown]
+    lines += [["install", str(ids[id])] for id in missing]
+    return [shlex.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
 
 
-def _native_names(fetcher: Fetcher, selection: Selection) -> dict[str, str]:
-    """Claude Code calls a marketplace what its catalog does, so long as that name is free."""
-    claude, names = ClaudeFiles.locate(), {}
+def _native_names(fetcher: Fetcher, selection: Selection) -> dict[str, str | None]:
+    """What Claude Code calls each marketplace. None if it can only be given a copy."""
+    claude = ClaudeFiles.locate()
+    names: dict[str, str | None] = {}
     for name in sorted({id.marketplace for id in selection}):
-        place, known = fetcher.marketplaces[name].place, claude.known_source(name)
-        if known and known.place == place:
+        source, known = fetcher.marketplaces[name], claude.known_source(name)
+        if known and known.place == source.place:
             names[name] = name
-            continue
-        own = _catalog_name(fetcher, selection, name)
-        holder = claude.known_source(own)
-        is_taken = own in (*fetcher.marketplaces, *names.values())
-        names[name] = name if is_taken or (holder and holder.place != place) else own
+        elif needs_copy(source) or isinstance(source, InlineSource):
+            names[name] = None
+        else:
+            # It takes the catalog's own name, which another marketplace may have.
+            own = _catalog_name(fetcher, selection, name)
+            holder = claude.known_source(own) or fetcher.marketplaces.get(own, source)
+            is_free = holder.place == source.place and own not in names.values()
+            names[name] = own if is_free else None
     return names
 
 
@@ -94,26 +92,6 @@ def _catalog_name(fetcher: Fetcher, selection: Selection, name: str) -> str:
         source, revision = fetcher.marketplaces[name], locked.resolved.catalog_revision
         return fetcher.index.marketplace(name, source, revision).catalog.name
     return name
-
-
-def _can_be_added(source: MarketplaceSource) -> bool:
-    """`claude plugin marketplace add` takes no path within a repository, and no inline catalog."""
-    return source.folder in ("", CATALOG_PATH) and not isinstance(source, InlineSource)
-
-
-def _register(state: ProjectState, name: str, source: MarketplaceSource, place: Path) -> None:
-    """Write what Claude Code's own command would, if it could say it."""
-    if isinstance(source, LocalSource):
-        place = state.project.root / Path(source.path).expanduser()
-        source = replace(source, path=str(place))
-    now = datetime.now(UTC).isoformat()
-    record = {"source": source.to_json(), "installLocation": str(place), "lastUpdated": now}
-
-    def add(known: Json) -> None:
-        known.setdefault(name, record)
-
-    with host_files_lock(state.home, state.reporter):
-        edit_json(ClaudeFiles.locate().known_marketplaces, add)
 
 
 def _hand_back(state: ProjectState, selection: Selection, ids: dict[PluginId, PluginId]) -> None:

@@ -144,7 +144,7 @@ def test_eject_names_a_local_marketplace_from_any_folder(world):
 
 @pytest.mark.parametrize("kind", ["renamed", "renamed, as its name is taken", "path", "inline"])
 def test_the_commands_that_eject_prints_work(world, market, kind):
-    project, name = world.project(), "m" if kind in ("renamed", "path") else "mine"
+    project, name = world.project(), "m" if kind == "renamed" else "mine"
     market.publish("a")
     source = 'source = "github", repo = "acme/m"'
     if kind == "path":
@@ -160,15 +160,12 @@ def test_the_commands_that_eject_prints_work(world, market, kind):
         project.claude_cli("plugin", "marketplace", "add", "other/m")
     project.manifest.write_text(f"[marketplaces]\nmine = {{{source}}}\n")
     project.ok("install", "a@mine")
-    [id] = project.switches()
+    [id] = [id for id, is_on in project.switches().items() if is_on]
     data = project.machine.claude_home / "plugins/data"
     write(data / id.replace("@", "-"), {"notes": "kept"})
 
-    for program, *words in map(shlex.split, project.ok("eject").out.splitlines()):
-        if program == "claude":
-            project.claude_cli(*words)
-        else:
-            subprocess.run([program, *words], env=project.machine.variables(), check=True)
+    for line in project.ok("eject").out.splitlines():
+        project.claude_cli(*shlex.split(line)[1:])
 
     loaded = project.claude()
     assert ([p["source"] for p in loaded.plugins], loaded.skills) == ([f"a@{name}"], ["a:v1-0-0"])

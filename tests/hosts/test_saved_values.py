@@ -11,14 +11,22 @@ from support.files import hooks, read_json, write
 from support.sites import Site
 from support.tools import ROOT
 from support.upstream import plugin_files
+from support.values import (
+    ALL,
+    NOTHING,
+    OPTIONS,
+    TOKEN,
+    has_token,
+    holders,
+    host_id,
+    manifest,
+    notes,
+    propose,
+    save,
+    use,
+    values,
+)
 from support.world import edit
-
-TOKEN = "hunter22"
-OPTIONS = {
-    "token": {"type": "string", "title": "T", "description": "T", "sensitive": True},
-    "team": {"type": "string", "title": "T", "description": "T"},
-}
-ALL, NOTHING = (TOKEN, "red", "mine"), (None, None, None)
 
 
 @pytest.fixture(autouse=True)
@@ -32,67 +40,6 @@ def keyring(world):
     world.machine.environment["PYTHON_KEYRING_BACKEND"] = "file_keyring.Keyring"
     world.machine.environment["PYTHONPATH"] = f"{ROOT}:{ROOT}/tests/support"
     return world.machine.home / "keyring.json"
-
-
-def host_id(project):
-    return f"a@plugman-{fingerprint(str(project.path), 12)}"
-
-
-def notes(project, id):
-    return project.machine.claude_home / "plugins/data" / id.replace("@", "-") / "notes"
-
-
-def document(project, name):
-    path = project.machine.claude_home / name
-    return read_json(path) if path.exists() else {}
-
-
-def save(project, id, token=TOKEN, team="red", text="mine"):
-    """As Claude Code and the plugin would."""
-    secrets, settings = document(project, ".credentials.json"), document(project, "settings.json")
-    secrets.setdefault("pluginSecrets", {})[id] = {"token": token}
-    settings.setdefault("pluginConfigs", {})[id] = {"options": {"team": team}}
-    write(project.machine.claude_home, {".credentials.json": secrets, "settings.json": settings})
-    if text:
-        write(notes(project, id).parent, {"notes": text})
-
-
-def values(project, id=None):
-    id = id or host_id(project)
-    options = document(project, "settings.json").get("pluginConfigs", {}).get(id, {})
-    return (
-        document(project, ".credentials.json").get("pluginSecrets", {}).get(id, {}).get("token"),
-        options.get("options", {}).get("team"),
-        notes(project, id).read_text() if notes(project, id).exists() else None,
-    )
-
-
-def holders(project, token=TOKEN):
-    secrets = document(project, ".credentials.json").get("pluginSecrets", {})
-    return sorted(id for id, each in secrets.items() if token in each.values())
-
-
-def has_token(project):
-    """As the runtime sees it."""
-    return project.ok("config", "get", "a", "token", "--json").json["options"][0]["set"]
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f'"{key}" = {toml(each)}' for key, each in value.items()) + "}"
-    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-def manifest(source):
-    return f'[marketplaces]\nm = {toml(source)}\n\n[plugins]\n"a@m" = "*"\n'
-
-
-def use(project, source, *options):
-    project.manifest.write_text(manifest(source))
-    project.lock.unlink(missing_ok=True)
-    project.ok("lock")
-    project.ok("sync", *options)
-    return project
 
 
 def use_globally(world, source):
@@ -121,14 +68,6 @@ def plugin_repo(world, owner):
     repo = world.repo("a", owner)
     repo.publish("a", userConfig=OPTIONS)
     return repo
-
-
-def propose(repo, ref="refs/pull/1/head", **plugin):
-    """A stranger's commit, which the repository hands out but no branch of it holds."""
-    commit = repo.publish("a", "6.6.6", userConfig=OPTIONS, **plugin)
-    repo.git("update-ref", ref, commit)
-    repo.git("reset", "--hard", "HEAD~")
-    return commit
 
 
 def folder_market(project, version="1.0.0"):
@@ -217,21 +156,25 @@ class TestAnotherPublisherGetsNothing:
         project.ok("sync")
         assert values(project) == ALL
 
-    def test_nor_a_commit_that_turns_out_to_be_a_fork_s_once_it_can_be(self, market, project):
+    def test_nor_a_commit_that_is_found_out_later(self, world, market, project):
         project.ok("install", "a@m")
         save(project, host_id(project))
         commit = market.publish("a", "6.6.6", userConfig=OPTIONS)
-        project.lock.unlink()
-        project.ok("lock")
+        stranger = use(world.project(machine=world.new_machine()), market.source)
+        stranger.ok("seed", "build", seed := world.folder / "seed")
         market.git("update-ref", "refs/pull/1/head", commit)
         market.git("reset", "--hard", "HEAD~")
-        project.ok("sync", "--offline")
+        shutil.copy(stranger.lock, project.lock)
+        project.machine.environment["PLUGMAN_SEED_DIR"] = str(seed)
+        market.go_down()
+        project.ok("sync")
         assert values(project) == ALL
+        market.come_back()
         assert "no branch or tag leads to its commit" in project.ok("sync").err
         assert values(project) == NOTHING
 
-    @pytest.mark.parametrize("first", [["--offline"], []])
-    def test_through_a_seed(self, world, market, first):
+    @pytest.mark.parametrize("is_reachable", [True, False])
+    def test_through_a_seed(self, world, market, is_reachable):
         use_globally(world, market.source)
         other = world.market("m", repo="other/m")
         other.publish("a", userConfig=OPTIONS, files={"extra.txt": "other"})
@@ -241,10 +184,11 @@ class TestAnotherPublisherGetsNothing:
         for ours, file in ((project.manifest, theirs.manifest), (project.lock, theirs.lock)):
             ours.write_text(file.read_text().replace("other/m", "acme/m"))
         edit(project.lock, other.git("rev-parse", "HEAD"), market.git("rev-parse", "HEAD"))
-        for options in (first, []):
-            result = project.ok("sync", *options, env={"PLUGMAN_SEED_DIR": seed})
-            assert "does not get your options" in result.err or not first
-            assert (values(project), has_token(project)) == (NOTHING, False)
+        if not is_reachable:
+            market.go_down()
+        result = project.ok("sync", env={"PLUGMAN_SEED_DIR": seed})
+        assert "does not get your options" in result.err
+        assert (values(project), has_token(project)) == (NOTHING, False)
 
     @pytest.mark.parametrize("where", ["global", "native"])
     def test_in_a_new_repository_at_a_deleted_one_s_path(self, world, where):

@@ -3,7 +3,12 @@
 import shutil
 
 import pytest
-from test_saved_values import (
+
+from support import claude
+from support.faults import sabotaged
+from support.files import hooks, read_json, write
+from support.tools import ROOT
+from support.values import (
     ALL,
     NOTHING,
     OPTIONS,
@@ -16,10 +21,6 @@ from test_saved_values import (
     use,
     values,
 )
-
-from support import claude
-from support.files import hooks, read_json, write
-from support.tools import ROOT
 from support.waiting import wait_until
 from support.world import PLUGMAN
 
@@ -41,8 +42,8 @@ def team(project):
 
 @pytest.mark.parametrize("installer", ["claude", "plugman"])
 def test_a_second_project_and_a_worktree_have_them_after_either_installer(world, market, installer):
-    line = 'echo "$CLAUDE_PLUGIN_OPTION_TOKEN $CLAUDE_PLUGIN_OPTION_TEAM" >> "$CLAUDE_PLUGIN_DATA/log"'
-    line += '; cp "$CLAUDE_PLUGIN_DATA/log" seen'
+    log = '"$CLAUDE_PLUGIN_DATA/log"'
+    line = f"echo $CLAUDE_PLUGIN_OPTION_TOKEN $CLAUDE_PLUGIN_OPTION_TEAM >> {log}; cp {log} seen"
     market.publish("a", "2.0.0", userConfig=OPTIONS, files={"hooks/hooks.json": hooks(line)})
     one, two = world.project(market), world.project(market)
 
@@ -92,7 +93,10 @@ def test_what_is_set_in_claude_code_follows_at_the_next_sync(pair):
             two.ok("sync")
         secrets = one.machine.claude_home / ".credentials.json"
         held = read_json(secrets)["pluginSecrets"] if secrets.exists() else {}
-        write(secrets.parent, {secrets.name: {"pluginSecrets": held | {host_id(one): {"token": token}}}})
+        write(
+            secrets.parent,
+            {secrets.name: {"pluginSecrets": held | {host_id(one): {"token": token}}}},
+        )
         two.ok("sync")
         assert values(two)[0] == token
 
@@ -169,6 +173,29 @@ def test_values_from_before_there_was_sharing_survive(world, market):
     assert values(use(two, market.source)) == ALL
     two.ok("config", "set", "a", "team", "blue")
     assert (team(one), team(two)) == ("red", "blue")
+
+
+def test_a_disk_with_no_links_passes_copies_of_the_data(world, market):
+    one, two = world.project(market), world.project(market)
+
+    def run(project, *arguments):
+        assert sabotaged(project, "plain_disk", 0, *arguments).code == 0
+
+    def written(project, text):
+        write(notes(project, host_id(project)).parent, {"notes": text})
+
+    run(one, "install", "a@m")
+    written(one, "first")
+    run(two, "install", "a@m")
+    assert values(two)[2] == "first"
+    written(two, "second")
+    run(one, "sync")
+    assert values(one)[2] == "second"
+    written(one, "of one")
+    written(two, "of the other")
+    run(one, "sync")
+    run(two, "sync")
+    assert (values(one)[2], values(two)[2]) == ("of one", "of the other")
 
 
 def test_data_that_two_projects_have_written_stays_apart(pair):
