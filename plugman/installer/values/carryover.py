@@ -123,10 +123,12 @@ class Carryover:
         active, groups = _active(owners, selection), Groups(owners)
         for owner in active:
             group = groups.of(owner.name, owner.publisher)
-            if not owner.is_installed or owner.is_unchecked or not group.is_up_to_date():
+            if not owner.is_installed or owner.is_unchecked:
                 return False
-            if group.peers and not group.receives(Member(owners, owner)) and group.has_values():
-                return False
+            if group.peers:
+                is_withheld = not group.receives(Member(owners, owner)) and group.has_values()
+                if is_withheld or not group.is_up_to_date():
+                    return False
         return True
 
     def forget(self) -> None:
