@@ -14,7 +14,7 @@ from plugman.installer.changes import Changes, entries_of, moves_between
 from plugman.installer.fetch import Fetcher
 from plugman.installer.rescan import rescanned_moves
 from plugman.installer.values.carryover import Carryover
-from plugman.installer.warnings import warn_of_unset_options
+from plugman.installer.warnings import warn_of_channels, warn_of_unset_options
 from plugman.installer.working_copies import build_copies, warn_of_state_left_behind
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -78,6 +78,7 @@ def with_advice(state: ProjectState, changes: Changes) -> Changes:
     """Let each host warn if, started the plain way, it would not load what was installed."""
     for host in state.hosts.values():
         host.advise(changes.selection or {})
+    warn_of_channels(state, changes)
     warn_of_unset_options(state, changes)
     return changes
 
