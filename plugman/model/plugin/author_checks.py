@@ -13,7 +13,7 @@ from plugman.model.documents import Json, as_list, as_object, canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.plugin import schema
 from plugman.model.plugin.components import Components
-from plugman.model.plugin.guards import HOOK_EVENTS
+from plugman.model.plugin.hook_events import HOOK_EVENTS
 from plugman.model.plugin.markdown_components import Part
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.tree.files import File

@@ -10,43 +10,9 @@ from typing import Any
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.foreign_formats import HOOKS_PATH
+from plugman.model.plugin.hook_events import GUARD_EVENTS, HOOK_EVENTS
 from plugman.model.plugin.plugin import MANIFEST_PATH
 
-_GUARDS = ("PreToolUse", "PermissionRequest")
-HOOK_EVENTS = (
-    *_GUARDS,
-    "ConfigChange",
-    "CwdChanged",
-    "DirectoryAdded",
-    "Elicitation",
-    "ElicitationResult",
-    "FileChanged",
-    "InstructionsLoaded",
-    "MessageDisplay",
-    "Notification",
-    "PermissionDenied",
-    "PostCompact",
-    "PostModelSwitch",
-    "PostToolBatch",
-    "PostToolUse",
-    "PostToolUseFailure",
-    "PreCompact",
-    "PreModelSwitch",
-    "SessionEnd",
-    "SessionStart",
-    "Setup",
-    "Stop",
-    "StopFailure",
-    "SubagentStart",
-    "SubagentStop",
-    "TaskCompleted",
-    "TaskCreated",
-    "TeammateIdle",
-    "UserPromptExpansion",
-    "UserPromptSubmit",
-    "WorktreeCreate",
-    "WorktreeRemove",
-)
 _HOOK_DATA = ("env", "headers", "input")
 _NOT_SEARCHED = ("hooks", "metadata", "mcpServers", "lspServers", "dependencies")
 
@@ -94,7 +60,7 @@ def _of_events(events: Json, where: str) -> Iterator[str]:
     for event, groups in events.items():
         if _names_guard(groups):
             yield f"in {where}, `{event}` holds another event's hooks"
-        if event in _GUARDS and groups not in (None, []):
+        if event in GUARD_EVENTS and groups not in (None, []):
             from plugman.model.plugin.schema import HookGroup, first_error
 
             for group in groups if isinstance(groups, list) else [None]:
@@ -104,7 +70,7 @@ def _of_events(events: Json, where: str) -> Iterator[str]:
 
 def _misplaced(document: Json, skipped: tuple[str, ...], where: str) -> Iterator[str]:
     for key, value in document.items():
-        if key in _GUARDS and value not in (None, []):
+        if key in GUARD_EVENTS and value not in (None, []):
             yield f"in {where}, {key} must be inside a `hooks` object"
         elif key not in skipped and _looks_like_guard({key: value}):
             yield f"in {where}, `{key}` holds what looks like a hook, outside `hooks`"
@@ -112,7 +78,7 @@ def _misplaced(document: Json, skipped: tuple[str, ...], where: str) -> Iterator
 
 def _names_guard(value: Any) -> bool:
     if isinstance(value, dict):
-        is_named = any(value.get(event) not in (None, []) for event in _GUARDS)
+        is_named = any(value.get(event) not in (None, []) for event in GUARD_EVENTS)
         inner = (v for key, v in value.items() if "type" not in value or key not in _HOOK_DATA)
         return is_named or any(map(_names_guard, inner))
     return isinstance(value, list) and any(map(_names_guard, value))

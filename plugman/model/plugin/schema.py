@@ -21,7 +21,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from plugman.model.plugin.guards import HOOK_EVENTS
+from plugman.model.plugin.hook_events import HOOK_EVENTS
 
 _HIDDEN = r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]"
 
