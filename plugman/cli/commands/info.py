@@ -43,12 +43,13 @@ def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     offered, about = found.offered, _about(found)
     resolved = offered.resolved
     inside = f" in {resolved.marketplace}" if resolved.source.is_relative else ""
+    source = resolved.marketplace if resolved.marketplace.plugin else f"{resolved.source}{inside}"
     commit = f" at {resolved.revision.commit[:12]}" if resolved.revision.commit else ""
     yield from (
         (key.title(), [value]) for key, value in about.items() if value and key != "license"
     )
     yield "Licence", [about["license"] or "not stated"]
-    yield "Source", [f"{resolved.source}{inside}{commit}"]
+    yield "Source", [f"{source}{commit}"]
     yield "Versions", [", ".join(found.versions)]
     yield "Locked", [show_version(found.locked) + show_steps(found.locked)] if found.locked else []
     yield "Depends on", [str(each) for each in offered.dependencies]
