@@ -57,7 +57,10 @@ def leave_out(published: Plugin, chosen: Choice) -> tuple[Edits, Json]:
     found = list(_components(plugin))
     kept = [each for each in found if chosen.keeps(each.name)]
     left_out = [each for each in found if not chosen.keeps(each.name)]
-    unused = unused_files(plugin, [each.usage for each in kept], [each.usage for each in left_out])
+    usages = [each.usage for each in left_out]
+    if chosen.narrows("hooks") and not any(each.name.startswith("hooks/") for each in kept):
+        usages.append(Usage(folder="hooks"))
+    unused = unused_files(plugin, [each.usage for each in kept], usages)
     # A program that a chosen component calls is one of its helper files.
     programs = (each for each in left_out if each.name.startswith("bin/"))
     kept += [
