@@ -59,6 +59,10 @@ def eject(state: ProjectState) -> list[str]:
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record
         }
+    for id in (id for id in active if lock[id].transform.steps):
+        state.reporter.warn(
+            f"Claude Code installs all of {id} as published, with no filter or patch"
+        )
     scope = "user" if state.project.is_global else "local"
     missing = [id for id, each in active.items() if each.enabled and str(ids[id]) not in have]
     unknown = sorted(to_add.keys() & {id.marketplace for id in missing})
