@@ -9,6 +9,7 @@ from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
+from plugman.model.packages.locked import LockedPackage
 from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
 from plugman.model.tree.digest import short
@@ -71,6 +72,7 @@ def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs:
         and old.copy_name != new.copy_name
     ):
         steps = show_steps(new) or " (as published)"
+        steps = " (its packages)" if steps_json(old) == steps_json(new) else steps
         terminal.summary(Styled("~", "yellow"), f" {move.id} {show_version(new)}{steps}{note}")
     else:
         note = show_steps(new) + note
@@ -85,6 +87,8 @@ def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs:
         runs = [run for run in new.runs if run not in known]
         for line in map(show_run, runs) if terminal.verbose else _abridged(runs, move.id):
             terminal.summary(Styled(f"    {line}", "dim"))
+        for package in _packages(new):
+            terminal.summary(Styled(f"    package: {package.summary}", "dim"))
 
 
 def _abridged(runs: Sequence[Run], id: PluginId) -> Iterator[str]:
@@ -142,6 +146,10 @@ def steps_json(locked: PluginEntry) -> Json:
     return {key: value for step in steps for key, value in step.inputs.items() if value}
 
 
+def _packages(locked: PluginEntry) -> tuple[LockedPackage, ...]:
+    return locked.packages if isinstance(locked, LockedPlugin) else ()
+
+
 def locked_json(locked: PluginEntry) -> Json:
     resolved = locked.resolved
     return {
@@ -155,6 +163,7 @@ def locked_json(locked: PluginEntry) -> Json:
         "dependencies": sorted({str(each.id) for each in locked.dependencies}),
         "runs": sorted(map(str, locked.runs)),
         **steps_json(locked),
+        **({"packages": list(map(str, _packages(locked)))} if _packages(locked) else {}),
     }
 
 

@@ -213,7 +213,7 @@ def _content(environment: Environment, entry: PluginEntry) -> str:
     if isinstance(entry, EditablePlugin):
         return _hash(environment, entry, str(entry.folder))
     # The same digest has other files under another transform.
-    return entry.identity + (entry.transform.key if isinstance(entry, LockedPlugin) else "")
+    return entry.identity + (entry.derivation if isinstance(entry, LockedPlugin) else "")
 
 
 def _hash(environment: Environment, entry: PluginEntry, folder: str) -> str:

@@ -10,6 +10,7 @@ from plugman.context import ProjectState
 from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.factory import host_class
 from plugman.installer.fetch import Fetcher
+from plugman.installer.packages import installed_packages
 from plugman.model.lock.file import LOCK_NAME
 from plugman.model.lock.selection import Selection, editables_in, locked_in
 from plugman.model.manifest import MANIFEST_NAME
@@ -35,6 +36,8 @@ def record_up_to_date(
         paths += (folder, f"{folder}.receipt", f"{folder}.stamp")
         paths += (os.path.join(folder, path) for path in stamp.paths)
         copies.append((folder, stamp.patterns, stamp.components))
+    for package in installed_packages(state.home, locked_in(selection).values()):
+        paths += package.landmarks() or ()
     fast_path.remember(state.home, message, paths, copies, since_ns)
 
 

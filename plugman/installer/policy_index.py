@@ -9,6 +9,8 @@ from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import SearchDepth
@@ -54,6 +56,9 @@ class PolicyIndex:
 
     def artifact(self, artifact: Artifact) -> Path:
         return self._index.artifact(artifact)
+
+    def packages(self, request: PackageRequest) -> LockedPackage:
+        return self._index.packages(request)
 
     def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Diagnostic]:
         own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))

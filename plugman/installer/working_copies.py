@@ -4,6 +4,7 @@ from functools import partial
 
 from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import fetch_with_node_packages
+from plugman.installer.packages import install_packages
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import BuiltinPlugin, LockedPlugin
@@ -27,7 +28,8 @@ def build_copies(
     needed = [copy for copy in copies if reinstall or not copy.is_intact()]
     fetched = fetch_with_node_packages(fetcher, [copy.locked for copy in needed])
     fetcher.check_origins(entries)
-    built = []
+    to_check = {copy.locked.id for copy in needed}
+    built = install_packages(environment, fetcher, entries, to_check, reinstall=reinstall)
     with Batch(environment.staging_area) as batch:
         for copy in needed:
             files, modules = fetched[copy.locked.id]

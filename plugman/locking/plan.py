@@ -20,6 +20,7 @@ from plugman.installer.rescan import (
 )
 from plugman.locking.customise import customised
 from plugman.locking.marketplaces import Marketplaces
+from plugman.locking.packages import PackageLocker
 from plugman.locking.preferences import (
     Preferences,
     keep_if_unchanged,
@@ -134,6 +135,8 @@ class Plan:
             self.editor.add_marketplace(name, source)
             self._reporter.note(f"adding the marketplace `{name}` ({source})")
         self._apply_edits()
+        self._fetched = {id: each.files for id, each in chosen.items() if each.files}
+        explained = self._lock_packages(update, complete=look_again)
         enforce(self._after, self._fetcher, self.lock, installing=False)
         if self._changes_lock():
             self._upgrade_entries(fetch=look_again)
@@ -145,8 +148,7 @@ class Plan:
                 self._reporter.note(
                     f"your range moves {lock[id]} off the commit that its catalog approved"
                 )
-        self._fetched = {id: each.files for id, each in chosen.items() if each.files}
-        self._report_findings(preferences)
+        self._report_findings(preferences, explained)
 
     def refresh_runs(self) -> None:
         """Correct the `runs` that a plugin's files contradict. No version moves."""
@@ -199,7 +201,18 @@ class Plan:
         seek_approval(self._reporter, plan.reviews, self._approval)
         return plan
 
-    def _report_findings(self, preferences: Preferences) -> None:
+    def _lock_packages(self, update: Collection[PluginId], *, complete: bool) -> set[PluginId]:
+        """Returns the plugins with a server that stays unlocked, of which it has warned."""
+        known = {id: entries[0] for id, entries in self._preferences.items() if entries}
+        known |= {id: known[old] for id, old in self._former_ids.items() if old in known}
+        # Git merges two trees line by line, so neither side of a conflict need be whole.
+        mixed = (id for id, b in self._preferences.items() if len({e.packages for e in b}) > 1)
+        strict = bool(self._approval and self._approval.strict)
+        locker = PackageLocker(self._after, self._fetcher, self._fetched, strict=strict)
+        self.lock = locker.lock(self.lock, known, {*update, *mixed}, complete=complete)
+        return locker.failed
+
+    def _report_findings(self, preferences: Preferences, explained: Collection[PluginId]) -> None:
         """Of the plugins that are new or have moved; with `--strict`, of all."""
         strict = bool(self._approval and self._approval.strict)
         entries = [b for id, b in self.lock.items() if strict or b not in preferences.get(id, ())]
@@ -215,7 +228,8 @@ class Plan:
                 details=[each.message for each in found],
             )
         for each in found:
-            self._reporter.warn(each.message)
+            if each.code != "unpinned-package" or each.plugin not in explained:
+                self._reporter.warn(each.message)
 
     def _upgrade_entries(self, *, fetch: bool) -> None:
         """Rescan those of an older scanner. One with a mismatch stays, and so is still refused."""

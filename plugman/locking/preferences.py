@@ -67,7 +67,9 @@ def still_valid(
 def keep_if_unchanged(new: LockedPlugin, old_entries: Sequence[LockedPlugin]) -> LockedPlugin:
     """Keep the old commit while the plugin is the same, so that its entry does not change."""
     for old in old_entries:
-        same_plugin = replace(new, resolved=old.resolved, trusts=old.trusts) == old
+        same_plugin = (
+            replace(new, resolved=old.resolved, trusts=old.trusts, packages=old.packages) == old
+        )
         same_place = old.resolved.source.place == new.resolved.source.place
         same_release = old.resolved.released_version in (None, new.resolved.released_version)
         # A file that was replaced at its URL can no longer be had.

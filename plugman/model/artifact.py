@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-SUFFIXES = {"npm": ".tgz"}
+SUFFIXES = {"npm": ".tgz", "pypi": ".whl"}
 """The kinds of artifact, with their file suffixes. Each has a folder in a seed and in a mirror."""
 
 
@@ -13,7 +13,8 @@ class Artifact(NamedTuple):
     integrity: str | None
     """None leaves it to the registry."""
     url: str | None = None
-    """Where a lockfile's author got it, in case the user's registry lacks it."""
+    """Where a lockfile's author got it, in case the user's registry lacks it. For a wheel, the git
+    commit that it is made from."""
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"

@@ -106,6 +106,11 @@ CODES = {
     "added": Code("A component was added to a working copy", SYNC, "installed"),
     "mode": Code("An installed file's executable bit has changed", SYNC, "installed"),
     "link": Code("A link has changed, or has replaced a file", SYNC, "installed"),
+    "package-damaged": Code(
+        "A file of a launched package has changed, or is gone",
+        "run `plugman sync --reinstall` to repair it",
+        "installed",
+    ),
     "cache-damaged": Code("The cache's copy differs from the lock", SYNC),
     "not-active": Code("The environment does not list the locked set", SYNC, "registered"),
     "unlocked": Code("An editable plugin loads", "run `plugman remove ID` when you have finished"),
@@ -133,7 +138,12 @@ CODES = {
         location="manifest",
     ),
     "unpinned-package": Code(
-        "A server launches a package that the lock does not pin", _AUTHOR, severity="warning"
+        "A server launches a package that the lock does not pin",
+        "run `plugman lock`, which locks it or says why not",
+        severity="warning",
+    ),
+    "unlocked-download": Code(
+        "A server or hook downloads code that the lock does not hold", _AUTHOR, severity="note"
     ),
     "hidden-unicode": Code(
         "Instructions hold invisible or direction-changing text", _AUTHOR, severity="warning"

@@ -25,7 +25,7 @@ CONTEXT_BUDGET = 8000
 
 _SETTINGS = ("hosts", "context-budget", "minimum-age", "requires-plugman")
 KEYS = ("marketplaces", "plugins", *_SETTINGS)
-_PLUGIN_KEYS = ("version", "markers", "enabled", "include", "exclude", "patch")
+_PLUGIN_KEYS = ("version", "markers", "enabled", "include", "exclude", "patch", "packages")
 SOURCE_KEYS = ("source", "repo", "url", "package", "registry", "path", "ref", "sha", "sha256")
 """The keys with which a plugin's entry gives its direct source."""
 _AGE = re.compile(r"([0-9]{1,5}) ?([hdw])")
@@ -41,6 +41,8 @@ class PluginSpec:
     filter: Filter | None = None
     patch: str | None = None
     """The path of its patch file, from the project's folder."""
+    packages: tuple[tuple[str, str], ...] | None = ()
+    """The versions that it chooses for launched packages, by name. None leaves them unlocked."""
 
     @property
     def applies_here(self) -> bool:
@@ -166,9 +168,18 @@ def _plugin_spec(value: Any) -> PluginSpec:
         enabled,
         filter=Filter.parse(table.get("include"), table.get("exclude")),
         patch=patch_path(table["patch"]) if "patch" in table else None,
+        packages=_package_choices(table.get("packages", True)),
     )
     _ = spec.applies_here
     return spec
+
+
+def _package_choices(value: Any) -> tuple[tuple[str, str], ...] | None:
+    if isinstance(value, bool):
+        return () if value else None
+    if not isinstance(value, dict) or not all(isinstance(v, str) and v for v in value.values()):
+        raise Invalid('`packages` must be `false`, or versions such as `{ "@a/server" = "1.2.0" }`')
+    return tuple(sorted(value.items()))
 
 
 def _direct_source(id: PluginId, value: Any) -> MarketplaceSource | None:

@@ -1,18 +1,23 @@
 """What `update` could move to, plugin by plugin."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
 from plugman.locking.marketplaces import Marketplaces
+from plugman.locking.packages import resolve_tree
 from plugman.locking.preferences import keep_if_unchanged, preferences_of, still_valid
 from plugman.locking.provider import MarketplaceProvider
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
+from plugman.model.packages.locked import tree_changes
+from plugman.model.text import count
 from plugman.model.versions import SearchDepth, is_prerelease, precedence
 from plugman.resolver.candidates import Candidates
+from plugman.system.parallel import in_parallel
 
 
 class OutdatedPlugin(NamedTuple):
@@ -62,4 +67,29 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
             plugins.append(examine(lock[id]))
         except PlugmanError as error:
             plugins.append(OutdatedPlugin(lock[id], "error", remark=error.message))
-    return plugins
+    return in_parallel(lambda plugin: _with_packages(fetcher, plugin), plugins)
+
+
+def _with_packages(fetcher: Fetcher, plugin: OutdatedPlugin) -> OutdatedPlugin:
+    """`update` also moves the packages that a plugin's servers launch."""
+    if plugin.status not in ("current", "held", "outdated"):
+        return plugin
+    try:
+        moves = list(_package_moves(fetcher, plugin.locked))
+    except PlugmanError as error:
+        return plugin._replace(status="error", remark=error.message)
+    remark = "; ".join(filter(None, (plugin.remark, *moves)))
+    return plugin._replace(status="outdated", remark=remark) if moves else plugin
+
+
+def _package_moves(fetcher: Fetcher, locked: LockedPlugin) -> Iterator[str]:
+    for old in locked.packages:
+        try:
+            new = resolve_tree(fetcher, old.request, old.chosen)
+        except PlugmanError as error:
+            raise error.within(f"for its package {old}") from None
+        changes = [text for _, text in tree_changes(old, new)]
+        if (old.first, old.commit) != (new.first, new.commit):
+            yield changes[0]
+        elif changes:
+            yield f"{count(len(changes), 'package')} in the tree of {old.first.name}"

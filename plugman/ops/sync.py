@@ -9,6 +9,7 @@ from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
 from plugman.installer.fast_path import record_up_to_date
 from plugman.installer.fetch import Fetcher
+from plugman.installer.packages import installed_packages
 from plugman.installer.transaction import activate, changing, with_advice
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.freshness import require_fresh
@@ -85,6 +86,9 @@ def _is_installed(state: ProjectState, selection: Selection) -> bool:
     return (
         environment.is_active(selection)
         and all(environment.working_copy(e).is_unchanged() for e in locked_in(selection).values())
+        and all(
+            p.landmarks() for p in installed_packages(state.home, locked_in(selection).values())
+        )
         and Carryover(state.target).is_up_to_date(selection)
         and all(host.is_up_to_date(selection) for host in state.hosts.values())
     )

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol, TypeVar
 from plugman.model.artifact import Artifact
 from plugman.model.catalog import Catalog, CatalogEntry
 from plugman.model.ids import PluginId
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import PackageRequest
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource
@@ -87,6 +89,9 @@ class PluginIndex(Catalogs, Protocol):
 
     def artifact(self, artifact: Artifact) -> Path:
         """Its file, checked against its hash."""
+
+    def packages(self, request: PackageRequest) -> LockedPackage:
+        """The tree that a launcher would install now. `Invalid` if it cannot be locked."""
 
 
 class Backend(Protocol[_S]):

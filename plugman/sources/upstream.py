@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from plugman.model.artifact import Artifact
 from plugman.model.catalog import CATALOG_PATH, Catalog, CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import (
     GitSource,
@@ -39,6 +41,7 @@ from plugman.system.parallel import in_parallel
 
 if TYPE_CHECKING:
     from plugman.sources.npm.registry import Registries
+    from plugman.sources.packages.pypi import PythonIndex
 
 
 class InlineBackend(Backend[InlineSource]):
@@ -59,7 +62,10 @@ class Backends:
         return self._memo(type(source).__name__, partial(self._open, source))
 
     def download(self, artifact: Artifact) -> Path:
-        by_kind = {"npm": lambda: self.registries.dependency(artifact)}
+        by_kind = {
+            "npm": lambda: self.registries.dependency(artifact),
+            "pypi": lambda: self.python_index.wheel(artifact),
+        }
         return self._memo(artifact, by_kind[artifact.kind])
 
     @property
@@ -67,6 +73,12 @@ class Backends:
         from plugman.sources.npm.registry import Registries
 
         return self._memo("registries", partial(Registries, self._options))
+
+    @property
+    def python_index(self) -> "PythonIndex":
+        from plugman.sources.packages.pypi import PythonIndex
+
+        return self._memo("python", partial(PythonIndex, self._options, self._git))
 
     def _open(self, source: Source) -> Backend[Any]:
         match source:
@@ -162,6 +174,25 @@ class Upstream:
 
     def artifact(self, artifact: Artifact) -> Path:
         return self._backends.download(artifact)
+
+    def packages(self, request: PackageRequest) -> LockedPackage:
+        def resolve() -> LockedPackage:
+            if request.kind == "pypi":
+                return self._backends.python_index.resolve(request)
+            from plugman.sources.packages import npm
+
+            return npm.resolve(request, self._options, self.artifact)
+
+        return self._memo(("packages", request), resolve)
+
+    def contradictions(self, locked: LockedPackage) -> list[str]:
+        """How a locked tree differs from what its registry has published."""
+        request = locked.request.with_versions(locked.chosen)
+        if request.kind == "pypi":
+            return list(self._backends.python_index.contradictions(request, locked))
+        from plugman.sources.packages import npm
+
+        return list(npm.contradictions(request, locked, self.artifact))
 
     def _root(self, source: Source, revision: Revision, whole: bool = False) -> Folder:
         read = partial(self._backends.of(source).root, source, revision, whole)

@@ -243,7 +243,9 @@ class WorkingCopy:
 
     def _derive(self, published: Tree) -> tuple[Plugin, Edits]:
         locked = self.locked
-        return locked.transform.derive(Plugin(locked.id, published, locked.resolved.entry))
+        return locked.transform.derive(
+            Plugin(locked.id, published, locked.resolved.entry), locked.shims
+        )
 
     def _write_stamp(self, stamp: Stamp) -> None:
         self._stamp_file.write_text(json.dumps(stamp))

@@ -17,6 +17,8 @@ from support.files import Executable, read_json, write
 from support.tools import PATH, ROOT
 from support.upstream import Market, Repo, git
 
+CLOSED = "http://127.0.0.1:1"
+"""Where a machine's npm and uv look unless a test gives it a registry: nothing listens there."""
 PLUGMAN = [sys.executable, "-m", "plugman"]
 
 
@@ -88,6 +90,8 @@ class Machine:
         self.home = home
         self.environment = {}
         """Variables to add or replace."""
+        self._npmrc = world.folder / "npmrc"
+        self._npmrc.write_text(f"registry={CLOSED}/\n")
         (home / ".gitconfig").write_text(
             f'[url "file://{world.served}/"]\n'
             "  insteadOf = https://github.com/\n"
@@ -111,6 +115,8 @@ class Machine:
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
+            "npm_config_globalconfig": str(self._npmrc),
+            "UV_DEFAULT_INDEX": f"{CLOSED}/simple",
             **self.environment,
             **(extra or {}),
         }

@@ -10,6 +10,7 @@ from plugman.model.text import count
 from plugman.ops.doctor.doctor import Diagnosis, doctor, is_error, passed_stages, repair
 
 _OK, _FAIL, _OFF = Styled("ok  ", "green"), Styled("FAIL", "red"), Styled("off ", "yellow")
+_NOTE = Styled("note", "yellow")
 
 
 @click.command("doctor")
@@ -48,7 +49,8 @@ def command(
 def _show(terminal: Terminal, diagnosis: Diagnosis) -> None:
     for check in diagnosis.checks:
         show = terminal.line if check.fix else terminal.summary
-        show(_FAIL if check.fix else _OK, f" {check.subject}: {check.message}")
+        passed = _OK if check.code == "check" else _NOTE
+        show(_FAIL if check.fix else passed, f" {check.subject}: {check.message}")
         _show_fix(terminal, check.fix)
     for id, failure in diagnosis.plugins.items():
         if failure is None:

@@ -6,6 +6,8 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest, PluginSpec
+from plugman.model.packages.locked import choices_for
+from plugman.model.packages.request import requests_in
 from plugman.model.plugin.filter import Filter
 from plugman.model.plugin.patch import Patch
 from plugman.model.sources import MarketplaceSource
@@ -23,6 +25,8 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
         elif keys := _transform_mismatch(manifest.plugins.get(id, PluginSpec()), locked):
             message = f"{id} is not locked with the manifest's {keys}"
             problems.append(Diagnostic("unsatisfied", message, id))
+        elif reason := _package_mismatch(manifest.plugins.get(id, PluginSpec()), locked):
+            problems.append(Diagnostic.of(id, "unsatisfied", reason))
     for root in sorted(manifest.plugins.keys() & lock.keys()):
         problems += (
             Diagnostic(
@@ -73,6 +77,21 @@ def _transform_mismatch(wanted: PluginSpec, locked: LockedPlugin) -> str | None:
     if wanted.filter != locked.transform.step(Filter):
         return "`include` and `exclude`"
     return "`patch`" if bool(wanted.patch) != bool(locked.transform.step(Patch)) else None
+
+
+def _package_mismatch(wanted: PluginSpec, locked: LockedPlugin) -> str | None:
+    """A server with no tree is no mismatch: it is a finding."""
+    trees, choices = locked.packages, wanted.packages
+    if choices is None:
+        return "its packages are locked, but the manifest turns that off" if trees else None
+    is_chosen = all(each.chosen == choices_for(each.request, choices) for each in trees)
+    if not is_chosen or set(choices) - {choice for each in trees for choice in each.chosen}:
+        return "it is not locked with the manifest's `packages`"
+    launched = requests_in(locked.runs) if trees else {}
+    for each in trees:
+        if each.request not in launched or not each.is_in_range:
+            return f"the lock holds {each}, which none of its servers asks for"
+    return None
 
 
 def _unmet_requirements(manifest: Manifest, lock: Lockfile) -> Iterator[Diagnostic]:

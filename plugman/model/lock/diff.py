@@ -7,6 +7,8 @@ from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
+from plugman.model.packages.locked import tree_changes
+from plugman.model.packages.request import requests_in
 from plugman.model.plugin.code import RunnableCode
 from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
@@ -64,20 +66,20 @@ class Review(NamedTuple):
     files: Sequence[Difference] = ()
     """All that differ, prose too."""
     trees: tuple[Tree, Tree] = ({}, {})
-    only_leaves_out: bool = False
-    """Whether the one change is a filter that takes components away."""
+    only_narrows: bool = False
+    """Whether the one change is a filter that takes components away, or a lock on packages."""
 
     @property
     def needs_approval(self) -> bool:
         """A plugin that is new to the lock was asked for, by the user or by an approved change."""
-        return bool(self.old and self.new and self.changes) and not self.only_leaves_out
+        return bool(self.old and self.new and self.changes) and not self.only_narrows
 
     @property
     def title(self) -> str:
         old, new = self.old, self.new
         if old is None or new is None:
             return f"{old} (removed)" if old else f"{new} (new)"
-        if old.digest == new.digest and old.transform != new.transform:
+        if old.digest == new.digest and old.derivation != new.derivation:
             return str(new)
         ends = [each.version or "" for each in (old, new)]
         if ends[0] == ends[1] or not all(ends):
@@ -89,6 +91,35 @@ class Review(NamedTuple):
 
 def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, PluginId]) -> Review:
     """Two versions with one digest and transform need no files."""
+    done = _review_files(old, new, former_ids)
+    packages = list(_package_changes(done.old, new.locked))
+    if not packages:
+        return done
+    is_harmless = not done.needs_approval and not any(is_new for _, is_new in packages)
+    changes = [*done.changes, *(change for change, _ in packages)]
+    return done._replace(changes=changes, only_narrows=is_harmless)
+
+
+def _package_changes(
+    old: LockedPlugin | None, new: LockedPlugin
+) -> Iterator[tuple[RunChange, bool]]:
+    """Each with whether it lets other code run. Locking what ran unlocked does not."""
+    before = list(old.packages if old else ())
+    for now in new.packages:
+        same = [each for each in before if each.request == now.request]
+        if was := next(iter(same or [b for b in before if b.first.name == now.first.name]), None):
+            for sign, text in tree_changes(was, now):
+                yield RunChange(sign, f"package: {text}"), True
+        else:
+            yield RunChange("+", f"package: {now.summary}"), False
+    unlocked = requests_in(new.runs).keys() - {each.request for each in new.packages}
+    for was in (each for each in before if each.request in unlocked):
+        yield RunChange("-", f"package: {was.summary}, which will be downloaded unlocked"), True
+
+
+def _review_files(
+    old: Version | None, new: Version, former_ids: Mapping[PluginId, PluginId]
+) -> Review:
     before = old.locked if old else None
     had = {id for id, _ in before.dependencies} if before else set()
     gained = sorted({id for id, _ in new.locked.dependencies if not had & {id, former_ids.get(id)}})
@@ -105,7 +136,7 @@ def review(old: Version | None, new: Version, former_ids: Mapping[PluginId, Plug
         changes += _code_changes(was, now)
     files = differences(old.records if old else {}, new.records)
     done = done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
-    return done._replace(only_leaves_out=old is not None and _only_leaves_out(old, new))
+    return done._replace(only_narrows=old is not None and _only_leaves_out(old, new))
 
 
 def _only_leaves_out(old: Version, new: Version) -> bool:

@@ -3,6 +3,7 @@
 file.py reads and writes lock entries, and lockfile-spec.md specifies them.
 """
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -14,6 +15,8 @@ from typing import Any, Self, TypeAlias
 from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock import format1
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.shims import Shims
 from plugman.model.plugin import scanner
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.patch import Patch
@@ -127,6 +130,8 @@ class LockedPlugin(PluginEntry):
     trusts: tuple[str, ...] = ()
     """The other marketplaces that its dependencies reach by its catalog's permission."""
     transform: Transform = field(default_factory=Transform)
+    packages: tuple[LockedPackage, ...] = ()
+    """What its servers launch, in the order of their commands."""
 
     @property
     def identity(self) -> str:
@@ -134,7 +139,17 @@ class LockedPlugin(PluginEntry):
 
     @property
     def declarations(self) -> str:
-        return self.transform.entry or self.resolved.entry
+        entry = self.transform.entry or self.resolved.entry
+        return canonical_json(self.shims.declare(json.loads(entry))) if self.shims else entry
+
+    @property
+    def shims(self) -> Shims | None:
+        return Shims(self.packages) if self.packages else None
+
+    @property
+    def derivation(self) -> str:
+        """Tells apart the working copies of one digest. Empty for the plugin as published."""
+        return Transform((*self.transform.steps, *filter(None, [self.shims]))).key
 
     @property
     def cache_name(self) -> str:
@@ -144,7 +159,7 @@ class LockedPlugin(PluginEntry):
 
     @property
     def copy_name(self) -> str:
-        return "-".join(filter(None, (self.cache_name, self.transform.key)))
+        return "-".join(filter(None, (self.cache_name, self.derivation)))
 
     @classmethod
     def describe(
@@ -169,7 +184,7 @@ class LockedPlugin(PluginEntry):
         true = self.describe(self.resolved, self.digest, components, self.renames)
         entry, steps = canonical_json(components.plugin.entry), self.transform.steps
         transform = Transform(steps, entry if steps and entry != self.resolved.entry else None)
-        return replace(true, trusts=self.trusts, transform=transform)
+        return replace(true, trusts=self.trusts, transform=transform, packages=self.packages)
 
     def with_runs_of(self, other: "LockedPlugin") -> "LockedPlugin":
         return replace(self, runs=other.runs, scanner=other.scanner, lines=other.lines)

@@ -5,11 +5,19 @@ import re
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from plugman.model.documents import Conflicted, Json, decode, parse_json_object, parse_toml
+from plugman.model.documents import (
+    Conflicted,
+    Json,
+    as_object,
+    decode,
+    parse_json_object,
+    parse_toml,
+)
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.lock import format1
 from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.packages.locked import LockedPackage
 from plugman.model.plugin.filter import Filter
 from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.runs import Run
@@ -23,10 +31,14 @@ FORMAT_VERSION = 2
 FORMAT_REVISION = 1
 """Raised when the format gains a key. A reader of the same version reads any revision."""
 
-_FEATURES = {"filter": ("include", "exclude", "filtered-entry"), "patch": ("patch",)}
+_FEATURES = {
+    "filter": ("include", "exclude", "filtered-entry"),
+    "patch": ("patch",),
+    "packages": ("packages",),
+}
 """The names in a lock's `requires` that this plugman implements, and the keys that need each."""
 _HEADER = f"# Written by plugman. Commit this file; do not edit it.\nversion = {FORMAT_VERSION}\n"
-_TOP_KEYS = frozenset({"version", "revision", "requires", "plugins"})
+_TOP_KEYS = frozenset({"version", "revision", "requires", "plugins", "packages"})
 _RUN_KEYS = ("kind", "where", "name", "matcher", "command", "url", "text")
 _RESTORE = "restore it from git, or delete it and run `plugman lock`"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
@@ -56,13 +68,22 @@ def _parse(data: bytes, where: str) -> tuple[Lockfile, int]:
         raise Conflicted(error.message, hint) from None
     revision = _check_header(document, where)
     lock = {}
-    for id, entry in document.get("plugins", {}).items():
+    for id, entry in entries_in(document).items():
         try:
             locked = locked_from_json(id, entry, skip_unknown=revision > FORMAT_REVISION)
         except Invalid as error:
             raise Invalid(f"`{where}` has a bad entry `{id}`: {error.message}", _RESTORE) from None
         lock[locked.id] = locked
     return lock, revision
+
+
+def entries_in(document: Json) -> Json:
+    """Each plugin's table, with its part of the `packages` table inside it."""
+    trees = as_object(document.get("packages"))
+    return {
+        id: entry | {"packages": trees[id]} if id in trees and isinstance(entry, dict) else entry
+        for id, entry in as_object(document.get("plugins")).items()
+    }
 
 
 def _check_header(document: Json, where: str) -> int:
@@ -100,6 +121,7 @@ def format_lock(lock: Lockfile) -> bytes:
     text = [_HEADER, f"revision = {FORMAT_REVISION if required else 0}\n"]
     if required:
         text.append(f"requires = {inline_toml(required)}\n")
+    trees = {id: entry.pop("packages", {}) for id, entry in entries.items()}
     for id, entry in entries.items():
         text.append(f"\n[plugins.{inline_toml(id)}]\n")
         for key, value in entry.items():
@@ -109,6 +131,14 @@ def format_lock(lock: Lockfile) -> bytes:
                 )
             else:
                 text.append(f"{key} = {inline_toml(value)}\n")
+    # Last, since they are long and nobody reads them.
+    for id, by_command in trees.items():
+        for command, fields in by_command.items():
+            text.append(f"\n[packages.{inline_toml(id)}.{inline_toml(command)}]\n")
+            rows = fields.pop("tree")
+            text += (f"{key} = {inline_toml(value)}\n" for key, value in fields.items())
+            # Literal strings, which parse several times faster.
+            text += ("tree = [\n", *(f"  '{row}',\n" for row in rows), "]\n")
     return "".join(text).encode()
 
 
@@ -146,6 +176,7 @@ def locked_to_json(locked: LockedPlugin) -> Json:
         # Lines that seldom change come last, so that git merges changes to neighbouring entries.
         "source": resolved.source.to_json(),
         "marketplace": resolved.marketplace.to_json(),
+        "packages": {str(each.request): each.to_json() for each in locked.packages},
     }
     return {key: value for key, value in entry.items() if value not in (None, [], {})}
 
@@ -177,6 +208,10 @@ def locked_from_json(name: str, entry: Any, *, skip_unknown: bool = False) -> Lo
         renames=tuple(sorted((PluginId.parse(a), PluginId.parse(str(b))) for a, b in renames)),
         trusts=tuple(sorted(check_name(n, "marketplace") for n in _strings(fields, "trusts"))),
         transform=_transform_from_json(fields),
+        packages=tuple(
+            LockedPackage.from_json(command, table, skip_unknown=skip_unknown)
+            for command, table in sorted((_take(fields, "packages", dict) or {}).items())
+        ),
         runs=tuple(sorted(runs)),
         scanner=scanner,
         lines=tuple(lines),

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.lock.entry import LockedPlugin
+from plugman.model.lock.entry import LockedPlugin, PluginEntry
+from plugman.model.packages.request import parse_launch
 from plugman.model.plugin.bundles import read_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
@@ -42,9 +44,17 @@ _LOCAL = re.compile(r"[./~]|file:|[A-Za-z]:[\\/]|\$\{?CLAUDE_(PLUGIN|PROJECT)_")
 _AT_COMMIT = re.compile(r"[@#][0-9a-f]{40}\b")
 _EXACT_NPM = re.compile(r".@[=v]?[0-9]+\.[0-9]+\.[0-9]+([-+][\w.+-]+)?$")
 _LAUNCHER = re.compile(rf"""(?:^|[\s/\\;&|("'])({"|".join(_LAUNCHERS)})(?:\.cmd|\.exe)?(?:\s|$)""")
+_NOT_LAUNCHERS = ("curl", "wget")
 _OWN_FILE = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/([^\s\"';&|]+)")
 _SHELL = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
 _SCRIPT_RUNNERS = ("npm", "bun", "pnpm", "yarn")
+
+
+def is_locked(entry: PluginEntry, kind: str, command: Sequence[str]) -> bool:
+    """Whether the lock holds the packages that this server of the plugin launches."""
+    trees = entry.packages if isinstance(entry, LockedPlugin) and kind == "mcp" else ()
+    launch = parse_launch(command) if trees else None
+    return launch is not None and any(each.request == launch.request for each in trees)
 
 
 def floating_packages(command: Sequence[str]) -> Iterator[str]:
@@ -117,11 +127,33 @@ def _is_exact_in_python(package: str) -> bool:
 
 
 def start_up_downloads(locked: LockedPlugin, tree: Tree) -> Iterator[str]:
-    """The servers that use a launcher. Pinned or not, its package is not part of the plugin."""
-    plugin = locked.plugin(tree)
-    for kind, name, command in _servers(locked, plugin):
-        if launcher := _LAUNCHER.search("\n".join(_lines_run(plugin, list(map(str, command))))):
-            yield f"its {kind.upper()} server `{name}` starts with `{launcher[1]}`"
+    """The servers and hooks that use a launcher, and whose packages the lock does not hold."""
+    return (text for text, _ in _downloads(locked, locked.plugin(tree)))
+
+
+def unlocked_downloads(locked: LockedPlugin, plugin: Plugin) -> Iterator[Diagnostic]:
+    """Those that `unpinned-package` does not name, but for a container image by its digest."""
+    for text, command in _downloads(locked, plugin):
+        if not any(floating_packages(command)) and not any("@sha256:" in w for w in command):
+            detail = f"{text}, and what that downloads is outside the lock"
+            yield Diagnostic.of(locked.id, "unlocked-download", detail)
+
+
+def _downloads(locked: LockedPlugin, plugin: Plugin) -> Iterator[tuple[str, list[str]]]:
+    """A description of each, and its command if it is a server."""
+    for kind, name, words in _servers(locked, plugin):
+        command = list(map(str, words))
+        launcher = _LAUNCHER.search("\n".join(_lines_run(plugin, command)))
+        if launcher and not is_locked(locked, kind, command):
+            yield f"its {kind.upper()} server `{name}` starts with `{launcher[1]}`", command
+    hooks = {
+        f"its {run.name} hook runs `{launcher}`"
+        for run in locked.runs
+        if run.kind == "hook"
+        for launcher in _LAUNCHER.findall("\n".join(_lines_run(plugin, [run.text])))
+        if launcher not in _NOT_LAUNCHERS
+    }
+    yield from ((text, []) for text in sorted(hooks))
 
 
 def _servers(locked: LockedPlugin, plugin: Plugin) -> Iterator[tuple[str, str, Sequence[object]]]:

@@ -36,10 +36,12 @@ def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
 
 
 def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:
-    from plugman.model.plugin.launchers import floating_packages
+    from plugman.model.plugin.launchers import floating_packages, is_locked
 
     for kind in ("mcp", "lsp"):
         for server in servers_in(locked.namespace, locked.runs, kind):
+            if is_locked(locked, kind, server.command):
+                continue
             for package in floating_packages(server.command):
                 message = (
                     f"the {kind.upper()} server `{server.name}` launches the unpinned "

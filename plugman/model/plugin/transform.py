@@ -10,6 +10,7 @@ reviewed and counted. Then every plugin is adapted for the host:
   host applies that rule only at the root, and a working copy is not there.
 - A plugin in another agent's layout gains a plugin.json that says the same. Its `.mcp.json` is
   rewritten to match, and hooks in that agent's own format are left out.
+- A server that launches a locked package starts through a shim (packages/shims.py).
 """
 
 from collections.abc import Callable
@@ -66,10 +67,14 @@ class Transform(NamedTuple):
             plugin = Plugin(plugin.id, edited(published.tree, edits), canonical_json(entry))
         return plugin, edits
 
-    def derive(self, published: Plugin) -> tuple[Plugin, Edits]:
+    def derive(self, published: Plugin, shims: Step | None = None) -> tuple[Plugin, Edits]:
         """The effective plugin, and how a working copy differs from the published files."""
         plugin, edits = self.apply(published)
-        return plugin, edits | layout_edits(plugin, _host_manifest)
+        edits |= layout_edits(plugin, _host_manifest)
+        if shims:
+            adapted = Plugin(plugin.id, edited(published.tree, edits), canonical_json(plugin.entry))
+            edits |= shims.apply(adapted)[0]
+        return plugin, edits
 
 
 def edited(tree: Tree, edits: Edits) -> Tree:

@@ -62,6 +62,11 @@ def doctor(
     checks = [*check_machine(state, manifest), *check_programs(selection)]
     failed = {each.subject for each in checks if each.fix}
     checks += (each for each in check_hosts(state, selection) if each.subject not in failed)
+    checks += (
+        Diagnostic(each.code, str(each.detail), subject=str(each.plugin))
+        for each in report.diagnostics
+        if each.code in ("unpinned-package", "unlocked-download")
+    )
     if connect:
         checks += check_servers(state)
     for host in state.hosts.values() if selection else ():

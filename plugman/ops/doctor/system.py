@@ -15,6 +15,7 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
+from plugman.model.plugin.launchers import is_locked
 from plugman.model.plugin.runs import servers_in
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
@@ -114,6 +115,10 @@ def check_programs(selection: Selection) -> Iterator[Diagnostic]:
         for kind in ("mcp", "lsp") if enabled else ():
             for server in servers_in(locked.namespace, locked.runs, kind):
                 program = server.command[0] if server.command else None
+                if is_locked(locked, kind, server.command):
+                    # Its launcher is not run. `verify` has looked for the Python that it needs.
+                    needs_node = str(program).startswith(("np", "pnp", "yarn"))
+                    program = "node" if needs_node else None
                 if program is not None and not program.startswith(".") and "$" not in program:
                     users.setdefault(program, []).append(f"`{server.name}` of {id}")
     for program, servers in sorted(users.items()):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from plugman.context import ProjectState
 from plugman.installer.editable import load_error
+from plugman.installer.packages import installed_packages
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -63,6 +64,7 @@ class Installation:
                 yield from self._editable_problems(entry)
             elif isinstance(entry, LockedPlugin):
                 yield from self._copy_problems(entry)
+                yield from self._package_problems(entry)
         if not self._environment.is_active(selection):
             yield from self._set_problems(selection)
         for host in self._state.hosts.values():
@@ -90,6 +92,21 @@ class Installation:
         yield from _extra_files(id, found.extras)
         if not found.differences:
             self.working[id] = found.files
+
+    def _package_problems(self, locked: LockedPlugin) -> Iterator[Diagnostic]:
+        for installed in installed_packages(self._state.home, [locked]):
+            id, package = locked.id, installed.locked
+            if (found := installed.inspect()) is None:
+                yield Diagnostic.of(id, "not-installed", f"its package {package} is not installed")
+                continue
+            for code, path in found.differences:
+                detail = f"in its package {package}, `{path}` {_DIFFERENCES[code]}"
+                yield Diagnostic.of(id, "package-damaged", detail)
+            if found.extras:
+                detail = (
+                    f"in its package {package}, the lock does not hold {name_some(found.extras)}"
+                )
+                yield Diagnostic.of(id, "state", detail)
 
     def _set_problems(self, selection: Selection) -> Iterator[Diagnostic]:
         active = self._environment.active()

@@ -58,7 +58,8 @@ class UpstreamVerifier:
     def __init__(self, options: FetchOptions, policy: ProjectPolicy, manifest: Manifest) -> None:
         self._options = options
         self._manifest = manifest
-        self._index = PolicyIndex(Upstream(options), policy)
+        self._upstream = Upstream(options)
+        self._index = PolicyIndex(self._upstream, policy)
         self._memo = Memo()
         self.trees: dict[LockedPlugin, Tree] = {}
         """The files of each entry as locked, except that a bundle at a URL may be a later one."""
@@ -80,7 +81,8 @@ class UpstreamVerifier:
             resolved_source_of(locked, self._manifest.marketplaces) for locked in confirmed
         )
         contents = in_parallel(partial(self._attempt, self._content), confirmed)
-        return [problem for found in (*listed, *contents) for problem in found]
+        packages = [self._attempt(self._packages, locked) for locked in confirmed]
+        return [problem for found in (*listed, *contents, *packages) for problem in found]
 
     def _attempt(self, step: _Step, locked: LockedPlugin) -> list[Diagnostic]:
         found: list[tuple[str, str]] = []
@@ -134,6 +136,18 @@ class UpstreamVerifier:
             yield "unverifiable", "its digest covers a bundle at a URL, and does not match now"
         else:
             yield "wrong-digest", f"upstream's files have the digest {digest}, not {locked.digest}"
+
+    def _packages(self, locked: LockedPlugin, _: ResolvedSource) -> Iterator[tuple[str, str]]:
+        for package in locked.packages:
+            where = f"in the tree of {package}"
+            try:
+                reasons = self._upstream.contradictions(package)
+                yield from (("not-listed", f"{where}, {each}") for each in reasons)
+            except Gone as error:
+                code = "wrong-digest" if isinstance(error, Changed) else "unverifiable"
+                yield code, f"{where}, {error.message}"
+            except PlugmanError as error:
+                raise error.within(where) from None
 
     def _commit_problems(
         self, locked: LockedPlugin, resolved: ResolvedSource, origin: GitSource

@@ -15,15 +15,16 @@ from plugman.installer.policy import (
 )
 from plugman.locking.freshness import changed_patches, staleness
 from plugman.model.diagnostics import Diagnostic, Report
-from plugman.model.documents import as_object, parse_toml
+from plugman.model.documents import parse_toml
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import inconsistencies, source_mismatch
 from plugman.model.lock.entry import LockedPlugin, Lockfile
-from plugman.model.lock.file import LOCK_NAME, locked_from_json, parse_lock
+from plugman.model.lock.file import LOCK_NAME, entries_in, locked_from_json, parse_lock
 from plugman.model.lock.selection import Selection, select
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.components import Components
+from plugman.model.plugin.launchers import unlocked_downloads
 from plugman.model.plugin.lint import findings
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
@@ -98,7 +99,7 @@ def _bad_entries(data: bytes) -> Iterator[Diagnostic]:
     entries = {}
     with suppress(Invalid):
         parse_lock(data.partition(b"\n[")[0])
-        entries = as_object(parse_toml(data, LOCK_NAME).get("plugins"))
+        entries = entries_in(parse_toml(data, LOCK_NAME))
     for name, entry in entries.items():
         id = None
         try:
@@ -163,6 +164,7 @@ def _check_contents(
             if published:
                 report.diagnostics += mismatches(id, locked.mismatches(components))
             check_loadable(components)
+            report.diagnostics += unlocked_downloads(locked, components.plugin)
         except Invalid as error:
             report.diagnostics.append(Diagnostic.of(id, "unloadable", error.message))
     if unseen:

@@ -72,6 +72,13 @@ class HttpCache:
                 raise Changed(f"{request} has the wrong checksum: {found}, not {integrity}")
             return self._store(staged / "body", integrity)
 
+    def put(self, write: Callable[[Path], None]) -> Body:
+        """Keep a file that is made on this machine."""
+        with staging(self._area / STAGING) as staged:
+            write(staged / "body")
+            integrity = integrity_of(read_chunks(staged / "body"), "sha256")
+            return Body(self._store(staged / "body", integrity), integrity)
+
     def find(self, integrity: str) -> Path | None:
         path = self._path(integrity)
         if path.is_file() and integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:

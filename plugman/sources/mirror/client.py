@@ -10,6 +10,8 @@ from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, NotMirrored, PlugmanError
 from plugman.model.ids import PluginId
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource, PluginSource, Source, parse_plugin_source
 from plugman.model.versions import SearchDepth
@@ -131,6 +133,9 @@ class Mirror:
             if integrity := integrity or self._index().packages.get(str(artifact)):
                 return self._memo((kind, integrity), partial(self._site.artifact, kind, integrity))
         raise _lacks(f"the {kind} package `{artifact}`")
+
+    def packages(self, request: PackageRequest) -> LockedPackage:
+        raise _lacks(f"the packages of `{request}`")
 
     def _current(
         self, marketplace: MarketplaceSource, at: Revision, name: str, source: PluginSource

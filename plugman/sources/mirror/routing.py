@@ -9,6 +9,8 @@ from typing import TypeVar
 from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Gone, NotMirrored, Offline, PlugmanError, Unreachable
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.versions import SearchDepth
@@ -73,6 +75,9 @@ class Routed:
 
     def artifact(self, artifact: Artifact) -> Path:
         return self._ask(None, lambda index: index.artifact(artifact))
+
+    def packages(self, request: PackageRequest) -> LockedPackage:
+        return self._ask(None, lambda index: index.packages(request))
 
     def _ask(self, origin: Source | None, question: Callable[[PluginIndex], _T]) -> _T:
         if origin and origin.is_read_in_place:

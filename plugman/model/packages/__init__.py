@@ -1,0 +1,1 @@
+"""The packages that MCP servers launch with `npx`, `uvx` and the like."""

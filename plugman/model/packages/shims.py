@@ -1,0 +1,130 @@
+"""Shims: scripts that stand in for `npx` or `uvx`, and start a server from its locked files.
+
+A server keeps its name, command and arguments, which administrators' lists match. Only its `PATH`
+changes, to a folder that holds the shim and nothing else, so that a missing shim starts nothing.
+The shim restores `PATH`, drops the launcher's arguments and runs `packages/<key>/start`, which it
+finds from its own place: in `PLUGMAN_HOME`, or in the seed.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from plugman.model.documents import Json, as_list, as_object, pretty_json
+from plugman.model.errors import Invalid
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import Launch, launch_of
+from plugman.model.plugin.components import Components, is_bundle
+from plugman.model.plugin.foreign_formats import SERVERS_PATH
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
+from plugman.model.tree.files import File
+from plugman.model.tree.links import find
+from plugman.model.tree.paths import inner_path
+
+SHIMS = ".plugman-shims"
+OWN_PATH = "PLUGMAN_SERVER_PATH"
+"""The variable that carries a server's `PATH` past its shim."""
+
+_REVISION = 1
+"""Raise it whenever the scripts change, so that working copies get new folders."""
+
+# A plugin's folder is four levels into a seed, and five into `PLUGMAN_HOME`.
+_SH = """\
+#!/bin/sh
+# Written by plugman. It starts the locked package, and downloads nothing.
+PATH=${own_path}
+unset {own_path}
+top=${{0%/*}}/../../../../../..
+[ -f "$top/plugman-seed.json" ] || top=$top/..
+if [ ! -f "$top/packages/{key}/start" ]; then
+  echo 'plugman: {package} is not installed; run `plugman sync`' >&2
+  exit 127
+fi
+shift {count}
+exec "$top/packages/{key}/start" "$@"
+"""
+# `shift` does not change `%*`, so `start.cmd` is told how many arguments to drop.
+_CMD = """\
+@echo off
+rem Written by plugman. It starts the locked package, and downloads nothing.
+setlocal
+set "PATH=%{own_path}%"
+set "{own_path}="
+set "PLUGMAN_TOP=%~dp0..\\..\\..\\..\\..\\.."
+if not exist "%PLUGMAN_TOP%\\plugman-seed.json" set "PLUGMAN_TOP=%PLUGMAN_TOP%\\.."
+if not exist "%PLUGMAN_TOP%\\packages\\{key}\\start.cmd" (
+  echo plugman: {package} is not installed; run `plugman sync` 1>&2
+  exit /b 127
+)
+set "PLUGMAN_SKIP={count}"
+"%PLUGMAN_TOP%\\packages\\{key}\\start.cmd" %*
+""".replace("\n", "\r\n")
+
+
+class Shims(NamedTuple):
+    """The last step of a transform. It is for the host, so it is neither scanned nor reviewed."""
+
+    packages: tuple[LockedPackage, ...]
+
+    @property
+    def inputs(self) -> Json:
+        return {"shims": _REVISION, "packages": {str(p.request): p.key for p in self.packages}}
+
+    def apply(self, plugin: Plugin) -> tuple[dict[str, File | None], Json]:
+        edits: dict[str, File | None] = {}
+        for server in Components(plugin).mcp_servers.values():
+            if found := self._locked(server):
+                edits |= _scripts(*found)
+        for path, written in _server_files(plugin):
+            shimmed = self.declare(written) if path == MANIFEST_PATH else self._table(written)
+            if shimmed != written and (target := find(plugin.root, path)):
+                edits["/".join(target.parts)] = File.of(pretty_json(shimmed))
+        return edits, self.declare(plugin.entry)
+
+    def declare(self, definition: Json) -> Json:
+        """A plugin.json or catalog entry whose servers start through their shims."""
+        return {k: self._table(v) if k == "mcpServers" else v for k, v in definition.items()}
+
+    def _table(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._table, value))
+        if "mcpServers" in as_object(value):
+            return self.declare(value)
+        return {k: self._server(v) for k, v in value.items()} if as_object(value) else value
+
+    def _server(self, server: Any) -> Any:
+        if (found := self._locked(as_object(server))) is None:
+            return server
+        env, folder = as_object(server.get("env")), f"${{CLAUDE_PLUGIN_ROOT}}/{_folder(*found)}"
+        return server | {"env": env | {"PATH": folder, OWN_PATH: env.get("PATH", "${PATH}")}}
+
+    def _locked(self, server: Json) -> tuple[Launch, LockedPackage] | None:
+        if (launch := launch_of(server)) is None:
+            return None
+        return next(((launch, p) for p in self.packages if p.request == launch.request), None)
+
+
+def _folder(launch: Launch, package: LockedPackage) -> str:
+    return f"{SHIMS}/{package.key[:12]}-{launch.own_arguments}"
+
+
+def _scripts(launch: Launch, package: LockedPackage) -> dict[str, File]:
+    path = f"{_folder(launch, package)}/{launch.launcher}"
+    facts = {"key": package.key, "package": package, "count": launch.own_arguments}
+    return {
+        path: File.of(_SH.format(own_path=OWN_PATH, **facts).encode(), "exec"),
+        f"{path}.cmd": File.of(_CMD.format(own_path=OWN_PATH, **facts).encode()),
+    }
+
+
+def _server_files(plugin: Plugin) -> Iterator[tuple[str, Any]]:
+    """Each JSON file that can declare a server, and its value."""
+    declared = as_list(plugin.definition.get("mcpServers"))
+    for written in (MANIFEST_PATH, SERVERS_PATH, *declared):
+        try:
+            if isinstance(written, str) and not is_bundle(written):
+                path = inner_path(written)
+                if (value := plugin.json(path)) is not None:
+                    yield path, value
+        except Invalid:
+            # The host passes over it too.
+            continue

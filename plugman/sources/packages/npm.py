@@ -1,0 +1,162 @@
+"""Having npm resolve a launched package's tree, and checking a locked one against the registry."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from plugman.model import limits
+from plugman.model.artifact import Artifact
+from plugman.model.documents import Json, as_list, as_object, parse_json_object
+from plugman.model.errors import Invalid, Unreachable
+from plugman.model.packages.layout import npm_files, package_json
+from plugman.model.packages.locked import LockedPackage, NodePackage
+from plugman.model.packages.request import PackageRequest
+from plugman.model.text import shorten, without_logins
+from plugman.model.tree.integrity import strongest
+from plugman.model.versions import is_range, parse_range, satisfies
+from plugman.sources.base import FetchOptions
+from plugman.sources.network import timeout_seconds
+from plugman.sources.npm.npmrc import Npmrc
+from plugman.sources.packages.resolver import (
+    as_timestamp,
+    first_answer_seconds,
+    require_resolver,
+    run_resolver,
+)
+from plugman.system.parallel import in_parallel
+
+_Download = Callable[[Artifact], Path]
+_DECLARING = ("dependencies", "optionalDependencies", "peerDependencies")
+_ALIAS = re.compile(r"npm:(?P<name>@?[^@]+)@?(?P<range>.*)")
+# Whatever the user's configuration says, so that every machine gets the same tree.
+_ALWAYS = (
+    "--json --prefix=. --global=false --cache=cache --git=no-git --ignore-scripts --no-audit "
+    "--no-fund --no-update-notifier"
+)
+_INSTALL = (
+    "install --package-lock-only --package-lock --save --no-dry-run --lockfile-version=3 "
+    "--install-strategy=hoisted --include=optional --include=peer --legacy-peer-deps=false "
+    "--fetch-retry-mintimeout=500 --fetch-retry-maxtimeout=2000"
+)
+_NO_SOLUTION = ("E404", "ETARGET", "ERESOLVE", "ENOVERSIONS", "EBADPLATFORM", "ENOENT")
+
+
+def resolve(request: PackageRequest, options: FetchOptions, download: _Download) -> LockedPackage:
+    entries = _run_npm(request, options)
+    first = f"node_modules/{next(iter(request.wanted))}"
+    bins = [as_object(entries[f"node_modules/{name}"].get("bin")) for name in request.wanted]
+    if not (any(request.program in each for each in bins) if request.program else bins[0]):
+        raise Invalid(
+            f"it has no program {f'`{request.program}`' if request.program else 'to run'}"
+        )
+    if len(entries) > limits.TREE_ROWS:
+        raise Invalid(f"its tree is over the limit of {limits.TREE_ROWS:,} packages")
+
+    def examined(path: str) -> NodePackage:
+        package = _package(path, entries[path])
+        if not package.has_script:
+            return package
+        files = npm_files(download(package.artifact))
+        is_unbuilt = "binding.gyp" in files and not any(p.endswith(".node") for p in files)
+        return package._replace(needs_build=is_unbuilt)
+
+    paths = sorted(entries, key=lambda path: (path != first, path))
+    packages = dict(zip(paths, in_parallel(examined, paths), strict=True))
+    # npm too drops an optional package that cannot be built.
+    dropped = tuple(f"{p}/" for p in paths if packages[p].needs_build and "optional" in entries[p])
+    rows = (each.row for path, each in packages.items() if not f"{path}/".startswith(dropped))
+    return LockedPackage(request, tuple(rows))
+
+
+def _run_npm(request: PackageRequest, options: FetchOptions) -> dict[str, Json]:
+    """The entries of npm's lockfile that are fetched by themselves."""
+    npm, npmrc = require_resolver("npm", options), Npmrc(options)
+    wanted = {name: spec or "latest" for name, spec in request.wanted.items()}
+    scopes = {name.partition("/")[0] for name in wanted if name.startswith("@")}
+    # The registries that `npx` would ask in the project, and that the tarballs will come from.
+    variables = {f"npm_config_{scope}:registry": npmrc.registry(f"{scope}/") for scope in scopes}
+    variables["npm_config_registry"] = npmrc.registry("")
+    quick = f"--fetch-retries=0 --fetch-timeout={first_answer_seconds() * 1000:.0f}"
+    patient = f"--fetch-timeout={timeout_seconds() * 1000:.0f}"
+    patient += f" --before={as_timestamp(options.cutoff)}" if options.cutoff is not None else ""
+    with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch)
+        (folder / "package.json").write_text(json.dumps({"dependencies": wanted}))
+        for words in (f"view {next(iter(wanted))} name {quick}", f"{_INSTALL} {patient}"):
+            done = run_resolver([npm, *words.split(), *_ALWAYS.split()], folder, variables)
+            if done.returncode:
+                raise _failure(done.stdout)
+        lock = parse_json_object((folder / "package-lock.json").read_bytes(), "npm's lockfile")
+    return {
+        path: entry
+        for path, entry in as_object(lock.get("packages")).items()
+        if path and not any(map(entry.get, ("inBundle", "extraneous", "dev")))
+    }
+
+
+def _failure(output: str) -> Invalid | Unreachable:
+    error: Json = {}
+    with suppress(Invalid):
+        error = as_object(parse_json_object(output, "its output").get("error"))
+    summary = without_logins(str(error.get("summary") or "it gave no reason")).splitlines()[0]
+    kind = Invalid if error.get("code") in _NO_SOLUTION else Unreachable
+    return kind(f"npm could not resolve it: {shorten(summary, 200)}")
+
+
+def _package(path: str, entry: Json) -> NodePackage:
+    place = tuple(path.removeprefix("node_modules/").split("/node_modules/"))
+    for name, spec in _declared(entry):
+        if re.search("[:/]", alias["range"] if (alias := _ALIAS.fullmatch(spec)) else spec):
+            raise Invalid(f"its dependency `{name}` comes from git, a URL or a file")
+    if not entry.get("integrity"):
+        raise Invalid(f"the registry gives no hash for `{place[-1]}`")
+    name, integrity = entry.get("name", place[-1]), strongest(entry["integrity"])
+    keys = ("os", "cpu", "libc") if entry.get("optional") else ()
+    platforms = {key: list(map(str, as_list(entry[key]))) for key in keys if entry.get(key)}
+    artifact = Artifact("npm", name, entry.get("version", ""), integrity)
+    return NodePackage(place, artifact, platforms, bool(entry.get("hasInstallScript")))
+
+
+def _declared(document: Json) -> list[tuple[str, str]]:
+    return [(n, str(s)) for key in _DECLARING for n, s in as_object(document.get(key)).items()]
+
+
+def contradictions(
+    request: PackageRequest, locked: LockedPackage, download: _Download
+) -> Iterator[str]:
+    """Why a tree is not what the request leads to. Every tarball is fetched, and so hashed."""
+
+    def read(package: NodePackage) -> tuple[list[tuple[str, str]], bool]:
+        files = npm_files(download(package.artifact))
+        bundled = (path for path in files if re.fullmatch(r"node_modules/.+/package\.json", path))
+        needs = _declared(package_json(files))
+        for path in bundled:
+            with suppress(Invalid):
+                needs += _declared(package_json(files, path))
+        own = [each for each in needs if f"node_modules/{each[0]}/package.json" not in files]
+        return own, "npm-shrinkwrap.json" in files
+
+    packages = {each.place: each.artifact for each in locked.node_packages}
+    facts = dict(zip(packages, in_parallel(read, locked.node_packages), strict=True))
+    facts[()] = list(request.wanted.items()), False
+    reached: list[tuple[str, ...]] = [()]
+    for place in reached:
+        # A package that brings a lockfile of its own may override its dependencies' ranges.
+        is_free = any(facts.get(place[:n], (0, False))[1] for n in range(1, len(place) + 1))
+        for name, spec in facts[place][0]:
+            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
+            if (found := next((each for each in nearest if each in packages), None)) is None:
+                continue
+            alias, actual = _ALIAS.fullmatch(spec), packages[found]
+            real, range_ = (alias["name"], alias["range"]) if alias else (name, spec)
+            fits = not is_range(range_) or satisfies(actual.version, parse_range(range_))
+            if actual.name != real or not (fits or is_free):
+                asker = packages.get(place, "the server")
+                yield f"{asker} asks for {real} {range_}, and the lock gives it {actual}"
+            if found not in reached:
+                reached.append(found)
+    for place in sorted(packages.keys() - set(reached)):
+        yield f"nothing depends on {packages[place]}"

@@ -1,0 +1,239 @@
+"""Having uv resolve a launched Python package's tree, and say where its wheels are."""
+
+import math
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from plugman.model import urls
+from plugman.model.artifact import Artifact
+from plugman.model.documents import Json, as_list, as_object, parse_toml
+from plugman.model.errors import Invalid, Unreachable
+from plugman.model.packages.locked import Distribution, LockedPackage
+from plugman.model.packages.request import GIT, PackageRequest
+from plugman.model.resolved_source import Revision
+from plugman.model.sources import GitSource
+from plugman.model.text import shorten
+from plugman.model.tree.files import Tree
+from plugman.model.tree.integrity import from_hex, integrity_of
+from plugman.model.tree.links import extract
+from plugman.sources.base import FetchOptions
+from plugman.sources.git.backend import GitBackend
+from plugman.sources.git.trees import prefetch
+from plugman.sources.http.cache import Changed, HttpCache
+from plugman.sources.http.client import HttpClient, HttpRequest, basic, check_zip
+from plugman.sources.packages.git_wheel import read_project, write_wheel
+from plugman.sources.packages.resolver import (
+    as_timestamp,
+    first_answer_seconds,
+    require_resolver,
+    run_resolver,
+)
+from plugman.system.folders import read_chunks
+from plugman.system.memo import Memo
+
+# A tree is resolved for the oldest of these that it supports, and every later Python.
+_PYTHONS = tuple(f"3.{minor}" for minor in range(11, 16))
+_COMPILE = "pip compile requirements.in --quiet --no-header --no-python-downloads --cache-dir=cache"
+_RESOLVE = "--universal --only-binary=:all: --generate-hashes --format=pylock.toml"
+_NO_SOLUTION = 1
+
+
+class PythonIndex:
+    """The indexes in uv's configuration."""
+
+    def __init__(self, options: FetchOptions, git: GitBackend) -> None:
+        self._options = options
+        self._git = git
+        self._memo = Memo()
+
+    def resolve(self, request: PackageRequest, like: LockedPackage | None = None) -> LockedPackage:
+        """With `like`, at the versions and the commit that are locked there."""
+        specs, own, commit, supported = list(request.specs), [], "", ""
+        if git := request.git:
+            commit = like.commit if like else self._commit(git)
+            tree = self._checkout(git, commit)
+            project = read_project(tree)
+            specs[:1] = project.requirements(re.findall(r"[\w.-]+", git["extras"] or ""))
+            wheels = {"py3-none-any": self._made_wheel(tree, project.name, project.version)[1]}
+            own, supported = (
+                [Distribution(project.name, project.version, "", wheels)],
+                project.python,
+            )
+        pins = [
+            f"{each.name}=={each.version}" + (f" ; {each.marker}" if each.marker else "")
+            for each in (like.distributions[len(own) :] if like else ())
+        ]
+        pythons = [request.runtime] if request.runtime else _supporting(supported)
+        with self._scratch(specs, pins) as folder:
+            self._check_answers(folder, pythons[0])
+            python, packages = self._solve(folder, pythons, self._options.cutoff)
+        first = next(iter(request.wanted), None)
+        found = sorted(map(_distribution, packages), key=lambda each: each.name != first)
+        bound = f"=={python}.*" if request.runtime else f">={python}"
+        rows = tuple(row for each in (*own, *found) for row in each.rows)
+        return LockedPackage(request, rows, ",".join(filter(None, (bound, supported))), commit)
+
+    def contradictions(self, request: PackageRequest, locked: LockedPackage) -> Iterator[str]:
+        """Why a tree is not what the request leads to. An index may have gained wheels since."""
+        listed = {each[:2]: each.wheels for each in self.resolve(request, locked).distributions}
+        for name, version, _, wheels in locked.distributions:
+            if (name, version) not in listed:
+                yield f"nothing depends on {name}@{version}"
+            elif not wheels.items() <= listed[name, version].items():
+                yield f"{name}@{version} has a wheel with a hash that its source does not give"
+        for name, version in sorted(listed.keys() - set(locked.versions)):
+            yield f"it lacks {name}@{version}"
+
+    def wheel(self, wheel: Artifact) -> Path:
+        assert wheel.integrity
+        cache = self._cache(wheel.name, wheel.version)
+        if path := cache.find(wheel.integrity):
+            return path
+        if git := GIT.fullmatch(wheel.url or ""):
+            path = self._made_wheel(self._checkout(git, git["ref"]), wheel.name, wheel.version)[0]
+        elif (url := self._locate(wheel)).startswith("file:"):
+            path = cache.put(partial(_copy, Path(url2pathname(urlsplit(url).path)))).path
+        else:
+            label = f"the Python package `{wheel}` from {urls.origin_of(url)}"
+            request = HttpRequest(url, self._credentials(url), label=label, check=check_zip)
+            web = self._memo("web", partial(HttpClient, self._options))
+            return cache.exact(wheel.integrity, lambda: (web, request))
+        if (found := integrity_of(read_chunks(path), "sha256")) != wheel.integrity:
+            raise Changed(f"`{wheel}` has the wrong checksum: {found}, not {wheel.integrity}")
+        return path
+
+    def _cache(self, name: str, version: str) -> HttpCache:
+        return HttpCache(self._options, f"pypi {name} {version}")
+
+    def _locate(self, wheel: Artifact) -> str:
+        with self._scratch([f"{wheel.name}=={wheel.version}"]) as folder:
+            # An old one too, since a server may ask for it.
+            packages = self._solve(folder, ("3.9", "3.10", *_PYTHONS), None, "--no-deps")[1]
+            for each in (w for package in packages for w in as_list(package.get("wheels"))):
+                if _hash(each) == wheel.integrity:
+                    return str(each.get("url") or (folder / each["path"]).resolve().as_uri())
+        raise Changed(f"the index has no wheel of `{wheel}` with the checksum {wheel.integrity}")
+
+    def _credentials(self, url: str) -> dict[str, str]:
+        """Those in the URL of an index with the same origin. uv leaves them out of a wheel's."""
+
+        def indexes() -> list[str]:
+            with self._scratch([]) as folder:
+                return re.findall(r"https?://\S+", self._uv(folder, "--emit-index-url"))
+
+        for index in self._memo("indexes", indexes):
+            if (parts := urlsplit(index)).username and urls.origin_of(index) == urls.origin_of(url):
+                return {"Authorization": basic(parts.username, parts.password or "", quoted=True)}
+        return {}
+
+    def _commit(self, git: re.Match[str]) -> str:
+        ref, url = git["ref"], urls.check_git_url(git["url"])
+        is_commit = re.fullmatch(r"[0-9a-f]{40}", ref or "")
+        source = (
+            GitSource(url, sha=ref) if is_commit else GitSource(url, ref and urls.check_ref(ref))
+        )
+        return str(self._git.latest(source, True).commit)
+
+    def _checkout(self, git: re.Match[str], commit: str) -> Tree:
+        root = self._git.root(GitSource(urls.check_git_url(git["url"])), Revision(commit), True)
+        tree = extract(root, git["folder"] or "")[0]
+        prefetch(tree.values())
+        return tree
+
+    def _made_wheel(self, tree: Tree, name: str, version: str) -> tuple[Path, str]:
+        return self._cache(name, version).put(partial(write_wheel, tree))
+
+    @contextmanager
+    def _scratch(self, specs: Sequence[str], pins: Sequence[str] = ()) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
+            for name, lines in (("requirements.in", specs), ("pins.in", pins)):
+                Path(folder, name).write_text("\n".join(map(_requirement, lines)), "utf-8")
+            yield Path(folder)
+
+    def _check_answers(self, folder: Path, python: str) -> None:
+        seconds = str(math.ceil(first_answer_seconds()))
+        quick = dict.fromkeys(("UV_HTTP_TIMEOUT", "UV_HTTP_CONNECT_TIMEOUT"), seconds)
+        try:
+            words = *_RESOLVE.split(), "--no-deps", f"--python-version={python}"
+            self._uv(folder, *words, UV_HTTP_RETRIES="0", **quick)
+        except Invalid:
+            return
+
+    def _solve(
+        self, folder: Path, pythons: Sequence[str], cutoff: float | None, *options: str
+    ) -> tuple[str, list[Json]]:
+        words = [*_RESOLVE.split(), "--constraints=pins.in", *options]
+        words += [f"--exclude-newer={as_timestamp(cutoff)}"] if cutoff is not None else []
+        failures = []
+        for python in pythons:
+            try:
+                answer = self._uv(folder, *words, f"--python-version={python}")
+            except Invalid as error:
+                failures.append(error)
+            else:
+                return python, as_list(parse_toml(answer.encode(), "uv's answer").get("packages"))
+        raise failures[0]
+
+    def _uv(self, folder: Path, *words: str, **variables: str) -> str:
+        uv = require_resolver("uv", self._options)
+        line = [uv, *_COMPILE.split(), f"--python={sys.executable}", *words]
+        done = run_resolver(line, folder, variables)
+        if done.returncode:
+            said = " ".join(re.sub(r"(?m)^\W*(error:|cause:)?", "", done.stderr).split())
+            kind = Invalid if done.returncode == _NO_SOLUTION else Unreachable
+            raise kind(f"uv could not resolve it: {shorten(said, 300)}")
+        return done.stdout
+
+
+def _requirement(text: str) -> str:
+    """Spelled afresh, so that no line can be one of uv's options."""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise Invalid(f"`{text}` is not a Python requirement") from None
+    if requirement.url:
+        raise Invalid(f"its dependency `{requirement.name}` comes from git, a URL or a file")
+    return str(requirement)
+
+
+def _supporting(specifier: str) -> list[str]:
+    try:
+        found = [each for each in _PYTHONS if SpecifierSet(specifier).contains(f"{each}.99")]
+    except InvalidSpecifier:
+        found = []
+    if not found:
+        raise Invalid(f"it needs Python {specifier}")
+    return found
+
+
+def _distribution(package: Json) -> Distribution:
+    wheels = {}
+    for wheel in as_list(package.get("wheels")):
+        place = wheel.get("name") or wheel.get("path") or unquote(urlsplit(wheel["url"]).path)
+        if (hashed := _hash(wheel)) is None:
+            raise Invalid(f"the index gives no SHA-256 hash for `{os.path.basename(place)}`")
+        wheels["-".join(place.removesuffix(".whl").split("-")[-3:])] = hashed
+    if not wheels:
+        raise Invalid(f"`{package.get('name')}` has no wheel")
+    marker = package.get("marker", "").replace("'", '"')
+    return Distribution(package["name"], package["version"], marker, wheels)
+
+
+def _hash(wheel: Json) -> str | None:
+    digits = as_object(wheel.get("hashes")).get("sha256")
+    return from_hex(digits, "sha256") if digits else None
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.write_bytes(source.read_bytes())

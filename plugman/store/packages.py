@@ -1,0 +1,87 @@
+"""The installed packages that servers launch, shared by all projects.
+
+packages/<key>/          one tree (model/packages/layout.py); it works wherever it is moved
+packages/<key>.listing   the hash of each file
+packages/<key>.target    the platform and interpreter that it is for; written last
+
+A server may keep files in its own package, so nothing that was added there is deleted.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from plugman.model.packages.locked import LockedPackage
+from plugman.model.tree.digest import Difference, Records, differences
+from plugman.store.home import Home
+from plugman.store.node_cache import platform_name, records_from_json
+from plugman.system.atomic import STAGING, flush, overlay, write_file
+from plugman.system.folders import read_as_written, records_on_disk
+
+FOLDER = "packages"
+"""In `PLUGMAN_HOME` and in a seed. Shims look there."""
+
+
+class Inspection(NamedTuple):
+    differences: list[Difference]
+    extras: list[str]
+
+
+class InstalledPackage:
+    def __init__(self, home: Home, locked: LockedPackage) -> None:
+        self.locked = locked
+        self.folder = home.path / FOLDER / locked.key
+        self.staging_area = home.path / FOLDER / STAGING
+        self._listing_file = self.folder.with_suffix(".listing")
+        self._target_file = self.folder.with_suffix(".target")
+
+    def landmarks(self) -> list[str] | None:
+        """The few files that show it to be installed for this machine. None if it is not."""
+        try:
+            platform, *interpreter = json.loads(self._target_file.read_bytes())
+        except (OSError, ValueError, TypeError):
+            return None
+        files = self._target_file, self._listing_file, self.folder / "start", *interpreter
+        paths = list(map(str, files))
+        return paths if platform == platform_name() and all(map(os.path.exists, paths)) else None
+
+    def records(self) -> Records | None:
+        try:
+            return records_from_json(json.loads(self._listing_file.read_bytes()))
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+
+    def inspect(self) -> Inspection | None:
+        """Hash every byte. None if it is not installed."""
+        records = self.records() if self.landmarks() else None
+        return None if records is None else self._compared_with(records)
+
+    def publish(
+        self,
+        staged: Path,
+        records: Records,
+        interpreter: str | None,
+        set_aside: Callable[[list[str]], None],
+        *,
+        keep_state: bool,
+    ) -> None:
+        """The caller holds its file lock. `set_aside` must move out the paths that it is given."""
+        flush([staged])
+        before = self.records()
+        damage, extras = self._compared_with(before or records)
+        changed = [path for code, path in damage if code == "modified"]
+        self._target_file.unlink(missing_ok=True)
+        set_aside(sorted(changed if keep_state else changed + extras))
+        for path in (before or {}).keys() - records.keys():
+            (self.folder / path).unlink(missing_ok=True)
+        overlay(staged, self.folder, keep_extras=True)
+        write_file(self._listing_file, json.dumps(records).encode())
+        target = [platform_name(), *filter(None, [interpreter])]
+        write_file(self._target_file, json.dumps(target).encode())
+
+    def _compared_with(self, records: Records) -> Inspection:
+        tree = read_as_written(self.folder, records, self.staging_area)
+        actual = records_on_disk({path: file for path, file in tree.items() if path in records})
+        return Inspection(differences(records, actual), sorted(tree.keys() - records.keys()))

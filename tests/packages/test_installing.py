@@ -1,0 +1,221 @@
+"""Locked packages are installed once per machine, and servers start from those files alone."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from support.files import read_json, write
+from support.launched import PATIENT, PYTHON_SERVER, disconnect, publish_plugin, tools_in_claude
+from support.world import edit
+
+
+def start(project, method="tools/list", name="s"):
+    """Run a server as its working copy declares it."""
+    folder, variables = project.folder_of("kit@m"), project.machine.variables()
+    server = read_json(folder / ".mcp.json")["mcpServers"][name]
+    for key, value in server["env"].items():
+        value = value.replace("${CLAUDE_PLUGIN_ROOT}", str(folder))
+        variables[key] = value.replace("${PATH}", project.machine.variables()["PATH"])
+    return subprocess.run(
+        [server["command"], *server["args"]],
+        input=json.dumps({"id": 1, "method": method}) + "\n",
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+
+
+def tool(project, name="s"):
+    done = start(project, name=name)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["result"]["tools"][0]["name"]
+
+
+def trees(project):
+    return sorted(project.machine.plugman_home.glob("packages/[0-9a-f]*/"))
+
+
+def test_claude_code_on_a_second_home_runs_the_locked_dependencies(
+    world, market, project, node, python
+):
+    publish_plugin(market, n=node.server, p=python.server)
+    assert "warning" not in project.ok("install", "kit@m", "--strict").err
+    assert "127.0.0.1" not in project.lock.read_text()
+    clone = world.teammate(project)
+    for toy in (node, python):
+        toy.publish_leaf("1.1.0")
+        toy.publish("2.0.0")
+        toy.connect(clone.machine)
+    clone.ok("sync")
+    disconnect(clone.machine)
+    assert tools_in_claude(clone) == [f"mcp__plugin_kit_{s}__100_100_arg" for s in "np"]
+    servers = clone.ok("mcp", "list", "--json").json["servers"]
+    assert [(each["state"], len(each["tools"])) for each in servers] == [("connected", 1)] * 2
+    assert "100_100_arg" in str(servers[0]["tools"])
+    clone.ok("verify", "--strict")
+    assert clone.lock.read_bytes() == project.lock.read_bytes()
+
+
+def test_servers_start_wherever_they_are_declared_and_keep_their_commands(market, project, node):
+    def server(argument):
+        return node.server | {"args": [node.name, argument]}
+
+    files = {"more.json": {"b": server("file")}}
+    market.publish("kit", mcpServers=[{"a": server("inline")}, "./more.json"], files=files)
+    market.commit({"plugins/bare/README.md": "Only its entry defines it."})
+    market.list("bare", "./plugins/bare", strict=False, mcpServers={"c": server("entry")})
+    project.ok("install", "kit@m", "bare@m")
+    disconnect(project.machine)
+    assert len(trees(project)) == 1
+    expected = ["bare_c__100_100_entry", "kit_a__100_100_inline", "kit_b__100_100_file"]
+    assert tools_in_claude(project) == [f"mcp__plugin_{each}" for each in expected]
+    denied = [{"serverCommand": ["npx", node.name, "file"]}]
+    write(project.machine.claude_home, {"settings.json": {"deniedMcpServers": denied}})
+    assert tools_in_claude(project) == [f"mcp__plugin_{each}" for each in expected[:2]]
+    states = [each["state"] for each in project.run("mcp", "list", "--json").json["servers"]]
+    assert sorted(states) == ["connected", "connected", "disabled"]
+
+
+def test_a_server_whose_files_are_missing_never_downloads(market, project, node):
+    other = node.server | {"args": [f"{node.name}@1.0.0"]}
+    publish_plugin(market, s=node.server, other=other)
+    project.ok("install", "kit@m")
+    shutil.rmtree(trees(project)[0])
+    assert "run `plugman sync`" in start(project).stderr
+    next(project.folder_of("kit@m").glob(".plugman-shims/*-1/npx")).unlink()
+    servers = project.claude(run_code=True, env=PATIENT).event["mcp_servers"]
+    assert [each["status"] for each in servers] == ["failed", "failed"]
+    assert not (project.machine.home / ".npm/_npx").exists()
+    assert "is not installed" in project.fails("verify").text
+    project.ok("sync")
+    assert (tool(project), tool(project, "other")) == ("100_100_arg", "100_100")
+
+
+def test_a_server_keeps_its_environment_and_works_in_a_moved_home(world, market, project, toy):
+    publish_plugin(market, s=toy.server | {"env": {"PATH": "/own:${PATH}", "MODE": "x"}})
+    project.ok("install", "kit@m")
+    home = project.machine.home.rename(world.folder / "moved home")
+    project.machine.home = home
+    seen = json.loads(start(project, "environment").stdout)["result"]
+    assert seen["PATH"].split(":", 1)[1] == f"/own:{project.machine.variables()['PATH']}"
+    assert seen["MODE"] == "x"
+    assert not {"PLUGMAN_SERVER_PATH", "__PYVENV_LAUNCHER__"} & seen.keys()
+
+
+def test_verify_hashes_every_file_and_a_repair_loses_nothing(market, project, toy):
+    publish_plugin(market, s=toy.server)
+    project.ok("install", "kit@m")
+    (tree,) = trees(project)
+    leaf = next(p for p in tree.rglob("*") if p.match("*-leaf/index.js") or p.name == "leaf.py")
+    edit(leaf, "1.0.0", "6.6.6")
+    (tree / "memory.json").write_text("{}")
+    codes = [
+        each["code"] for each in project.fails("verify", "--json", "--strict").json["problems"]
+    ]
+    assert sorted(codes) == ["package-damaged", "state"]
+    disconnect(project.machine)
+    project.ok("sync", "--reinstall")
+    project.ok("verify", "--strict")
+    assert tool(project) == "100_100_arg"
+    kept = [p.name for p in project.machine.plugman_home.glob("envs/*/aside/**/*") if p.is_file()]
+    assert sorted(kept) == [leaf.name, "memory.json"]
+
+
+def test_another_project_does_not_take_a_damaged_tree(world, market, project, node):
+    publish_plugin(market, s=node.server)
+    project.ok("install", "kit@m")
+    edit(next(trees(project)[0].glob("node_modules/*-leaf/index.js")), "1.0.0", "6.6.6")
+    second = world.project(market)
+    second.ok("install", "kit@m")
+    assert tool(second) == "100_100_arg"
+
+
+def test_a_sync_with_nothing_to_do_watches_a_few_files_of_a_tree(market, project, node):
+    publish_plugin(market, s=node.server)
+    project.ok("install", "kit@m")
+    time.sleep(0.05)
+    project.ok("sync")
+    (record,) = (project.machine.plugman_home / "settled").iterdir()
+    assert len([path for path in read_json(record)[2] if str(trees(project)[0]) in path]) == 3
+    shutil.rmtree(trees(project)[0])
+    assert "reinstalled" in project.ok("sync").text
+
+
+@pytest.mark.parametrize("fault", ["wrong hash", "gone"])
+def test_a_locked_package_that_cannot_be_had_fails_with_nothing_changed(
+    world, market, project, toy, fault
+):
+    publish_plugin(market, s=toy.server)
+    project.ok("install", "kit@m")
+    clone = world.teammate(project)
+    toy.connect(clone.machine)
+    if fault == "gone":
+        edit(clone.lock, "-leaf 1.0.0", "-leaf 1.0.1")
+    else:
+        hashes = [w for w in clone.lock.read_text().replace("'", " ").split() if w[:3] == "sha"]
+        edit(clone.lock, hashes[-1], hashes[-2])
+    assert f"cannot install {toy.name}@1.0.0" in clone.fails("sync").err
+    assert not trees(clone)
+
+
+def test_only_this_platforms_packages_are_installed_and_no_script_runs(
+    world, market, project, node
+):
+    name, mark = node.name, world.folder / "ran"
+    script = {"postinstall": f"touch {mark}"}
+    node.registry.publish(f"{name}-here", "1.0.0", os=[sys.platform], scripts=script)
+    node.registry.publish(f"{name}-aix", "1.0.0", os=["aix"])
+    node.registry.publish(f"{name}-gyp", "1.0.0", {"binding.gyp": "{}"}, scripts={"install": "x"})
+    node.publish_leaf("2.0.0")
+    optional = dict.fromkeys((f"{name}-{each}" for each in ("here", "aix", "gyp")), "*")
+    needs = {f"{name}-leaf": "^2", "alias": f"npm:{name}-leaf@1.0.0"}
+    node.publish("1.1.0", optionalDependencies=optional, dependencies=needs)
+    publish_plugin(market, s=node.server)
+    assert f"install scripts of `{name}-here` are not run" in project.ok("install", "kit@m").err
+    assert f"{name}-aix 1.0.0" in project.lock.read_text()
+    installed = {p.name.removeprefix(name) for p in trees(project)[0].glob("node_modules/[!.]*")}
+    assert installed == {"", "-here", "-leaf", "-middle", "alias"}
+    assert tool(project) == "110_100_arg"
+    assert not mark.exists()
+    project.ok("verify", "--upstream", "--strict")
+
+
+def test_wheels_are_locked_for_every_platform_and_fetched_for_this_one(market, project, python):
+    index, name = python.registry, python.name
+    python.publish_leaf("1.0.0", tags="cp312-cp312-win_amd64")
+    index.publish(f"{name}-win", "1.0", {})
+    python.publish("1.1.0", requires=[f"{name}-win ; sys_platform == 'win32'"])
+    index.demand_login("me", "secret")
+    url = index.url.replace("//", "//me:secret@")
+    project.machine.environment["UV_DEFAULT_INDEX"] = f"{url}/simple"
+    publish_plugin(market, s={"command": "pipx", "args": ["run", "--spec", name, name, "arg"]})
+    project.ok("install", "kit@m", "--strict")
+    lock = project.lock.read_text()
+    assert "cp312-cp312-win_amd64" in lock and 'sys_platform == "win32"' in lock
+    assert not [s for s in index.seen if "win" in s.path and s.path.endswith(".whl")]
+    assert tool(project) == "110_100_arg"
+
+
+def test_a_git_repository_runs_at_its_locked_commit_with_no_build(world, market, project, python):
+    repo = world.repo("tool")
+    declared = (
+        '[build-system]\nrequires = ["absent"]\nbuild-backend = "absent"\n'
+        f'[project]\nname = "tool"\nversion = "3.0"\ndependencies = ["{python.name}-middle"]\n'
+        '[project.scripts]\nserve = "toy:main"\n'
+    )
+    files = {"pyproject.toml": declared, "src/toy.py": PYTHON_SERVER.replace("NAME", "tool")}
+    commit = repo.commit(files)
+    publish_plugin(market, s={"command": "uvx", "args": ["--from", f"git+{repo.url}", "serve"]})
+    project.ok("install", "kit@m", "--strict")
+    assert f'commit = "{commit}"' in project.lock.read_text()
+    repo.commit({"pyproject.toml": declared.replace("3.0", "4.0")})
+    clone = world.teammate(project)
+    python.connect(clone.machine)
+    clone.ok("sync")
+    assert tool(clone) == "30_100"
+    clone.ok("verify", "--upstream", "--strict")
+    assert f"tool 3.0 ({commit[:7]}) -> 4.0" in clone.fails("update").err
