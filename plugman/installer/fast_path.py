@@ -62,6 +62,7 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
     files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
     files += [claude.credentials, *state.home.environments.glob("*/owners.json")]
     files += claude.plugins.glob("store/*")
+    files += [state.home.path / "config.toml", claude.config / "plugins/plugman/plugman"]
     checkout, roots = Checkout.around(root), [root]
     for folder in (Path.cwd(), *Path.cwd().parents):
         files += [folder, folder / MANIFEST_NAME, folder / ".git", folder / ".git/HEAD"]

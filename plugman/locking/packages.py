@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, Lockfile
@@ -13,6 +14,8 @@ from plugman.model.manifest import PluginSpec
 from plugman.model.packages.locked import Choices, LockedPackage, choices_for
 from plugman.model.packages.request import PackageRequest, launch_of, parse_launch, requests_in
 from plugman.model.plugin.components import Components
+from plugman.model.plugin.launchers import floating_packages
+from plugman.model.plugin.lint import unpinned_package
 from plugman.model.plugin.runs import servers_in
 from plugman.model.tree.paths import name_some
 from plugman.store.cache import VerifiedTree
@@ -43,8 +46,8 @@ class PackageLocker:
         self._fetcher = fetcher
         self._fetched = fetched
         self._strict = strict
-        self.failed: set[PluginId] = set()
-        """The plugins with a server that stays unlocked, for a reason that has been reported."""
+        self.unlocked: dict[Diagnostic, tuple[str, ...]] = {}
+        """A finding for each server that could not be locked, with the reason and hints."""
 
     def lock(
         self, lock: Lockfile, old: Lockfile, update: Container[PluginId], *, complete: bool
@@ -62,7 +65,7 @@ class PackageLocker:
         results = in_parallel(lambda job: self._attempt(job, lock[job.id]), jobs)
         for job, result in zip(jobs, results, strict=True):
             if isinstance(result, PlugmanError):
-                self._report_failure(job, result)
+                self._report_failure(job, lock[job.id], result)
             elif result != job.old:
                 self._note_scripts(job, result)
             if tree := result if isinstance(result, LockedPackage) else job.old:
@@ -110,24 +113,23 @@ class PackageLocker:
         except PlugmanError as error:
             return error
 
-    def _report_failure(self, job: _Job, error: PlugmanError) -> None:
+    def _report_failure(self, job: _Job, locked: LockedPlugin, error: PlugmanError) -> None:
         what = f"`{job.request.specs[0]}`, which the server `{job.server}` of {job.id} launches"
         failure = error.within(f"cannot {'update' if job.old else 'lock'} {what}")
-        forbidden = None if job.old else self._state.policy.rules.unpinned_refusal()
-        # The published command would run another version than the manifest has chosen.
-        if job.chosen and not job.old:
-            raise failure
-        if self._strict or forbidden:
-            why = forbidden or "`--strict` allows no findings"
-            raise PlugmanError(failure.message, *failure.hints, details=[why])
-        if job.old:
+        if job.old and not self._strict:
             self._state.reporter.warn(failure.message, f"it stays at {job.old.first.version}")
-            return
-        self.failed.add(job.id)
-        is_lasting = isinstance(error, Invalid)
-        then = "" if is_lasting else ", until `plugman lock` completes the lock"
-        outcome = f"the server downloads this unpinned package when it starts{then}"
-        self._state.reporter.warn(failure.message, *failure.hints, outcome)
+        # Unlocked, it would run another version than the manifest has chosen.
+        elif job.old or job.chosen:
+            raise failure
+        elif forbidden := self._state.policy.rules.unpinned_refusal():
+            raise PlugmanError(f"{failure.message}; {forbidden}", *failure.hints)
+        else:
+            servers = servers_in(locked.namespace, locked.runs)
+            command = next(each.command for each in servers if each.name == job.server)
+            package = next(floating_packages(command), job.request.specs[0])
+            again = () if isinstance(error, Invalid) else ("`plugman lock` tries again",)
+            finding = unpinned_package(job.id, "mcp", job.server, package)
+            self.unlocked[finding] = (f"cannot lock it: {error.message}", *error.hints, *again)
 
     def _note_scripts(self, job: _Job, tree: LockedPackage) -> None:
         if names := sorted({each.artifact.name for each in tree.node_packages if each.has_script}):

@@ -1,6 +1,6 @@
 """A change to the manifest and the lockfile, worked out in memory before anything is written."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -31,6 +31,7 @@ from plugman.locking.preferences import (
 from plugman.locking.provider import MarketplaceProvider
 from plugman.locking.review import ApprovalOptions, Side, reviews_between, seek_approval
 from plugman.locking.trust import with_trust
+from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Conflicted
 from plugman.model.errors import Offline, PlugmanError
 from plugman.model.ids import PluginId, identify
@@ -46,6 +47,8 @@ from plugman.resolver.solve import Solution, solve
 from plugman.store.builtin import find_builtin
 from plugman.store.cache import VerifiedTree
 from plugman.store.project import ProjectFiles
+
+_Hints = Mapping[Diagnostic, Sequence[str]]
 
 
 class Plan:
@@ -136,7 +139,7 @@ class Plan:
             self._reporter.note(f"adding the marketplace `{name}` ({source})")
         self._apply_edits()
         self._fetched = {id: each.files for id, each in chosen.items() if each.files}
-        explained = self._lock_packages(update, complete=look_again)
+        unlocked = self._lock_packages(update, complete=look_again)
         enforce(self._after, self._fetcher, self.lock, installing=False)
         if self._changes_lock():
             self._upgrade_entries(fetch=look_again)
@@ -148,7 +151,7 @@ class Plan:
                 self._reporter.note(
                     f"your range moves {lock[id]} off the commit that its catalog approved"
                 )
-        self._report_findings(preferences, explained)
+        self._report_findings(preferences, unlocked)
 
     def refresh_runs(self) -> None:
         """Correct the `runs` that a plugin's files contradict. No version moves."""
@@ -201,8 +204,8 @@ class Plan:
         seek_approval(self._reporter, plan.reviews, self._approval)
         return plan
 
-    def _lock_packages(self, update: Collection[PluginId], *, complete: bool) -> set[PluginId]:
-        """Returns the plugins with a server that stays unlocked, of which it has warned."""
+    def _lock_packages(self, update: Collection[PluginId], *, complete: bool) -> _Hints:
+        """Returns the findings about servers that stay unlocked."""
         known = {id: entries[0] for id, entries in self._preferences.items() if entries}
         known |= {id: known[old] for id, old in self._former_ids.items() if old in known}
         # Git merges two trees line by line, so neither side of a conflict need be whole.
@@ -210,9 +213,9 @@ class Plan:
         strict = bool(self._approval and self._approval.strict)
         locker = PackageLocker(self._after, self._fetcher, self._fetched, strict=strict)
         self.lock = locker.lock(self.lock, known, {*update, *mixed}, complete=complete)
-        return locker.failed
+        return locker.unlocked
 
-    def _report_findings(self, preferences: Preferences, explained: Collection[PluginId]) -> None:
+    def _report_findings(self, preferences: Preferences, unlocked: _Hints) -> None:
         """Of the plugins that are new or have moved; with `--strict`, of all."""
         strict = bool(self._approval and self._approval.strict)
         entries = [b for id, b in self.lock.items() if strict or b not in preferences.get(id, ())]
@@ -221,15 +224,16 @@ class Plan:
         entries = [b if b.has_current_scanner else rescanned(self._environment, b) for b in entries]
         trees = {b.id: b.plugin(files[b.id].tree).tree for b in entries if b.id in files}
         found = [p for b in entries for p in findings(b, trees.get(b.id, {}))]
+        found = list(dict.fromkeys([*found, *unlocked]))
         if found and strict:
             raise PlugmanError(
                 "`--strict` allows no findings",
+                *(reason for reason, *_ in unlocked.values()),
                 "leave those plugins out, or go on without `--strict`",
                 details=[each.message for each in found],
             )
         for each in found:
-            if each.code != "unpinned-package" or each.plugin not in explained:
-                self._reporter.warn(each.message)
+            self._reporter.warn(each.message, *unlocked.get(each, ()))
 
     def _upgrade_entries(self, *, fetch: bool) -> None:
         """Rescan those of an older scanner. One with a mismatch stays, and so is still refused."""

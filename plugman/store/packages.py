@@ -24,7 +24,7 @@ FOLDER = "packages"
 """In `PLUGMAN_HOME` and in a seed. Shims look there."""
 
 
-class Inspection(NamedTuple):
+class TreeInspection(NamedTuple):
     differences: list[Difference]
     extras: list[str]
 
@@ -53,7 +53,7 @@ class InstalledPackage:
         except (OSError, ValueError, TypeError, AttributeError):
             return None
 
-    def inspect(self) -> Inspection | None:
+    def inspect(self) -> TreeInspection | None:
         """Hash every byte. None if it is not installed."""
         records = self.records() if self.landmarks() else None
         return None if records is None else self._compared_with(records)
@@ -81,7 +81,7 @@ class InstalledPackage:
         target = [platform_name(), *filter(None, [interpreter])]
         write_file(self._target_file, json.dumps(target).encode())
 
-    def _compared_with(self, records: Records) -> Inspection:
+    def _compared_with(self, records: Records) -> TreeInspection:
         tree = read_as_written(self.folder, records, self.staging_area)
         actual = records_on_disk({path: file for path, file in tree.items() if path in records})
-        return Inspection(differences(records, actual), sorted(tree.keys() - records.keys()))
+        return TreeInspection(differences(records, actual), sorted(tree.keys() - records.keys()))

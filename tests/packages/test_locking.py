@@ -70,7 +70,7 @@ def test_with_no_registry_the_plugin_installs_and_the_next_lock_completes_it(
     assert "`--strict`" in project.fails("install", "kit@m", "--strict").err
     assert "`forbidUnpinnedPackages`" in project.fails("install", "kit@m", env=policy).err
     said = project.ok("install", "kit@m").err
-    assert said.count("warning") == 1 and "the server `s` of kit@m" in said
+    assert said.count("warning") == 1 and "kit@m: the MCP server `s`" in said
     assert not is_locked(project)
     toy.connect(project.machine)
     for command in ("sync", "verify", "lock --check"):

@@ -195,7 +195,7 @@ class Project:
         return {id: entry.get("version") for id, entry in self.lock_entries().items()}
 
     def switches(self):
-        return read_json(self.settings)["enabledPlugins"] if self.settings.exists() else {}
+        return read_json(self.settings).get("enabledPlugins", {}) if self.settings.exists() else {}
 
     def want(self, *lines):
         """Add lines to the manifest's last table."""

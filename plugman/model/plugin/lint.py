@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from plugman.model.diagnostics import Diagnostic
+from plugman.model.ids import PluginId
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.plugin.host_paths import host_path_findings
 from plugman.model.plugin.runs import servers_in
@@ -43,11 +44,15 @@ def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:
             if is_locked(locked, kind, server.command):
                 continue
             for package in floating_packages(server.command):
-                message = (
-                    f"the {kind.upper()} server `{server.name}` launches the unpinned "
-                    f"package `{package}`, which is outside the lock and needs the network"
-                )
-                yield Diagnostic.of(locked.id, "unpinned-package", message)
+                yield unpinned_package(locked.id, kind, server.name, package)
+
+
+def unpinned_package(id: PluginId, kind: str, server: str, package: str) -> Diagnostic:
+    message = (
+        f"the {kind.upper()} server `{server}` launches the unpinned "
+        f"package `{package}`, which is outside the lock and needs the network"
+    )
+    return Diagnostic.of(id, "unpinned-package", message)
 
 
 def _hidden_unicode(locked: PluginEntry, tree: Tree) -> Iterator[Diagnostic]:

@@ -18,7 +18,7 @@ _COMPILED = ("maturin", "scikit_build", "mesonpy")
 _READ = {"dependencies", "optional-dependencies", "scripts"}
 
 
-class Project(NamedTuple):
+class PythonProject(NamedTuple):
     name: str
     version: str
     declared: Json
@@ -34,7 +34,7 @@ class Project(NamedTuple):
         return str(self.declared.get("requires-python", "")).replace(" ", "")
 
 
-def read_project(tree: Tree) -> Project:
+def read_project(tree: Tree) -> PythonProject:
     file = tree.get("pyproject.toml")
     document = parse_toml(file.read(), "pyproject.toml") if file else {}
     declared = as_object(document.get("project"))
@@ -43,7 +43,7 @@ def read_project(tree: Tree) -> Project:
     if "name" not in declared or is_dynamic or backend.startswith(_COMPILED):
         raise Invalid("it has to be built from source")
     name = re.sub(r"[^a-z0-9]+", "-", str(declared["name"]).lower())
-    return Project(name, str(declared.get("version", "0")), declared)
+    return PythonProject(name, str(declared.get("version", "0")), declared)
 
 
 def write_wheel(tree: Tree, target: Path) -> None:
