@@ -7,6 +7,7 @@ from plugman.model.documents import Json, as_object
 
 ALLOWLIST, ALLOWLIST_ALIAS = "strictKnownMarketplaces", "allowedMarketplaces"
 WSL_INHERITS = "wslInheritsWindowsSettings"
+_DENIALS = {"blockedMarketplaces", "blockedPlugins", "deniedMcpServers", "forbidUnpinnedPackages"}
 _BEHAVIOR = "managedSourcesBehavior"
 _SERVER_LOCK = "allowManagedMcpServersOnly"
 
@@ -58,7 +59,8 @@ def combine(
     layers: list[SettingsDocument] = []
     for origin, values in sources:
         if layers and not merges:
-            keys = ["deniedMcpServers", *(["allowedMcpServers"] if _SERVER_LOCK in shared else [])]
+            keys = ["blockedPlugins", "deniedMcpServers"]
+            keys += ["allowedMcpServers"] if _SERVER_LOCK in shared else []
             values = {key: values[key] for key in keys if key in values}
         for higher in layers:
             values = _not_overridden(values, higher.values)
@@ -69,7 +71,7 @@ def combine(
 
 def _not_overridden(lower: Json, higher: Json) -> Json:
     """Denials add up. Any other key, an allowlist too, comes whole from the higher source."""
-    taken = higher.keys() - {"blockedMarketplaces", "deniedMcpServers", "forbidUnpinnedPackages"}
+    taken = higher.keys() - _DENIALS
     if taken & {ALLOWLIST, ALLOWLIST_ALIAS}:
         taken |= {ALLOWLIST, ALLOWLIST_ALIAS}
     merged = {key: value for key, value in lower.items() if key not in taken}

@@ -76,6 +76,12 @@ def satisfies(version: str | None, range_: str) -> bool:
     return key != _LOWEST and any(_admits(each, key) for each in _comparators(range_) or ())
 
 
+def lies_within(version: str | None, range_: str) -> bool:
+    """Like `satisfies`, but a prerelease counts wherever it sorts, as a ban needs."""
+    key = precedence(version)
+    return key != _LOWEST and any(_bound(each, key) for each in _comparators(range_) or ())
+
+
 def overlap(ranges: Collection[str]) -> bool:
     """Whether any version at all could satisfy every one of these ranges."""
     bounds = {key for r in ranges for each in _comparators(r) or () for _, key in each}
@@ -128,10 +134,16 @@ def _reduce(term: str) -> Iterator[tuple[str, Precedence]]:
         yield operator, precedence(f"{version}-0" if is_implied else version)
 
 
+def _bound(comparators: _Comparators, key: Precedence) -> bool:
+    return all(
+        ("=" if key == bound else "<" if key < bound else ">") in operator
+        for operator, bound in comparators
+    )
+
+
 def _admits(comparators: _Comparators, key: Precedence) -> bool:
-    for operator, bound in comparators:
-        if ("=" if key == bound else "<" if key < bound else ">") not in operator:
-            return False
+    if not _bound(comparators, key):
+        return False
     # A prerelease counts only where the range names a prerelease of the same release.
     return not key[4] or any(bound[4] and bound[:3] == key[:3] for _, bound in comparators)
 

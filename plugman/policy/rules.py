@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from plugman.model.bans import Ban
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
@@ -16,6 +17,8 @@ _KEYS = (
     ALLOWLIST_ALIAS,
     "blockedMarketplaces",
     "enabledPlugins",
+    "blockedPlugins",
+    "allowedPlugins",
     "allowedMcpServers",
     "deniedMcpServers",
     "allowManagedMcpServersOnly",
@@ -64,6 +67,9 @@ class Rules(NamedTuple):
             if error := _enabled_error(id, on, is_managed):
                 raise unreadable(error)
         denied = {id.lower(): False for id, on in enabled_plugins.items() if on is False}
+        # `Bans.of` reads these two.
+        entries("blockedPlugins", _ban_error)
+        entries("allowedPlugins", _ban_error)
         allowlist = ALLOWLIST if ALLOWLIST in values else ALLOWLIST_ALIAS
         return cls(
             origin,
@@ -98,7 +104,15 @@ def _may_drop(key: str, entry: Any) -> bool:
     """Whether leaving out a bad entry, as Claude Code does, lets nothing more through."""
     if key == "blockedMarketplaces":
         return "source" in as_object(entry) and not marketplaces.is_known_type(entry)
-    return key != "deniedMcpServers"
+    return key not in ("deniedMcpServers", "blockedPlugins", "allowedPlugins")
+
+
+def _ban_error(entry: Any) -> str | None:
+    try:
+        Ban.parse(entry, "")
+    except Invalid as error:
+        return error.message
+    return None
 
 
 def _unknown_key(values: Json) -> str | None:

@@ -23,6 +23,8 @@ from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.policy_documents import WSL_INHERITS, PolicyDocuments, SettingsDocument, combine
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
+from plugman.store.home import Home
+from plugman.store.revocations import revocation_paths
 from plugman.system.atomic import read_if_present
 from plugman.system.json_edit import read_json
 from plugman.system.programs import safe_environment
@@ -87,13 +89,14 @@ def managed_folders() -> list[Path]:
 
 
 def policy_paths() -> list[Path]:
-    """Every file and folder in which an administrator's or a user's policy could appear."""
+    """Every file and folder in which a policy or a revocation could appear."""
     folders = managed_folders()
     folders += [folder / "managed-settings.d" for folder in folders]
     folders += [_PROFILES, *_PROFILES.glob("*/")]
     named = map(Path, _policy_files())
     inside = (path for folder in folders for path in folder.glob("*"))
-    return [*folders, *inside, *named, ClaudeFiles.locate().config / "remote-settings.json"]
+    remote = ClaudeFiles.locate().config / "remote-settings.json"
+    return [*folders, *inside, *named, remote, *revocation_paths(Home.locate())]
 
 
 def add_policy_file(path: str) -> None:
