@@ -1,4 +1,4 @@
-"""The entry point. Hooks and CI jobs run a plain `sync` all day, so that goes ahead of click."""
+"""The entry point. `hook` and a plain `sync` run all day, so they go ahead of click."""
 
 import gc
 import sys
@@ -12,6 +12,10 @@ def main() -> None:
     words = sys.argv[1:]
     if [word for word in words if word not in _SIMPLE_FLAGS] == ["sync"]:
         _sync(quiet="-q" in words or "--quiet" in words, offline="--offline" in words)
+    elif words[:1] == ["hook"]:
+        from plugman.cli.hooks import run_hook
+
+        run_hook(words[1:])
     else:
         from plugman.cli.app import app
 

@@ -39,6 +39,16 @@ class Checkout(NamedTuple):
             return self.root
         return self.common_dir.parent if self.common_dir.name == ".git" else None
 
+    def registered_main_root(self) -> Path | None:
+        """`main_root`, if that repository lists this worktree. Any folder can claim to be one."""
+        pointer = self.git_dir / "gitdir"
+        is_listed = (
+            self.git_dir.parent == self.common_dir / "worktrees"
+            and pointer.is_file()
+            and _pointed_at(pointer) == self.root / ".git"
+        )
+        return self.main_root if is_listed else None
+
     @property
     def arguments(self) -> list[str]:
         """Pins git to this checkout, so that a repository planted in a subfolder is never used."""
@@ -66,6 +76,10 @@ class Checkout(NamedTuple):
             reply = self._git("cat-file", "--batch", "--follow-symlinks", stdin=request)
         header, _, content = reply.partition(b"\n")
         return content if header.split()[1:2] == [b"blob"] else None
+
+    def has_hooks_path(self) -> bool:
+        # One value is plugman's own, from the command line.
+        return len(self._git("config", "--get-all", "core.hooksPath").split(b"\n")) > 1
 
     def tag(self, name: str, message: str) -> None:
         self._git("tag", "--annotate", f"--message={message}", name)

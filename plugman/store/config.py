@@ -19,6 +19,7 @@ class Config(NamedTuple):
     mirror_fallback: bool = False
     ca_bundle: str = ""
     trusted_origins: tuple[str, ...] = ()
+    auto_sync: bool = True
 
     @classmethod
     def load(cls, home: Home) -> "Config":
@@ -48,6 +49,11 @@ def boolean_variable(name: str) -> bool | None:
             f"write one of {', '.join(TRUE_WORDS)}, or one of {', '.join(FALSE_WORDS)}",
         )
     return value
+
+
+def syncs_automatically(home: Home) -> bool:
+    chosen = boolean_variable("PLUGMAN_AUTO_SYNC")
+    return Config.load(home).auto_sync if chosen is None else chosen
 
 
 def extra_bundle(home: Home) -> Path | None:

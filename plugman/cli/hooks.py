@@ -1,0 +1,144 @@
+"""`plugman hook EVENT`: what Claude Code's start-up hook and git's hooks run.
+
+Each sync is a detached process, so that a slow one can go on after the hook has returned.
+With nothing to do, only the fast path's modules are imported.
+"""
+
+import json
+import os
+import sys
+import time
+from contextlib import chdir, suppress
+from pathlib import Path
+
+from plugman.store.fast_path import recall
+from plugman.store.home import Home
+
+_START_SECONDS, _GIT_SECONDS = 4, 30
+_CHANGED = 3
+"""The exit status of a sync after which the host must reload."""
+# Claude Code shows 10,000 characters at most.
+_MOST_LINES, _LONGEST_LINE = 12, 400
+
+
+def run_hook(words: list[str]) -> None:
+    event, arguments = "".join(words[:1]), words[1:]
+    if event == "session-start":
+        folders = [Path.cwd(), Home.locate().global_project]
+        if report := _sync_all(folders, _START_SECONDS, then=", then /reload-plugins"):
+            # Anything but this one key would reach the model.
+            print(json.dumps({"systemMessage": report}))
+    elif event == "sync":
+        _sync_here()
+    else:
+        _after_git(event, arguments)
+
+
+def _after_git(event: str, arguments: list[str]) -> None:
+    from plugman.cli.session import reporting_failure
+    from plugman.cli.terminal import Terminal
+    from plugman.model.errors import UsageError
+    from plugman.store.checkout import Checkout
+    from plugman.store.environment import projects_in
+    from plugman.store.git_hooks import EVENTS, is_due
+
+    with reporting_failure():
+        if event not in EVENTS:
+            raise UsageError(f"`plugman hook` takes one of session-start, {', '.join(EVENTS)}")
+        checkout = Checkout.around(Path.cwd())
+        if checkout and is_due(checkout, event, arguments):
+            folders = sorted({checkout.root, *projects_in(Home.locate(), checkout)})
+            for line in _sync_all(folders, _GIT_SECONDS, then="").splitlines():
+                Terminal().line(line)
+
+
+def _sync_all(folders: list[Path], seconds: float, then: str) -> str:
+    """What to tell the user. `then` is what they must do after a sync."""
+    deadline = time.monotonic() + seconds
+    due = [each for each in folders if _has_manifest(each) and not _is_settled(each)]
+    if not due and os.path.isdir(Home.locate().environments):
+        return ""
+    from plugman.model.errors import PlugmanError
+    from plugman.model.text import printable
+
+    try:
+        return _report(folders, deadline, then)
+    except (PlugmanError, OSError) as error:
+        return f"plugman could not check the plugins: {printable(str(error))}"
+
+
+def _report(folders: list[Path], deadline: float, then: str) -> str:
+    from plugman.hosts.claude.registry import registered_home
+    from plugman.store.config import syncs_automatically
+    from plugman.system.background import Background
+
+    is_global = [each == Home.locate().global_project for each in folders]
+    # A desktop app does not get the variables of the user's shell.
+    if not os.environ.get("PLUGMAN_HOME") and (found := registered_home(folders[0])):
+        os.environ["PLUGMAN_HOME"] = str(found.path)
+    home = Home.locate()
+    if not syncs_automatically(home):
+        return ""
+    started = [
+        (Background([sys.executable, "-P", "-m", "plugman", "hook", "sync"], folder), is_own)
+        for each, is_own in zip(folders, is_global, strict=True)
+        if _has_manifest(folder := home.global_project if is_own else each)
+        and not _is_settled(folder)
+    ]
+    lines = []
+    for process, is_own in started:
+        status, changes, problems = process.result(deadline)
+        whose = "your global plugins" if is_own else "this project's plugins"
+        fix = f"run `plugman sync{' --global' if is_own else ''}`"
+        if status is None:
+            lines.append(f"plugman is still syncing {whose}. To wait for it, {fix}{then}.")
+        elif status == _CHANGED:
+            reload = " Run /reload-plugins to use them." if then else ""
+            lines.append(f"plugman synced {whose} with the lock.{reload}")
+        elif status:
+            lines.append(f"plugman could not sync {whose}, so they may differ from the lock.")
+        elif problems:
+            lines.append(f"plugman checked {whose}.")
+        lines += [*_abridged(changes), *_abridged(problems)]
+        if status not in (None, 0, _CHANGED):
+            lines.append(f"To try again, {fix}{then}.")
+    return "\n".join(lines)
+
+
+def _abridged(text: str) -> list[str]:
+    """Indented detail goes first, then the middle: an error comes last."""
+    from plugman.model.text import printable, shorten
+
+    lines = text.splitlines()
+    kept = lines if len(lines) <= _MOST_LINES else [e for e in lines if not e.startswith("    ")]
+    if len(kept) > _MOST_LINES:
+        half = _MOST_LINES // 2
+        kept = [*kept[:half], f"and {len(kept) - 2 * half} more lines", *kept[-half:]]
+    return [shorten(printable(line), _LONGEST_LINE) for line in kept]
+
+
+def _has_manifest(folder: Path) -> bool:
+    above = () if folder == Home.locate().global_project else folder.parents
+    return any(os.path.exists(each / "plugman.toml") for each in (folder, *above))
+
+
+def _is_settled(folder: Path) -> bool:
+    with suppress(OSError), chdir(folder):
+        return recall(Home.locate()) is not None
+    return False
+
+
+def _sync_here() -> None:
+    from plugman.cli.session import Flags, perform, reporting_failure
+    from plugman.cli.summary import show_changes
+    from plugman.cli.terminal import Terminal
+    from plugman.context import ProjectState
+    from plugman.ops.auto_sync import auto_sync
+
+    def work(state: ProjectState, terminal: Terminal) -> None:
+        if (synced := auto_sync(state)) and synced.needs_reload:
+            show_changes(terminal, synced.changes)
+            raise SystemExit(_CHANGED)
+
+    with reporting_failure():
+        perform(work, Flags(user=Path.cwd() == Home.locate().global_project))

@@ -1,0 +1,49 @@
+"""How a hook finds plugman.
+
+One hook may be read on several machines, so it names no path of this one. It tries a launcher
+script in Claude Code's folder, which needs no `PATH`, and then the usual places. All of it is
+POSIX shell, which git and Claude Code run with Git Bash on Windows.
+"""
+
+import shlex
+import sys
+from pathlib import Path
+
+import plugman
+from plugman.store.claude_files import ClaudeFiles
+from plugman.system.atomic import read_if_present, write_file
+
+_FOLDER = "plugins/plugman"
+
+
+def shell_command(arguments: str) -> str:
+    """Runs plugman and exits. It goes on only if it finds none that takes these arguments."""
+    return (
+        "set -f; IFS=:; unset PYTHONPATH; "
+        f'for d in "${{CLAUDE_CONFIG_DIR:-$HOME/.claude}}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
+        # Neither a folder in the project nor a relative one.
+        'case $d/ in "$PWD"/*) [ -f plugman.toml ] && continue;; /*|?:*) ;; *) continue;; esac; '
+        f'"$d/plugman" {arguments} 2>/dev/null && exit; done'
+    )
+
+
+class Launcher:
+    def __init__(self, files: ClaudeFiles) -> None:
+        self.path = files.config / _FOLDER / "plugman"
+
+    def is_up_to_date(self) -> bool:
+        return read_if_present(self.path) == _script()
+
+    def write(self) -> None:
+        write_file(self.path, _script())
+        self.path.chmod(0o755)
+
+
+def _script() -> bytes:
+    python, packages = Path(sys.executable), Path(plugman.__file__).parent.parent
+    return (
+        "#!/bin/sh\n"
+        "# Written by `plugman sync`, so that hooks find plugman whatever their PATH is.\n"
+        f"PYTHONPATH={shlex.quote(packages.as_posix())} "
+        f'exec {shlex.quote(python.as_posix())} -P -m plugman "$@"\n'
+    ).encode(errors="surrogateescape")
