@@ -55,8 +55,8 @@ def _after_git(event: str, arguments: list[str]) -> None:
 def _sync_all(folders: list[Path], seconds: float, then: str) -> str:
     """What to tell the user. `then` is what they must do after a sync."""
     deadline = time.monotonic() + seconds
-    due = [each for each in folders if _has_manifest(each) and not _is_settled(each)]
-    if not due and os.path.isdir(Home.locate().environments):
+    # With no environments, this may not be the home that has the global set.
+    if not any(map(_is_due, folders)) and Home.locate().environments.is_dir():
         return ""
     from plugman.model.errors import PlugmanError
     from plugman.model.text import printable
@@ -82,8 +82,7 @@ def _report(folders: list[Path], deadline: float, then: str) -> str:
     started = [
         (Background([sys.executable, "-P", "-m", "plugman", "hook", "sync"], folder), is_own)
         for each, is_own in zip(folders, is_global, strict=True)
-        if _has_manifest(folder := home.global_project if is_own else each)
-        and not _is_settled(folder)
+        if _is_due(folder := home.global_project if is_own else each)
     ]
     lines = []
     for process, is_own in started:
@@ -117,14 +116,13 @@ def _abridged(text: str) -> list[str]:
     return [shorten(printable(line), _LONGEST_LINE) for line in kept]
 
 
-def _has_manifest(folder: Path) -> bool:
-    above = () if folder == Home.locate().global_project else folder.parents
-    return any(os.path.exists(each / "plugman.toml") for each in (folder, *above))
-
-
-def _is_settled(folder: Path) -> bool:
-    with suppress(OSError), chdir(folder):
-        return recall(Home.locate()) is not None
+def _is_due(folder: Path) -> bool:
+    """Whether it may be in a project, and the fast path cannot say that all is well there."""
+    home = Home.locate()
+    above = () if folder == home.global_project else folder.parents
+    if any(os.path.exists(each / "plugman.toml") for each in (folder, *above)):
+        with suppress(OSError), chdir(folder):
+            return recall(home) is None
     return False
 
 

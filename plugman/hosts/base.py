@@ -24,6 +24,10 @@ class Target:
     project: Project
     environment: Environment
     reporter: Reporter
+    masked: frozenset[PluginId] = frozenset()
+    """Plugins from outside the project, global or the host's own, that the user wants off here."""
+    switched_on: frozenset[PluginId] = frozenset()
+    """Those that this command asks for by name, which undoes the host's own switch."""
 
 
 class Caveat(NamedTuple):
@@ -56,6 +60,9 @@ class Host(ABC):
     @abstractmethod
     def finish(self, selection: Selection) -> None:
         """Make the host's files right for the active set, whatever state they are in."""
+
+    def stop_checking(self) -> None:  # noqa: B027
+        """Take out the start-up check, which `finish` leaves even with an empty set."""
 
     def forget(self) -> None:  # noqa: B027
         """The project is gone: take it out of the host's lists for the whole machine."""

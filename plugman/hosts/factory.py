@@ -58,8 +58,13 @@ class _Served(Host):
             raise
 
     def finish(self, selection: Selection) -> None:
+        if not self._is_chosen:
+            self.stop_checking()
         self._host.finish(selection if self._is_chosen else {})
         write_file(self._marker, b"" if self._is_chosen else None)
+
+    def stop_checking(self) -> None:
+        self._host.stop_checking()
 
     def forget(self) -> None:
         self._host.forget()

@@ -14,7 +14,9 @@ from plugman.model.errors import PlugmanError
 from plugman.ops.sync import install_lock, sync
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
-from plugman.store.environment import Environment
+from plugman.store.environment import Environment, projects_in
+from plugman.store.git_hooks import GitHooks
+from plugman.system.atomic import write_file
 
 
 class Synced(NamedTuple):
@@ -61,11 +63,27 @@ def _inherits(state: ProjectState) -> bool:
 
 
 def _is_ejected(environment: Environment) -> bool:
-    if ejected_file(environment).exists():
-        return True
     if environment.active() or not (root := environment.project):
         return False
+    if ejected_file(environment).exists():
+        return True
     # plugman 0.1.0 left no such file, and no hook.
     is_global = root == environment.home.global_project
     in_project = [root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
     return not any(map(has_hook, [ClaudeFiles.locate().user_settings] if is_global else in_project))
+
+
+def stop_auto_sync(state: ProjectState) -> None:
+    """For `eject`. Installing a set turns it on again, though only `init` adds git hooks."""
+    for host in state.hosts.values():
+        host.stop_checking()
+    write_file(ejected_file(state.environment), b"")
+
+
+def remove_git_hooks(state: ProjectState) -> None:
+    """Unless another project of the repository still needs them."""
+    checkout = None if state.project.is_global else Checkout.around(state.project.root)
+    if checkout and checkout.root == checkout.main_root:
+        roots = projects_in(state.home, checkout)
+        if not any(Environment.of(state.home, root).active() for root in roots):
+            GitHooks(checkout).uninstall()

@@ -6,7 +6,6 @@ from plugman.context import ProjectState
 from plugman.hosts.base import safe_path
 from plugman.hosts.claude.installed import NativeInstall
 from plugman.hosts.claude.start_hook import add_hook, ejected_file, has_hook, require_editable
-from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing
 from plugman.locking.plan import Plan
 from plugman.model.errors import UsageError
@@ -61,6 +60,6 @@ def _install(state: ProjectState) -> Imported:
     if native.plugins() or native.marketplaces():
         return import_plugins(state)
     with changing(state) as state:
-        plan = Plan(state, Fetcher.of(state))
+        plan = Plan(state)
         plan.resolve()
         return Imported(plan.install())

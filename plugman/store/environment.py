@@ -25,6 +25,7 @@ from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.transform import host_entry
 from plugman.model.tree.digest import fingerprint
+from plugman.store.checkout import Checkout
 from plugman.store.home import Home
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
@@ -176,6 +177,12 @@ class Environment:
             "plugins": entries,
         }
         return {self._record_file(id): record.encode(), self.catalog_file: pretty_json(catalog)}
+
+
+def projects_in(home: Home, checkout: Checkout) -> list[Path]:
+    """Those of this checkout that have an environment."""
+    roots = (Environment(home, each.name).project for each in home.environments.glob("*"))
+    return [root for root in roots if root and Checkout.around(root) == checkout]
 
 
 def set_id(selection: Selection) -> str:

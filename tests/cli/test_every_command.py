@@ -49,6 +49,7 @@ remove app
 marketplace remove m
 eject
 import
+init
 cache dir
 cache prune
 completions bash

@@ -6,6 +6,7 @@ MODULES |= {"run": "sync", "import": "import_", "eject": "import_"}
 """The commands whose module has another name."""
 SECTIONS = {
     "Get plugins": {
+        "init": "Set this repository up, so that its team stays in step.",
         "install": "Add plugins, lock them and hand them to the host.",
         "remove": "Remove plugins, and whatever only they needed.",
         "sync": "Install exactly the lock, and repair damage.",

@@ -12,6 +12,7 @@ from plugman.hosts.base import Caveat, Host, Target, is_project_id, split_id
 from plugman.hosts.claude import launch
 from plugman.hosts.claude.registry import Registry, read_list
 from plugman.hosts.claude.scope import Scope
+from plugman.hosts.claude.start_hook import StartCheck
 from plugman.hosts.enabled_plugins import EnabledPlugins
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
@@ -35,6 +36,7 @@ class ClaudeCode(Host):
         self._files = ClaudeFiles.locate()
         self._scope = Scope(target, self._files)
         self._registry = Registry(target, self._files)
+        self._start_check = StartCheck(self._environment, self._scope, self._files)
 
     @classmethod
     def check_files(cls, project: Path) -> str:
@@ -62,6 +64,12 @@ class ClaudeCode(Host):
         with self._editing() as (_, switches):
             switches.write(self._wanted(selection), tidy=True)
             self._registry.update(selection)
+            if selection:
+                self._start_check.install()
+
+    def stop_checking(self) -> None:
+        with self._exclusive():
+            self._start_check.uninstall()
 
     def forget(self) -> None:
         with self._exclusive():
@@ -72,6 +80,7 @@ class ClaudeCode(Host):
         return (
             not self.check(selection)
             and self._registry.is_up_to_date(selection)
+            and (not selection or self._start_check.is_up_to_date())
             and self._switches(HostState.load(self._environment)).is_tidy(self._wanted(selection))
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))
         )

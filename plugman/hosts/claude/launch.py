@@ -13,6 +13,9 @@ from plugman.store.claude_files import LOCAL_SETTINGS, enabled_plugins
 from plugman.store.environment import Environment
 from plugman.system.atomic import write_file
 
+LAUNCHED = "PLUGMAN_LAUNCHED"
+"""Names the environment, so that the start-up check knows that this is no plain start."""
+
 
 def command(environment: Environment, switches: Mapping[str, bool], rest: list[str]) -> list[str]:
     here = Path.cwd()
@@ -25,6 +28,7 @@ def command(environment: Environment, switches: Mapping[str, bool], rest: list[s
     from_file = not given.lstrip().startswith("{")
     settings = parse_json_object(_read(given) if from_file else given, "--settings")
     settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | others | dict(switches)
+    settings["env"] = as_object(settings.get("env")) | {LAUNCHED: environment.name}
     text = json.dumps(settings)
     if from_file:
         # It may hold secrets, which a command line would show to every user.

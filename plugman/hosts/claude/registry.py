@@ -14,7 +14,10 @@ from plugman.hosts.enabled_plugins import declare
 from plugman.model.documents import Json, as_list, as_object, pretty_json
 from plugman.model.errors import Invalid
 from plugman.model.lock.selection import Selection, editables_in
-from plugman.store.claude_files import ClaudeFiles
+from plugman.store.claude_files import ClaudeFiles, read_settings
+from plugman.store.environment import Environment, is_environment_name
+from plugman.store.home import Home
+from plugman.store.project import Project
 from plugman.system.atomic import remove, write_file
 from plugman.system.json_edit import edit_json, has_bom, read_json, would_change
 
@@ -111,6 +114,20 @@ class Registry:
             records[id] = listed
         if records != old:
             document.update(version=2, plugins=records)
+
+
+def registered_home(folder: Path) -> Home | None:
+    """The home from which the host loads the project around a folder, or else any other's."""
+    known = read_settings(ClaudeFiles.locate().known_marketplaces)
+    places = {
+        name: Path(str(as_object(record).get("installLocation")))
+        for name, record in known.items()
+        if is_environment_name(name)
+    }
+    homes = {name: Home(place.parent.parent) for name, place in places.items() if place.is_dir()}
+    default = Home.locate()
+    own = Environment.of(default, Project.around(folder, default).root).name
+    return homes.get(own, default if default in homes.values() else min(homes.values(), default=None))
 
 
 def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:

@@ -6,11 +6,13 @@ It is the same text in every settings file, because Claude Code runs identical h
 import json
 from pathlib import Path
 
+from plugman.hosts.claude.scope import Scope
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
-from plugman.store.claude_files import read_settings
+from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, read_settings
+from plugman.store.config import syncs_automatically
 from plugman.store.environment import Environment
-from plugman.store.launcher import shell_command
+from plugman.store.launcher import Launcher, shell_command
 from plugman.system.json_edit import edit_json, read_json
 
 _ARGUMENTS = "hook session-start"
@@ -27,6 +29,33 @@ _HANDLER = {
     "timeout": 15,
 }
 _GROUP = {"matcher": "startup|resume|clear", "hooks": [_HANDLER]}
+
+
+class StartCheck:
+    """The hook in the user's own settings, and the launcher through which it finds plugman."""
+
+    def __init__(self, environment: Environment, scope: Scope, files: ClaudeFiles) -> None:
+        self._environment = environment
+        self._scope = scope
+        self._launcher = Launcher(files)
+
+    def is_up_to_date(self) -> bool:
+        return self._launcher.is_up_to_date() and not self._lacks_hook()
+
+    def install(self) -> None:
+        self._launcher.write()
+        ejected_file(self._environment).unlink(missing_ok=True)
+        if self._lacks_hook():
+            add_hook(self._scope.settings)
+
+    def uninstall(self) -> None:
+        remove_hook(self._scope.settings)
+
+    def _lacks_hook(self) -> bool:
+        """The main checkout's runs in its worktrees and subfolders too."""
+        main_root = self._scope.main_root
+        files = [self._scope.settings, *([main_root / LOCAL_SETTINGS] if main_root else [])]
+        return not any(map(has_hook, files)) and syncs_automatically(self._environment.home)
 
 
 def ejected_file(environment: Environment) -> Path:

@@ -1,0 +1,331 @@
+"""The start-up check: whoever starts Claude Code gets the locked set, or is told."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+
+import pytest
+
+from support import claude
+from support.faults import host_view, sabotaged
+from support.files import Executable, read_json, write
+from support.terminal import claude_in_terminal, trust
+from support.tools import require
+from support.waiting import wait_until
+from support.world import PLUGMAN, Project, edit
+
+BARE_PATH = "/usr/bin:/bin"
+
+
+@pytest.fixture
+def author(market, project):
+    """A repository that is set up, with `a` on its branch `old`, and `a` and `b` on `main`."""
+    market.stage("b")
+    market.publish("a")
+    project.ok("init")
+    project.ok("install", "a@m")
+    project.commit()
+    project.git("branch", "old")
+    project.ok("install", "b@m")
+    project.commit()
+    return project
+
+
+def clone(world, author, branch="main"):
+    copy = Project(world.new_machine(), world.new_folder("clone"))
+    copy.git("clone", "--quiet", f"--branch={branch}", author.path, ".")
+    copy.machine.environment["PATH"] = f"{world.launcher()}:{BARE_PATH}"
+    return copy
+
+
+def pulled_and_forgot(world, author):
+    teammate = clone(world, author, "old")
+    teammate.ok("sync")
+    teammate.git("merge", "--quiet", "origin/main")
+    return teammate
+
+
+def no_plugman(world, author):
+    teammate = clone(world, author)
+    teammate.machine.environment["PATH"] = BARE_PATH
+    return teammate
+
+
+def worktree(world, author):
+    teammate = clone(world, author, "old")
+    teammate.ok("sync")
+    other = teammate.at(world.new_folder("worktree"))
+    teammate.git("worktree", "add", "--quiet", other.path, "origin/main")
+    return other
+
+
+def offline(world, author):
+    teammate = pulled_and_forgot(world, author)
+    subprocess.run(["rm", "-r", world.served, teammate.machine.plugman_home / "git"], check=True)
+    return teammate
+
+
+# What is said, and what the next start loads.
+CASES = {
+    "pulled and forgot": (pulled_and_forgot, "Run /reload-plugins to use them. + b@m", ["a", "b"]),
+    "fresh clone": (clone, "Run /reload-plugins to use them. + a@m", ["a", "b"]),
+    "no plugman": (no_plugman, "Install plugman with pipx", []),
+    "worktree": (worktree, "run `plugman run claude`", ["a"]),
+    "offline": (offline, "To try again, run `plugman sync`", ["a"]),
+}
+
+
+def start(project, *launcher):
+    """What each hook printed in `claude -p`, and what was loaded."""
+    with socket.create_server(("127.0.0.1", 0)) as model:
+        environment = project.machine.variables(claude.QUIET) | {
+            "ANTHROPIC_API_KEY": "none",
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{model.getsockname()[1]}",
+        }
+        ask = ["-p", "hello", "--output-format", "stream-json", "--verbose"]
+        with subprocess.Popen(
+            [*(launcher or [require("claude")]), *ask],
+            cwd=project.path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+        ) as process:
+            said = []
+            try:
+                for event in map(json.loads, process.stdout):
+                    if event.get("subtype") == "hook_response":
+                        said.append(message(event["stdout"]))
+                    elif event.get("subtype") == "init":
+                        return said, claude.Loaded(event)
+            finally:
+                process.terminate()
+    raise AssertionError("Claude Code did not start")
+
+
+def message(output):
+    if not output:
+        return ""
+    ((key, text),) = json.loads(output).items()
+    assert key == "systemMessage"
+    return text
+
+
+def command_in(settings):
+    (group,) = read_json(settings)["hooks"]["SessionStart"]
+    return group["hooks"][0]["command"]
+
+
+def check(project, settings=None, shell="/bin/sh", **variables):
+    """Run the hook as the host would."""
+    environment = {k: v for k, v in project.machine.variables(variables).items() if v is not None}
+    done = subprocess.run(
+        [shell, "-c", command_in(settings or project.path / ".claude/settings.json")],
+        cwd=project.path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return message(done.stdout)
+
+
+def outcome(project, said, expected):
+    """On a busy machine the hook may return before its sync does."""
+    if "still syncing" in said:
+        project.run("sync")
+    else:
+        assert expected in " ".join(said.split())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_in_print_mode(world, author, case):
+    setting, expected, names = CASES[case]
+    teammate = setting(world, author)
+    trust(teammate)
+    (said,), _ = start(teammate)
+    outcome(teammate, said, expected)
+    assert teammate.claude().names == names
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_in_a_terminal(world, author, case):
+    setting, expected, names = CASES[case]
+    teammate = setting(world, author)
+    with claude_in_terminal(teammate) as screen:
+        screen.choose("Yes, I trust this folder")
+        outcome(teammate, screen.wait_for("says:"), expected)
+        if "b" in names:
+            screen.type("/reload-plugins")
+            screen.press("Enter")
+            screen.wait_for("Reloaded")
+            screen.type("/b:")
+            screen.wait_for("b:v1-0-0")
+    assert teammate.claude().names == names
+
+
+def test_with_nothing_to_do_three_hooks_are_one_silent_run(author):
+    author.ok("marketplace", "add", "acme/m", "--global")
+    author.ok("install", "a@m", "--global")
+    author.ok("sync")
+    said, loaded = start(author)
+    assert (said, loaded.names) == ([""], ["a", "b"])
+    for _ in range(5):
+        time.sleep(0.05)
+        result = sabotaged(author, "trace", 0, "hook", "session-start")
+        seen = json.loads(result.err.splitlines()[-1])
+        if not seen["programs"]:
+            break
+    assert (result.out, seen["programs"]) == ("", [])
+    assert not {"click", "subprocess", "plugman.context"}.intersection(seen["modules"])
+
+
+def test_plugman_run_is_not_told_to_use_plugman_run(world, author):
+    other = worktree(world, author)
+    other.machine.environment["PATH"] += f":{os.path.dirname(require('claude'))}"
+    said, loaded = start(other, *PLUGMAN, "run", "claude")
+    assert (said, loaded.names) == ([""], ["a", "b"])
+
+
+def test_a_folder_that_is_neither_synced_nor_trusted_is_only_told(world, author):
+    stranger = clone(world, author)
+    trust(stranger.at(world.folder))
+    assert "neither synced" in check(stranger)
+    assert not list(stranger.machine.plugman_home.glob("envs/*"))
+
+
+def test_a_folder_cannot_claim_to_be_a_worktree(world, author):
+    folder = author.at(world.new_folder("download"))
+    files = {file.name: file.read_text() for file in (author.manifest, author.lock)}
+    write(folder.path, {**files, ".git/HEAD": "", ".git/commondir": str(author.path / ".git")})
+    assert "neither synced" in check(folder, author.settings)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_desktop_start_has_neither_path_nor_plugman_home(world, author, shell):
+    teammate = pulled_and_forgot(world, author)
+    said = check(teammate, shell=require(shell), PATH=BARE_PATH, PLUGMAN_HOME=None)
+    outcome(teammate, said, "+ b@m")
+    assert not (teammate.machine.home / ".local").exists()
+    teammate.ok("verify")
+
+
+def test_one_settings_file_serves_a_machine_and_its_container(world, author):
+    container, command = Project(world.new_machine(), author.path), command_in(author.settings)
+    container.ok("sync")
+    assert command_in(author.settings) == command
+    assert str(world.folder) not in command
+    assert check(container, PATH=BARE_PATH) == check(author, PATH=BARE_PATH) == ""
+
+
+def test_no_program_or_module_of_the_project_is_run(world, author):
+    teammate = clone(world, author)
+    mark = world.folder / "ran"
+    script, module = Executable(f"#!/bin/sh\n: > {mark}\n"), f"open({str(mark)!r}, 'w')"
+    write(teammate.path, {"plugman": script, "bin/plugman": script, "json.py": module})
+    variables = {"PATH": f".::bin:{teammate.path}/bin:{BARE_PATH}", "PYTHONPATH": "."}
+    assert "Install plugman" in check(teammate, **variables)
+    teammate.ok("sync")
+    teammate.git("checkout", "--quiet", "old")
+    outcome(teammate, check(teammate, **variables), "- b@m")
+    assert not mark.exists()
+
+
+def test_a_slow_sync_goes_on_after_the_start(world, author):
+    teammate = clone(world, author)
+    trust(teammate)
+    gate, slow = world.folder / "gate", world.new_folder("slow")
+    wait = f"for n in $(seq 600); do [ -e {gate} ] || sleep 0.1; done"
+    write(slow, {"git": Executable(f'#!/bin/sh\n{wait}\nexec {require("git")} "$@"\n')})
+    assert "still syncing" in check(teammate, PATH=f"{slow}:{teammate.machine.environment['PATH']}")
+    gate.touch()
+    wait_until(lambda: sorted(host_view(teammate)) == ["a", "b"])
+    teammate.ok("sync")
+
+
+@pytest.mark.parametrize("fault", ["stale lock", "conflict", "policy", "settings"])
+def test_a_failure_is_told_and_changes_nothing(world, author, fault):
+    teammate, variables = pulled_and_forgot(world, author), {}
+    if fault == "stale lock":
+        teammate.want('"c@m" = "*"')
+    elif fault == "conflict":
+        teammate.lock.write_text(f"<<<<<<< ours\n{teammate.lock.read_text()}=======\n>>>>>>> x\n")
+    elif fault == "policy":
+        rule = {"blockedMarketplaces": [{"source": "github", "repo": "acme/m"}]}
+        write(world.folder, {"policy.json": rule})
+        variables = {"PLUGMAN_POLICY": str(world.folder / "policy.json")}
+    else:
+        teammate.settings.write_text("{ // mine\n")
+    before, said = teammate.state(), check(teammate, **variables)
+    assert "could not sync" in said
+    assert teammate.run("sync", env=variables).err.splitlines()[0] in said
+    assert teammate.state() == before
+
+
+def test_a_plugin_s_text_stays_text_and_its_code_does_not_run(world, market, author):
+    text = f'touch {world.folder}/ran # \x1b[2J\n"}},{{"continue": false'
+    hooks = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": text}]}]}}
+    market.publish("c", files={"hooks/hooks.json": hooks})
+    teammate = clone(world, author)
+    teammate.ok("sync")
+    author.ok("install", "c@m")
+    author.commit()
+    teammate.git("pull", "--quiet")
+    said = check(teammate)
+    outcome(teammate, said, r"\x1b[2J\n")
+    assert "\x1b" not in said
+    assert not (world.folder / "ran").exists()
+
+
+def test_it_can_be_turned_off(world, author):
+    teammate = pulled_and_forgot(world, author)
+    assert check(teammate, PLUGMAN_AUTO_SYNC="0") == ""
+    write(teammate.machine.plugman_home, {"config.toml": "auto-sync = false\n"})
+    assert check(teammate) == ""
+    assert sorted(host_view(teammate)) == ["a"]
+    assert "must be on or off" in check(teammate, PLUGMAN_AUTO_SYNC="perhaps")
+    assert check(no_plugman(world, author), PLUGMAN_AUTO_SYNC="0") == ""
+
+
+def test_a_project_without_the_hook_verifies_and_gains_it(world, author):
+    teammate = clone(world, author)
+    teammate.ok("sync", env={"PLUGMAN_AUTO_SYNC": "0"})
+    assert "hooks" not in read_json(teammate.settings)
+    teammate.ok("verify", "--strict")
+    teammate.ok("sync")
+    assert check(teammate, teammate.settings) == ""
+
+
+def test_it_outlasts_an_empty_lock(author):
+    author.ok("remove", "a", "b")
+    author.git("-c", "core.hooksPath=none", "checkout", "--quiet", ".")
+    outcome(author, check(author, author.settings), "+ a@m")
+
+
+def test_the_global_set_is_checked_in_any_folder(world, market):
+    market.publish("a")
+    anywhere = world.project(in_git=False)
+    anywhere.ok("marketplace", "add", "acme/m", "--global")
+    anywhere.ok("install", "a@m", "--global")
+    settings = anywhere.machine.claude_home / "settings.json"
+    assert check(anywhere, settings) == ""
+    edit(anywhere.machine.plugman_home / "global/plugman.toml", '"*"', "{ enabled = false }")
+    outcome(anywhere, check(anywhere, settings), "synced your global plugins")
+    anywhere.ok("eject", "--global")
+    assert not settings.exists()
+
+
+def test_eject_takes_it_away_and_it_stays_away(world, author):
+    teammate = clone(world, author)
+    mine = '{\n  "hooks": {\n    "Stop": []\n  }\n}\n'
+    write(teammate.path, {".claude/settings.local.json": mine})
+    trust(teammate)
+    teammate.ok("sync")
+    teammate.ok("eject")
+    teammate.ok("cache", "prune")
+    assert check(teammate) == ""
+    assert teammate.settings.read_text() == mine
+    teammate.ok("sync")
+    teammate.git("checkout", "--quiet", "old")
+    outcome(teammate, check(teammate), "- b@m")
