@@ -27,7 +27,7 @@ def run_hook(words: list[str]) -> None:
         folders = [Path.cwd(), Home.locate().global_project]
         if report := _sync_all(folders, _START_SECONDS, then=", then /reload-plugins"):
             # Anything but this one key would reach the model.
-            print(json.dumps({"systemMessage": report}))
+            sys.stdout.write(json.dumps({"systemMessage": report}))
     elif event == "sync":
         _sync_here()
     else:

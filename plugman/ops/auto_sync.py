@@ -54,7 +54,10 @@ def _same_project(root: Path) -> list[Path]:
     """The project, and in a linked worktree its counterpart in the main checkout."""
     checkout = Checkout.around(root)
     main_root = checkout.registered_main_root() if checkout else None
-    return [root, *([main_root / root.relative_to(checkout.root)] if checkout and main_root else [])]
+    return [
+        root,
+        *([main_root / root.relative_to(checkout.root)] if checkout and main_root else []),
+    ]
 
 
 def _inherits(state: ProjectState) -> bool:

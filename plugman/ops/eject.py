@@ -21,6 +21,7 @@ from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, select
 from plugman.model.reporter import Reporter
 from plugman.model.sources import GitSource, InlineSource, LocalSource, MarketplaceSource
+from plugman.ops.auto_sync import remove_git_hooks, stop_auto_sync
 from plugman.store.builtin import find_builtin
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
@@ -55,7 +56,9 @@ def eject(state: ProjectState) -> list[str]:
             if not claude.known_source(native or name)
         }
         _hand_back(state, active, ids)
+        stop_auto_sync(state)
         activate(state, state, fetcher, lock, {})
+        remove_git_hooks(state)
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record
         }

@@ -29,7 +29,7 @@ class Screen:
         return text
 
     def choose(self, option):
-        while not re.search(rf"❯ (\d\. )?{re.escape(option)}", self.wait_for(option)):
+        while not re.search(rf"\u276f (\d\. )?{re.escape(option)}", self.wait_for(option)):
             self.press("Down")
             time.sleep(0.5)
         # A dialog ignores keys for a moment after it opens.

@@ -4,8 +4,9 @@ from plugman.cli.options import examples, in_project
 from plugman.cli.summary import changes_json, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
+from plugman.model.documents import Json
 from plugman.ops.eject import eject
-from plugman.ops.import_ import import_plugins
+from plugman.ops.import_ import Imported, import_plugins
 
 _MOST_FILES = 5
 
@@ -19,6 +20,14 @@ def command(state: ProjectState, terminal: Terminal) -> None:
     Takes this project's plugins, or with `--global` your own.
     """
     imported = import_plugins(state)
+    warn_of_import(terminal, imported)
+    if terminal.wants_json:
+        terminal.json(imported_json(imported))
+    else:
+        show_result(terminal, imported.changes)
+
+
+def warn_of_import(terminal: Terminal, imported: Imported) -> None:
     for id, reason in imported.left_out.items():
         terminal.warn(f"could not lock `{id}`, which stays with Claude Code: {reason}")
     for plugin, edits in imported.edited.items():
@@ -28,15 +37,11 @@ def command(state: ProjectState, terminal: Terminal) -> None:
             f"the installed copy of {plugin} differs from its source: {shown}{more}",
             "the source is what was locked; Claude Code's copy has not been touched",
         )
-    if terminal.wants_json:
-        edited = {
-            str(id): [each._asdict() for each in found] for id, found in imported.edited.items()
-        }
-        terminal.json(
-            {**changes_json(imported.changes), "left_out": imported.left_out, "edited": edited}
-        )
-    else:
-        show_result(terminal, imported.changes)
+
+
+def imported_json(imported: Imported) -> Json:
+    edited = {str(id): [each._asdict() for each in found] for id, found in imported.edited.items()}
+    return {**changes_json(imported.changes), "left_out": imported.left_out, "edited": edited}
 
 
 @click.command("eject")

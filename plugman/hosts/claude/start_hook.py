@@ -4,6 +4,7 @@ It is the same text in every settings file, because Claude Code runs identical h
 """
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from plugman.hosts.claude.scope import Scope
@@ -87,6 +88,8 @@ def add_hook(settings: Path) -> None:
 
 
 def remove_hook(settings: Path) -> None:
+    """A file that held nothing else goes too."""
+
     def change(values: Json) -> None:
         groups = _groups(values) or []
         if (kept := _without_ours(groups)) == groups:
@@ -97,7 +100,12 @@ def remove_hook(settings: Path) -> None:
         if not values["hooks"]:
             del values["hooks"]
 
+    had_content = bool(read_json(settings))
     edit_json(settings, change)
+    if had_content and not read_json(settings) and not settings.is_symlink():
+        with suppress(OSError):
+            settings.unlink()
+            settings.parent.rmdir()
 
 
 def _groups(settings: Json) -> list[object] | None:
