@@ -11,6 +11,7 @@ import pytest
 from plugman.cli.commands import SECTIONS
 from plugman.model import limits
 from plugman.model.manifest import Manifest
+from support.files import skill, write
 from support.tools import ROOT, require
 from support.upstream import git
 
@@ -59,6 +60,9 @@ def setting_of(page, world, acme):
         project.ok("marketplace", "add", "acme/shared")
         project.ok("install", "deploy-kit", "release-notes")
         project.commit()
+    if page == "docs/customising.md":
+        world.repo("skills", "anthropics").commit({"skills/pdf/SKILL.md": skill()})
+        write(project.ok("patch", "deploy-kit").out.strip(), {"NOTES.md": "Our own notes\n"})
     return project
 
 

@@ -62,6 +62,21 @@ def test_copilot_lists_the_locked_plugins(project):
     assert not settings.exists()
 
 
+def test_a_filter_holds_in_codex_and_in_the_skills_folder(market, project):
+    require("codex")
+    files = {f"{path}/SKILL.md": skill() for path in ("skills/in", "skills/deep/out", "own/out")}
+    files[".codex-plugin/plugin.json"] = {"name": "kit", "skills": "./own/"}
+    market.publish("kit", files=files)
+    choose(project, "codex")
+    project.ok("install", "kit", "--include", "skills/in")
+
+    prompt = ask(project, "codex", "debug", "prompt-input", "hi")
+    assert [name for name in ("in", "out", "v1-0-0") if f"- kit:{name}:" in prompt] == ["in"]
+    choose(project, "agents-skills")
+    project.ok("sync")
+    assert len(os.listdir(project.path / ".agents/skills")) == 1
+
+
 def test_codex_lists_the_plugins_of_the_project_that_synced_last(world, market, project):
     def skills(where):
         prompt = ask(where, "codex", "debug", "prompt-input", "hi")
