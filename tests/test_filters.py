@@ -155,6 +155,13 @@ def test_what_the_catalog_entry_declares_is_filtered_too(world, market, project)
     assert "filtered-entry" in world.teammate(project).fails("sync").err
 
 
+def test_a_folder_of_skills_is_filtered(world):
+    world.repo("tips").commit({f"skills/{name}/SKILL.md": skill() for name in "ab"})
+    project = world.project()
+    project.ok("install", "acme/tips", "--include", "skills/b")
+    assert skills(project) == ["tips:b"]
+
+
 def test_leaving_out_uncovers_nothing_and_follows_links(market, project):
     files = {
         "SKILL.md": skill(),

@@ -73,6 +73,8 @@ def test_a_patch_that_adds_a_hook_is_reviewed(patched):
     patched.ok("rollback")
     assert (patched.path / PATCH).read_bytes() == before
     patched.ok("verify")
+    patched.ok("patch", "a")
+    assert len(list(patched.machine.plugman_home.glob("envs/*/aside/a/*/hooks/hooks.json"))) == 1
 
 
 def test_sync_notices_a_changed_patch_but_not_its_line_endings(patched):
@@ -131,6 +133,14 @@ def test_a_seed_holds_the_result_and_the_published_files(world, market, patched)
     (seeded,) = seed.glob("cache/m/a/*")
     assert read(seeded) == read(clone.folder_of("a@m")) == read(patched.folder_of("a@m"))
     clone.ok("seed", "verify", seed)
+
+
+def test_a_mirror_needs_only_the_published_files(world, market, patched):
+    patched.ok("mirror", "build", mirror := world.folder / "mirror", "--lock", ".")
+    market.go_down()
+    clone = teammate(world, patched)
+    clone.ok("sync", env={"PLUGMAN_MIRROR": mirror})
+    assert "mine" in notes(clone)
 
 
 def test_a_merge_keeps_one_side_s_update_and_the_other_s_patch(market, patched):

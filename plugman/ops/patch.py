@@ -97,7 +97,9 @@ class _Draft:
 
     def create(self) -> None:
         environment, name = self._state.environment, self.locked.id.name
-        if self.folder.exists() and _fingerprint(self.read()) != self._saved:
+        # Saved edits are safe only while their patch is in use: a rollback may have replaced it.
+        is_in_use = self._base and self._base[1] == _base_of(self.locked)[1]
+        if self.folder.exists() and not (is_in_use and _fingerprint(self.read()) == self._saved):
             paths = sorted(os.listdir(self.folder))
             set_aside(environment, name, self.folder, paths, self._state.reporter)
         with staging(environment.staging_area) as staged:
