@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from plugman.hosts.base import Host, Target
 from plugman.hosts.factory import hosts_of
@@ -12,15 +12,18 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import LOCK_NAME, parse_lock
+from plugman.model.lock.overlay import Overlay, overlay, with_additions
 from plugman.model.manifest import MANIFEST_NAME, Manifest
+from plugman.model.personal import PERSONAL_LOCK_NAME, PersonalManifest
 from plugman.model.reporter import Reporter
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.store.journal import Journal
-from plugman.store.project import Project, ProjectFiles
+from plugman.store.project import NO_FILES, Project, ProjectFiles
 
 if TYPE_CHECKING:
     from plugman.model.policy_documents import PolicyDocuments
+    from plugman.policy.bans import Bans
     from plugman.policy.policy import Policy
 
 
@@ -42,6 +45,19 @@ class ProjectPolicy:
 
         return Policy.of(self.documents)
 
+    @property
+    def bans(self) -> "Bans":
+        """With the mirror's revocations, which are read afresh: a fetch may have changed them."""
+        from plugman.store.revocations import revocations
+
+        return self._own_bans.adding(revocations(Home.locate()))
+
+    @cached_property
+    def _own_bans(self) -> "Bans":
+        from plugman.policy.bans import Bans
+
+        return Bans.of(self.documents)
+
 
 @dataclass(frozen=True)
 class ProjectState:
@@ -49,6 +65,9 @@ class ProjectState:
 
     The files are read once, on first use, and parsed on demand, so that a command fails only on
     a file that it needs. Another moment is another state: see `reload` and `with_files`.
+
+    `layer` says what `manifest` and `lock` are: the team's, the user's personal ones, which
+    `--local` edits, or both merged, which is what gets installed.
     """
 
     home: Home
@@ -60,13 +79,44 @@ class ProjectState:
     """Resolve as at this moment, whatever the manifest's `minimum-age`."""
     _files: ProjectFiles | None = None
     patches: Mapping[str, bytes | None] = field(default_factory=dict)
-    """Patch files that a transaction to this state writes, by path. None deletes one."""
+    """Other files that a transaction to this state writes, by path. None deletes one."""
+    layer: Literal["team", "personal", "merged"] = "team"
+    _personal_files: ProjectFiles | None = None
+    switched_on: frozenset[PluginId] = frozenset()
+    """The plugins that the command asks for by name."""
 
     def reload(self) -> "ProjectState":
-        return self.with_files(self.project.read())
+        return self.with_pairs(self.project.read(), self.project.read_personal())
 
     def with_files(self, files: ProjectFiles) -> "ProjectState":
-        return replace(self, _files=files)
+        if self.is_personal:
+            return self.with_pairs(self.team_files, files)
+        return self.with_pairs(files, self.personal_files)
+
+    def with_pairs(self, team: ProjectFiles, personal: ProjectFiles) -> "ProjectState":
+        return replace(self, _files=team, _personal_files=personal)
+
+    def for_personal_files(self) -> "ProjectState":
+        if name := self.project.tracked_personal_file():
+            raise PlugmanError(
+                f"git tracks `{name}`, so it cannot hold your own choices",
+                f"run `git rm --cached {name}`, and commit that",
+            )
+        return replace(self, layer="personal")
+
+    @cached_property
+    def team(self) -> "ProjectState":
+        return self if self.layer == "team" else replace(self.with_files(self.files), layer="team")
+
+    @cached_property
+    def merged(self) -> "ProjectState":
+        return (
+            self if self.layer == "merged" else replace(self.with_files(self.files), layer="merged")
+        )
+
+    @property
+    def is_personal(self) -> bool:
+        return self.layer == "personal"
 
     def with_patches(self, patches: Mapping[str, bytes | None]) -> "ProjectState":
         return replace(self.with_files(self.files), patches=patches)
@@ -74,24 +124,73 @@ class ProjectState:
     def for_project(self, project: Project) -> "ProjectState":
         if project == self.project:
             return self
-        return replace(self, project=project, policy=ProjectPolicy(project.root), _files=None)
+        policy = ProjectPolicy(project.root)
+        return ProjectState(self.home, project, policy, self.reporter, self.offline, self.as_of)
+
+    @property
+    def files(self) -> ProjectFiles:
+        """The pair that a command on this state edits."""
+        return self.personal_files if self.is_personal else self.team_files
 
     @cached_property
-    def files(self) -> ProjectFiles:
+    def team_files(self) -> ProjectFiles:
         return self._files or self.project.read()
+
+    @cached_property
+    def personal_files(self) -> ProjectFiles:
+        return self._personal_files or self.project.read_personal()
+
+    @cached_property
+    def personal(self) -> PersonalManifest:
+        return PersonalManifest.parse(self.personal_files.manifest or b"")
+
+    @cached_property
+    def personal_lock(self) -> Lockfile:
+        data = self.personal_files.lock
+        return {} if data is None else parse_lock(data, PERSONAL_LOCK_NAME)
+
+    @cached_property
+    def overlay(self) -> Overlay:
+        team = self.team
+        if self.personal_files.manifest is None:
+            return Overlay(team.manifest, team.lock)
+        refusal = self.policy.rules.disabling_refusal
+        return overlay(team.manifest, team.lock, self.personal, self.personal_lock, refusal)
+
+    @property
+    def pins(self) -> Lockfile:
+        """The entries that a resolution must take as they are."""
+        return self.team.lock if self.is_personal else {}
 
     @cached_property
     def manifest(self) -> Manifest:
         """Empty if there is none."""
+        if self.is_personal:
+            return with_additions(self.team.manifest, self.pins, self.personal.additions)
+        if self._is_overlaid:
+            return self.overlay.manifest
         return Manifest.parse(self.files.manifest or b"")
 
     @cached_property
     def lock(self) -> Lockfile:
         """Empty if there is none."""
+        if self.is_personal:
+            return {id: self.pins.get(id, own) for id, own in self.personal_lock.items()}
+        if self._is_overlaid:
+            return self.overlay.lock
         return {} if self.files.lock is None else parse_lock(self.files.lock)
 
+    @property
+    def _is_overlaid(self) -> bool:
+        return self.layer == "merged" and self.personal_files != NO_FILES
+
     def require_manifest(self) -> Manifest:
-        if self.files.manifest is None:
+        if self.is_personal and self.files.manifest is None:
+            raise PlugmanError(
+                "you have no plugins of your own in this project",
+                "add one with `plugman install --local NAME@MARKETPLACE`",
+            )
+        if self.files.manifest is None and not self._is_overlaid:
             raise PlugmanError(
                 f"there is no `{MANIFEST_NAME}` in `{self.project.root}`",
                 *(["for your own plugins, add `--global`"] if self.global_plugins() else []),
@@ -102,7 +201,7 @@ class ProjectState:
     def require_locked(self) -> tuple[Manifest, Lockfile]:
         """The manifest and the lockfile, both of which must exist."""
         manifest = self.require_manifest()
-        if self.files.lock is None:
+        if self.team_files.lock is None and self.team_files.manifest is not None:
             raise PlugmanError(f"`{LOCK_NAME}` is missing", "run `plugman install` to create it")
         return manifest, self.lock
 
@@ -116,7 +215,8 @@ class ProjectState:
 
     @property
     def target(self) -> Target:
-        return Target(self.project, self.environment, self.reporter)
+        masked = self.overlay.masked if self._is_overlaid else frozenset()
+        return Target(self.project, self.environment, self.reporter, masked, self.switched_on)
 
     @property
     def hosts(self) -> dict[str, Host]:

@@ -37,6 +37,11 @@ def as_of_option(function: _F) -> _F:
     return _shared("--as-of", metavar="DATE", type=_moment, help=about)(function)
 
 
+def local_option(function: _F) -> _F:
+    about = "For you alone, in this project. Git sees no change."
+    return _shared("--local", is_flag=True, help=about)(function)
+
+
 def common_options(function: _F) -> _F:
     folder = click.Path(exists=True, file_okay=False, path_type=Path)
     options: list[Callable[[_F], _F]] = [

@@ -99,7 +99,7 @@ def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
     for each in report.unchecked:
         terminal.summary(Styled(f"not checked: {each}", "dim"))
     remedies = [report.applicable(each.rule.remedy) for each in report.errors or report.at("note")]
-    if project.read().manifest is None:
+    if project.read().manifest is None and project.read_personal().manifest is None:
         remedies = ["run this in the project's folder, or add `--project DIR` or `--global`"]
     for remedy in dict.fromkeys(remedies):
         terminal.summary(Styled("hint:", "cyan"), f" {terminal.advice(remedy)}")

@@ -24,6 +24,7 @@ class Flags(NamedTuple):
     quiet: bool = False
     verbose: bool = False
     as_of: float | None = None
+    local: bool = False
 
     @property
     def scope(self) -> str:
@@ -51,7 +52,10 @@ class Flags(NamedTuple):
             project = Project.around(Path.cwd(), home)
         offline = bool(boolean_variable("PLUGMAN_OFFLINE"))
         policy = ProjectPolicy(project.root)
-        return ProjectState(home, project, policy, reporter, offline or self.offline, self.as_of)
+        state = ProjectState(home, project, policy, reporter, offline or self.offline, self.as_of)
+        if self.local and project.is_global:
+            raise UsageError("`--global` and `--local` cannot be used together")
+        return state.for_personal_files() if self.local else state
 
 
 def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> None:

@@ -77,4 +77,5 @@ class Copilot(Host):
             files += [self._project.root / name for name in (_SHARED_SETTINGS, _LOCAL_SETTINGS)]
             elsewhere = [f"{id.name}@{GLOBAL_NAME}" for id in selection]
         state = HostState.load(self._environment, "copilot")
-        return switches_for(selection, self._environment, state, files, elsewhere)
+        masked = self._target.masked
+        return switches_for(selection, self._environment, state, files, elsewhere, masked)

@@ -10,6 +10,7 @@ from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.store.claude_files import enabled_plugins
 from plugman.store.environment import GLOBAL_NAME, Environment
@@ -24,13 +25,19 @@ def switches_for(
     state: HostState,
     files: Iterable[Path],
     elsewhere: Iterable[str],
+    masked: Iterable[PluginId],
 ) -> dict[str, bool]:
-    """The environment's plugins on, and off every other copy in `files` or `elsewhere`."""
-    names = host_names(selection)
+    """The environment's plugins on, and off every other copy in `files` or `elsewhere`.
+
+    Every copy of a `masked` plugin is off too.
+    """
+    outside = {id.name for id in masked}
+    names = host_names(selection) | outside
     ours = {f"{id.name}@{environment.name}": True for id, each in selection.items() if each.enabled}
     duplicates = [id for path in files for id in switched_on(path) if not is_project_id(id)]
     # A copy that is off because plugman masked it is still a duplicate.
     duplicates += [*elsewhere, *(id for id, was in state.masked.items() if was)]
+    duplicates += [f"{name}@{GLOBAL_NAME}" for name in outside]
     ids = sorted(map(split_id, duplicates))
     return ours | {
         str(i): False for i in ids if i.name in names and i.marketplace != environment.name
@@ -85,7 +92,8 @@ class EnabledPlugins:
             for id, value in table.items()
             if id not in wanted
             and (
-                split_id(id).marketplace == own
+                # The user's own switch waits for its plugin, which another branch may have.
+                (split_id(id).marketplace == own and not (value is False and wanted))
                 or (
                     value
                     and own != GLOBAL_NAME
@@ -102,7 +110,8 @@ class EnabledPlugins:
         problems = [
             Diagnostic(
                 "host",
-                f"`{id}` is not {'enabled' if on else 'masked'} in `{path}`",
+                f"`{id}` is not {'enabled' if on else 'masked'} in `{path}`"
+                + ("" if on or not self._is_duplicate(id, wanted) else ", so it may load twice"),
                 ids.get(split_id(id).name),
             )
             for id, on in wanted.items()
@@ -115,6 +124,9 @@ class EnabledPlugins:
             messages.append(f"`{path}` is wrong about the environment's marketplace")
         return problems + [Diagnostic("host", message) for message in messages]
 
+    def _is_duplicate(self, id: str, wanted: Mapping[str, bool]) -> bool:
+        return wanted.get(f"{split_id(id).name}@{self._environment.name}", False)
+
     def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
         """Whether every mask is still needed."""
         return self._state.masked.keys() <= wanted.keys()
@@ -123,15 +135,14 @@ class EnabledPlugins:
         self, wanted: Mapping[str, bool], *, tidy: bool, declared: bool | None = None
     ) -> None:
         """Without `tidy` it only adds. `declared` says whether to list the marketplace here too."""
-        state, table = self._state, self.read()
+        state, table, own = self._state, self.read(), self._environment.name
         for id, on in wanted.items():
-            if not on and table.get(id) is not False:
+            if not on and table.get(id) is not False and split_id(id).marketplace != own:
                 state.masked[id] = table.get(id)
         state.made_file |= bool(wanted) and not self._path.exists()
         state.made_table |= bool(wanted) and "enabledPlugins" not in read_json(self._path)
         state.save()
         # Another environment's plugins go at once, or they would load beside ours.
-        own = self._environment.name
         dropped = [id for id in self.stale(wanted) if tidy or split_id(id).marketplace != own]
         unmasked = {id: old for id, old in state.masked.items() if tidy and id not in wanted}
 

@@ -1,7 +1,7 @@
 """What a command changed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.ids import PluginId
@@ -42,10 +42,15 @@ class Changes:
     """Plugins that stayed, but whose `runs` were corrected in the lockfile."""
     reviews: Sequence["Review"] = ()
     """What changed in what locked plugins can run."""
+    masks: Mapping[PluginId, bool] = field(default_factory=dict)
+    """Plugins from outside the project that were turned on or off in it."""
+    restored: Sequence[str] = ()
+    """Whatever else was wrong and has been put right, such as a host's settings."""
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.moves or self.switched or self.repaired or self.refreshed)
+        plugins = self.moves or self.switched or self.repaired or self.refreshed or self.masks
+        return bool(plugins or self.restored)
 
     def total(self, verb: str = "locked") -> str:
         """`verb` describes the plugins when the command did not install them."""

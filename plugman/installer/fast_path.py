@@ -18,9 +18,9 @@ from plugman.store import fast_path
 from plugman.store.cache import Cache
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
-from plugman.store.environment import Environment
+from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.managed_settings import policy_paths
-from plugman.store.project import Project
+from plugman.store.project import PERSONAL_NAMES, Project
 
 
 def record_up_to_date(
@@ -61,11 +61,14 @@ def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
     files = [Path(plugman.__file__), root / LOCK_NAME, *policy_paths()]
     files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
     files += [claude.credentials, *state.home.environments.glob("*/owners.json")]
+    # Its masks tell a switch of the user's from one of plugman's.
+    files.append(state.home.environments / GLOBAL_NAME / "claude.json")
     files += claude.plugins.glob("store/*")
     files += [state.home.path / "config.toml", claude.config / "plugins/plugman/plugman"]
     checkout, roots = Checkout.around(root), [root]
     for folder in (Path.cwd(), *Path.cwd().parents):
         files += [folder, folder / MANIFEST_NAME, folder / ".git", folder / ".git/HEAD"]
+        files += (folder / name for name in PERSONAL_NAMES)
         if checkout and folder == checkout.root:
             break
     if checkout:

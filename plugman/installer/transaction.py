@@ -8,10 +8,12 @@ what comes after. An error at any step undoes everything.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes, entries_of, moves_between
 from plugman.installer.fetch import Fetcher
+from plugman.installer.personal import report_personal
 from plugman.installer.rescan import rescanned_moves
 from plugman.installer.values.carryover import Carryover
 from plugman.installer.warnings import warn_of_channels, warn_of_unset_options
@@ -57,6 +59,9 @@ def activate(
     environment, carryover = after.environment, Carryover(after.target)
     previous = environment.active()
     built = build_copies(environment, fetcher, selection, reinstall=reinstall)
+    faults = list(_faults(after, previous, selection))
+    is_same = previous == selection and not faults
+    is_idle = is_same and (not selection or _is_handed_over(after, selection))
     environment.create(after.project.root)
     with _journalled(before, after, set_id(selection), is_rollback=is_rollback):
         carryover.prepare(selection, fetcher)
@@ -71,7 +76,31 @@ def activate(
     stayed: set[PluginId] = (previous.keys() & selection.keys()) - {move.id for move in moves}
     switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
     repaired = sorted(stayed.intersection(built))
-    return Changes(lock, rescanned_moves(environment, moves), selection, switched, repaired)
+    changes = Changes(lock, rescanned_moves(environment, moves), selection, switched, repaired)
+    if before.personal_files != after.personal_files:
+        with suppress(PlugmanError):
+            was, now = before.overlay.masked, after.overlay.masked
+            masks = {id: id in was for id in sorted((was ^ now) - {*previous, *selection})}
+            changes = replace(changes, masks=masks)
+    if not (faults or changes.has_changes or is_idle):
+        faults = ["the environment and the hosts' records of it"]
+    return replace(changes, restored=faults)
+
+
+def _faults(state: ProjectState, previous: Selection, selection: Selection) -> Iterator[str]:
+    """What is wrong in the hosts' settings, other than because the set is about to change."""
+    stayed = {id for id, each in selection.items() if id in previous}
+    stayed = {id for id in stayed if previous[id].enabled == selection[id].enabled}
+    for host in state.hosts.values() if stayed else ():
+        yield from (each.message for each in host.check(selection) if each.plugin in stayed)
+
+
+def _is_handed_over(state: ProjectState, selection: Selection) -> bool:
+    return (
+        state.environment.is_active(selection)
+        and Carryover(state.target).is_up_to_date(selection)
+        and all(host.is_up_to_date(selection) for host in state.hosts.values())
+    )
 
 
 def with_advice(state: ProjectState, changes: Changes) -> Changes:
@@ -80,6 +109,7 @@ def with_advice(state: ProjectState, changes: Changes) -> Changes:
         host.advise(changes.selection or {})
     warn_of_channels(state, changes)
     warn_of_unset_options(state, changes)
+    report_personal(state, changes)
     return changes
 
 
@@ -88,11 +118,13 @@ def _journalled(
     state: ProjectState, after: ProjectState, active: str | None, *, is_rollback: bool = False
 ) -> Iterator[None]:
     """`active` is the id of the set that will be active afterwards."""
-    before = Snapshot(
-        state.files, state.environment.active_id(), patch_contents(state.project, after.patches)
+    patches = patch_contents(state.project, after.patches)
+    change = JournalEntry(
+        Snapshot(state.team_files, state.environment.active_id(), patches, state.personal_files),
+        Snapshot(after.team_files, active, after.patches, after.personal_files),
     )
-    change = JournalEntry(before, Snapshot(after.files, active, after.patches))
-    if state.project.read() != state.files:
+    now = state.reload()
+    if (now.team_files, now.personal_files) != (state.team_files, state.personal_files):
         raise PlugmanError("the manifest or lock was edited while plugman worked", "try again")
     state.journal.begin(change, is_rollback=is_rollback)
     try:
@@ -115,6 +147,7 @@ def _journalled(
 def _write(state: ProjectState, old: Snapshot, new: Snapshot) -> None:
     replace_patches(state.project, old.patches, new.patches)
     state.project.replace(old.files, new.files)
+    state.project.replace_personal(old.personal, new.personal)
 
 
 def _recover(state: ProjectState) -> None:
@@ -147,7 +180,7 @@ def _tidy_after(state: ProjectState, change: JournalEntry) -> None:
     with suppress(PlugmanError):
         Carryover(state.target).finish(state.environment.active())
     with suppress(PlugmanError):
-        for host in state.reload().hosts.values() if change.after.active is not None else ():
+        for host in state.reload().merged.hosts.values() if change.after.active is not None else ():
             # One that fails must not leave the others half changed.
             with suppress(PlugmanError):
                 host.finish(state.environment.active())

@@ -15,11 +15,12 @@ from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.sources.base import Marketplace
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.project import Project
+from plugman.store.shared_settings import declared_marketplaces
 from plugman.system.parallel import in_parallel
 
 
 class Marketplaces:
-    """A name that the manifest lacks is looked up in the user's own configuration."""
+    """A name that the manifest lacks is looked up in the user's and the project's settings."""
 
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher = fetcher
@@ -34,7 +35,7 @@ class Marketplaces:
         if name == BUILTIN:
             raise Invalid("built-in plugins have no catalog", "use `plugman enable` or `disable`")
         if name not in self._sources:
-            found = self._from_user(name) or WELL_KNOWN.get(name)
+            found = self._from_user(name) or WELL_KNOWN.get(name) or self._from_settings(name)
             if found is None:
                 raise Invalid(
                     f"the marketplace `{name}` is not declared",
@@ -124,6 +125,11 @@ class Marketplaces:
         source = Manifest.parse(data, str(user.root / "plugman.toml")).marketplaces.get(name)
         source = source or ClaudeFiles.locate().known_source(name)
         return source and rooted(source, user.root, self.fetcher.root)
+
+    def _from_settings(self, name: str) -> MarketplaceSource | None:
+        root = self.fetcher.root
+        source = declared_marketplaces(Project(root)).get(name)
+        return source and rooted(source, root, root)
 
 
 def rooted(source: MarketplaceSource, start: Path, project: Path) -> MarketplaceSource:

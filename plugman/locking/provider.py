@@ -55,7 +55,10 @@ class MarketplaceProvider:
         specs: Mapping[PluginId, PluginSpec],
         preferences: Mapping[PluginId, Sequence[LockedPlugin]],
         updated: Container[PluginId],
+        pinned: Container[PluginId] = (),
     ) -> None:
+        """A `pinned` plugin has one candidate, its preference."""
+        self._pinned = pinned
         self._fetcher = marketplaces.fetcher
         self._marketplaces = marketplaces
         self._specs = specs
@@ -79,6 +82,8 @@ class MarketplaceProvider:
 
     def current(self, id: PluginId) -> Candidate:
         def load() -> Candidate:
+            if id in self._pinned:
+                return self.locked(id)[0]
             find = partial(self._fetcher.index.current, *self._marketplaces.entry(id))
             examined = self._examine(str(id), find)
             return self._candidate(id, examined.locked.version, lambda: examined)
@@ -87,7 +92,7 @@ class MarketplaceProvider:
 
     def releases(self, id: PluginId, reach: SearchDepth) -> Sequence[Candidate]:
         def load() -> list[Candidate]:
-            if self._approved_commit(id):
+            if id in self._pinned or self._approved_commit(id):
                 return []
             found = self._fetcher.index.releases(*self._marketplaces.entry(id), reach)
             return [
@@ -101,6 +106,8 @@ class MarketplaceProvider:
         return self.examined(candidate).locked.dependencies
 
     def advice(self, id: PluginId) -> Sequence[str]:
+        if id in self._pinned:
+            return [f"the team locks {self.locked(id)[0]}, and `--local` never moves that"]
         with suppress(PlugmanError):
             if commit := self._approved_commit(id):
                 return [

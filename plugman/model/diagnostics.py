@@ -164,6 +164,18 @@ CODES = {
         "installed",
         "warning",
     ),
+    "personal": Code(
+        "A choice in `plugman.local.toml` does not apply",
+        "run `plugman install --local`, or undo that choice",
+        "locked",
+        "warning",
+    ),
+    "not-in-lock": Code(
+        "The committed settings enable a plugin that the lock lacks",
+        "lock it with `plugman install ID`, or take it out with `plugman remove ID`",
+        severity="warning",
+        location="manifest",
+    ),
     "state": Code("A working copy holds files of the plugin's own", _REINSTALL, severity="warning"),
     "unhashed-code": Code(
         "A working copy holds compiled or unpacked code", _REINSTALL, severity="warning"

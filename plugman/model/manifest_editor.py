@@ -69,6 +69,10 @@ class ManifestEditor:
         """None leaves the choice to the plugin's default."""
         self.set_key(id, "enabled", enabled)
 
+    def set_switch(self, id: PluginId, enabled: bool) -> None:
+        """An entry of a personal manifest that adds nothing, and only turns a plugin on or off."""
+        self._put("plugins", str(id), _inline({"enabled": enabled}))
+
     def set_key(self, id: PluginId, key: str, value: Any) -> None:
         """Set one key of a plugin's entry. None removes it."""
         current = self._table("plugins").get(str(id), ANY)

@@ -35,7 +35,7 @@ def eject(state: ProjectState) -> list[str]:
 
     The manifest and lock stay, so `sync` comes back.
     """
-    with changing(state) as state:
+    with changing(state.merged) as state:
         manifest, lock = state.require_locked()
         environment, claude = state.environment, ClaudeFiles.locate()
         stood_in_for = {each.id.name for each in environment.editables()}
@@ -57,7 +57,7 @@ def eject(state: ProjectState) -> list[str]:
         }
         _hand_back(state, active, ids)
         stop_auto_sync(state)
-        activate(state, state, fetcher, lock, {})
+        activate(state, state.team, fetcher, lock, {})
         remove_git_hooks(state)
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record

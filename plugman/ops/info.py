@@ -70,7 +70,7 @@ def info(state: ProjectState, text: str) -> Info:
         "agents": parts.agents,
         "output_styles": parts.output_styles,
     }
-    locked = state.lock.get(id)
+    locked = state.merged.lock.get(id)
     return Info(
         offered,
         locked if locked and locked.resolved.marketplace == offered.resolved.marketplace else None,

@@ -60,14 +60,14 @@ def add(
 
 def declared(state: ProjectState) -> dict[str, MarketplaceSource]:
     """Without the direct sources, which are plugins to the user."""
-    sources = sorted(state.manifest.marketplaces.items())
+    sources = sorted(state.merged.manifest.marketplaces.items())
     return {name: source for name, source in sources if not source.plugin}
 
 
 def remove(state: ProjectState, name: str) -> None:
     with changing(state) as state:
         manifest = state.require_manifest()
-        if name not in manifest.marketplaces:
+        if name not in (state.personal.additions if state.is_personal else manifest).marketplaces:
             raise Invalid(
                 f"the marketplace `{name}` is not declared",
                 *did_you_mean(name, manifest.marketplaces) or ("run `plugman marketplace list`",),

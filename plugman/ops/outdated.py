@@ -30,6 +30,7 @@ class OutdatedPlugin(NamedTuple):
 
 
 def outdated(state: ProjectState) -> list[OutdatedPlugin]:
+    state = state.merged
     manifest, lock = state.require_locked()
     fetcher = Fetcher.of(state)
     preferences = still_valid(fetcher, manifest, preferences_of(lock), look_again=True)

@@ -22,10 +22,11 @@ def rollback(state: ProjectState) -> Changes:
             raise PlugmanError("there is no earlier state of this project to go back to")
         before, after = history[-1]
         selection = state.environment.recorded(before.active) if before.active else {}
-        if state.files != after.files or selection is None:
+        is_edited = (state.team_files, state.personal_files) != (after.files, after.personal)
+        if is_edited or selection is None:
             raise PlugmanError(
                 "cannot roll back: the manifest or lock has changed since plugman last wrote it"
-                if state.files != after.files
+                if is_edited
                 else "cannot roll back: the record of the earlier set is gone",
                 "restore both files from git, then run `plugman sync`",
             )
@@ -36,10 +37,10 @@ def rollback(state: ProjectState) -> Changes:
             )
         # A patch file that was new stays, since it is somebody's work.
         patches = {path: data for path, data in before.patches.items() if data is not None}
-        earlier = state.with_files(before.files).with_patches(patches)
+        earlier = state.with_pairs(before.files, before.personal).with_patches(patches).merged
         manifest, fetcher = earlier.manifest, Fetcher.of(earlier)
         editables = editables_in(selection)
-        if editables and before.files.lock is not None:
+        if editables and (before.files.lock or before.personal.lock):
             # A folder may have gone since, and then the plugin that it stood in for comes back.
             selection = select(manifest, earlier.lock, find_builtin)
         locked = locked_in(selection)

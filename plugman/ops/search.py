@@ -18,6 +18,7 @@ from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.text import show_age
 from plugman.store.catalogs import saved_catalog
 from plugman.store.project import Project
+from plugman.store.shared_settings import declared_marketplaces
 from plugman.system.parallel import in_parallel
 
 if TYPE_CHECKING:
@@ -101,7 +102,9 @@ def searchable(state: ProjectState) -> Mapping[str, MarketplaceSource]:
         else source
         for name, source in user.manifest.marketplaces.items()
     }
-    sources |= state.manifest.marketplaces
+    sources = (
+        declared_marketplaces(state.project) | sources | {**state.merged.manifest.marketplaces}
+    )
     if all(source.plugin for source in sources.values()):
         sources.setdefault(_DEFAULT, WELL_KNOWN[_DEFAULT])
     return dict(sorted(sources.items()))
@@ -152,7 +155,7 @@ def search_words(query: Sequence[str]) -> list[str]:
 
 def locked_ids(state: ProjectState) -> list[str]:
     with suppress(PlugmanError, OSError):
-        return sorted(map(str, state.require_locked()[1]))
+        return sorted(map(str, state.merged.require_locked()[1]))
     return []
 
 

@@ -1,7 +1,9 @@
 """Installing exactly the lockfile, and starting a host with it."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
@@ -12,7 +14,7 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.packages import installed_packages
 from plugman.installer.transaction import activate, changing, with_advice
 from plugman.installer.values.carryover import Carryover
-from plugman.locking.freshness import require_fresh
+from plugman.locking.personal import changed_personal_sources, require_fresh_team
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.manifest import HOSTS
@@ -21,7 +23,7 @@ from plugman.system.programs import find_program
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
-    began = time.time_ns()
+    began, state = time.time_ns(), state.merged
     if reinstall or not (current := _if_up_to_date(state)):
         return with_advice(*_install(state, reinstall))
     fetcher, changes = current
@@ -33,7 +35,7 @@ def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
 
 def install_lock(state: ProjectState) -> Changes:
     """Like `sync`, but without the hosts' advice."""
-    return (_if_up_to_date(state) or _install(state, reinstall=False))[1]
+    return (_if_up_to_date(state.merged) or _install(state.merged, reinstall=False))[1]
 
 
 def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
@@ -50,12 +52,15 @@ def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
 
 
 def _install(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Changes]:
+    was_interrupted = state.journal.pending() is not None
     with changing(state) as state:
         fetcher = Fetcher.of(state)
         _require_installable(state, fetcher)
         selection = _selection(state)
-        _repair_cache(state, fetcher, selection)
-        return state, activate(state, state, fetcher, state.lock, selection, reinstall=reinstall)
+        restored = ["a change that was interrupted"] if was_interrupted else []
+        restored += _repair_cache(state, fetcher, selection)
+        changes = activate(state, state, fetcher, state.lock, selection, reinstall=reinstall)
+        return state, replace(changes, restored=[*restored, *changes.restored])
 
 
 def _selection(state: ProjectState) -> Selection:
@@ -65,12 +70,13 @@ def _selection(state: ProjectState) -> Selection:
 
 
 def _require_installable(state: ProjectState, fetcher: Fetcher) -> None:
-    manifest, lock = state.require_locked()
-    enforce(state, fetcher, lock)
-    require_fresh(fetcher, manifest, lock)
+    enforce(state, fetcher, state.require_locked()[1])
+    require_fresh_team(state, fetcher)
+    for problem in changed_personal_sources(state, fetcher):
+        state.reporter.warn(problem.message, *filter(None, [problem.fix]))
 
 
-def _repair_cache(state: ProjectState, fetcher: Fetcher, selection: Selection) -> None:
+def _repair_cache(state: ProjectState, fetcher: Fetcher, selection: Selection) -> Iterator[str]:
     for id, locked in state.lock.items():
         # Building a copy checks its cache entry anyway.
         will_be_built = id in selection and not state.environment.place_of(locked).exists()
@@ -79,6 +85,7 @@ def _repair_cache(state: ProjectState, fetcher: Fetcher, selection: Selection) -
             # An intact working copy needs no cache, and a damaged one asks again and says why not.
             with suppress(PlugmanError):
                 fetcher.fetch([locked])
+            yield f"the cached copy of {locked}"
 
 
 def _is_installed(state: ProjectState, selection: Selection) -> bool:
@@ -98,6 +105,7 @@ def launch_command(
     state: ProjectState, host: str, arguments: list[str]
 ) -> tuple[Changes, list[str]]:
     """Sync, and give the command line to run."""
+    state = state.merged
     chosen = state.require_manifest().hosts
     if host not in chosen:
         raise PlugmanError(

@@ -27,7 +27,7 @@ class ChainLink(NamedTuple):
 
 def tree(state: ProjectState) -> list[Branch]:
     """The dependency graph, depth first."""
-    manifest, lock = state.require_locked()
+    manifest, lock = state.merged.require_locked()
     branches, shown = [], set[PluginId]()
 
     def siblings(some: Sequence[Requirement], depth: int) -> list[tuple[Requirement, int, bool]]:
@@ -47,7 +47,7 @@ def tree(state: ProjectState) -> list[Branch]:
 
 def why(state: ProjectState, name: str) -> list[list[ChainLink]]:
     """A shortest chain from the manifest through each plugin that requires this one."""
-    manifest, lock = state.require_locked()
+    manifest, lock = state.merged.require_locked()
     id = identify(name, lock.keys())
     parents = reachable(lock, sorted(manifest.plugins))
     chains = [[id]] if id in manifest.plugins else []

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.lock.file import parse_lock
+from plugman.model.lock.overlay import Overlay, overlay
 from plugman.model.lock.selection import Selected, select
 from plugman.model.manifest import BUILTIN, Manifest
+from plugman.model.personal import PERSONAL_LOCK_NAME, PersonalManifest
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.declarations import declared_servers, with_policy
 from plugman.runtime.plugins import LoadedPlugin
@@ -63,7 +65,7 @@ class Runtime:
         self._builtins = tuple(builtins)
         self._opened: list[LoadedPlugin] = []
         self._owners: dict[str, Owners] = {}
-        self._manifests: dict[Project, Manifest] = {}
+        self._overlays: dict[Project, Overlay] = {}
 
     @cached_property
     def plugins(self) -> list[LoadedPlugin]:
@@ -158,6 +160,7 @@ class Runtime:
                 if id.name not in masked and id.marketplace != BUILTIN:
                     yield project, environment, selected
             masked |= {name for id, s in active.items() for name in (id.name, s.locked.namespace)}
+            masked |= {id.name for id in self._wanted(project).masked}
 
     def _open(self, environment: Environment, selected: Selected) -> LoadedPlugin | None:
         locked = selected.locked
@@ -211,18 +214,30 @@ class Runtime:
         return not reason
 
     def _manifest(self, project: Project) -> Manifest:
-        if project not in self._manifests:
+        return self._wanted(project).manifest
+
+    def _wanted(self, project: Project) -> Overlay:
+        """The team's files with the user's personal ones, as far as they can be read."""
+        if project not in self._overlays:
+            wanted = Overlay(Manifest(), {})
             try:
-                self._manifests[project] = Manifest.parse(project.read().manifest or b"")
+                team, own = project.read(), project.read_personal()
+                wanted = Overlay(Manifest.parse(team.manifest or b""), {})
+                wanted = wanted._replace(lock=parse_lock(team.lock) if team.lock else {})
+                if own.manifest:
+                    personal = PersonalManifest.parse(own.manifest)
+                    lock = parse_lock(own.lock, PERSONAL_LOCK_NAME) if own.lock else {}
+                    refusal = self._host.policy.disabling_refusal
+                    wanted = overlay(wanted.manifest, wanted.lock, personal, lock, refusal)
             except PlugmanError as error:
                 self._host.warnings.append(error.message)
-                self._manifests[project] = Manifest()
-        return self._manifests[project]
+            self._overlays[project] = wanted
+        return self._overlays[project]
 
     def _check_synced(self, project: Project, active: Iterable[Selected]) -> None:
+        manifest, lock, *_ = self._wanted(project)
         try:
-            lock = project.read().lock
-            wanted = select(self._manifest(project), parse_lock(lock), find_builtin) if lock else {}
+            wanted = select(manifest, lock, find_builtin)
         except PlugmanError as error:
             self._host.warnings.append(error.message)
             return

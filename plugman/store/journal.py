@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.store.environment import Environment
-from plugman.store.project import ProjectFiles
+from plugman.store.project import NO_FILES, ProjectFiles
 from plugman.system.atomic import write_file
 
 ROLLBACK_POINTS = 10
@@ -17,7 +17,8 @@ class Snapshot(NamedTuple):
     active: str | None
     """The id of the active set."""
     patches: Mapping[str, bytes | None] = {}
-    """The patch files that the change writes, by path."""
+    """The other files that the change writes, such as patches, by path."""
+    personal: ProjectFiles = NO_FILES
 
 
 class JournalEntry(NamedTuple):
@@ -36,11 +37,11 @@ class Journal:
     def begin(self, change: JournalEntry, *, is_rollback: bool = False) -> None:
         states = [
             [
-                list(map(_text, files)),
+                list(map(_text, files if personal == NO_FILES else files + personal)),
                 active,
                 *([path, _text(data)] for path, data in patches.items()),
             ]
-            for files, active, patches in change
+            for files, active, patches, personal in change
         ]
         # A rollback names the point that it uses up, for whichever command completes it.
         undone = (
@@ -56,7 +57,7 @@ class Journal:
         for point in points:
             if point.name in undone:
                 point.unlink()
-        if undone or change.before.files == change.after.files:
+        if undone or change.before._replace(active=None) == change.after._replace(active=None):
             self.abandon()
             return
         self._history.mkdir(exist_ok=True)
@@ -84,7 +85,12 @@ def _data(text: str | None) -> bytes | None:
 def _read(path: Path) -> JournalEntry | None:
     try:
         before, after = (
-            Snapshot(ProjectFiles(*map(_data, texts)), id, {p: _data(t) for p, t in patches})
+            Snapshot(
+                ProjectFiles(*map(_data, texts[:2])),
+                id,
+                {path: _data(text) for path, text in patches},
+                ProjectFiles(*map(_data, texts[2:] or (None, None))),
+            )
             for texts, id, *patches in json.loads(path.read_bytes())[:2]
         )
         return JournalEntry(before, after)

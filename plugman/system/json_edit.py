@@ -35,17 +35,22 @@ def edit_json(path: Path, change: Callable[[Json], None], *, private: bool = Fal
     """Read the file now, let `change` alter the value, and write it if it differs."""
     clear_leftovers(path.resolve())
     data = read_if_present(path) or b""
+    if (edited := edited_json(data, path, change)) != data:
+        write_file(path.resolve(), edited, private=private)
+
+
+def edited_json(data: bytes, path: Path, change: Callable[[Json], None]) -> bytes:
     text = _checked_text(data, path)
     old, new = json.loads(text), json.loads(text)
     change(new)
     if new == old:
-        return
+        return data
     indent = re.search(r'(\r?\n)([ \t]+)"', text)
     layout = _Layout(indent[1], indent[2]) if indent else _Layout("\r\n" if "\r" in text else "\n")
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     text = text[:start] + _patch(text[start:end], old, new, layout, 0) + text[end:]
     encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-    write_file(path.resolve(), text.encode(encoding), private=private)
+    return text.encode(encoding)
 
 
 @lru_cache(maxsize=16)

@@ -5,29 +5,42 @@ from plugman.cli.options import examples, in_project
 from plugman.cli.summary import locked_json, show_version
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
+from plugman.hosts.claude.loaded import LoadedPlugin
 from plugman.model.documents import Json
 from plugman.model.lock.entry import EditablePlugin
 from plugman.model.plugin.context_cost import cost_json, show_cost
-from plugman.model.text import count
-from plugman.ops.list_ import ListedPlugin, list_plugins
+from plugman.ops.list_ import ListedPlugin, list_plugins, other_plugins
+
+_ORIGINS = {
+    "global": "global",
+    "inherited": "inherited from {}",
+    "native": "Claude Code's own, not locked",
+    "declared": "enabled in {}, not locked or installed",
+}
 
 
 @click.command("list")
 @examples("plugman list --json")
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
-    """List this project's plugins."""
+    """List this project's plugins, and whatever else Claude Code loads here."""
     plugins = list_plugins(state, scan=terminal.wants_json)
+    others = other_plugins(state)
     total = sum(each.context_characters for each in plugins)
     if terminal.wants_json:
-        terminal.json({"plugins": list(map(_as_json, plugins)), "context": cost_json(total)})
-    elif plugins:
-        show_table(terminal, list(map(_row, plugins)))
-        terminal.summary(Styled(f"Context: {show_cost(total)} in every conversation", "dim"))
+        listed = {"plugins": [*map(_as_json, plugins)], "others": [*map(_other_json, others)]}
+        terminal.json(listed | {"context": cost_json(total)})
+    elif plugins or others:
+        show_table(terminal, [*map(_row, plugins), *map(_other_row, others)])
+        if plugins:
+            whose = ", from this project's plugins" if others else ""
+            cost = f"Context: {show_cost(total)} in every conversation{whose}"
+            terminal.summary(Styled(cost, "dim"))
     else:
         terminal.note("no plugins here; add one with `plugman install NAME@MARKETPLACE`")
-    if not terminal.wants_json and (own := len(state.global_plugins())):
-        terminal.note(f"you also have {count(own, 'global plugin')}; see `plugman list --global`")
+    if not terminal.wants_json:
+        for id in sorted(state.overlay.masked):
+            terminal.note(f"you have disabled {id} here; `plugman enable --local {id}` undoes that")
     if not all(each.installed for each in plugins):
         terminal.warn("the installed set is not the locked one", "run `plugman sync`")
 
@@ -37,13 +50,25 @@ def _row(listed: ListedPlugin) -> list[Piece]:
         "dependency": not listed.direct,
         f"live from {listed.path}": isinstance(listed.locked, EditablePlugin),
         "disabled": not listed.enabled,
+        "your choice": listed.personal,
         "not installed": not listed.installed,
+        f"not loaded: {listed.obstacle}": bool(listed.obstacle),
     }
     said = ", ".join(note for note, applies in notes.items() if applies)
     return [str(listed.locked.id), show_version(listed.locked), Styled(said, "dim")]
 
 
+def _other_row(plugin: LoadedPlugin) -> list[Piece]:
+    said = _ORIGINS[plugin.origin].format(plugin.place)
+    return [str(plugin.id), plugin.version or "", Styled(said, "dim")]
+
+
+def _other_json(plugin: LoadedPlugin) -> Json:
+    return plugin._asdict() | {"id": str(plugin.id), "place": str(plugin.place)}
+
+
 def _as_json(listed: ListedPlugin) -> Json:
-    locked, enabled, direct, path, installed, characters = listed
+    locked, enabled, direct, path, installed, characters, personal, obstacle = listed
     state = {"path": str(path), "enabled": enabled, "direct": direct, "installed": installed}
+    state |= {"personal": personal, "loaded": enabled and installed and not obstacle}
     return locked_json(locked) | state | {"context": cost_json(characters)}

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.layout import show_table
-from plugman.cli.options import common_options, examples, in_project, policy_option
+from plugman.cli.options import common_options, examples, in_project, local_option, policy_option
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.text import count
@@ -26,6 +26,7 @@ def command() -> None:
     metavar="'NAME: ${VAR}'",
     help="Send this header with a catalog's URL.",
 )
+@local_option
 @policy_option
 @examples(
     "plugman marketplace add wshobson/agents",
@@ -71,6 +72,7 @@ def list_(state: ProjectState, terminal: Terminal) -> None:
 
 @command.command("remove")
 @click.argument("name")
+@local_option
 @examples("plugman marketplace remove acme")
 @in_project
 def remove(state: ProjectState, terminal: Terminal, name: str) -> None:

@@ -17,6 +17,7 @@ from plugman.hosts.enabled_plugins import EnabledPlugins
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
@@ -99,7 +100,11 @@ class ClaudeCode(Host):
 
     def not_loaded(self, selection: Selection) -> list[Diagnostic]:
         if not (obstacle := self._obstacle(selection)):
-            return []
+            message = "you have switched it off in Claude Code"
+            return [
+                Diagnostic("disabled", message, id, fix=self._how_to_enable(id))
+                for id in self._scope.switched_off(selection)
+            ]
         (message, fix), loaded = obstacle
         return [
             Diagnostic("not-enabled", message, id, fix=fix)
@@ -132,9 +137,17 @@ class ClaudeCode(Host):
             return Caveat(message, f"start it in `{root}`, or {fix}"), set()
         return None
 
+    def _how_to_enable(self, id: PluginId) -> str:
+        return f"run `plugman enable {'' if self._project.is_global else '--local '}{id}`"
+
     def _warn_of_change(self, selection: Selection) -> None:
         before = _loaded(self._environment.active())
         new = {id: e for id, e in selection.items() if (id.name, e.locked.identity) not in before}
+        for id in self._scope.switched_off(new):
+            self._reporter.note(
+                f"{id} stays off, as you have it in Claude Code; to undo that, "
+                + self._how_to_enable(id)
+            )
         for caveat in self.caveats(new):
             self._reporter.warn(*caveat)
         if before != _loaded(selection):

@@ -9,6 +9,7 @@ from plugman.model.documents import Json, as_list, as_object
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment, is_environment_name
 from plugman.store.project import Project
+from plugman.store.shared_settings import declared_plugins
 from plugman.system.json_edit import read_json
 
 
@@ -35,6 +36,9 @@ class NativeInstall:
             table = as_object(settings.get("enabledPlugins"))
             switches |= {id: on for id, on in table.items() if on or id not in self._masked}
         switches |= {id: was for id, was in self._masked.items() if was}
+        # The committed settings speak for the team. A switch of the user's own stays theirs.
+        if not self._project.is_global:
+            switches |= dict.fromkeys(map(str, declared_plugins(self._project)), True)
         records = self._records()
         ids = {id for id, listed in records.items() if any(map(self._is_of_scope, listed))}
         ids |= {id for id, on in switches.items() if on}
@@ -42,10 +46,12 @@ class NativeInstall:
         for id in sorted(ids):
             marketplace = split_id(id).marketplace
             if not is_environment_name(marketplace) and marketplace != "builtin":
-                listed = records.get(id, [])
-                usable = [*filter(self._is_of_scope, listed), *filter(_is_the_user_s, listed), {}]
-                found.append(Installed(id, bool(switches.get(id)), usable[0]))
+                found.append(Installed(id, bool(switches.get(id)), self.record_of(id)))
         return found
+
+    def record_of(self, id: str) -> Json:
+        listed = self._records().get(id, [])
+        return [*filter(self._is_of_scope, listed), *filter(_is_the_user_s, listed), {}][0]
 
     def marketplaces(self) -> dict[str, Any]:
         """The sources that this scope's settings declare, as written."""

@@ -16,13 +16,15 @@ from pathlib import Path
 from plugman.hosts.base import Target, is_project_id, safe_path, split_id
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
-from plugman.model.documents import as_object
+from plugman.model.documents import Json, as_object
+from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import (
     LOCAL_SETTINGS,
     SHARED_SETTINGS,
     ClaudeFiles,
+    enabled_plugins,
     read_settings,
     settings_root,
 )
@@ -31,6 +33,7 @@ from plugman.store.environment import GLOBAL_NAME, Environment
 
 class Scope:
     def __init__(self, target: Target, files: ClaudeFiles) -> None:
+        self._target = target
         self._project = target.project
         self._environment = target.environment
         self._files = files
@@ -54,7 +57,48 @@ class Scope:
             for marketplace in (GLOBAL_NAME, *self._subprojects)
         ]
         state = HostState.load(self._environment)
-        return switches_for(selection, self._environment, state, self._merged_files(), elsewhere)
+        files, masked = self.merged_files(), self._target.masked
+        wanted = switches_for(selection, self._environment, state, files, elsewhere, masked)
+        off = self.switched_off(selection)
+        return wanted | {f"{id.name}@{self._environment.name}": False for id in off}
+
+    def switched_off(self, selection: Selection) -> list[PluginId]:
+        """The enabled plugins that the user has turned off in Claude Code, where policy lets them.
+
+        They stay listed in the environment, so that Claude Code can turn them on again.
+        """
+        table, user = enabled_plugins(self.settings), enabled_plugins(self._files.user_settings)
+        if not any(value is False for value in (*table.values(), *user.values())):
+            return []
+        asked = self._target.switched_on
+        ids = (id for id, each in selection.items() if each.enabled and id not in asked)
+        if not (off := [id for id in ids if self._is_switched_off(id, table, user)]):
+            return []
+        from plugman.policy.policy import Policy
+        from plugman.store.managed_settings import policy_documents
+
+        policy = Policy.of(policy_documents(self._project.root))
+        return [id for id in off if not policy.disabling_refusal(id)]
+
+    def _is_switched_off(self, id: PluginId, table: Json, user: Json) -> bool:
+        """The plugin's id in the environment decides. Until it has one, its published id does."""
+        if (own := f"{id.name}@{self._environment.name}") in table:
+            return table[own] is False
+        masks = HostState.load(self._environment).masked
+        # Its ids from before the project moved, or in another home.
+        for key, value in table.items():
+            name, marketplace = split_id(key)
+            is_mask = key in masks or marketplace in self._subprojects
+            if name == id.name and is_project_id(key) and not is_mask:
+                return value is False
+        key = str(id)
+        if key in table and masks.get(key, False) is not None:
+            return table[key] is False and key not in masks
+        if self._project.is_global or key in enabled_plugins(self._project.root / SHARED_SETTINGS):
+            return False
+        global_masks = HostState.load(Environment(self._environment.home, GLOBAL_NAME)).masked
+        is_mask = key in global_masks or f"{id.name}@{GLOBAL_NAME}" in user
+        return user.get(key) is False and not is_mask
 
     def outranked_by(self, selection: Selection) -> Path | None:
         """The checkout whose plugins a plain start here loads instead of this project's."""
@@ -108,7 +152,8 @@ class Scope:
     def _subprojects(self) -> list[str]:
         return [each.name for each in self._environment.folder.glob("guests/*")]
 
-    def _merged_files(self) -> list[Path]:
+    def merged_files(self) -> list[Path]:
+        """Later ones win."""
         if self._project.is_global:
             return [self.settings]
         roots = [self._project.root, *([self.main_root] if self.main_root else [])]

@@ -57,8 +57,12 @@ def doctor(
     report = verify(state)
     staged = (each for each in report.diagnostics if each.rule.stage)
     problems = [each._replace(fix=report.applicable(_fix(state, each))) for each in staged]
+    with suppress(PlugmanError):
+        _ = state.overlay
+        state = state.merged
     manifest, lock, selection = _project(state)
-    known = sorted({*manifest.wanted, *lock, *selection}, key=str)
+    left_out_ids = (each.plugin for each in problems if each.code == "personal" and each.plugin)
+    known = sorted({*manifest.wanted, *lock, *selection, *left_out_ids}, key=str)
     checks = [*check_machine(state, manifest), *check_programs(selection)]
     failed = {each.subject for each in checks if each.fix}
     checks += (each for each in check_hosts(state, selection) if each.subject not in failed)
@@ -98,6 +102,8 @@ def doctor(
 
 
 def _concerns_no_plugin(problem: Diagnostic, known: list[PluginId]) -> bool:
+    if problem.code == "personal":
+        return problem.plugin is None
     if not known:
         return problem.code in ("manifest-invalid", "lock-invalid", *_OF_A_MARKETPLACE)
     return problem.plugin is None and problem.code in _OF_A_MARKETPLACE
@@ -142,7 +148,8 @@ def _failures(
     elif not environment.folder_of(chosen.locked).is_dir():
         yield Diagnostic("absent", "it is not installed on this machine", fix="run `plugman sync`")
     elif not chosen.enabled:
-        yield Diagnostic("disabled", "it is disabled", fix=f"run `plugman enable {id}`")
+        flag = "--local " if manifest.wanted.get(id) != state.team.manifest.wanted.get(id) else ""
+        yield Diagnostic("disabled", "it is disabled", fix=f"run `plugman enable {flag}{id}`")
     elif not manifest.hosts:
         yield Diagnostic("no-hosts", "`hosts` is empty", fix="name a host in `plugman.toml`")
 
@@ -167,7 +174,7 @@ def _fix(state: ProjectState, problem: Diagnostic) -> str:
                 host.check({})
         except Invalid as error:
             return error.hints[0] if error.hints else "fix that file"
-    return problem.rule.remedy
+    return problem.fix if problem.code == "personal" and problem.fix else problem.rule.remedy
 
 
 def repair(state: ProjectState) -> ProjectState:
@@ -176,6 +183,6 @@ def repair(state: ProjectState) -> ProjectState:
         backups = repair_lists(ClaudeFiles.locate())
     for backup in backups:
         state.reporter.note(f"the damaged file is kept as `{backup}`")
-    if state.files.lock is not None:
+    if state.files.lock is not None or state.personal_files.lock is not None:
         sync(state.reload())
     return state.reload()

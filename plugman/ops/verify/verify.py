@@ -8,6 +8,7 @@ from plugman.hosts.factory import any_obeys_managed_settings
 from plugman.installer.editable import with_editables
 from plugman.installer.enforce import unlisted_problems
 from plugman.installer.fetch import Fetcher
+from plugman.installer.personal import personal_problems
 from plugman.installer.policy import (
     host_violations,
     marketplace_violations,
@@ -31,8 +32,10 @@ from plugman.model.plugin.validation import check_loadable
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
 from plugman.ops.verify.installed import Installation, mismatches
+from plugman.ops.verify.shared_settings import unlocked_plugins
 from plugman.policy.policy import Policy
 from plugman.store.builtin import find_builtin
+from plugman.store.project import NO_FILES
 
 
 def verify(state: ProjectState, *, upstream: bool = False, strict: bool = False) -> Report:
@@ -42,6 +45,10 @@ def verify(state: ProjectState, *, upstream: bool = False, strict: bool = False)
     if manifest is None or lock is None:
         report.unchecked.append("everything else, because the manifest or the lock is unreadable")
         return report
+    found += unlocked_plugins(state, policy)
+    if policy:
+        state = _with_personal_files(state, found)
+        manifest, lock = state.manifest, state.lock
     report.checked = len(lock)
     selection = _check_files(state, found, manifest, lock, policy)
     installation = Installation(state)
@@ -76,11 +83,14 @@ def _read(
     state: ProjectState, found: list[Diagnostic]
 ) -> tuple[Manifest | None, Lockfile | None, Policy | None]:
     manifest = lock = policy = None
+    is_personal_only = state.files == NO_FILES and state.personal_files != NO_FILES
     try:
-        manifest = state.require_manifest()
+        manifest = state.manifest if is_personal_only else state.require_manifest()
     except PlugmanError as error:
         found.append(Diagnostic("manifest-invalid", error.message))
-    if (data := state.files.lock) is None:
+    if is_personal_only:
+        lock = state.lock
+    elif (data := state.files.lock) is None:
         found.append(Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing"))
     else:
         try:
@@ -92,6 +102,15 @@ def _read(
     except PlugmanError as error:
         found.append(Diagnostic("policy-unreadable", error.message))
     return manifest, lock, policy
+
+
+def _with_personal_files(state: ProjectState, found: list[Diagnostic]) -> ProjectState:
+    try:
+        found += personal_problems(state)
+    except Invalid as error:
+        found.append(Diagnostic("personal", error.message, severity="error", fix="fix that file"))
+        return state
+    return state.merged
 
 
 def _bad_entries(data: bytes) -> Iterator[Diagnostic]:

@@ -1,0 +1,49 @@
+"""What a plain `claude` loads in a project, as the settings files that it merges have it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from plugman.hosts.base import Target, split_id
+from plugman.hosts.claude.installed import NativeInstall
+from plugman.hosts.claude.scope import Scope
+from plugman.model.documents import as_object
+from plugman.model.ids import PluginId
+from plugman.model.policy_documents import PolicyDocuments
+from plugman.store.claude_files import ClaudeFiles, enabled_plugins, read_settings
+from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
+
+
+class LoadedPlugin(NamedTuple):
+    id: PluginId
+    version: str | None
+    origin: Literal["project", "global", "inherited", "native", "declared"]
+    """`inherited` is another checkout's. `declared` is switched on, but has no install record."""
+    place: Path
+    """The project that installed it, or else the settings file that switches it on."""
+
+
+def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[LoadedPlugin]:
+    files = ClaudeFiles.locate()
+    tables = [(path, enabled_plugins(path)) for path in Scope(target, files).merged_files()]
+    tables += [(Path(e.origin), as_object(e.values.get("enabledPlugins"))) for e in policy.managed]
+    switches = {key: (path, on) for path, table in tables for key, on in table.items()}
+    on = {split_id(key): path for key, (path, on) in sorted(switches.items()) if on}
+    known = read_settings(files.known_marketplaces)
+    for name in sorted(filter(is_environment_name, {id.marketplace for id in on} & known.keys())):
+        environment = Environment(target.environment.home, name)
+        origin: Literal["project", "global", "inherited"] = (
+            "project"
+            if name == target.environment.name
+            else "global"
+            if name == GLOBAL_NAME
+            else "inherited"
+        )
+        for id, each in environment.active().items():
+            if each.enabled and PluginId(id.name, name) in on:
+                yield LoadedPlugin(id, each.locked.version, origin, environment.project or Path())
+    for id, path in on.items():
+        if id.name and id.marketplace != "builtin" and not is_environment_name(id.marketplace):
+            record = NativeInstall(target.project, target.environment).record_of(str(id))
+            version = str(record["version"]) if "version" in record else None
+            yield LoadedPlugin(id, version, "native" if record else "declared", path)
