@@ -23,6 +23,15 @@ def changed_personal_sources(state: ProjectState, fetcher: Fetcher) -> list[Diag
     return [p._replace(code="personal", fix=fix) for p in found if p.code == "local-change"]
 
 
+def require_same_layer(state: ProjectState, text: str) -> None:
+    """Explain a name that is unknown because the other pair of files has it."""
+    other = state.team.lock if state.is_personal else state.personal_lock
+    for id in (id for id in other if text in (id.name, str(id))):
+        if state.is_personal:
+            raise PlugmanError(f"{id} is the team's plugin", "leave out `--local`")
+        raise PlugmanError(f"{id} is your own plugin, not the team's", "add `--local`")
+
+
 def copy_marketplaces(state: ProjectState, editor: ManifestEditor, lock: Lockfile) -> None:
     """So that a personal plugin outlives the team's use of its marketplace."""
     own, team = state.personal.additions.marketplaces, state.team.manifest.marketplaces
