@@ -22,7 +22,8 @@ def shell_command(arguments: str) -> str:
         "set -f; IFS=:; unset PYTHONPATH; "
         f'for d in "${{CLAUDE_CONFIG_DIR:-$HOME/.claude}}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
         # Neither a folder in the project nor a relative one.
-        'case $d/ in "$PWD"/*) [ -f plugman.toml ] && continue;; /*|?:*) ;; *) continue;; esac; '
+        'case $d/ in "$PWD"/*) [ -f plugman.toml ] && [ "$PWD" != "$HOME" ] && continue;; '
+        "/*|?:*) ;; *) continue;; esac; "
         f'"$d/plugman" {arguments} 2>/dev/null && exit; done'
     )
 
