@@ -15,6 +15,7 @@ from plugman.store.fast_path import recall
 from plugman.store.home import Home
 
 _START_SECONDS, _GIT_SECONDS = 4, 30
+_MANIFESTS = ("plugman.toml", "plugman.local.toml")
 _CHANGED = 3
 """The exit status of a sync after which the host must reload."""
 # Claude Code shows 10,000 characters at most.
@@ -120,7 +121,7 @@ def _is_due(folder: Path) -> bool:
     """Whether it may be in a project, and the fast path cannot say that all is well there."""
     home = Home.locate()
     above = () if folder == home.global_project else folder.parents
-    if any(os.path.exists(each / "plugman.toml") for each in (folder, *above)):
+    if any(os.path.exists(each / name) for each in (folder, *above) for name in _MANIFESTS):
         with suppress(OSError), chdir(folder):
             return recall(home) is None
     return False

@@ -26,9 +26,9 @@ class Synced(NamedTuple):
 
 def auto_sync(state: ProjectState) -> Synced | None:
     """None where there is no project, or the user has left it."""
-    if state.files.manifest is None:
+    if state.files.manifest is None and state.personal_files.manifest is None:
         return None
-    root = state.project.root
+    root, state = state.project.root, state.merged
     environments = (Environment.of(state.home, each) for each in _same_project(root))
     known = next((each for each in environments if each.project), None)
     if known and _is_ejected(known):

@@ -98,7 +98,7 @@ def test_settings_come_back_exactly_as_the_user_wrote_them(market, project, sett
 
     project.ok("install", "a@m")
     assert own_id(project, "a")
-    project.ok("remove", "a@m")
+    project.ok("eject")
 
     assert project.settings.read_bytes() == settings.encode()
     assert project.settings.stat().st_mode & 0o777 == 0o600
@@ -269,6 +269,6 @@ def test_run_syncs_first_and_passes_arguments_and_status_on(world, market, proje
 
     flag, settings, *rest = result.out.split()
     assert (result.code, flag, rest) == (7, "--settings", ["--verbose", "hi"])
-    assert read_json(settings)["env"] == {"TOKEN": "hush"}
+    assert read_json(settings)["env"]["TOKEN"] == "hush"
     assert read_json(settings)["enabledPlugins"][own_id(project, "a")] is True
     assert "+ a@m 1.0.0" in result.err

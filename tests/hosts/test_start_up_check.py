@@ -154,7 +154,7 @@ def test_in_a_terminal(world, author, case):
     setting, expected, names = CASES[case]
     teammate = setting(world, author)
     with claude_in_terminal(teammate) as screen:
-        screen.choose("Yes, I trust this folder")
+        screen.choose("Yes, I trust this")
         outcome(teammate, screen.wait_for("says:"), expected)
         if "b" in names:
             screen.type("/reload-plugins")

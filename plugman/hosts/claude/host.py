@@ -63,6 +63,9 @@ class ClaudeCode(Host):
 
     def finish(self, selection: Selection) -> None:
         with self._editing() as (_, switches):
+            # A project's stays, since the next pull may bring plugins.
+            if self._project.is_global and not selection:
+                self._start_check.uninstall()
             switches.write(self._wanted(selection), tidy=True)
             self._registry.update(selection)
             if selection:
