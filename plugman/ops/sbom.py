@@ -1,14 +1,18 @@
-"""A bill of materials, from the manifest, the lockfile and local files. It fetches nothing."""
+"""A bill of materials: the locked plugins, and their packages."""
 
 import base64
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import quote
 
 from plugman import __version__
 from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher, Missing
+from plugman.installer.inventory import Inventory, packages_of
 from plugman.installer.rescan import of_other_scanners, recompute, with_scanned_runs
+from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -35,14 +39,39 @@ def sbom(state: ProjectState) -> Json:
             "plugman locked it, and may be incomplete",
             "run `plugman sync` first",
         )
-    return bill_of_materials(state.project.root.name, manifest.plugins, lock)
+    return bill_of_materials(state.project.root.name, manifest.plugins, lock, _read(state, lock))
 
 
-def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lockfile) -> Json:
-    def edges(ref: object, ids: Iterable[PluginId]) -> Json:
-        return {"ref": str(ref), "dependsOn": sorted(set(map(str, ids)))}
+def _read(state: ProjectState, lock: Lockfile) -> dict[PluginId, Inventory]:
+    fetcher = Fetcher.of(state)
+    # Together, which is quicker. Each failure comes again below.
+    with suppress(PlugmanError):
+        fetcher.fetch_available(list(lock.values()), Missing())
+    # Without full chains, the bill is the same whatever is installed.
+    found = {id: packages_of(fetcher, lock[id], full_chains=False) for id in sorted(lock, key=str)}
+    for id, (_, unread) in found.items():
+        if unread:
+            state.reporter.warn(
+                f"the bill lacks any Node packages of {id}: {unread.message}", *unread.hints
+            )
+    return found
 
+
+def bill_of_materials(
+    name: str, direct: Iterable[PluginId], lock: Lockfile, used: Mapping[PluginId, Inventory]
+) -> Json:
     entries = [lock[id] for id in sorted(lock, key=str)]
+    edges = defaultdict[str, set[str]](set, {_PROJECT: set(map(str, direct))})
+    for locked in entries:
+        edges[str(locked.id)] = {str(id) for id, _ in locked.dependencies}
+    artifacts = defaultdict[str, set[Artifact]](set)
+    for locked in entries:
+        for artifact, _, chain, needs in used[locked.id].packages:
+            artifacts[artifact.purl].add(artifact)
+            edges[artifact.purl].update(each.purl for each in needs)
+            if not chain:
+                edges[str(locked.id)].add(artifact.purl)
+    unread = [str(each.id) for each in entries if used[each.id].unread]
     tool = {"type": "application", "name": "plugman", "version": __version__}
     return {
         "$schema": "http://cyclonedx.org/schema/bom-1.6.schema.json",
@@ -53,11 +82,28 @@ def bill_of_materials(name: str, direct: Iterable[PluginId], lock: Lockfile) -> 
             "tools": {"components": [tool]},
             "component": {"type": "application", "bom-ref": _PROJECT, "name": name},
         },
-        "components": list(map(_component, entries)),
-        "dependencies": [
-            edges(_PROJECT, direct),
-            *(edges(each.id, (id for id, _ in each.dependencies)) for each in entries),
+        "components": [
+            *map(_component, entries),
+            *(_package(purl, artifacts[purl]) for purl in sorted(artifacts)),
         ],
+        "dependencies": [{"ref": ref, "dependsOn": sorted(on)} for ref, on in edges.items()],
+    } | ({"compositions": [{"aggregate": "incomplete", "dependencies": unread}]} if unread else {})
+
+
+def _package(purl: str, copies: set[Artifact]) -> Json:
+    """Two lockfiles may give one tarball's hash by different algorithms."""
+    _, name, version, *_ = next(iter(copies))
+    scope, _, name = name.rpartition("/")
+    integrities = sorted({each.integrity or "" for each in copies})
+    hashes = [h for each in integrities for h in _archive_hashes(each).get("hashes", ())]
+    return {
+        "type": "library",
+        "bom-ref": purl,
+        **({"group": scope} if scope else {}),
+        "name": name,
+        "version": version[:1024],
+        "purl": purl,
+        **({"hashes": hashes} if hashes else {}),
     }
 
 

@@ -217,14 +217,14 @@ class LockedPackage:
                         f"{each.name} {each.version} has no wheel for Python {python} on "
                         f"{target.markers['sys_platform']} {target.markers['platform_machine']}"
                     )
-                url = self._git_url if each is self.distributions[0] else None
+                url = self.git_url if each is self.distributions[0] else None
                 wheels.append(Artifact("pypi", each.name, each.version, min(fitting)[1], url))
         except (ValueError, KeyError) as error:
             raise Invalid(f"its tree is malformed: {str(error).splitlines()[0]}") from None
         return wheels
 
     @property
-    def _git_url(self) -> str | None:
+    def git_url(self) -> str | None:
         if (git := self.request.git) is None:
             return None
         folder = f"#subdirectory={git['folder']}" if git["folder"] else ""
