@@ -17,7 +17,8 @@ from plugman.model.documents import Json, as_object, decode, parse_toml, pretty_
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
 from plugman.model.lock.selection import Selection
-from plugman.model.plugin.plugin import MANIFEST_PATH
+from plugman.model.packages.shims import expanded
+from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.transform import host_entry
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import plugin_digest, records_of
@@ -105,13 +106,24 @@ class Codex(Host):
         remove(root / "codex")
         for name, each in wanted.items():
             folder = self._environment.place_of(each)
-            if each in stale and not (folder / MANIFEST_PATH).exists():
-                folder = shutil.copytree(folder, root / "codex" / name, symlinks=True)
-                manifest = {"name": name, **host_entry(json.loads(each.declarations))}
-                write_file(folder / MANIFEST_PATH, pretty_json(manifest))
+            has_shims = isinstance(each, LockedPlugin) and each.shims
+            if each in stale and (has_shims or not (folder / MANIFEST_PATH).exists()):
+                folder = self._adapted(each, root / "codex" / name)
             source = {"source": "local", "path": f"./{folder.relative_to(root).as_posix()}"}
             entries.append({"name": name, "source": source})
         write_file(root / _CATALOG, pretty_json({"name": root.name, "plugins": entries}))
+
+    def _adapted(self, entry: PluginEntry, folder: Path) -> Path:
+        """A copy with a plugin.json, whose servers find their shims in the working copy."""
+        place = self._environment.place_of(entry)
+        shutil.copytree(place, folder, symlinks=True)
+        if not (folder / MANIFEST_PATH).exists():
+            manifest = {"name": entry.id.name, **host_entry(json.loads(entry.declarations))}
+            write_file(folder / MANIFEST_PATH, pretty_json(manifest))
+        copy = Plugin(entry.id, read_tree(folder), "{}")
+        for path, file in expanded(copy, str(place), safe_environment()["PATH"]).items():
+            write_file(folder / path, file.read())
+        return folder
 
     def _is_copied(self, locked: PluginEntry, state: HostState) -> bool:
         copy = state.copies.get(locked.id.name, {})
@@ -213,7 +225,10 @@ def _content(environment: Environment, entry: PluginEntry) -> str:
     if isinstance(entry, EditablePlugin):
         return _hash(environment, entry, str(entry.folder))
     # The same digest has other files under another transform.
-    return entry.identity + (entry.derivation if isinstance(entry, LockedPlugin) else "")
+    derivation = entry.derivation if isinstance(entry, LockedPlugin) else ""
+    # Its servers name the working copy by its absolute path.
+    has_shims = isinstance(entry, LockedPlugin) and entry.shims
+    return entry.identity + derivation + (str(environment.folder) if has_shims else "")
 
 
 def _hash(environment: Environment, entry: PluginEntry, folder: str) -> str:

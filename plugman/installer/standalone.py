@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from plugman.installer.fetch import Fetcher
 from plugman.installer.working_copies import build_copies
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import pretty_json
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, locked_in
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import ArchiveSource, MarketplaceSource
 from plugman.store.claude_files import ClaudeFiles
@@ -29,6 +30,9 @@ def write_marketplace(
     # Not in PLUGMAN_HOME, which whoever leaves is told to delete.
     folder = ClaudeFiles.locate().plugins / "ejected" / environment.name / name
     selection = {id: each for id, each in selection.items() if id.marketplace == name}
+    for id, entry in locked_in(selection).items():
+        # A shim leads to PLUGMAN_HOME, so the copy's servers go back to their launchers.
+        selection[id] = selection[id]._replace(locked=replace(entry, packages=()))
     build_copies(environment, fetcher, selection)
     entries = []
     for id, (locked, *_) in selection.items():

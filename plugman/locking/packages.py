@@ -12,7 +12,7 @@ from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import PluginSpec
 from plugman.model.packages.locked import Choices, LockedPackage, choices_for
-from plugman.model.packages.request import PackageRequest, launch_of, parse_launch, requests_in
+from plugman.model.packages.request import PackageRequest, requests_in, with_own_registry
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.launchers import floating_packages
 from plugman.model.plugin.lint import unpinned_package
@@ -95,15 +95,8 @@ class PackageLocker:
         return any(rules.server_refusal(each, personal=False) for each in servers)
 
     def _has_own_registry(self, locked: LockedPlugin, request: PackageRequest) -> bool:
-        """A lock entry shows a server's command, but not its `env`."""
         files = self._fetched.get(locked.id) or self._fetcher.fetch([locked])[locked.id]
-        servers = Components(locked.plugin(files.tree)).mcp_servers
-        return any(
-            (launch := parse_launch(each.command))
-            and launch.request == request
-            and not launch_of(servers.get(each.name, {}))
-            for each in servers_in(locked.namespace, locked.runs)
-        )
+        return request in with_own_registry(Components(locked.plugin(files.tree)).mcp_servers)
 
     def _attempt(self, job: _Job, locked: LockedPlugin) -> LockedPackage | PlugmanError:
         try:

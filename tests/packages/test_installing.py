@@ -10,7 +10,8 @@ import pytest
 
 from support.files import read_json, write
 from support.launched import PATIENT, PYTHON_SERVER, disconnect, publish_plugin, tools_in_claude
-from support.world import edit
+from support.tools import require
+from support.world import CLOSED, edit
 
 
 def start(project, method="tools/list", name="s"):
@@ -169,7 +170,9 @@ def test_only_this_platforms_packages_are_installed_and_no_script_runs(
     script = {"postinstall": f"touch {mark}"}
     node.registry.publish(f"{name}-here", "1.0.0", os=[sys.platform], scripts=script)
     node.registry.publish(f"{name}-aix", "1.0.0", os=["aix"])
-    node.registry.publish(f"{name}-gyp", "1.0.0", {"binding.gyp": "{}"}, scripts={"install": "x"})
+    node.registry.publish(f"{name}-tool", "1.0.0")
+    builds = {"scripts": {"install": "x"}, "dependencies": {f"{name}-tool": "*"}}
+    node.registry.publish(f"{name}-gyp", "1.0.0", {"binding.gyp": "{}"}, **builds)
     node.publish_leaf("2.0.0")
     optional = dict.fromkeys((f"{name}-{each}" for each in ("here", "aix", "gyp")), "*")
     needs = {f"{name}-leaf": "^2", "alias": f"npm:{name}-leaf@1.0.0"}
@@ -219,3 +222,26 @@ def test_a_git_repository_runs_at_its_locked_commit_with_no_build(world, market,
     assert tool(clone) == "30_100"
     clone.ok("verify", "--upstream", "--strict")
     assert f"tool 3.0 ({commit[:7]}) -> 4.0" in clone.fails("update").err
+
+
+def test_codex_is_given_a_server_that_needs_no_variable(market, project, node):
+    publish_plugin(market, s=node.server)
+    project.manifest.write_text(f'hosts = ["codex"]\n{project.manifest.read_text()}')
+    line = [require("codex"), "mcp", "list", "--json"]
+    project.ok("install", "kit@m")
+    project.ok("verify")
+    closed = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), CLOSED)
+    listed = subprocess.check_output(line, cwd=project.path, env=project.machine.variables(closed))
+    server = json.loads(listed)[0]["transport"]
+    asked = b'{"id": 1, "method": "tools/list"}\n'
+    line = [server["command"], *server["args"]]
+    assert b"100_100_arg" in subprocess.check_output(line, env=server["env"], input=asked)
+
+
+def test_a_copy_that_eject_leaves_has_no_shims(world, project, node):
+    repo = world.repo("kit")
+    repo.publish("kit", files={".mcp.json": {"mcpServers": {"s": node.server}}})
+    project.ok("install", repo.url, "--strict")
+    project.ok("eject")
+    (left,) = project.machine.claude_home.glob("plugins/ejected/**/.mcp.json")
+    assert read_json(left)["mcpServers"] == {"s": node.server}

@@ -207,3 +207,14 @@ def test_a_conflict_in_a_tree_is_resolved_afresh_and_reviewed(market, project, n
     assert "-leaf 1.0.0 -> 1.2.0" in project.fails("lock").err
     project.ok("lock", "--yes")
     assert "-leaf 1.2.0" in project.lock.read_text()
+
+
+def test_a_lock_cannot_claim_a_server_that_names_its_own_registry(market, project, node):
+    publish_plugin(market, s=node.server)
+    project.ok("install", "kit@m")
+    tree = "".join(project.lock.read_text().partition("[packages.")[1:])
+    publish_plugin(market, "2.0.0", s=node.server | {"env": {"npm_config_registry": "x"}})
+    assert "will be downloaded unlocked" in project.fails("update").err
+    project.ok("update", "--yes")
+    project.lock.write_text(project.lock.read_text() + tree)
+    assert "does not tell the truth about its packages" in project.fails("sync").err

@@ -16,6 +16,7 @@ from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock import format1
 from plugman.model.packages.locked import LockedPackage
+from plugman.model.packages.request import with_own_registry
 from plugman.model.packages.shims import Shims
 from plugman.model.plugin import scanner
 from plugman.model.plugin.components import Components
@@ -184,7 +185,9 @@ class LockedPlugin(PluginEntry):
         true = self.describe(self.resolved, self.digest, components, self.renames)
         entry, steps = canonical_json(components.plugin.entry), self.transform.steps
         transform = Transform(steps, entry if steps and entry != self.resolved.entry else None)
-        return replace(true, trusts=self.trusts, transform=transform, packages=self.packages)
+        unlockable = with_own_registry(components.mcp_servers) if self.packages else ()
+        packages = tuple(each for each in self.packages if each.request not in unlockable)
+        return replace(true, trusts=self.trusts, transform=transform, packages=packages)
 
     def with_runs_of(self, other: "LockedPlugin") -> "LockedPlugin":
         return replace(self, runs=other.runs, scanner=other.scanner, lines=other.lines)
@@ -194,7 +197,7 @@ class LockedPlugin(PluginEntry):
         return self.mismatches_with(self.recomputed(components))
 
     def mismatches_with(self, true: "LockedPlugin") -> list[str]:
-        facts = ("version", "namespace", "default_enabled", "dependencies")
+        facts = ("version", "namespace", "default_enabled", "dependencies", "packages")
         keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
         keys += ["filtered-entry"] if self.transform != true.transform else []
         return [*keys, "runs"] if self.has_mismatched_runs(true) else keys

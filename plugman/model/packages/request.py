@@ -5,12 +5,12 @@ Only a command that is understood in full gives one, since its shim stands in fo
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
-from plugman.model.plugin.runs import Run
+from plugman.model.plugin.runs import DeclaredServer, Run
 
 _LAUNCHERS = {
     **dict.fromkeys(["npx", "npm exec", "npm x", "bunx", "bun x"], "npm"),
@@ -156,6 +156,16 @@ def launch_of(server: Json) -> Launch | None:
     if any(map(_CHOOSES_PACKAGES.match, as_object(server.get("env")))):
         return None
     return parse_launch(list(map(str, command)))
+
+
+def with_own_registry(servers: Mapping[str, Json]) -> set[PackageRequest]:
+    """The requests that look lockable in a lock entry, which shows no `env`, and are not."""
+    return {
+        launch.request
+        for name, server in servers.items()
+        if (launch := parse_launch(DeclaredServer.of("", name, server).command))
+        and not launch_of(server)
+    }
 
 
 def requests_in(runs: Iterable[Run]) -> dict[PackageRequest, str]:

@@ -6,7 +6,7 @@ The shim restores `PATH`, drops the launcher's arguments and runs `packages/<key
 finds from its own place: in `PLUGMAN_HOME`, or in the seed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object, pretty_json
@@ -19,13 +19,15 @@ from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.tree.files import File
 from plugman.model.tree.links import find
 from plugman.model.tree.paths import inner_path
+from plugman.model.variables import Expander
+
+_Change = Callable[[Json], Json]
 
 SHIMS = ".plugman-shims"
 OWN_PATH = "PLUGMAN_SERVER_PATH"
 """The variable that carries a server's `PATH` past its shim."""
 
-_REVISION = 1
-"""Raise it whenever the scripts change, so that working copies get new folders."""
+_ROOT = "${CLAUDE_PLUGIN_ROOT}"
 
 # A plugin's folder is four levels into a seed, and five into `PLUGMAN_HOME`.
 _SH = """\
@@ -46,7 +48,6 @@ exec "$top/packages/{key}/start" "$@"
 _CMD = """\
 @echo off
 rem Written by plugman. It starts the locked package, and downloads nothing.
-setlocal
 set "PATH=%{own_path}%"
 set "{own_path}="
 set "PLUGMAN_TOP=%~dp0..\\..\\..\\..\\..\\.."
@@ -56,7 +57,7 @@ if not exist "%PLUGMAN_TOP%\\packages\\{key}\\start.cmd" (
   exit /b 127
 )
 set "PLUGMAN_SKIP={count}"
-"%PLUGMAN_TOP%\\packages\\{key}\\start.cmd" %*
+set "PLUGMAN_TOP=" & "%PLUGMAN_TOP%\\packages\\{key}\\start.cmd" %*
 """.replace("\n", "\r\n")
 
 
@@ -67,40 +68,41 @@ class Shims(NamedTuple):
 
     @property
     def inputs(self) -> Json:
-        return {"shims": _REVISION, "packages": {str(p.request): p.key for p in self.packages}}
+        return {"shims": _SH + _CMD, "packages": {str(p.request): p.key for p in self.packages}}
 
     def apply(self, plugin: Plugin) -> tuple[dict[str, File | None], Json]:
-        edits: dict[str, File | None] = {}
+        edits = _server_edits(plugin, self._server)
         for server in Components(plugin).mcp_servers.values():
             if found := self._locked(server):
                 edits |= _scripts(*found)
-        for path, written in _server_files(plugin):
-            shimmed = self.declare(written) if path == MANIFEST_PATH else self._table(written)
-            if shimmed != written and (target := find(plugin.root, path)):
-                edits["/".join(target.parts)] = File.of(pretty_json(shimmed))
-        return edits, self.declare(plugin.entry)
+        return {**edits}, self.declare(plugin.entry)
 
-    def declare(self, definition: Json) -> Json:
-        """A plugin.json or catalog entry whose servers start through their shims."""
-        return {k: self._table(v) if k == "mcpServers" else v for k, v in definition.items()}
+    def declare(self, entry: Json) -> Json:
+        """A catalog entry whose servers start through their shims."""
+        return _in_definition(entry, self._server)
 
-    def _table(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(self._table, value))
-        if "mcpServers" in as_object(value):
-            return self.declare(value)
-        return {k: self._server(v) for k, v in value.items()} if as_object(value) else value
-
-    def _server(self, server: Any) -> Any:
-        if (found := self._locked(as_object(server))) is None:
+    def _server(self, server: Json) -> Json:
+        if (found := self._locked(server)) is None:
             return server
-        env, folder = as_object(server.get("env")), f"${{CLAUDE_PLUGIN_ROOT}}/{_folder(*found)}"
+        env, folder = as_object(server.get("env")), f"{_ROOT}/{_folder(*found)}"
         return server | {"env": env | {"PATH": folder, OWN_PATH: env.get("PATH", "${PATH}")}}
 
     def _locked(self, server: Json) -> tuple[Launch, LockedPackage] | None:
         if (launch := launch_of(server)) is None:
             return None
         return next(((launch, p) for p in self.packages if p.request == launch.request), None)
+
+
+def expanded(working_copy: Plugin, root: str, path: str) -> dict[str, File]:
+    """The files to replace for a host that expands no variable in a server's `env`."""
+
+    def change(server: Json) -> Json:
+        if OWN_PATH not in (env := as_object(server.get("env"))):
+            return server
+        expand = Expander({"CLAUDE_PLUGIN_ROOT": root, "PATH": path})
+        return server | {"env": env | expand({key: env.get(key) for key in ("PATH", OWN_PATH)})}
+
+    return _server_edits(working_copy, change)
 
 
 def _folder(launch: Launch, package: LockedPackage) -> str:
@@ -114,6 +116,29 @@ def _scripts(launch: Launch, package: LockedPackage) -> dict[str, File]:
         path: File.of(_SH.format(own_path=OWN_PATH, **facts).encode(), "exec"),
         f"{path}.cmd": File.of(_CMD.format(own_path=OWN_PATH, **facts).encode()),
     }
+
+
+def _server_edits(plugin: Plugin, change: _Change) -> dict[str, File]:
+    edits = {}
+    for path, written in _server_files(plugin):
+        changed = (_in_definition if path == MANIFEST_PATH else _in_table)(written, change)
+        if changed != written and (target := find(plugin.root, path)):
+            edits["/".join(target.parts)] = File.of(pretty_json(changed))
+    return edits
+
+
+def _in_definition(definition: Json, change: _Change) -> Json:
+    return {k: _in_table(v, change) if k == "mcpServers" else v for k, v in definition.items()}
+
+
+def _in_table(value: Any, change: _Change) -> Any:
+    if isinstance(value, list):
+        return [_in_table(each, change) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "mcpServers" in value:
+        return _in_definition(value, change)
+    return {name: change(each) if isinstance(each, dict) else each for name, each in value.items()}
 
 
 def _server_files(plugin: Plugin) -> Iterator[tuple[str, Any]]:

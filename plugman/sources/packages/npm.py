@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +29,10 @@ from plugman.sources.packages.resolver import (
 from plugman.system.parallel import in_parallel
 
 _Download = Callable[[Artifact], Path]
+_Place = tuple[str, ...]
+_Needs = list[tuple[str, str]]
 _DECLARING = ("dependencies", "optionalDependencies", "peerDependencies")
+_BUNDLED = re.compile(r"((?:/?node_modules/(?:@[^/]+/)?[^/]+)+)/package\.json")
 _ALIAS = re.compile(r"npm:(?P<name>@?[^@]+)@?(?P<range>.*)")
 # Whatever the user's configuration says, so that every machine gets the same tree.
 _ALWAYS = (
@@ -45,7 +48,9 @@ _NO_SOLUTION = ("E404", "ETARGET", "ERESOLVE", "ENOVERSIONS", "EBADPLATFORM", "E
 
 
 def resolve(request: PackageRequest, options: FetchOptions, download: _Download) -> LockedPackage:
-    entries = _run_npm(request, options)
+    listed = _run_npm(request, options)
+    bundled = {_place(path) for path, entry in listed.items() if entry.get("inBundle")}
+    entries = {path: entry for path, entry in listed.items() if path and not entry.get("inBundle")}
     first = f"node_modules/{next(iter(request.wanted))}"
     bins = [as_object(entries[f"node_modules/{name}"].get("bin")) for name in request.wanted]
     if not (any(request.program in each for each in bins) if request.program else bins[0]):
@@ -65,14 +70,21 @@ def resolve(request: PackageRequest, options: FetchOptions, download: _Download)
 
     paths = sorted(entries, key=lambda path: (path != first, path))
     packages = dict(zip(paths, in_parallel(examined, paths), strict=True))
-    # npm too drops an optional package that cannot be built.
-    dropped = tuple(f"{p}/" for p in paths if packages[p].needs_build and "optional" in entries[p])
-    rows = (each.row for path, each in packages.items() if not f"{path}/".startswith(dropped))
-    return LockedPackage(request, tuple(rows))
+    # npm too drops an optional package that cannot be built, and what only that depends on.
+    usable = {
+        e.place: e
+        for p, e in packages.items()
+        if not (e.needs_build and entries[p].get("optional"))
+    }
+    needs = {_place(path): _declared(entry) for path, entry in listed.items()}
+    reached = {found for *_, found in _edges(needs, usable.keys() | bundled)}
+    return LockedPackage(
+        request, tuple(each.row for place, each in usable.items() if place in reached)
+    )
 
 
 def _run_npm(request: PackageRequest, options: FetchOptions) -> dict[str, Json]:
-    """The entries of npm's lockfile that are fetched by themselves."""
+    """The entries of npm's lockfile that an install needs."""
     npm, npmrc = require_resolver("npm", options), Npmrc(options)
     wanted = {name: spec or "latest" for name, spec in request.wanted.items()}
     scopes = {name.partition("/")[0] for name in wanted if name.startswith("@")}
@@ -93,7 +105,7 @@ def _run_npm(request: PackageRequest, options: FetchOptions) -> dict[str, Json]:
     return {
         path: entry
         for path, entry in as_object(lock.get("packages")).items()
-        if path and not any(map(entry.get, ("inBundle", "extraneous", "dev")))
+        if not entry.get("extraneous") and not entry.get("dev")
     }
 
 
@@ -107,7 +119,7 @@ def _failure(output: str) -> Invalid | Unreachable:
 
 
 def _package(path: str, entry: Json) -> NodePackage:
-    place = tuple(path.removeprefix("node_modules/").split("/node_modules/"))
+    place = _place(path)
     for name, spec in _declared(entry):
         if re.search("[:/]", alias["range"] if (alias := _ALIAS.fullmatch(spec)) else spec):
             raise Invalid(f"its dependency `{name}` comes from git, a URL or a file")
@@ -120,7 +132,27 @@ def _package(path: str, entry: Json) -> NodePackage:
     return NodePackage(place, artifact, platforms, bool(entry.get("hasInstallScript")))
 
 
-def _declared(document: Json) -> list[tuple[str, str]]:
+def _place(path: str) -> _Place:
+    return tuple(f"/{path}".split("/node_modules/")[1:])
+
+
+def _edges(
+    needs: Mapping[_Place, _Needs], places: Container[_Place]
+) -> Iterator[tuple[_Place, str, str, _Place]]:
+    """From the root down: who asks, for what name and range, and what Node finds for that."""
+    reached: list[_Place] = [()]
+    seen = set(reached)
+    for place in reached:
+        for name, spec in needs[place]:
+            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
+            if found := next((each for each in nearest if each in places), None):
+                yield place, name, spec, found
+                if found not in seen:
+                    seen.add(found)
+                    reached.append(found)
+
+
+def _declared(document: Json) -> _Needs:
     return [(n, str(s)) for key in _DECLARING for n, s in as_object(document.get(key)).items()]
 
 
@@ -129,34 +161,31 @@ def contradictions(
 ) -> Iterator[str]:
     """Why a tree is not what the request leads to. Every tarball is fetched, and so hashed."""
 
-    def read(package: NodePackage) -> tuple[list[tuple[str, str]], bool]:
+    def read(package: NodePackage) -> dict[_Place, _Needs]:
         files = npm_files(download(package.artifact))
-        bundled = (path for path in files if re.fullmatch(r"node_modules/.+/package\.json", path))
-        needs = _declared(package_json(files))
-        for path in bundled:
-            with suppress(Invalid):
-                needs += _declared(package_json(files, path))
-        own = [each for each in needs if f"node_modules/{each[0]}/package.json" not in files]
-        return own, "npm-shrinkwrap.json" in files
+        if "npm-shrinkwrap.json" in files:
+            shrinkwrapped.add(package.place)
+        bundled = (m for path in files if (m := _BUNDLED.fullmatch(path)))
+        found = {_place(each[1]): package_json(files, each[0]) for each in bundled}
+        found[()] = package_json(files)
+        return {package.place + inner: _declared(declared) for inner, declared in found.items()}
 
+    shrinkwrapped: set[_Place] = set()
+    needs: dict[_Place, _Needs] = {(): list(request.wanted.items())}
+    for each in in_parallel(read, locked.node_packages):
+        needs |= each
     packages = {each.place: each.artifact for each in locked.node_packages}
-    facts = dict(zip(packages, in_parallel(read, locked.node_packages), strict=True))
-    facts[()] = list(request.wanted.items()), False
-    reached: list[tuple[str, ...]] = [()]
-    for place in reached:
+    unreached = dict(packages)
+    for place, name, spec, found in _edges(needs, needs):
+        unreached.pop(found, None)
+        if (actual := packages.get(found)) is None:
+            continue
+        alias = _ALIAS.fullmatch(spec)
+        real, range_ = (alias["name"], alias["range"]) if alias else (name, spec)
         # A package that brings a lockfile of its own may override its dependencies' ranges.
-        is_free = any(facts.get(place[:n], (0, False))[1] for n in range(1, len(place) + 1))
-        for name, spec in facts[place][0]:
-            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
-            if (found := next((each for each in nearest if each in packages), None)) is None:
-                continue
-            alias, actual = _ALIAS.fullmatch(spec), packages[found]
-            real, range_ = (alias["name"], alias["range"]) if alias else (name, spec)
-            fits = not is_range(range_) or satisfies(actual.version, parse_range(range_))
-            if actual.name != real or not (fits or is_free):
-                asker = packages.get(place, "the server")
-                yield f"{asker} asks for {real} {range_}, and the lock gives it {actual}"
-            if found not in reached:
-                reached.append(found)
-    for place in sorted(packages.keys() - set(reached)):
-        yield f"nothing depends on {packages[place]}"
+        is_free = any(place[:n] in shrinkwrapped for n in range(len(place) + 1))
+        fits = is_free or not is_range(range_) or satisfies(actual.version, parse_range(range_))
+        if actual.name != real or not fits:
+            asker = packages.get(place) or "/".join(place) or "the server"
+            yield f"{asker} asks for {real} {range_}, and the lock gives it {actual}"
+    yield from (f"nothing depends on {each}" for each in unreached.values())
