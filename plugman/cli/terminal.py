@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TextIO
 
@@ -27,6 +27,8 @@ class Verbatim(Styled):
 
 
 Piece = str | Styled
+
+_SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow", "!": "yellow"}
 
 # Not one that names its project already, nor one for whoever keeps a mirror.
 _COMMAND = r"`plugman (?!mirror |[^`]*--global)"
@@ -95,21 +97,25 @@ class Terminal(Reporter):
         if self.verbose:
             self._write([Styled(without_logins(message, MASK), "dim")], err=True)
 
-    def confirm(self, question: str, details: Sequence[str]) -> bool | None:
+    def ask(self, question: str, details: Sequence[str] = ()) -> str | None:
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return None
         with self.attention():
             for detail in details:
-                self._write([detail], err=True)
+                self._write(signed(detail), err=True)
             self.has_asked = True
-            _emit(f"{defused(plain(question))} [y/N] ", sys.stderr)
+            _emit(f"{defused(plain(question))} ", sys.stderr)
             answer = ""
             try:
                 answer = sys.stdin.readline()
             finally:
                 # Ctrl-C and Ctrl-D leave the cursor after the question.
                 _emit("" if answer.endswith("\n") else "\n", sys.stderr)
-            return answer.strip().lower() in ("y", "yes")
+            return answer.strip().lower()
+
+    def show_patch(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._write([patch_line(line)], err=True)
 
     @contextmanager
     def activity(self, message: str) -> Iterator[None]:
@@ -159,6 +165,16 @@ class Terminal(Reporter):
         render = _painted if stream.isatty() and not os.environ.get("NO_COLOR") else plain
         with self.attention():
             _emit(f"{defused(''.join(map(render, pieces)))}\n", stream)
+
+
+def signed(line: str) -> list[Piece]:
+    """A line of a review, with its sign in colour."""
+    found = re.match(r"( *)([-+~?!])( .*)", line, re.DOTALL)
+    return [found[1], Styled(found[2], _SIGN_COLOURS[found[2]]), found[3]] if found else [line]
+
+
+def patch_line(line: str) -> Verbatim:
+    return Verbatim(line.expandtabs(4), _SIGN_COLOURS[line[0]] if line[0] in "+-" else "")
 
 
 def plain(piece: Piece) -> str:

@@ -106,23 +106,75 @@ DEFAULT_APPROVAL = ApprovalOptions()
 
 
 def seek_approval(
-    reporter: Reporter, reviews: Sequence[Review], approval: ApprovalOptions | None
-) -> None:
+    reporter: Reporter,
+    reviews: Sequence[Review],
+    approval: ApprovalOptions | None,
+    *,
+    one_by_one: bool = False,
+) -> bool:
+    """Raises unless all are accepted. Returns False if the user chose the offered `one_by_one`."""
     if (approval and approval.yes) or not any(each.needs_approval for each in reviews):
-        return
-    lines = [
-        line
-        for each in reviews
-        if each.changes
-        for line in (each.title, *(f"  {sign} {text}" for sign, text in each.changes))
-    ]
-    answer = reporter.confirm("Accept these changes in what plugins can run?", lines)
+        return True
+    others = {"o": "one by one"} if one_by_one else {}
+    answer = _ask(reporter, "Accept these changes in what plugins can run?", reviews, others)
     if answer is None:
         again = "run this again with `--yes`" if approval else "first run `plugman install --yes`"
         raise PlugmanError(
             "this changes what plugins can run, and needs a yes; nothing was changed",
             f"to accept it, {again}",
-            details=lines,
+            details=_lines(reviews),
         )
-    if not answer:
+    if answer == "n":
         raise PlugmanError("not accepted; nothing was changed")
+    return answer == "y"
+
+
+def declined_of(
+    reporter: Reporter, reviews: Sequence[Review], accepted: list[list[LockedPlugin | None]]
+) -> set[PluginId]:
+    """Ask about each plugin, together with its new dependencies, unless it is in `accepted`.
+
+    That list grows by the exact entries that were shown. The ids are those of the old lockfile.
+    """
+    newcomers = {each.id: each for each in reviews if each.old is None}
+    declined = set()
+    for review in reviews:
+        if review.old is None:
+            continue
+        group, shown = [review], {review.id}
+        for member in group:
+            for id, _ in member.new.dependencies if member.new else ():
+                if id in newcomers and id not in shown:
+                    group.append(newcomers[id])
+                    shown.add(id)
+        if (entries := [each.new for each in group]) in accepted:
+            continue
+        if _ask(reporter, f"Update {review.old.id}?", group, {}) == "y":
+            accepted.append(entries)
+        else:
+            declined.add(review.old.id)
+    return declined
+
+
+def _ask(
+    reporter: Reporter, question: str, reviews: Sequence[Review], others: Mapping[str, str]
+) -> str | None:
+    """`y`, `n` or a key of `others`. None if there is nobody to ask."""
+    from plugman.model.lock.review_text import patch_lines
+
+    choices = {"p": "show the patch", **others}
+    prompt = f"{question} ({', '.join(f'{key}: {what}' for key, what in choices.items())}) [y/N]"
+    answer = reporter.ask(prompt, _lines(reviews))
+    while answer not in (None, "", "y", "yes", "n", "no", *others):
+        if answer == "p":
+            reporter.show_patch(line for each in reviews for line in patch_lines(each))
+        answer = reporter.ask(prompt)
+    return None if answer is None else answer[:1] or "n"
+
+
+def _lines(reviews: Sequence[Review]) -> list[str]:
+    from plugman.model.lock.review_text import review_lines
+
+    return [
+        line for each in reviews for line in (each.title, *(f"  {x}" for x in review_lines(each)))
+    ]

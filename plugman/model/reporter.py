@@ -1,6 +1,6 @@
 """The interface through which lower layers report to the user without printing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 
@@ -19,9 +19,12 @@ class Reporter:
     def detail(self, message: str) -> None:
         """Something for `--verbose`."""
 
-    def confirm(self, question: str, details: Sequence[str]) -> bool | None:
-        """The user's answer. None if there is nobody to ask."""
+    def ask(self, question: str, details: Sequence[str] = ()) -> str | None:
+        """The user's answer, in lower case. None if there is nobody to ask."""
         return None
+
+    def show_patch(self, lines: Iterable[str]) -> None:
+        """A unified diff that the user has asked for at a prompt."""
 
     def activity(self, message: str) -> AbstractContextManager[None]:
         """Marks work that may take a while."""

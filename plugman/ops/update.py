@@ -1,6 +1,7 @@
 """`update` and `lock`: the commands that move or rewrite the lockfile's entries."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
@@ -11,8 +12,17 @@ from plugman.installer.transaction import changing
 from plugman.locking.freshness import require_fresh
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
+from plugman.locking.update import Updater
 from plugman.model.errors import Offline, PlugmanError, Unreachable
+from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile
+
+
+class UpdateResult(NamedTuple):
+    changes: Changes
+    declined: Sequence[PluginId]
+    failed: dict[PluginId, PlugmanError]
+    """The plugins that `keep_going` left at their pins."""
 
 
 def update(
@@ -20,21 +30,30 @@ def update(
     names: Sequence[str],
     approval: ApprovalOptions = DEFAULT_APPROVAL,
     *,
+    exclude: Sequence[str] = (),
+    latest: bool = False,
+    keep_going: bool = False,
     dry_run: bool = False,
-) -> Changes:
+    install: bool = True,
+) -> UpdateResult:
     """With no names, every plugin."""
     with changing(state) as state:
         state.require_manifest()
-        plan = Plan(state, approval=approval)
-        everything = plan.old_lock.keys() | plan.old_manifest.plugins.keys()
+        updater = Updater(state, names, exclude, approval, latest=latest)
         try:
-            plan.resolve({plan.identify(name) for name in names} or everything)
+            plan = updater.plan_what_works() if keep_going else updater.plan()
         except Unreachable as error:
-            if isinstance(error, Offline) or len(names) == 1:
+            if isinstance(error, Offline) or len(names) == 1 or keep_going:
                 raise
-            leave_out = "to leave it out, name the others: `plugman update ID...`"
+            leave_out = "to leave it out and update the others, add `--keep-going`"
             raise Unreachable(error.message, *error.hints, leave_out) from None
-        return plan.changes() if dry_run else plan.install()
+        if not dry_run:
+            plan = updater.approved(plan)
+        for id, spec in plan.manifest.plugins.items():
+            if (old := plan.old_manifest.plugins.get(id, spec)).range != spec.range:
+                state.reporter.note(f"the range of {id} goes from `{old.range}` to `{spec.range}`")
+        changes = plan.changes() if dry_run else plan.install() if install else plan.save()
+        return UpdateResult(changes, sorted(updater.declined), updater.failed)
 
 
 def lock(state: ProjectState, approval: ApprovalOptions = DEFAULT_APPROVAL) -> Changes:

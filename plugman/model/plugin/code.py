@@ -11,7 +11,13 @@ from plugman.model.documents import Json, canonical_json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.references import WORD, references_in, references_to, word_of
+from plugman.model.plugin.references import (
+    WORD,
+    references_in,
+    references_to,
+    runs_any_file,
+    word_of,
+)
 from plugman.model.plugin.runs import Run
 from plugman.model.plugin.scanner import declarations
 from plugman.model.tree.digest import Records
@@ -77,33 +83,43 @@ class RunnableCode:
 
     def is_prose(self, path: str) -> bool:
         """Whether it is a document that no code refers to. So is a file that is not there."""
-        return path not in self.contents or path in self._prose
+        return path not in self.contents or (path in self._documents and not self.why_code(path))
+
+    def why_code(self, path: str) -> str | None:
+        """For a file that looks like a document, and is not prose."""
+        return self._documents.get(path)
 
     @cached_property
-    def _prose(self) -> set[str]:
-        prose = {path for path in self._records if self._looks_like_prose(path)}
-        if self.has_code:
-            prose = {path for path in prose if _DOCUMENT.fullmatch(posixpath.basename(path))}
+    def _documents(self) -> dict[str, str | None]:
+        """Each with why it counts as code, if it does."""
+        documents = dict[str, str | None].fromkeys(filter(self._looks_like_prose, self._records))
+        for path in documents if self.has_code else ():
+            if not _DOCUMENT.fullmatch(posixpath.basename(path)):
+                documents[path] = "a program may read its settings from a text file"
+        prose = {path for path, reason in documents.items() if reason is None}
         by_reference = self._index(prose)
         unread = [
             path
-            for path in self._records.keys() - prose
+            for path in sorted(self._records.keys() - prose, reverse=True)
             if self._is_program(path) or posixpath.basename(path) in _PACKAGING
         ]
 
-        def take_references(code: str, *, is_command: bool) -> None:
+        def take_references(where: str, code: str, *, is_command: bool) -> None:
             for reference in references_in(code, self._names, is_command=is_command):
-                named = prose.intersection(by_reference.pop(reference, ()))
-                prose.difference_update(named)
-                unread.extend(named)
+                if named := sorted(prose.intersection(by_reference.pop(reference, ()))):
+                    documents.update(dict.fromkeys(named, _reason(where, reference, code)))
+                    prose.difference_update(named)
+                    unread.extend(named)
 
         for run, whole in self._declared:
             for text in _strings(whole):
                 if not self._prints_prose(run, whole, text):
-                    take_references(text, is_command=run.kind not in _NOT_COMMANDS)
+                    where = f"`{str(run).partition(': ')[0]}`"
+                    take_references(where, text, is_command=run.kind not in _NOT_COMMANDS)
         while unread and prose:
-            take_references(self._code_in(unread.pop()), is_command=False)
-        return prose
+            path = unread.pop()
+            take_references(f"`{path}`", self._code_in(path), is_command=False)
+        return documents
 
     @staticmethod
     def _index(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -176,6 +192,16 @@ class RunnableCode:
     @cached_property
     def _named(self) -> set[str]:
         return set(WORD.findall("\n".join(self.declarations)))
+
+
+def _reason(where: str, reference: str, code: str) -> str:
+    if reference == "*":
+        # The excerpt may begin or end inside a URL's credentials.
+        line = re.sub(r"\S*(?:://|@)\S*", "…", runs_any_file(code) or "")
+        return f"{where} may run any file, with `{line}`"
+    if "/" in reference:
+        return f"{where} names the folder `{reference.partition('/')[0]}`"
+    return f"{where} {'has the wildcard' if '*' in reference else 'names'} `{reference}`"
 
 
 def _strings(value: object) -> Iterator[str]:

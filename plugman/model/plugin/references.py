@@ -11,6 +11,7 @@ Code and paths are both reduced to references, and they match where they share o
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 WORD = re.compile(r"[\w.@+-]+")
@@ -37,6 +38,29 @@ _WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\
 _SEGMENT = re.compile(rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))""")
 
 
+# What only looks like running any file: the text cannot be that of one of the plugin's files.
+_DOWNLOAD = (
+    r"(?:curl(?: +(?:-[fsSLk]++|--(?:fail|silent|show-error|location|tlsv1\.[23])"
+    r"""|--proto '?=https'?))*+|wget(?: +-q)?+ +-q?O ?-)"""
+    r""" +(["']?)https://[\w.~/:%+=@-]++\1(?: +-[fsSL]++)*+"""
+)
+_COMMAND_START = r"""(?:(?<!\\\n)^|(?<!\\);|&&|\|\||(?<=[ (=])["'](?=\w))[ \t]*+"""
+_HARMLESS = [
+    # A download from a literal URL, piped to a shell or evaluated.
+    re.compile(rf"{_COMMAND_START}{_DOWNLOAD} *+\|(?= *+\w)", re.MULTILINE),
+    re.compile(rf"""(?:\beval|sh -c) "\$\({_DOWNLOAD}\)"(?=[ \t]*+(?:$|[;&|]))""", re.MULTILINE),
+    # The pattern of a shell's `[[ TEXT =~ PATTERN ]]`.
+    re.compile(r"""(?<=\[\[ )"?\$\w++"? =~ (?:[^\s`$<>;&]|\$(?!\())++(?= \]\])"""),
+    # The shell's `eval` is in lower case.
+    re.compile(r"\bEval(?= )"),
+]
+# A script whose file name is written out, in the command or in the one value of a variable.
+_NAMED_SCRIPT = r"""(?:"\$(?:\w++|\{\w++\})(?:/[\w.-]++)++")(?=$|[\s;&|)])"""
+_RUNS_NAMED_SCRIPT = re.compile(rf"(?<=[\s;])(?:(?:ba|da|z)?sh|source|\.) (?={_NAMED_SCRIPT})")
+_SCRIPT_VARIABLE = re.compile(rf"^(\w++)={_NAMED_SCRIPT}", re.MULTILINE)
+_RUNS_VARIABLE = re.compile(r"""(?<=[\s;])(?:(?:ba|da|z)?sh|source|\.) (?="\$(\w++)"(?!\S))""")
+
+
 def word_of(name: str) -> str:
     """What stands for a file's or folder's name in code, where a space may be quoted or escaped."""
     return "".join(WORD.findall(name.lower())[-1:])
@@ -52,12 +76,33 @@ def references_to(path: str) -> Iterator[str]:
         yield from (f"{word_of(folder)}/" for folder in folders)
 
 
+def runs_any_file(code: str) -> str | None:
+    """The part of the code by which it may run a file under a computed name, in lower case."""
+    if _first_evaluation(code.lower()) is None:
+        return None
+    for pattern in _HARMLESS:
+        code = pattern.sub(" ", code)
+    # Any other use of the bare name, as by `read` or `for`, may give it another value.
+    uses = Counter(re.findall(r"(?<![\w$])\w++", code))
+    fixed = {name for name in _SCRIPT_VARIABLE.findall(code) if uses[name] == 1}
+    code = _RUNS_VARIABLE.sub(lambda found: "" if found[1] in fixed else found[0], f"\n{code}")
+    return _first_evaluation(_RUNS_NAMED_SCRIPT.sub("", code).lower())
+
+
+def _first_evaluation(code: str) -> str | None:
+    found = _RUNS_ANY_FILE.search(code) or (_LISTS.search(code) and _EVALUATES.search(code))
+    if not found:
+        return None
+    before, after = code[: found.start() + 1][-40:], code[found.start() + 1 :][:60]
+    return (before.rpartition("\n")[2] + after.partition("\n")[0]).strip()
+
+
 def references_in(code: str, names: Collection[str], *, is_command: bool = False) -> Iterator[str]:
     """`names` has the `word_of` each of the plugin's files and folders."""
+    if runs_any_file(code):
+        yield "*"
     code = code.lower()
     lists = bool(_LISTS.search(code))
-    if _RUNS_ANY_FILE.search(code) or (lists and _EVALUATES.search(code)):
-        yield "*"
     for match in _WILDCARD.finditer(code):
         yield f"*{match[3]}" if match[3] else f"{match[1].rstrip('.')}{match[2]}*"
     for match in _SEGMENT.finditer(code):
