@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from plugman.cli.terminal import Styled, Terminal
+from plugman.cli.terminal import Styled, Terminal, signed
 from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
@@ -15,9 +15,7 @@ from plugman.model.text import count, mask_logins
 from plugman.model.tree.digest import short
 
 if TYPE_CHECKING:
-    from plugman.model.lock.diff import Review, RunChange
-
-SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow"}
+    from plugman.model.lock.diff import Review
 
 _MOST_OF_A_KIND = 3
 _COUNTED = {"allowed-tools": "tool grant", "executable": "executable", "shell": "shell command"}
@@ -46,8 +44,7 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
                 note = terminal.advice(f" (disabled; `plugman enable {move.id}` turns it on)")
         _show_move(terminal, move, note, lists_runs=move.id not in reviews)
         if move.id in reviews and not terminal.has_asked:
-            for change in reviews[move.id].changes:
-                terminal.summary("    ", *change_pieces(change))
+            _show_review(terminal, reviews[move.id])
     for id in changes.switched:
         state = "enabled" if selection and selection[id].enabled else "disabled"
         terminal.summary(Styled("~", "yellow"), f" {id} {state}")
@@ -55,6 +52,13 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
         terminal.summary(Styled("~", "yellow"), f" {id} reinstalled")
     for id in changes.refreshed:
         terminal.summary(Styled("~", "yellow"), f" {id} has its `runs` refreshed")
+
+
+def _show_review(terminal: Terminal, review: "Review") -> None:
+    from plugman.model.lock.review_text import review_lines
+
+    for line in review_lines(review):
+        terminal.summary(*signed(f"    {line}"))
 
 
 def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs: bool) -> None:
@@ -111,11 +115,10 @@ def show_run(run: Run) -> str:
     return f"{run}{_NOTES.get(run.kind, '')}"
 
 
-def change_pieces(change: "RunChange") -> tuple[Styled, str]:
-    return Styled(change.sign, SIGN_COLOURS[change.sign]), f" {change.text}"
-
-
 def review_json(review: "Review") -> Json:
+    from plugman.model.lock.release_notes import release_notes
+
+    notes = release_notes(review)
     return {
         "id": str(review.id),
         "old": review.old and locked_json(review.old),
@@ -123,6 +126,12 @@ def review_json(review: "Review") -> Json:
         "needs_approval": review.needs_approval,
         "changes": [{"sign": sign, "text": mask_logins(text)} for sign, text in review.changes],
         "files": [each._asdict() for each in review.files],
+        "counts_as_code": dict(review.reasons),
+        "added": notes.added,
+        "removed": notes.removed,
+        "major": notes.is_major,
+        "changelog": notes.changelog and notes.changelog._asdict(),
+        "compare_url": notes.compare_url,
     }
 
 

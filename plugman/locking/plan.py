@@ -73,6 +73,7 @@ class Plan:
         self._approval = approval
         self._fetched: dict[PluginId, VerifiedTree] = {}
         self._refreshed: list[PluginId] = []
+        self._changes: Changes | None = None
         self._former_ids: dict[PluginId, PluginId] = {}
         try:
             self._preferences = preferences_of(state.lock)
@@ -106,15 +107,25 @@ class Plan:
         """Treat these as locked already, where the lockfile has no entry of its own."""
         self._preferences = {**preferences_of(entries), **self._preferences}
 
-    def resolve(self, update: Collection[PluginId] = (), *, look_again: bool = True) -> None:
+    def resolve(
+        self,
+        update: Collection[PluginId] = (),
+        *,
+        hold: Collection[PluginId] = (),
+        look_again: bool = True,
+    ) -> None:
+        """Those in `hold` stay as they are locked, unless the manifest names another source."""
         self._apply_edits()
         preferences = still_valid(
             self._fetcher, self.manifest, self._preferences, look_again=look_again
         )
-        provider = self._provider(preferences, update)
+        held = {id: entries for id, entries in self._preferences.items() if id in hold}
+        held = dict(still_valid(self._fetcher, self.manifest, held, look_again=False))
+        preferences, hold = {**preferences, **held}, [id for id in held if held[id]]
+        provider = self._provider(preferences, update, hold)
         try:
             if self._follow_renames(provider):
-                provider = self._provider(preferences, update)
+                provider = self._provider(preferences, update, hold)
             solution = self._solve(provider)
         except Offline:
             raise_all_offline(self.manifest.requirements, lambda root: solve([root], provider))
@@ -172,11 +183,14 @@ class Plan:
             enforce(self._after, self._fetcher, self.lock, installing=False)
 
     def changes(self) -> Changes:
+        if self._changes and self._changes.lock is self.lock:
+            return self._changes
         old = Side(self.old_manifest, self.old_lock)
         new = Side(self.manifest, self.lock, self._fetched)
         reviews = reviews_between(self._fetcher, old, new, self._former_ids)
         moves = rescanned_moves(self._environment, moves_between(self.old_lock, self.lock))
-        return Changes(self.lock, moves, reviews=reviews)
+        self._changes = Changes(self.lock, moves, reviews=reviews)
+        return self._changes
 
     def save(self) -> Changes:
         plan = self._approved_changes()
@@ -272,10 +286,10 @@ class Plan:
         self._fetcher = self._fetcher.with_marketplaces(self.manifest.marketplaces)
 
     def _provider(
-        self, preferences: Preferences, update: Collection[PluginId]
+        self, preferences: Preferences, update: Collection[PluginId], hold: Collection[PluginId]
     ) -> MarketplaceProvider:
         provider = MarketplaceProvider(
-            self.marketplaces, self.manifest.plugins, preferences, update
+            self.marketplaces, self.manifest.plugins, preferences, update, hold
         )
         provider.warm(self.manifest.requirements)
         return provider

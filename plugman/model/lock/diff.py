@@ -66,6 +66,10 @@ class Review(NamedTuple):
     files: Sequence[Difference] = ()
     """All that differ, prose too."""
     trees: tuple[Tree, Tree] = ({}, {})
+    entries: tuple[str, str] = ("{}", "{}")
+    """What the catalog entry declares for each of `trees`."""
+    reasons: Mapping[str, str] = {}
+    """Why each changed document that counts as code does."""
     only_narrows: bool = False
     """Whether the one change is a filter that takes components away, or a lock on packages."""
 
@@ -132,11 +136,19 @@ def _review_files(
     was, now = old.runnable if old else None, new.runnable
     declared = was.declarations if was else {}
     changes = [*_declaration_changes(declared, now.declarations), *changes]
+    files = differences(old.records if old else {}, new.records)
+    reasons = {}
     if was:
         changes += _code_changes(was, now)
-    files = differences(old.records if old else {}, new.records)
-    done = done._replace(changes=changes, files=files, trees=(old.tree if old else {}, new.tree))
-    return done._replace(only_narrows=old is not None and _only_leaves_out(old, new))
+        reasons = {p: why for _, p in files if (why := now.why_code(p) or was.why_code(p))}
+    return done._replace(
+        changes=changes,
+        files=files,
+        trees=(old.tree if old else {}, new.tree),
+        entries=(old.entry if old else "{}", new.entry),
+        reasons=reasons,
+        only_narrows=old is not None and _only_leaves_out(old, new),
+    )
 
 
 def _only_leaves_out(old: Version, new: Version) -> bool:

@@ -11,8 +11,8 @@ from plugman.model.lock.diff import Review
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.text import shorten
-from plugman.model.tree.files import Tree
+from plugman.model.text import mask_logins, shorten
+from plugman.model.tree.files import Tree, nest
 from plugman.model.tree.links import find_file
 from plugman.model.tree.patch import hunks
 from plugman.model.versions import is_version, precedence
@@ -80,15 +80,15 @@ def _is_major(old: str | None, new: str | None) -> bool:
 
 def _changelog(review: Review) -> Changelog | None:
     for path in sorted(filter(_CHANGELOG.fullmatch, review.trees[1]), key=str.lower):
-        old, new = (_lines(review, tree, path) for tree in review.trees)
+        old, new = (_lines(tree, path) for tree in review.trees)
         if added := [line[1:] for line in hunks(old, new) if line.startswith("+")]:
-            shown = [shorten(line, _LINE_LENGTH) for line in added[:_MOST_LINES]]
+            shown = [shorten(mask_logins(line), _LINE_LENGTH) for line in added[:_MOST_LINES]]
             return Changelog(path, shown, len(added) - len(shown))
     return None
 
 
-def _lines(review: Review, tree: Tree, path: str) -> list[str]:
-    file = find_file(Plugin(review.id, tree, "{}").root, path)
+def _lines(tree: Tree, path: str) -> list[str]:
+    file = find_file(nest(tree), path)
     data = file.read() if file else b""
     if len(data) > limits.MIB:
         data = data[: limits.MIB].rpartition(b"\n")[0]
