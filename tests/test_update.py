@@ -123,7 +123,7 @@ def test_outdated_gives_each_plugin_a_status(world, market, project):
         "error",
         "held",
     ]
-    assert "to leave it out" in project.fails("update").err
+    assert "`--keep-going`" in project.fails("update").err
 
 
 class TestRenames:
