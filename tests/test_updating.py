@@ -176,7 +176,7 @@ def test_latest_rewrites_only_the_ranges_that_it_leaves(market, project):
     for name in [*ranges, "lib"]:
         market.release(name, "1.0.0")
     market.release("app", "1.0.0", dependencies=[needs("lib", "^1")])
-    project.ok("install", "app", "lib@^1", *(f"{name}@{r}" for name, r in ranges.items()))
+    project.ok("install", "app", "lib@^1", *(f"{name}@m@{r}" for name, r in ranges.items()))
     for name in [*ranges, "lib"]:
         market.release(name, "2.1.0")
     market.release("caret", "3.0.0-beta")

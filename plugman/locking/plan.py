@@ -121,11 +121,16 @@ class Plan:
         )
         held = {id: entries for id, entries in self._preferences.items() if id in hold}
         held = dict(still_valid(self._fetcher, self.manifest, held, look_again=False))
-        preferences, hold = {**preferences, **held}, [id for id in held if held[id]]
-        provider = self._provider(preferences, update, hold)
+        preferences = {**preferences, **held}
+        pinned = {
+            id: f"{id} stays at {entries[0].version or 'its pin'}, as it is left out of this update"
+            for id, entries in held.items()
+            if entries
+        }
+        provider = self._provider(preferences, update, pinned)
         try:
             if self._follow_renames(provider):
-                provider = self._provider(preferences, update, hold)
+                provider = self._provider(preferences, update, pinned)
             solution = self._solve(provider)
         except Offline:
             raise_all_offline(self.manifest.requirements, lambda root: solve([root], provider))
@@ -286,10 +291,10 @@ class Plan:
         self._fetcher = self._fetcher.with_marketplaces(self.manifest.marketplaces)
 
     def _provider(
-        self, preferences: Preferences, update: Collection[PluginId], hold: Collection[PluginId]
+        self, preferences: Preferences, update: Collection[PluginId], pinned: Mapping[PluginId, str]
     ) -> MarketplaceProvider:
         provider = MarketplaceProvider(
-            self.marketplaces, self.manifest.plugins, preferences, update, hold
+            self.marketplaces, self.manifest.plugins, preferences, update, pinned
         )
         provider.warm(self.manifest.requirements)
         return provider

@@ -55,9 +55,9 @@ class MarketplaceProvider:
         specs: Mapping[PluginId, PluginSpec],
         preferences: Mapping[PluginId, Sequence[LockedPlugin]],
         updated: Container[PluginId],
-        pinned: Container[PluginId] = (),
+        pinned: Mapping[PluginId, str] = {},
     ) -> None:
-        """A `pinned` plugin has one candidate, its preference."""
+        """A `pinned` plugin has one candidate, its preference. Its value says why, as a hint."""
         self._pinned = pinned
         self._fetcher = marketplaces.fetcher
         self._marketplaces = marketplaces
@@ -107,7 +107,7 @@ class MarketplaceProvider:
 
     def advice(self, id: PluginId) -> Sequence[str]:
         if id in self._pinned:
-            return [f"the team locks {self.locked(id)[0]}, and `--local` never moves that"]
+            return [self._pinned[id]]
         with suppress(PlugmanError):
             if commit := self._approved_commit(id):
                 return [

@@ -138,10 +138,10 @@ def declined_of(
     """
     newcomers = {each.id: each for each in reviews if each.old is None}
     declined = set()
-    for review in reviews:
-        if review.old is None:
+    for moved in reviews:
+        if moved.old is None:
             continue
-        group, shown = [review], {review.id}
+        group, shown = [moved], {moved.id}
         for member in group:
             for id, _ in member.new.dependencies if member.new else ():
                 if id in newcomers and id not in shown:
@@ -149,10 +149,10 @@ def declined_of(
                     shown.add(id)
         if (entries := [each.new for each in group]) in accepted:
             continue
-        if _ask(reporter, f"Update {review.old.id}?", group, {}) == "y":
+        if _ask(reporter, f"Update {moved.old.id}?", group, {}) == "y":
             accepted.append(entries)
         else:
-            declined.add(review.old.id)
+            declined.add(moved.old.id)
     return declined
 
 

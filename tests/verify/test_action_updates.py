@@ -108,7 +108,9 @@ def test_one_pull_request_is_opened_refreshed_and_closed(forge, market, far):
     tip = forge.git("rev-parse", BRANCH)
     assert (pull["head"], pull["base"], pull["title"]) == (BRANCH, "main", "Update plugins")
     assert "### `a@m`: changes what it can run" in pull["body"]
-    assert {t.type for t in MarkdownIt().parse(pull["body"]) if "@someone" in t.content} == {"fence"}
+    assert {t.type for t in MarkdownIt().parse(pull["body"]) if "@someone" in t.content} == {
+        "fence"
+    }
     assert forge.git("diff", "--name-only", "main", BRANCH) == "sub dir/plugman.lock"
 
     forge.ok()

@@ -1,12 +1,7 @@
 """What CI systems read: SARIF, annotations, CycloneDX, the Action and the pre-commit hook."""
 
-import os
 import re
 import shlex
-import site
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml

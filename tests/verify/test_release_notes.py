@@ -106,7 +106,7 @@ def test_markdown_fits_its_limit_and_keeps_what_needs_a_yes_longest(market, proj
     whole = project.ok(*line).out
 
     assert project.ok(*line, "--max-bytes", len(whole) * 2).out == whole
-    for limit, sections in ((60_000, 12), (9000, 12), (1200, 1)):
+    for limit, sections in ((60_000, 12), (9000, 12), (1200, 2)):
         shown = project.ok(*line, "--max-bytes", limit).out
         tokens = MarkdownIt().parse(shown)
         assert len(shown.encode()) <= limit
@@ -114,7 +114,7 @@ def test_markdown_fits_its_limit_and_keeps_what_needs_a_yes_longest(market, proj
         assert "+ hook SessionStart: true" in shown
         assert sum(each.tag == "h3" for each in tokens) == 2 * sections
         assert {each.type for each in tokens if "<img" in each.content} <= {"fence"}
-    assert shown.endswith("Not shown: 11 more plugins.\n")
+    assert shown.endswith("Not shown: 10 more plugins.\n")
 
 
 @pytest.mark.parametrize(

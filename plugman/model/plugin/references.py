@@ -41,7 +41,7 @@ _SEGMENT = re.compile(rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<afte
 # What only looks like running any file: the text cannot be that of one of the plugin's files.
 _DOWNLOAD = (
     r"(?:curl(?: +(?:-[fsSLk]++|--(?:fail|silent|show-error|location|tlsv1\.[23])"
-    r"""|--proto '?=https'?))*+|wget(?: +-q)?+ +-q?O ?-)"""
+    r"""|--proto '?=https'?))*+|wget(?: +-q)? +-q?O ?-)"""
     r""" +(["']?)https://[\w.~/:%+=@-]++\1(?: +-[fsSL]++)*+"""
 )
 _COMMAND_START = r"""(?:(?<!\\\n)^|(?<!\\);|&&|\|\||(?<=[ (=])["'](?=\w))[ \t]*+"""
@@ -77,8 +77,8 @@ def references_to(path: str) -> Iterator[str]:
 
 
 def runs_any_file(code: str) -> str | None:
-    """The part of the code by which it may run a file under a computed name, in lower case."""
-    if _first_evaluation(code.lower()) is None:
+    """The part of the code by which it may run a file under a computed name."""
+    if _first_evaluation(code) is None:
         return None
     for pattern in _HARMLESS:
         code = pattern.sub(" ", code)
@@ -86,20 +86,23 @@ def runs_any_file(code: str) -> str | None:
     uses = Counter(re.findall(r"(?<![\w$])\w++", code))
     fixed = {name for name in _SCRIPT_VARIABLE.findall(code) if uses[name] == 1}
     code = _RUNS_VARIABLE.sub(lambda found: "" if found[1] in fixed else found[0], f"\n{code}")
-    return _first_evaluation(_RUNS_NAMED_SCRIPT.sub("", code).lower())
+    return _first_evaluation(_RUNS_NAMED_SCRIPT.sub("", code))
 
 
 def _first_evaluation(code: str) -> str | None:
-    found = _RUNS_ANY_FILE.search(code) or (_LISTS.search(code) and _EVALUATES.search(code))
+    lower = code.lower()
+    found = _RUNS_ANY_FILE.search(lower) or (_LISTS.search(lower) and _EVALUATES.search(lower))
     if not found:
         return None
+    # A few letters are longer in lower case.
+    code = code if len(code) == len(lower) else lower
     before, after = code[: found.start() + 1][-40:], code[found.start() + 1 :][:60]
     return (before.rpartition("\n")[2] + after.partition("\n")[0]).strip()
 
 
 def references_in(code: str, names: Collection[str], *, is_command: bool = False) -> Iterator[str]:
     """`names` has the `word_of` each of the plugin's files and folders."""
-    if runs_any_file(code):
+    if runs_any_file(code) is not None:
         yield "*"
     code = code.lower()
     lists = bool(_LISTS.search(code))
