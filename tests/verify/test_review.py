@@ -257,7 +257,7 @@ def test_a_change_to_prose_needs_none(story, name):
     ("name", "path", "reason"),
     [
         ("prose-piped", "a.md", "`hook SessionStart` may run any file, with `cat $(ls) | sh`"),
-        ("prose-run-by-a-script", "b.md", "`a.md` names `b.md`"),
+        ("prose-run-by-a-script", "b.md", "`a.md`, itself code, names `b.md`"),
         ("prose-by-wildcard", "a.md", "`hook SessionStart` has the wildcard `*.md`"),
         ("folder-in-a-script", "steps/a.md", "`h.py` names the folder `steps`"),
         ("text-beside-a-hook", "env.txt", "a program may read its settings from a text file"),
@@ -317,7 +317,7 @@ def answering(project, answer, *arguments):
         done = subprocess.run(
             [*PLUGMAN, *arguments, "--quiet"],
             cwd=project.path,
-            env=project.machine.variables(),
+            env=project.machine.variables({"NO_COLOR": "1"}),
             stdin=terminal,
             stderr=terminal,
             timeout=60,

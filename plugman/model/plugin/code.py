@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -98,11 +98,11 @@ class RunnableCode:
                 documents[path] = "a program may read its settings from a text file"
         prose = {path for path, reason in documents.items() if reason is None}
         by_reference = self._index(prose)
-        unread = [
+        unread = deque(
             path
-            for path in sorted(self._records.keys() - prose, reverse=True)
+            for path in sorted(self._records.keys() - prose)
             if self._is_program(path) or posixpath.basename(path) in _PACKAGING
-        ]
+        )
 
         def take_references(where: str, code: str, *, is_command: bool) -> None:
             for reference in references_in(code, self._names, is_command=is_command):
@@ -117,8 +117,9 @@ class RunnableCode:
                     where = f"`{str(run).partition(': ')[0]}`"
                     take_references(where, text, is_command=run.kind not in _NOT_COMMANDS)
         while unread and prose:
-            path = unread.pop()
-            take_references(f"`{path}`", self._code_in(path), is_command=False)
+            path = unread.popleft()
+            where = f"`{path}`, itself code," if path in documents else f"`{path}`"
+            take_references(where, self._code_in(path), is_command=False)
         return documents
 
     @staticmethod
