@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from plugman import __version__
 from plugman.cli.terminal import Styled, Terminal
-from plugman.model.diagnostics import CODES, Diagnostic, Report, Severity
+from plugman.model.diagnostics import AUDIT_CODES, CODES, Diagnostic, Report, Severity
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError
 from plugman.model.text import count, mask_logins, printable
@@ -56,17 +56,22 @@ def show_github(terminal: Terminal, report: Report, project: Project) -> None:
 def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
     locations = Locations(project)
 
+    def rule_id(problem: Diagnostic) -> str:
+        # Code scanning makes one alert of a rule's results on one line.
+        return "/".join(filter(None, (problem.code, (problem.advisory or {}).get("id"))))
+
     def result(problem: Diagnostic) -> Json:
         file, line = locations.of(problem)
         place = {"artifactLocation": {"uri": quote(file)}, "region": {"startLine": line}}
         return {
-            "ruleId": problem.code,
+            "ruleId": rule_id(problem),
             "level": report.level(problem),
             "message": _sarif_text(problem.message),
             "locations": [{"physicalLocation": place}],
             "properties": {"plugin": problem.plugin and str(problem.plugin), "path": problem.path},
         }
 
+    used = {rule_id(each): each.rule for each in report.diagnostics if each.code in AUDIT_CODES}
     rules = [
         # GitHub's code scanning requires all three texts.
         {
@@ -75,7 +80,7 @@ def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
             "fullDescription": {"text": f"{meaning}."},
             "help": {"text": remedy or meaning},
         }
-        for code, (meaning, remedy, *_) in CODES.items()
+        for code, (meaning, remedy, *_) in (CODES | used).items()
     ]
     notices = [
         {"level": "note", "message": _sarif_text(f"not checked: {each}")}
@@ -87,6 +92,9 @@ def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
         "results": list(map(result, report.diagnostics)),
     }
     terminal.json({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github": show_github}
 
 
 def _sarif_text(text: str) -> Json:
@@ -101,10 +109,10 @@ def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
     remedies = [report.applicable(each.rule.remedy) for each in report.errors or report.at("note")]
     if project.read().manifest is None and project.read_personal().manifest is None:
         remedies = ["run this in the project's folder, or add `--project DIR` or `--global`"]
-    for remedy in dict.fromkeys(remedies):
+    for remedy in filter(None, dict.fromkeys(remedies)):
         terminal.summary(Styled("hint:", "cyan"), f" {terminal.advice(remedy)}")
     warnings = len(report.at("warning"))
-    verdict = f"Verified {count(report.checked, 'plugin')}"
+    verdict = report.success or f"Verified {count(report.checked, 'plugin')}"
     if report.errors:
         verdict = f"Found {count(len(report.errors), 'problem')}"
     terminal.summary(
@@ -114,7 +122,8 @@ def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
 
 def diagnostic_json(diagnostic: Diagnostic) -> Json:
     code, message, plugin, path, *_ = diagnostic
-    return {"code": code, "message": message, "plugin": plugin and str(plugin), "path": path}
+    found: Json = {"code": code, "message": message, "plugin": plugin and str(plugin), "path": path}
+    return found | ({"advisory": diagnostic.advisory} if diagnostic.advisory else {})
 
 
 def as_json(problems: Sequence[Diagnostic]) -> Json:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from plugman.model.documents import Json
 from plugman.model.ids import PluginId
 
 Severity = Literal["error", "warning", "note"]
@@ -23,6 +24,8 @@ class Diagnostic(NamedTuple):
     fix: str | None = None
     severity: Severity | None = None
     """Overrides its code's."""
+    advisory: Json | None = None
+    """What `audit` matched, for programs."""
 
     @classmethod
     def of(cls, id: PluginId, code: str, detail: str, path: str | None = None) -> "Diagnostic":
@@ -30,7 +33,7 @@ class Diagnostic(NamedTuple):
 
     @property
     def rule(self) -> "Code":
-        return CODES.get(self.code) or _DOCTOR_CODES[self.code]
+        return CODES.get(self.code) or AUDIT_CODES.get(self.code) or _DOCTOR_CODES[self.code]
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Report:
     """How many plugins, or files of a mirror."""
     strict: bool = False
     unchecked: list[str] = field(default_factory=list)
+    success: str | None = None
+    """The last line if nothing fails, where that is not `verify`'s."""
 
     def level(self, diagnostic: Diagnostic) -> Severity:
         severity = diagnostic.severity or diagnostic.rule.severity
@@ -183,6 +188,19 @@ CODES = {
     "by-product": Code("Ordinary use left files in a working copy", _REINSTALL, severity="note"),
 }
 """The published codes of `verify`. Those of `validate` overlap them, so each sets its severity."""
+
+AUDIT_CODES = {
+    "revoked": Code(
+        "The mirror has revoked a locked release", "run `plugman update ID`, or remove the plugin"
+    ),
+    "advisory": Code(
+        "An advisory covers a plugin or one of its packages",
+        "run `plugman update ID`; to accept an advisory, give a reason under `[audit.ignore]` in "
+        "`plugman.toml`",
+    ),
+    "advisory-ignored": Code("The manifest ignores an advisory that matches", severity="note"),
+    "unaudited": Code("A record, a plugin's packages or the revocations cannot be read"),
+}
 
 _DOCTOR_CODES = {
     "check": Code("A check of this machine, which has failed if it has a fix"),

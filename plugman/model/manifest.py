@@ -24,7 +24,7 @@ HOSTS = ("claude", "copilot", "codex", "agents-skills")
 CONTEXT_BUDGET = 8000
 
 _SETTINGS = ("hosts", "context-budget", "minimum-age", "requires-plugman")
-KEYS = ("marketplaces", "plugins", *_SETTINGS)
+KEYS = ("marketplaces", "plugins", "audit", *_SETTINGS)
 _PLUGIN_KEYS = ("version", "markers", "enabled", "include", "exclude", "patch", "packages")
 SOURCE_KEYS = ("source", "repo", "url", "package", "registry", "path", "ref", "sha", "sha256")
 """The keys with which a plugin's entry gives its direct source."""
@@ -70,6 +70,8 @@ class Manifest:
     """How many characters of skill descriptions may be loaded into every conversation."""
     builtins: Mapping[PluginId, PluginSpec] = field(default_factory=dict)
     """The built-in plugins that it switches. They are not among `plugins`, which are resolved."""
+    ignored_advisories: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each id that `audit` lets pass."""
 
     @property
     def wanted(self) -> Mapping[PluginId, PluginSpec]:
@@ -115,7 +117,9 @@ class Manifest:
             age = document.get("minimum-age")
             age = None if age is None else parse_age(age, "`minimum-age`")
             hosts = _hosts(document.get("hosts", ["claude"]))
-            return cls(marketplaces, plugins, age, hosts, budget, builtins)
+            with _at("`[audit]`"):
+                ignored = _ignored_advisories(_table(document, "audit"))
+            return cls(marketplaces, plugins, age, hosts, budget, builtins, ignored)
 
 
 def declarable(marketplace: str) -> str:
@@ -187,6 +191,19 @@ def _direct_source(id: PluginId, value: Any) -> MarketplaceSource | None:
         return None
     fields = {key: value[key] for key in SOURCE_KEYS if key in value}
     return parse_marketplace_source(fields).named(id.name)
+
+
+def _ignored_advisories(audit: Json) -> dict[str, str]:
+    _check_keys(audit, ("ignore",))
+    ignored = audit.get("ignore", {})
+    if not isinstance(ignored, dict) or not all(
+        isinstance(reason, str) and reason.strip() for reason in ignored.values()
+    ):
+        raise Invalid(
+            "each ignored advisory needs a reason",
+            'write `"CVE-2026-1234" = "why it does no harm here"` under `[audit.ignore]`',
+        )
+    return ignored
 
 
 def _hosts(names: Any) -> tuple[str, ...]:

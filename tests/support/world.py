@@ -116,6 +116,7 @@ class Machine:
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
             "npm_config_globalconfig": str(self._npmrc),
+            "PLUGMAN_OSV_API": CLOSED,
             "UV_DEFAULT_INDEX": f"{CLOSED}/simple",
             **self.environment,
             **(extra or {}),

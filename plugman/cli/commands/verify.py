@@ -1,18 +1,16 @@
 import click
 
 from plugman.cli.options import examples, in_project, policy_option
-from plugman.cli.reports import show_github, show_json, show_sarif, show_text
+from plugman.cli.reports import FORMATS
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.ops.verify.verify import verify
-
-_FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github": show_github}
 
 
 @click.command("verify")
 @click.option("--upstream", is_flag=True, help="Also check the lock's provenance upstream.")
 @click.option("--strict", is_flag=True, help="Fail on findings and on what is unverifiable.")
-@click.option("--format", type=click.Choice(_FORMATS), default="text", help="How to print it.")
+@click.option("--format", type=click.Choice(FORMATS), default="text", help="How to print it.")
 @policy_option
 @examples("plugman verify", "plugman verify --upstream --format github")
 @in_project
@@ -24,6 +22,6 @@ def command(
     It changes nothing, and exits 1 if it finds a problem.
     """
     report = verify(state, upstream=upstream, strict=strict)
-    _FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)
+    FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)
     if report.errors:
         raise SystemExit(1)

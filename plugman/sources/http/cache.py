@@ -85,6 +85,12 @@ class HttpCache:
             return path
         return None
 
+    def keep_only(self, body: Body) -> None:
+        """For a large file whose earlier bodies no lock can name."""
+        for path in set(self._folder.glob("[0-9a-f]*")) - {body.path}:
+            with suppress(OSError):
+                path.unlink()
+
     def _store(self, staged: Path, integrity: str) -> Path:
         self._folder.mkdir(parents=True, exist_ok=True)
         rename(staged, self._path(integrity))

@@ -54,6 +54,8 @@ class HttpRequest(NamedTuple):
     accept: str = "*/*"
     check: Callable[[Path], object] = lambda path: None
     """Raises `Invalid` if a body is not even the kind of file that was asked for."""
+    json: bytes | None = None
+    """A body to POST. It is sent again on a retry, so it must be a mere question."""
 
     def __str__(self) -> str:
         return self.label or without_secrets(self.url)
@@ -120,7 +122,7 @@ class HttpClient:
         for hop in range(limits.REDIRECTS + 1):
             label = f"{request} (redirect {hop})" if hop else str(request)
             try:
-                with self._get(url, public | private, label) as response:
+                with self._send(url, public | private, request.json, label) as response:
                     if response.status_code == 304 and any(known):
                         return None
                     location = response.headers.get("Location")
@@ -138,7 +140,9 @@ class HttpClient:
         raise Unreachable(f"it redirects more than {limits.REDIRECTS} times")
 
     @contextmanager
-    def _get(self, url: str, headers: Mapping[str, str], label: str) -> Iterator["Response"]:
+    def _send(
+        self, url: str, headers: Mapping[str, str], json: bytes | None, label: str
+    ) -> Iterator["Response"]:
         """A transport makes one TLS handshake at a time, so each request has one to itself."""
         from plugman.sources.http.transport import Transport
         from plugman.store.tls import tls_context
@@ -149,12 +153,13 @@ class HttpClient:
             transport = Transport(tls_context(self._options.home, self._bundles), self._proxies)
         status, began = "no answer", time.monotonic()
         try:
-            with transport.get(url, headers) as response:
+            with transport.ask(url, headers, json) as response:
                 status = str(response.status_code)
                 yield response
         finally:
             self._idle.append(transport)
-            debug(__name__, f"GET {label} -> {status} ({time.monotonic() - began:.2f}s)")
+            method = "POST" if json else "GET"
+            debug(__name__, f"{method} {label} -> {status} ({time.monotonic() - began:.2f}s)")
 
 
 def check_zip(body: Path) -> None:

@@ -69,11 +69,16 @@ class Transport(HTTPAdapter):
         super().__init__()
 
     @contextmanager
-    def get(self, url: str, headers: Mapping[str, str]) -> Iterator[requests.Response]:
+    def ask(
+        self, url: str, headers: Mapping[str, str], json: bytes | None = None
+    ) -> Iterator[requests.Response]:
         """Failures are told in our own words, because those of `requests` quote secrets."""
         usual = {"User-Agent": f"plugman/{__version__}", "Accept-Encoding": "gzip"}
+        method, kind = ("POST", {"Content-Type": "application/json"}) if json else ("GET", {})
         try:
-            request = requests.Request("GET", url, {**usual, **headers}).prepare()
+            request = requests.Request(
+                method, url, {**usual, **kind, **headers}, data=json
+            ).prepare()
             options: dict[str, Any] = {"timeout": self._timeout, "proxies": self._route(url)}
             with self.send(request, stream=True, **options) as response:
                 yield response

@@ -48,6 +48,10 @@ class Npmrc:
             self._require_trust(found.value, shown="the registry that it names")
         return found.value
 
+    def has_own_registry(self, package: str) -> bool:
+        """Whether its scope is kept apart from other packages, as a company's own is."""
+        return f"{package.partition('/')[0]}:registry" in self._all
+
     def auth_headers(self, url: str, registry: str | None) -> dict[str, str]:
         """Those of the longest matching prefix, else the registry's if the origin is the same."""
         found = self._authorization(url)
