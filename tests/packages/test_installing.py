@@ -245,3 +245,12 @@ def test_a_copy_that_eject_leaves_has_no_shims(world, project, node):
     project.ok("eject")
     (left,) = project.machine.claude_home.glob("plugins/ejected/**/.mcp.json")
     assert read_json(left)["mcpServers"] == {"s": node.server}
+
+
+def test_bunx_starts_the_locked_package_with_bun(market, project, node):
+    require("bun")
+    publish_plugin(market, s={"command": "bunx", "args": ["--bun", node.name, "arg"]})
+    project.ok("install", "kit@m", "--strict")
+    disconnect(project.machine)
+    assert tool(project) == "100_100_arg"
+    assert (trees(project)[0] / "start").read_text().splitlines()[-1].startswith("exec bun ")
