@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plugman.context import ProjectState
+from plugman.installer.bans import obeying_bans
 from plugman.installer.policy import marketplace_violations, refusal, server_violations
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
@@ -48,7 +49,10 @@ def editable_entry(home: Home, reporter: Reporter, folder: Path) -> EditablePlug
 def with_editables(
     state: ProjectState, selection: Selection, editables: Iterable[EditablePlugin] | None = None
 ) -> Selection:
-    """Each takes the place of a locked plugin of its name. By default, those that are active."""
+    """The set to activate: with the editable plugins in, and the banned ones withheld.
+
+    Each editable takes the place of a locked plugin of its name. By default, the active ones.
+    """
     editables = state.environment.editables() if editables is None else editables
     live = [each for each in editables if _may_load(state, each)]
     names = {name for each in live for name in (each.id.name, each.namespace)}
@@ -62,7 +66,7 @@ def with_editables(
                     f"the editable plugin `{each.id.name}` needs `{need.id.name}` {need.range}",
                     f"install and enable that first, or run `plugman remove {each.id}`",
                 )
-    return dict(sorted(merged.items(), key=lambda item: str(item[0])))
+    return obeying_bans(state, dict(sorted(merged.items(), key=lambda item: str(item[0]))))
 
 
 def load_error(home: Home, editable: EditablePlugin) -> Invalid | None:

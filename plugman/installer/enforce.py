@@ -6,6 +6,7 @@ from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.factory import any_obeys_managed_settings
+from plugman.installer.bans import banned_entries, fetch_evidence
 from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import host_violations, refusal, server_violations, violations
 from plugman.installer.rescan import (
@@ -29,14 +30,24 @@ from plugman.store.environment import Environment
 
 
 def enforce(
-    state: ProjectState, fetcher: Fetcher, lock: Lockfile, *, installing: bool = True
+    state: ProjectState,
+    fetcher: Fetcher,
+    lock: Lockfile,
+    *,
+    installing: bool = True,
+    keeps_banned: bool = False,
 ) -> None:
+    """Installing withholds a banned entry. Anything else refuses it, unless `keeps_banned`."""
     manifest, policy = state.manifest, state.policy.rules
     selection = select(manifest, lock, find_builtin)
     problems = violations(state.policy, manifest.marketplaces, lock, selection)
     is_managed = installing and any_obeys_managed_settings(manifest.hosts)
     if is_managed:
         problems += host_violations(policy, state.environment, selection)
+    if not (installing or keeps_banned) and state.policy.bans:
+        if not problems and not banned_entries(state, lock):
+            fetch_evidence(state, fetcher, lock.values())
+        problems += banned_entries(state, lock)
     if not problems and _judges_servers(policy):
         problems = _unlisted_violations(state, fetcher, lock, selection)
     if problems:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from plugman.context import ProjectPolicy
+from plugman.model.bans import Ban
 from plugman.model.diagnostics import CODES, Diagnostic
 from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId
@@ -20,7 +21,7 @@ from plugman.store.managed_settings import as_judged
 
 
 def refusal(problems: list[Diagnostic]) -> PolicyViolation:
-    hints = [CODES[each.code].remedy for each in problems]
+    hints = [each.fix or CODES[each.code].remedy for each in problems]
     if len(problems) == 1:
         return PolicyViolation(problems[0].message, *hints)
     return PolicyViolation(
@@ -41,7 +42,6 @@ def violations(
             Diagnostic.of(id, problem.code, problem.message)
             for problem in marketplace_violations(policy, id.marketplace, source)
         )
-        problems += plugin_violations(policy.rules, id)
         problems += server_violations(policy.rules, locked)
     for id, each in selection.items():
         if not each.enabled and (reason := policy.rules.disabling_refusal(id)):
@@ -61,8 +61,7 @@ def marketplace_violations(
     return problems
 
 
-def plugin_violations(policy: Policy, id: PluginId) -> list[Diagnostic]:
-    reason = policy.plugin_refusal(id)
+def plugin_violations(id: PluginId, reason: Ban | str | None) -> list[Diagnostic]:
     return [Diagnostic("policy-plugin", f"policy forbids {id}: {reason}", id)] if reason else []
 
 
@@ -74,8 +73,8 @@ def host_violations(
     managed = policy.managed
     problems = [
         problem._replace(plugin=id)
-        for id in loaded
-        for problem in plugin_violations(managed, PluginId(id.name, environment.name))
+        for id, own in ((id, PluginId(id.name, environment.name)) for id in loaded)
+        for problem in plugin_violations(own, managed.plugin_refusal(own))
     ]
     reason = managed.marketplace_refusal({"source": "directory", "path": str(environment.folder)})
     if loaded and reason:

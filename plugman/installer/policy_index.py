@@ -62,10 +62,11 @@ class PolicyIndex:
 
     def _violations(self, id: PluginId, source: MarketplaceSource) -> list[Diagnostic]:
         own_id = PluginId(id.name, self._own_names.get(id.marketplace, id.marketplace))
+        bans = self._policy.bans
         return (
             marketplace_violations(self._policy, id.marketplace, source)
-            or plugin_violations(self._policy.rules, id)
-            or plugin_violations(self._policy.rules, own_id)
+            or plugin_violations(id, bans.judge_id(id))
+            or plugin_violations(own_id, bans.judge_id(own_id, blocked_only=True))
         )
 
 

@@ -13,6 +13,7 @@ from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.digest import plugin_digest
+from plugman.policy.policy import PolicyViolation
 from plugman.store.patches import read_patch
 from plugman.store.project import Project
 from plugman.system.folders import measure
@@ -78,4 +79,7 @@ def has_changed_locally(fetcher: Fetcher, locked: LockedPlugin) -> bool:
         records = measure(tree)
     except Invalid:
         return True
+    except PolicyViolation:
+        # A banned plugin's files are not read, and it does not load.
+        return False
     return plugin_digest(records, entry.declarations()) != locked.digest

@@ -1,15 +1,29 @@
 """A ban: which releases may not load, why, and who says so. policy/bans.py judges by them."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from plugman.model.documents import Json
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.ids import PluginId
 from plugman.model.tree.digest import DIGEST
 from plugman.model.versions import ANY, parse_range
 
 _PATTERN = re.compile(r"\*|[A-Za-z0-9._*-]+@[A-Za-z0-9._*-]+")
 _KEYS = ("id", "versions", "digest", "reason")
+
+
+class Banned(Invalid):
+    """A ban rules out this release, so the resolver tries others."""
+
+
+class Aliases(NamedTuple):
+    """What else a plugin may be known by. That can only count against it."""
+
+    ids: Sequence[PluginId] = ()
+    versions: Sequence[str | None] = ()
+    digests: Sequence[str] = ()
 
 
 class Ban(NamedTuple):
@@ -25,6 +39,14 @@ class Ban(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.origin})" if self.reason else self.origin
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is of every release."""
+        return self.versions == ANY and self.digest is None
+
+    def verdict(self, what: object) -> str:
+        return f"{what} is banned: {self}"
 
     @classmethod
     def parse(cls, entry: Any, origin: str) -> "Ban":

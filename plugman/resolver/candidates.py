@@ -9,6 +9,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from plugman.model.bans import Banned
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.versions import ANY, SearchDepth, is_prerelease, overlap, precedence, satisfies
@@ -54,9 +55,9 @@ class Candidates:
         if not ranged:
             current = self._current(id)
             # Quietly installing an old release would hide that the plugin is broken.
-            if current is None:
+            if current is None and not isinstance(self.errors[id], Banned):
                 return
-            yield current
+            yield from filter(None, [current])
         yield from self._usable(self._order(id, ranged), ranges)
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:

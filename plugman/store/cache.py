@@ -104,7 +104,7 @@ class Cache:
         if not os.path.lexists(folder):
             return []
         try:
-            records = self._records(locked)
+            records = self.records(locked)
             return differences(records, records_of(self._tree(locked, records)))
         except (Invalid, OSError):
             return [Difference("modified", "")]
@@ -140,7 +140,7 @@ class Cache:
     def _tree(self, locked: LockedPlugin, records: Records) -> Tree:
         return read_as_written(self.folder(locked), records, self._staging_area)
 
-    def _records(self, locked: LockedPlugin) -> Records:
+    def records(self, locked: LockedPlugin) -> Records:
         return read_listing(read_if_present(self._listing_file(locked)) or b"", locked.digest)
 
     def _date_listing(self, locked: LockedPlugin, moment: int) -> None:
@@ -149,7 +149,7 @@ class Cache:
 
     def _intact_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
         try:
-            records = self._records(locked)
+            records = self.records(locked)
             tree = self._tree(locked, records)
             is_same_entry = plugin_digest(records, locked.resolved.entry) == locked.digest
             intact = is_same_entry and records_of(tree) == records

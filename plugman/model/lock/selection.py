@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from plugman.model.bans import Ban
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import name_clashes
@@ -23,12 +24,40 @@ class Selected(NamedTuple):
     direct: bool
 
 
+class Withheld(Selected):
+    """A plugin that a ban keeps from loading. It is neither fetched nor built.
+
+    It stays in the set as a disabled one, so that the hosts go on masking other copies of it.
+    """
+
+    ban: Ban
+    culprit: PluginId
+    """The banned plugin: this one, or one that it depends on."""
+    why: str
+
+    @classmethod
+    def of(cls, selected: Selected, ban: Ban, culprit: PluginEntry) -> "Withheld":
+        self = cls(selected.locked, enabled=False, direct=selected.direct)
+        self.ban, self.culprit, self.why = ban, culprit.id, ban.verdict(culprit)
+        if culprit.id != self.locked.id:
+            self.why = f"{self.locked} needs {culprit}, which is banned"
+        return self
+
+
 Selection: TypeAlias = Mapping[PluginId, Selected]
 
 
 def locked_in(selection: Selection) -> dict[PluginId, LockedPlugin]:
-    """The plugins that have a digest to check their files by: all but the editable ones."""
-    return {id: s.locked for id, s in selection.items() if isinstance(s.locked, LockedPlugin)}
+    """The plugins with files to check by a digest: all but the editable and the withheld ones."""
+    return {
+        id: each.locked
+        for id, each in selection.items()
+        if isinstance(each.locked, LockedPlugin) and not isinstance(each, Withheld)
+    }
+
+
+def withheld_in(selection: Selection) -> dict[PluginId, Withheld]:
+    return {id: each for id, each in selection.items() if isinstance(each, Withheld)}
 
 
 def editables_in(selection: Selection) -> list[EditablePlugin]:

@@ -1,0 +1,74 @@
+"""Keeping banned plugins out of the active set, and saying why."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
+from plugman.model.diagnostics import Diagnostic
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.entry import BuiltinPlugin, EditablePlugin, LockedPlugin, Lockfile
+from plugman.model.lock.selection import Selected, Selection, withheld_in
+from plugman.policy.policy import PolicyViolation
+from plugman.sources.factory import mirror_location
+from plugman.store.aliases import aliases_of
+from plugman.store.catalogs import saved_catalog
+
+
+def obeying_bans(state: ProjectState, selection: Selection) -> Selection:
+    return state.policy.bans.withhold(selection, partial(aliases_of, state.environment))
+
+
+def ban_problems(selection: Selection) -> Iterator[Diagnostic]:
+    for id, each in withheld_in(selection).items():
+        culprit = selection[each.culprit].locked
+        fix = f"run `plugman remove {id if each.direct else _needed_by(selection, each)}`"
+        if not isinstance(culprit, EditablePlugin | BuiltinPlugin) and not each.ban.is_whole:
+            fix = f"run `plugman update {culprit.id}` to lock a release that is allowed, or {fix}"
+        yield Diagnostic("policy-plugin", each.why, id, fix=fix)
+
+
+def ban_error(selection: Selection | None) -> PolicyViolation | None:
+    """What a command ends with, once it has installed the rest."""
+    problems = list(ban_problems(selection or {}))
+    if not problems:
+        return None
+    return PolicyViolation(
+        "a ban keeps these plugins from loading; the others are installed",
+        *(str(each.fix) for each in problems),
+        details=[each.message for each in problems],
+    )
+
+
+def banned_entries(state: ProjectState, lock: Lockfile) -> list[Diagnostic]:
+    """Of the whole lockfile, whatever this machine would install."""
+    needed = {id for locked in lock.values() for id, _ in locked.dependencies}
+    everything = {id: Selected(locked, True, id not in needed) for id, locked in lock.items()}
+    judged = obeying_bans(state, everything)
+    culprits = {each.culprit for each in withheld_in(judged).values()}
+    return [problem for problem in ban_problems(judged) if problem.plugin in culprits]
+
+
+def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> None:
+    """Fetch what a warm machine would judge these by: files, catalogs and revocations.
+
+    Whatever fails here fails again when the plugin is installed, unless a ban has caught it.
+    """
+    if not state.policy.bans.blocked and mirror_location(state.home) is None:
+        return
+    new = [each for each in entries if not state.environment.place_of(each).exists()]
+    for name, source in {e.id.marketplace: e.resolved.marketplace for e in new}.items():
+        if state.policy.bans.blocked and not saved_catalog(state.home, source):
+            with suppress(PlugmanError):
+                fetcher.index.marketplace(name, fetcher.marketplaces.get(name, source))
+    with suppress(PlugmanError):
+        fetcher.fetch([each for each in new if not fetcher.cache.folder(each).exists()])
+
+
+def _needed_by(selection: Selection, needed: Selected) -> str:
+    """The manifest's plugins that a ban has taken out along with this dependency."""
+    withheld = withheld_in(selection)
+    culprit = withheld[needed.locked.id].culprit
+    ids = [id for id, each in withheld.items() if each.direct and each.culprit == culprit]
+    return " ".join(map(str, ids or [needed.locked.id]))

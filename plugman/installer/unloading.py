@@ -1,0 +1,67 @@
+"""Unloading banned plugins: the one change that stands even if its command fails.
+
+It works on the active set alone, so it needs no manifest, lockfile, cache or network.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from plugman.context import ProjectState
+from plugman.hosts.factory import hosts_of
+from plugman.installer.bans import ban_problems, obeying_bans
+from plugman.installer.transaction import changing
+from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
+from plugman.model.lock.selection import withheld_in
+from plugman.store.claude_files import settings_root
+from plugman.store.project import Project
+
+
+@contextmanager
+def unloading_banned(state: ProjectState) -> Iterator[list[PluginId]]:
+    """Gives the plugins that it has just unloaded. If the work inside fails, it says why."""
+    try:
+        unloaded = _unload(state)
+        _unload_elsewhere(state)
+        yield unloaded
+    except (PlugmanError, OSError):
+        # A fetch may have brought a revocation.
+        with suppress(PlugmanError, OSError):
+            _unload(state)
+            for problem in ban_problems(obeying_bans(state, state.environment.active())):
+                state.reporter.warn(f"not loading: {problem.message}", str(problem.fix))
+        raise
+
+
+def _unload_elsewhere(state: ProjectState) -> None:
+    """A host that starts here also loads the user's global set, and the main checkout's."""
+    if state.project.is_global or not state.policy.bans:
+        return
+    main = Project.at(settings_root(state.project.root), state.home)
+    for project in sorted({Project.of_user(state.home), main} - {state.project}):
+        other = state.for_project(project)
+        _unload(other)
+        scope = "--global" if project.is_global else f"--project {project.root}"
+        for problem in ban_problems(obeying_bans(other, other.environment.active())):
+            whose = "your global set" if project.is_global else "the main checkout"
+            fix = str(problem.fix).replace("`plugman ", f"`plugman {scope} ")
+            state.reporter.warn(f"not loading from {whose}: {problem.message}", fix)
+
+
+def _unload(state: ProjectState) -> list[PluginId]:
+    if not state.policy.bans or not withheld_in(obeying_bans(state, state.environment.active())):
+        return []
+    with changing(state) as state:
+        environment = state.environment
+        active = environment.active()
+        selection = obeying_bans(state, active)
+        environment.swap(selection)
+        served = [marker.name for marker in environment.folder.glob("hosts/*")]
+        for name, host in hosts_of(state.target, served).items():
+            # One that fails must not keep the plugin in the others.
+            try:
+                if not host.is_up_to_date(selection):
+                    host.finish(selection)
+            except (PlugmanError, OSError) as error:
+                state.reporter.warn(f"cannot update the files of `{name}`: {error}")
+    return [id for id in withheld_in(selection) if active[id].enabled]
