@@ -10,14 +10,28 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import BuiltinPlugin, EditablePlugin, LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selected, Selection, withheld_in
+from plugman.model.reporter import Reporter
+from plugman.policy.bans import Bans
 from plugman.policy.policy import PolicyViolation
 from plugman.sources.factory import mirror_location
 from plugman.store.aliases import aliases_of
 from plugman.store.catalogs import saved_catalog
+from plugman.store.revocations import revocations
 
 
 def obeying_bans(state: ProjectState, selection: Selection) -> Selection:
-    return state.policy.bans.withhold(selection, partial(aliases_of, state.environment))
+    return readable_bans(state).withhold(selection, partial(aliases_of, state.environment))
+
+
+def readable_bans(state: ProjectState) -> Bans:
+    """What can be read still holds while the rest cannot. `enforce` fails on the rest."""
+    with suppress(PlugmanError):
+        return state.policy.bans
+    with suppress(PlugmanError):
+        return Bans.of(state.policy.documents)
+    with suppress(PlugmanError):
+        return Bans(revocations(state.home))
+    return Bans()
 
 
 def ban_problems(selection: Selection) -> Iterator[Diagnostic]:
@@ -29,13 +43,16 @@ def ban_problems(selection: Selection) -> Iterator[Diagnostic]:
         yield Diagnostic("policy-plugin", each.why, id, fix=fix)
 
 
-def ban_error(selection: Selection | None) -> PolicyViolation | None:
+def warn_of_bans(reporter: Reporter, selection: Selection | None) -> None:
+    for problem in ban_problems(selection or {}):
+        reporter.warn(f"not loading: {problem.message}", str(problem.fix))
+
+
+def ban_error(selection: Selection) -> PolicyViolation:
     """What a command ends with, once it has installed the rest."""
-    problems = list(ban_problems(selection or {}))
-    if not problems:
-        return None
+    problems = list(ban_problems(selection))
     return PolicyViolation(
-        "a ban keeps these plugins from loading; the others are installed",
+        "a ban keeps these plugins from loading; any others are in place",
         *(str(each.fix) for each in problems),
         details=[each.message for each in problems],
     )
@@ -50,20 +67,22 @@ def banned_entries(state: ProjectState, lock: Lockfile) -> list[Diagnostic]:
     return [problem for problem in ban_problems(judged) if problem.plugin in culprits]
 
 
-def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> None:
+def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> bool:
     """Fetch what a warm machine would judge these by: files, catalogs and revocations.
 
-    Whatever fails here fails again when the plugin is installed, unless a ban has caught it.
+    Returns whether to judge again. What fails here fails again later, unless a ban catches it.
     """
     if not state.policy.bans.blocked and mirror_location(state.home) is None:
-        return
-    new = [each for each in entries if not state.environment.place_of(each).exists()]
+        return False
+    place_of, bans = state.environment.place_of, state.policy.bans
+    new = [each for each in entries if not (place_of(each).exists() or bans.judge(each))]
     for name, source in {e.id.marketplace: e.resolved.marketplace for e in new}.items():
-        if state.policy.bans.blocked and not saved_catalog(state.home, source):
+        if bans.blocked and not saved_catalog(state.home, source):
             with suppress(PlugmanError):
                 fetcher.index.marketplace(name, fetcher.marketplaces.get(name, source))
     with suppress(PlugmanError):
         fetcher.fetch([each for each in new if not fetcher.cache.folder(each).exists()])
+    return bool(new)
 
 
 def _needed_by(selection: Selection, needed: Selected) -> str:

@@ -44,7 +44,7 @@ def enforce(
     is_managed = installing and any_obeys_managed_settings(manifest.hosts)
     if is_managed:
         problems += host_violations(policy, state.environment, selection)
-    if not (installing or keeps_banned) and state.policy.bans:
+    if state.policy.bans and not (installing or keeps_banned):
         if not problems and not banned_entries(state, lock):
             fetch_evidence(state, fetcher, lock.values())
         problems += banned_entries(state, lock)

@@ -12,7 +12,7 @@ from plugman.hosts.factory import host_class
 from plugman.installer.fetch import Fetcher
 from plugman.installer.packages import installed_packages
 from plugman.model.lock.file import LOCK_NAME
-from plugman.model.lock.selection import Selection, editables_in, locked_in
+from plugman.model.lock.selection import Selection, editables_in, locked_in, withheld_in
 from plugman.model.manifest import MANIFEST_NAME
 from plugman.store import fast_path
 from plugman.store.cache import Cache
@@ -51,6 +51,7 @@ def _depends_on_files_alone(state: ProjectState, selection: Selection) -> bool:
         and state.project == Project.around(Path.cwd(), state.home)
         and all(host_class(name).has_fast_path for name in state.hosts)
         and not editables_in(selection)
+        and not withheld_in(selection)
         # Rules for servers may name any variable.
         and not any(key.endswith("McpServers") for each in settings for key in each.values)
     )

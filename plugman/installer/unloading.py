@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from plugman.context import ProjectState
 from plugman.hosts.factory import hosts_of
-from plugman.installer.bans import ban_problems, obeying_bans
+from plugman.installer.bans import ban_problems, obeying_bans, readable_bans, warn_of_bans
 from plugman.installer.transaction import changing
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -28,14 +28,13 @@ def unloading_banned(state: ProjectState) -> Iterator[list[PluginId]]:
         # A fetch may have brought a revocation.
         with suppress(PlugmanError, OSError):
             _unload(state)
-            for problem in ban_problems(obeying_bans(state, state.environment.active())):
-                state.reporter.warn(f"not loading: {problem.message}", str(problem.fix))
+            warn_of_bans(state.reporter, obeying_bans(state, state.environment.active()))
         raise
 
 
 def _unload_elsewhere(state: ProjectState) -> None:
     """A host that starts here also loads the user's global set, and the main checkout's."""
-    if state.project.is_global or not state.policy.bans:
+    if state.project.is_global or not readable_bans(state):
         return
     main = Project.at(settings_root(state.project.root), state.home)
     for project in sorted({Project.of_user(state.home), main} - {state.project}):
@@ -49,7 +48,9 @@ def _unload_elsewhere(state: ProjectState) -> None:
 
 
 def _unload(state: ProjectState) -> list[PluginId]:
-    if not state.policy.bans or not withheld_in(obeying_bans(state, state.environment.active())):
+    if not readable_bans(state):
+        return []
+    if not withheld_in(obeying_bans(state, state.environment.active())):
         return []
     with changing(state) as state:
         environment = state.environment

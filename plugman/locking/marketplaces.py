@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from plugman.installer.availability import mirrored_marketplaces
 from plugman.installer.fetch import Fetcher
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
@@ -36,6 +37,7 @@ class Marketplaces:
             raise Invalid("built-in plugins have no catalog", "use `plugman enable` or `disable`")
         if name not in self._sources:
             found = self._from_user(name) or WELL_KNOWN.get(name) or self._from_settings(name)
+            found = found or mirrored_marketplaces(self.fetcher).get(name)
             if found is None:
                 raise Invalid(
                     f"the marketplace `{name}` is not declared",

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.installed import NativeInstall
+from plugman.installer.bans import ban_problems, obeying_bans
 from plugman.installer.fetch import Fetcher
+from plugman.installer.policy import refusal
 from plugman.installer.standalone import needs_copy, write_marketplace
 from plugman.installer.transaction import activate, changing
 from plugman.installer.values.carryover import Carryover
@@ -18,7 +20,7 @@ from plugman.installer.values.sharing import Groups
 from plugman.model.documents import as_object
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import Selection, select
+from plugman.model.lock.selection import Selection, select, withheld_in
 from plugman.model.reporter import Reporter
 from plugman.model.sources import GitSource, InlineSource, LocalSource, MarketplaceSource
 from plugman.ops.auto_sync import remove_git_hooks, stop_auto_sync
@@ -45,6 +47,9 @@ def eject(state: ProjectState) -> list[str]:
             if id.name in stood_in_for
         }
         active = {id: s for id, s in {**hidden, **environment.active()}.items() if id in lock}
+        if withheld_in(judged := obeying_bans(state, active)):
+            # Claude Code knows nothing of bans, and its own copy would be unmasked.
+            raise refusal(list(ban_problems(judged))).within("cannot eject")
         fetcher = Fetcher.of(state)
         names = _native_names(fetcher, active)
         ids = {id: PluginId(id.name, names[id.marketplace] or id.marketplace) for id in active}

@@ -14,7 +14,7 @@ from plugman.installer.warnings import cost_of, warn_if_over_budget
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
-from plugman.model.lock.selection import select
+from plugman.model.lock.selection import Withheld, select
 from plugman.store.builtin import find_builtin
 
 
@@ -29,6 +29,7 @@ class ListedPlugin(NamedTuple):
     """Whether the user's personal files add it or switch it."""
     obstacle: str | None
     """Why a host does not load it here, though it is enabled."""
+    withheld: Withheld | None
 
 
 def list_plugins(state: ProjectState, *, scan: bool = False) -> list[ListedPlugin]:
@@ -50,14 +51,19 @@ def list_plugins(state: ProjectState, *, scan: bool = False) -> list[ListedPlugi
     listed = []
     for id, each in selection.items():
         path = environment.folder_of(each.locked)
-        installed = active.get(id) == each and path.is_dir()
+        withheld = each if isinstance(each, Withheld) else None
+        installed = active.get(id) == each and (bool(withheld) or path.is_dir())
+        if withheld and id in active and active[id].enabled:
+            state.reporter.warn(f"{id} still loads, despite a ban", "run `plugman sync`")
         cost = cost_of(environment, each.locked) if each.enabled else 0
         locked = each.locked
         if scan and isinstance(locked, LockedPlugin):
             locked = rescanned(environment, locked)
         personal = _is_personal(state, id)
         listed.append(
-            ListedPlugin(locked, *each[1:], path, installed, cost, personal, obstacles.get(id))
+            ListedPlugin(
+                locked, *each[1:], path, installed, cost, personal, obstacles.get(id), withheld
+            )
         )
     for id in sorted(id for id in active.keys() - selection.keys() if active[id].enabled):
         state.reporter.warn(f"{id} is no longer wanted, but still loads", "run `plugman install`")

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from plugman.context import ProjectState
-from plugman.installer.changes import Changes
+from plugman.installer.changes import Changes, entries_of
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import activate, changing, with_advice
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import BuiltinPlugin
-from plugman.model.lock.selection import editables_in, locked_in, select
+from plugman.model.lock.selection import editables_in, locked_in, select, withheld_in
 from plugman.store.builtin import find_builtin
 from plugman.store.patches import patch_contents
 
@@ -48,6 +48,12 @@ def rollback(state: ProjectState) -> Changes:
         lock = {id: each for id, each in locked.items() if not isinstance(each, BuiltinPlugin)}
         enforce(earlier, fetcher, lock)
         selection = with_editables(state, selection, editables)
+        active = entries_of(state.environment.active())
+        for id, each in withheld_in(selection).items():
+            if each.culprit == id and active.get(id) != each.locked:
+                raise PlugmanError(
+                    f"cannot roll back: {each.why}", "to choose a release, run `plugman install`"
+                )
         require_loadable(state.home, selection)
         done = activate(state, earlier, fetcher, lock, selection, is_rollback=True)
         return with_advice(earlier, done)

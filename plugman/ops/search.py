@@ -1,5 +1,6 @@
 """Finding plugins in the project's and the user's marketplaces, for `search` and for the shell."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from plugman.model.official import WELL_KNOWN
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.model.text import show_age
 from plugman.store.catalogs import saved_catalog
+from plugman.store.config import Config
 from plugman.store.project import Project
 from plugman.store.shared_settings import declared_marketplaces
 from plugman.system.parallel import in_parallel
@@ -35,6 +37,10 @@ class SearchHit(NamedTuple):
     id: PluginId
     fields: Json
     is_installed: bool
+    refusal: str | None = None
+    """Why it cannot be installed."""
+    caution: str | None = None
+    """Why the catalog's own version cannot, though another release may."""
 
 
 class SearchedCatalog(NamedTuple):
@@ -89,12 +95,36 @@ def search(
     hits = [
         SearchHit(id, catalogs[id.marketplace].entries[id.name], id in active) for _, id in scored
     ]
+    hits = _installable_first(state, hits, sources, catalogs)
     names = (name for catalog in catalogs.values() for name in catalog.entries)
     return SearchResults(hits, searched, () if hits else did_you_mean("-".join(words), names))
 
 
+def _installable_first(
+    state: ProjectState,
+    hits: list[SearchHit],
+    sources: Mapping[str, MarketplaceSource],
+    catalogs: Mapping[str, Catalog],
+) -> list[SearchHit]:
+    if not hits or not (_has_mirror(state) or state.policy.rules.layers or state.policy.bans):
+        return hits
+    from plugman.installer.availability import Availability
+
+    availability, marked = Availability(state), []
+    for hit in hits:
+        name = hit.id.marketplace
+        refusal, caution = availability.of(hit.id, sources[name], catalogs[name])
+        marked.append(hit._replace(refusal=refusal, caution=caution))
+    return sorted(marked, key=lambda hit: hit.refusal is not None)
+
+
+def _has_mirror(state: ProjectState) -> bool:
+    """Without the imports that `mirror_location` costs."""
+    return bool(os.environ.get("PLUGMAN_MIRROR", Config.load(state.home).mirror))
+
+
 def searchable(state: ProjectState) -> Mapping[str, MarketplaceSource]:
-    """With none declared, the official marketplace."""
+    """With the mirror's too. With none at all, the official marketplace."""
     user = state.for_project(Project.of_user(state.home))
     sources = {
         name: replace(source, path=str(user.project.root / source.path))
@@ -105,6 +135,13 @@ def searchable(state: ProjectState) -> Mapping[str, MarketplaceSource]:
     sources = (
         declared_marketplaces(state.project) | sources | {**state.merged.manifest.marketplaces}
     )
+    if _has_mirror(state):
+        from plugman.installer.availability import mirrored_marketplaces
+        from plugman.installer.fetch import Fetcher
+
+        declared = [source.identity for source in sources.values()]
+        mirrored = mirrored_marketplaces(Fetcher.bare(state)).items()
+        sources = {name: each for name, each in mirrored if each.identity not in declared} | sources
     if all(source.plugin for source in sources.values()):
         sources.setdefault(_DEFAULT, WELL_KNOWN[_DEFAULT])
     return dict(sorted(sources.items()))

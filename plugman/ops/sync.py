@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from plugman.context import ProjectState
+from plugman.installer.bans import fetch_evidence, warn_of_bans
 from plugman.installer.changes import Changes
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
@@ -13,9 +14,11 @@ from plugman.installer.fast_path import record_up_to_date
 from plugman.installer.fetch import Fetcher
 from plugman.installer.packages import installed_packages
 from plugman.installer.transaction import activate, changing, with_advice
+from plugman.installer.unloading import unloading_banned
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.personal import changed_personal_sources, require_fresh_team
 from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.manifest import HOSTS
 from plugman.store.builtin import find_builtin
@@ -24,10 +27,11 @@ from plugman.system.programs import find_program
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
     began, state = time.time_ns(), state.merged
-    if reinstall or not (current := _if_up_to_date(state)):
-        return with_advice(*_install(state, reinstall))
+    with unloading_banned(state) as unloaded:
+        if reinstall or not (current := _if_up_to_date(state)):
+            return _with_unloaded(with_advice(*_install(state, reinstall)), unloaded)
     fetcher, changes = current
-    with_advice(state, changes)
+    changes = with_advice(state, _with_unloaded(changes, unloaded))
     if not state.reporter.has_spoken:
         record_up_to_date(state, fetcher, changes.selection or {}, changes.total(), began)
     return changes
@@ -35,7 +39,15 @@ def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
 
 def install_lock(state: ProjectState) -> Changes:
     """Like `sync`, but without the hosts' advice."""
-    return (_if_up_to_date(state.merged) or _install(state.merged, reinstall=False))[1]
+    with unloading_banned(state := state.merged) as unloaded:
+        changes = (_if_up_to_date(state) or _install(state, reinstall=False))[1]
+    warn_of_bans(state.reporter, changes.selection)
+    return _with_unloaded(changes, unloaded)
+
+
+def _with_unloaded(changes: Changes, unloaded: list[PluginId]) -> Changes:
+    stayed = set(unloaded) - {move.id for move in changes.moves}
+    return replace(changes, switched=sorted({*changes.switched, *stayed}))
 
 
 def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
@@ -57,6 +69,8 @@ def _install(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Change
         fetcher = Fetcher.of(state)
         _require_installable(state, fetcher)
         selection = _selection(state)
+        if fetch_evidence(state, fetcher, locked_in(selection).values()):
+            selection = _selection(state)
         restored = ["a change that was interrupted"] if was_interrupted else []
         restored += _repair_cache(state, fetcher, selection)
         changes = activate(state, state, fetcher, state.lock, selection, reinstall=reinstall)

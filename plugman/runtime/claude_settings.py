@@ -7,10 +7,13 @@ from pathlib import Path
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.policy_documents import PolicyDocuments
+from plugman.policy.bans import Bans
 from plugman.policy.policy import Policy
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
+from plugman.store.home import Home
 from plugman.store.managed_settings import policy_documents
+from plugman.store.revocations import revocations
 from plugman.system.json_edit import read_json
 
 PLUGIN_ONLY = "strictPluginOnlyCustomization"
@@ -39,6 +42,10 @@ class ClaudeSettings:
     def policy(self) -> Policy:
         """Unlike the rest, a policy that cannot be read is an error."""
         return Policy.of(self._documents)
+
+    def bans(self, home: Home) -> Bans:
+        _ = self.policy  # A malformed ban is an error.
+        return Bans.of(self._documents).adding(revocations(home))
 
     @property
     def managed(self) -> list[Json]:

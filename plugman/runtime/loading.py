@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,16 @@ from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.lock.file import parse_lock
 from plugman.model.lock.overlay import Overlay, overlay
-from plugman.model.lock.selection import Selected, select
+from plugman.model.lock.selection import Selected, Selection, Withheld, select, withheld_in
 from plugman.model.manifest import BUILTIN, Manifest
 from plugman.model.personal import PERSONAL_LOCK_NAME, PersonalManifest
+from plugman.policy.bans import Bans
 from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.declarations import declared_servers, with_policy
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Server
 from plugman.runtime.skills import Skills, find_skills
+from plugman.store.aliases import aliases_of
 from plugman.store.builtin import BUILTINS, Builtin, find_builtin
 from plugman.store.environment import Environment
 from plugman.store.home import Home
@@ -79,9 +81,9 @@ class Runtime:
         found += [
             LoadedPlugin(each.id, each.folder, environment, self._host)
             for each in self._builtins
-            if self._is_on(each)
+            if self._is_on(each) and self._is_allowed(each)
         ]
-        return [plugin for plugin in found if plugin and self._is_allowed(plugin)]
+        return [plugin for plugin in found if plugin]
 
     @cached_property
     def skills(self) -> Skills:
@@ -154,10 +156,13 @@ class Runtime:
         masked: set[str] = set()
         for project in self._projects:
             environment = Environment.of(self.home, project.root)
-            active = environment.active()
-            self._check_synced(project, active.values())
+            # A ban may have come since they were installed.
+            active = self._bans.withhold(environment.active(), partial(aliases_of, environment))
+            self._check_synced(project, active)
             for id, selected in active.items():
-                if id.name not in masked and id.marketplace != BUILTIN:
+                if isinstance(selected, Withheld):
+                    self._host.warnings.append(f"left out {id}: {selected.why}")
+                elif id.name not in masked and id.marketplace != BUILTIN:
                     yield project, environment, selected
             masked |= {name for id, s in active.items() for name in (id.name, s.locked.namespace)}
             masked |= {id.name for id in self._wanted(project).masked}
@@ -197,11 +202,14 @@ class Runtime:
         switches = (each.enabled is not False for each in said if each and each.applies_here)
         return next(switches, builtin.default_enabled) and builtin.is_available()
 
-    def _is_allowed(self, plugin: LoadedPlugin) -> bool:
-        """Policy may have changed since it was installed."""
-        if reason := self._host.policy.plugin_refusal(plugin.id):
-            self._host.warnings.append(f"left out {plugin.id}: {reason}")
-        return not reason
+    @cached_property
+    def _bans(self) -> Bans:
+        return self._host.bans(self.home)
+
+    def _is_allowed(self, builtin: Builtin) -> bool:
+        if ban := self._bans.judge_id(builtin.id):
+            self._host.warnings.append(f"left out {builtin.id}: {ban}")
+        return not ban
 
     def _is_from_allowed_source(self, project: Project, locked: PluginEntry) -> bool:
         source = locked.resolved.marketplace
@@ -234,15 +242,16 @@ class Runtime:
             self._overlays[project] = wanted
         return self._overlays[project]
 
-    def _check_synced(self, project: Project, active: Iterable[Selected]) -> None:
+    def _check_synced(self, project: Project, active: Selection) -> None:
         manifest, lock, *_ = self._wanted(project)
         try:
             wanted = select(manifest, lock, find_builtin)
         except PlugmanError as error:
             self._host.warnings.append(error.message)
             return
-        is_developing = any(isinstance(each.locked, EditablePlugin) for each in active)
-        if _identity(wanted.values()) != _identity(active) and not is_developing:
+        is_developing = any(isinstance(each.locked, EditablePlugin) for each in active.values())
+        wanted = {**wanted, **withheld_in(active)}
+        if _identity(wanted.values()) != _identity(active.values()) and not is_developing:
             command = "plugman sync --global" if project.is_global else "plugman sync"
             self._host.warnings.append(f"the installed set is not the locked one; run `{command}`")
 

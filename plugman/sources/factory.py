@@ -2,23 +2,33 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plugman.sources.base import FetchOptions, PluginIndex
 from plugman.sources.upstream import Upstream
 from plugman.store.config import Config, boolean_variable
 from plugman.store.home import Home
 
+if TYPE_CHECKING:
+    from plugman.sources.mirror.client import Mirror
+
 
 def open_index(options: FetchOptions) -> PluginIndex:
-    if (location := mirror_location(options.home)) is None:
+    if (mirror := open_mirror(options)) is None:
         return Upstream(options)
+    from plugman.sources.mirror.routing import Routed
+
+    return Routed(options, mirror, Upstream(options), allows_fallback(options.home))
+
+
+def open_mirror(options: FetchOptions) -> "Mirror | None":
+    if (location := mirror_location(options.home)) is None:
+        return None
     # Imported here, so that only those who use a mirror pay for it.
     from plugman.sources.mirror.client import Mirror
-    from plugman.sources.mirror.routing import Routed
     from plugman.sources.mirror.site import open_site
 
-    site = open_site(options, location)
-    return Routed(options, Mirror(options, site), Upstream(options), allows_fallback(options.home))
+    return Mirror(options, open_site(options, location))
 
 
 def mirror_location(home: Home) -> Path | str | None:

@@ -86,7 +86,7 @@ class Environment:
         return self.folder / _inner_folder(entry)
 
     def editables(self) -> list[EditablePlugin]:
-        if b"editable-" not in (read_if_present(self.catalog_file) or b""):
+        if b'@editable"' not in (read_if_present(self._record_file(self.active_id())) or b""):
             return []
         return editables_in(self.active())
 

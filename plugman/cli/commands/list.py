@@ -1,5 +1,6 @@
 import click
 
+from plugman.cli.inventory import show_ban, show_inventory
 from plugman.cli.layout import show_table
 from plugman.cli.options import examples, in_project
 from plugman.cli.summary import locked_json, show_version
@@ -9,6 +10,7 @@ from plugman.hosts.claude.loaded import LoadedPlugin
 from plugman.model.documents import Json
 from plugman.model.lock.entry import EditablePlugin
 from plugman.model.plugin.context_cost import cost_json, show_cost
+from plugman.ops.inventory import inventory
 from plugman.ops.list_ import ListedPlugin, list_plugins, other_plugins
 
 _ORIGINS = {
@@ -20,10 +22,14 @@ _ORIGINS = {
 
 
 @click.command("list")
-@examples("plugman list --json")
+@click.option("--all-projects", is_flag=True, help="List what every project on this machine has.")
+@examples("plugman list --json", "plugman list --all-projects")
 @in_project
-def command(state: ProjectState, terminal: Terminal) -> None:
+def command(state: ProjectState, terminal: Terminal, all_projects: bool) -> None:
     """List this project's plugins, and whatever else Claude Code loads here."""
+    if all_projects:
+        show_inventory(terminal, inventory(state))
+        return
     plugins = list_plugins(state, scan=terminal.wants_json)
     others = other_plugins(state)
     total = sum(each.context_characters for each in plugins)
@@ -46,6 +52,8 @@ def command(state: ProjectState, terminal: Terminal) -> None:
 
 
 def _row(listed: ListedPlugin) -> list[Piece]:
+    if listed.withheld:
+        return [str(listed.locked.id), show_version(listed.locked), show_ban(listed.withheld)]
     notes = {
         "dependency": not listed.direct,
         f"live from {listed.path}": isinstance(listed.locked, EditablePlugin),
@@ -68,7 +76,8 @@ def _other_json(plugin: LoadedPlugin) -> Json:
 
 
 def _as_json(listed: ListedPlugin) -> Json:
-    locked, enabled, direct, path, installed, characters, personal, obstacle = listed
+    locked, enabled, direct, path, installed, characters, personal, obstacle, withheld = listed
     state = {"path": str(path), "enabled": enabled, "direct": direct, "installed": installed}
     state |= {"personal": personal, "loaded": enabled and installed and not obstacle}
-    return locked_json(locked) | state | {"context": cost_json(characters)}
+    ban = {"ban": withheld.ban_json()} if withheld else {}
+    return locked_json(locked) | state | ban | {"context": cost_json(characters)}

@@ -1,6 +1,6 @@
 import click
 
-from plugman.cli.layout import show_description
+from plugman.cli.layout import INDENT, show_description
 from plugman.cli.options import examples, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
@@ -47,9 +47,14 @@ def command(
 def _show(terminal: Terminal, hit: SearchHit) -> None:
     notes = [hit.fields.get("version"), "(installed)" if hit.is_installed else None]
     terminal.line(Styled(str(hit.id), "bold"), *(f" {each}" for each in notes if each))
+    if hit.refusal or hit.caution:
+        mark = f"cannot be installed: {hit.refusal}" if hit.refusal else str(hit.caution)
+        terminal.line(INDENT, Styled(mark, "yellow"))
     show_description(terminal, str(hit.fields.get("description") or ""), lines=2)
 
 
 def _as_json(hit: SearchHit) -> Json:
     fields = {key: hit.fields.get(key) for key in ("version", "description")}
+    marks = {"refusal": hit.refusal, "caution": hit.caution}
+    fields |= {key: text for key, text in marks.items() if text}
     return {"id": str(hit.id), **fields, "installed": hit.is_installed}

@@ -43,6 +43,9 @@ class Withheld(Selected):
             self.why = f"{self.locked} needs {culprit}, which is banned"
         return self
 
+    def ban_json(self) -> dict[str, str]:
+        return {"plugin": str(self.culprit), "reason": self.ban.reason, "origin": self.ban.origin}
+
 
 Selection: TypeAlias = Mapping[PluginId, Selected]
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.registry import repair_lists
+from plugman.installer.bans import ban_problems
 from plugman.installer.editable import with_editables
 from plugman.model.diagnostics import STAGES, Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.entry import Lockfile
-from plugman.model.lock.selection import Selection, editables_in, select
+from plugman.model.lock.selection import Selection, Withheld, editables_in, select
 from plugman.model.manifest import Manifest
 from plugman.ops.doctor.system import (
     ask_host,
@@ -132,6 +133,12 @@ def _failures(
     problems: list[Diagnostic],
 ) -> Iterator[Diagnostic]:
     chosen, environment = selection.get(id), state.environment
+    if isinstance(chosen, Withheld):
+        ban = next(each for each in ban_problems(selection) if each.plugin == id)
+        if (now := environment.active().get(id)) and now.enabled:
+            ban = ban._replace(fix=f"it loads until you run `plugman sync`; then {ban.fix}")
+        yield ban
+        return
     for problem in problems:
         is_early = problem.rule.stage in ("declared", "locked")
         if problem.plugin == id and problem.code == "host" and chosen:

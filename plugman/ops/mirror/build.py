@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
+from plugman.model.bans import Banned
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
@@ -106,7 +107,13 @@ class _Builder:
                 fetcher.download(resolved, partial(populator.add_locked, resolved, resolved.digest))
             progress.advance()
 
-        if lacking := [each for each in lock.entries if not self._holds(each.pinned)]:
+        allowed = []
+        for entry in lock.entries:
+            with progress.attempt(str(entry.locked), entry.locked.id, is_locked=True):
+                if ban := entry.fetcher.policy.bans.judge(entry.locked):
+                    raise Banned(ban.verdict(entry.locked))
+                allowed.append(entry)
+        if lacking := [each for each in allowed if not self._holds(each.pinned)]:
             index = lock.fetcher.index
             in_parallel(check, lacking)
             progress.expect(len(listed))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from plugman.installer.fetch import Fetcher
 from plugman.installer.node_packages import named_packages
 from plugman.installer.policy import refusal, violations
+from plugman.model.bans import Aliases, Banned
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError
@@ -31,6 +32,7 @@ from plugman.sources.mirror.records import (
     source_key,
 )
 from plugman.sources.mirror.writer import Writer
+from plugman.store.aliases import digests_of
 from plugman.store.cache import WrongDigest
 from plugman.system.folders import measure
 from plugman.system.parallel import in_parallel
@@ -69,14 +71,18 @@ class BuildProgress:
             with self._reporter.activity(f"Mirroring {label}"):
                 yield
         except PlugmanError as error:
-            if isinstance(error, PolicyViolation) and not is_locked:
+            if isinstance(error, PolicyViolation | Banned) and not is_locked:
                 self.refused.add(label)
                 self._reporter.note(f"left out {label}: {' '.join(error.details) or error.message}")
             else:
                 self.fail(label, id, error)
 
     def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
-        kinds = {PolicyViolation: "policy", Invalid: "invalid", PlugmanError: "unreachable"}
+        kinds = {
+            (PolicyViolation, Banned): "policy",
+            Invalid: "invalid",
+            PlugmanError: "unreachable",
+        }
         code = next(code for kind, code in kinds.items() if isinstance(error, kind))
         self.failures[label] = Diagnostic(code, f"cannot mirror {label}: {error.message}", id)
 
@@ -176,6 +182,7 @@ class Populator:
             and self._writer.holds(versions, known.digest)
             and self._writer.holds_catalog(marketplace.source, now.label)
             and versions.copies[known.digest or ""].unbundled is None
+            and not self._fetcher.policy.bans
         )
 
     def _add_catalog_of(self, resolved: ResolvedSource) -> None:
@@ -194,6 +201,8 @@ class Populator:
         if not self._writer.holds(task.versions, known.digest):
             return not store and known.digest not in task.versions.copies
         copy = task.versions.copies[known.digest]
+        if self._fetcher.policy.bans.judge_release(task.resolved.id, copy.version, known.digest):
+            return False
         return copy.entry == task.resolved.entry and copy.unbundled is None
 
     def _examine(self, task: _Task, store: bool) -> None:
@@ -201,6 +210,10 @@ class Populator:
         try:
             content = self._index.content(task.resolved)
             pointer.digest = self._add(task.resolved, content, lambda _: store)
+        except Banned as error:
+            # Clients pass over it, as they would upstream.
+            task.table[task.key] = pointer.model_copy(update={"ban": error.message})
+            raise
         except Invalid as error:
             if not task.is_release:
                 task.table[task.key] = pointer.model_copy(update={"fault": error.message})
@@ -214,13 +227,19 @@ class Populator:
         measured = measure(content.tree)
         digest = plugin_digest(measured, resolved.entry)
         versions = self._writer.versions(resolved.origin, resolved.id.name)
-        if not is_wanted(digest) or self._writer.holds(versions, digest):
+        if not is_wanted(digest):
+            return digest
+        if self._writer.holds(versions, digest) and not self._fetcher.policy.bans:
             return digest
         plugin = Plugin(resolved.id, content.tree, resolved.entry)
         locked = LockedPlugin.describe(resolved, digest, Components(plugin))
         policy, marketplaces = self._fetcher.policy, self._fetcher.marketplaces
         if found := violations(policy, marketplaces, {resolved.id: locked}, {}):
             raise refusal(found)
+        if ban := policy.bans.judge(locked, Aliases(digests=digests_of(locked, measured))):
+            raise Banned(ban.verdict(locked))
+        if self._writer.holds(versions, digest):
+            return digest
         packages = self._add_packages(plugin)
         if resolved.origin.travels_with_project:
             versions.packages = sorted({*versions.packages, *packages})

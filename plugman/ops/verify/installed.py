@@ -9,7 +9,7 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import EditablePlugin, LockedPlugin, Lockfile
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, Withheld
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
 from plugman.model.tree.files import Tree
@@ -59,7 +59,7 @@ class Installation:
     def problems(self, selection: Selection) -> Iterator[Diagnostic]:
         if self._state.journal.pending():
             yield Diagnostic("interrupted", "the last change was cut short")
-        for entry, *_ in selection.values():
+        for entry, *_ in (each for each in selection.values() if not isinstance(each, Withheld)):
             if isinstance(entry, EditablePlugin):
                 yield from self._editable_problems(entry)
             elif isinstance(entry, LockedPlugin):
@@ -117,6 +117,7 @@ class Installation:
             return
         for id in ids:
             state = "differs from its lock entry" if id in selection else "is not wanted here"
+            state = "still loads" if isinstance(selection.get(id), Withheld) else state
             message = f"{id} as installed {state}" if id in active else f"{id} is not active"
             yield Diagnostic("not-active", message, id)
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 
 from plugman.context import ProjectState
 from plugman.hosts.factory import any_obeys_managed_settings
+from plugman.installer.bans import ban_problems, banned_entries
 from plugman.installer.editable import with_editables
 from plugman.installer.enforce import unlisted_problems
 from plugman.installer.fetch import Fetcher
@@ -98,7 +99,7 @@ def _read(
         except Invalid as error:
             found += list(_bad_entries(data)) or [Diagnostic("lock-invalid", error.message)]
     try:
-        policy = state.policy.rules
+        policy, _ = state.policy.rules, state.policy.bans
     except PlugmanError as error:
         found.append(Diagnostic("policy-unreadable", error.message))
     return manifest, lock, policy
@@ -158,6 +159,10 @@ def _check_files(
         else [*inconsistencies(manifest, lock), *changed_patches(state.project, manifest, lock)]
     )
     found += refusals
+    found += (withheld := list(ban_problems(selection or {})))
+    found += (
+        e for e in banned_entries(state, lock) if e.plugin not in {w.plugin for w in withheld}
+    )
     return selection
 
 

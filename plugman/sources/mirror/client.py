@@ -1,5 +1,6 @@
 """The index that reads a mirror. It gives the answer that upstream gave, or none."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -7,13 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from plugman.model.artifact import Artifact
+from plugman.model.bans import Banned
 from plugman.model.catalog import CatalogEntry
 from plugman.model.errors import Invalid, NotMirrored, PlugmanError
-from plugman.model.ids import PluginId
+from plugman.model.ids import PluginId, check_name
 from plugman.model.packages.locked import LockedPackage
 from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import MarketplaceSource, PluginSource, Source, parse_plugin_source
+from plugman.model.sources import (
+    MarketplaceSource,
+    PluginSource,
+    Source,
+    parse_marketplace_source,
+    parse_plugin_source,
+)
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release
 from plugman.sources.mirror.records import (
@@ -26,6 +34,7 @@ from plugman.sources.mirror.records import (
     source_key,
 )
 from plugman.sources.mirror.site import MissingFile, Site
+from plugman.sources.parse import read_sources
 from plugman.store.catalogs import save_catalog
 from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
@@ -137,6 +146,28 @@ class Mirror:
     def packages(self, request: PackageRequest) -> LockedPackage:
         raise _lacks(f"the packages of `{request}`")
 
+    def marketplaces(self) -> dict[str, MarketplaceSource]:
+        """The remote ones, by the names in their catalogs. A name that two have means neither."""
+
+        def named(key: str) -> tuple[str, MarketplaceSource] | None:
+            with suppress(Invalid):
+                hashed = self._index().marketplaces[key]
+                record = self._memo(hashed, partial(self._site.record, MarketplaceRecord, hashed))
+                if record.latest and (source := _source_of(record.source, key)):
+                    return check_name(self.marketplace("", source).catalog.name), source
+            return None
+
+        found = list(filter(None, in_parallel(named, self._index().marketplaces)))
+        uses = Counter(name for name, _ in found)
+        return {name: source for name, source in found if uses[name] == 1}
+
+    def offer(self, marketplace: MarketplaceSource, entry: CatalogEntry) -> Pointer | None:
+        """What it has of a plugin, as far as that shows with no request for the plugin itself."""
+        if plugin_key(entry.source.origin(marketplace), entry.name) not in self._index().plugins:
+            return None
+        inside = self._record(marketplace).current
+        return inside.get(entry.name) if entry.source.is_relative else Pointer()
+
     def _current(
         self, marketplace: MarketplaceSource, at: Revision, name: str, source: PluginSource
     ) -> Pointer | None:
@@ -169,7 +200,22 @@ class Mirror:
             )
 
 
+def _source_of(text: str, key: str) -> MarketplaceSource | None:
+    """From the way that a record spells it for people. The key tells the right reading."""
+    address, _, detail = text.removesuffix(")").partition(" (")
+    for kind in ("github", "git", "url", "archive", "npm"):
+        with suppress(PlugmanError):
+            fields = read_sources(address, kind)[0].to_json()
+            fields |= {"registry" if kind == "npm" else "path": detail} if detail else {}
+            source = parse_marketplace_source(fields)
+            if source_key(source) == key and not source.is_local:
+                return source
+    return None
+
+
 def _revision(pointer: Pointer | None, what: str) -> Revision:
+    if pointer and pointer.ban:
+        raise Banned(pointer.ban)
     if pointer and pointer.fault:
         raise Invalid(pointer.fault)
     if pointer is None or pointer.revision is None:

@@ -57,6 +57,8 @@ class Pointer(BaseModel):
     digest: _Digest | None = None
     fault: str | None = None
     """Why the plugin is invalid there."""
+    ban: str | None = None
+    """Why the builder's policy left it out."""
 
     @classmethod
     def to(cls, resolved: ResolvedSource) -> "Pointer":
