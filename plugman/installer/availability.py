@@ -54,7 +54,7 @@ class Availability:
             return _NOT_MIRRORED, None
         except Invalid as error:
             return error.message, None
-        version, digest = catalog.entries[id.name].get("version"), offer and offer.digest
+        version, digest = catalog.entries[id.name].get("version"), offer.digest if offer else None
         if isinstance(version, str):
             ban = self._bans.judge_release(id, version, digest, Aliases([own_id]))
         elif digest:

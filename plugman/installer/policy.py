@@ -61,7 +61,12 @@ def marketplace_violations(
     return problems
 
 
-def plugin_violations(id: PluginId, reason: Ban | str | None) -> list[Diagnostic]:
+def plugin_violations(policy: Policy, id: PluginId) -> list[Diagnostic]:
+    """Of `enabledPlugins` alone, which is all that Claude Code itself obeys."""
+    return ban_violations(id, policy.plugin_refusal(id))
+
+
+def ban_violations(id: PluginId, reason: Ban | str | None) -> list[Diagnostic]:
     return [Diagnostic("policy-plugin", f"policy forbids {id}: {reason}", id)] if reason else []
 
 
@@ -73,8 +78,8 @@ def host_violations(
     managed = policy.managed
     problems = [
         problem._replace(plugin=id)
-        for id, own in ((id, PluginId(id.name, environment.name)) for id in loaded)
-        for problem in plugin_violations(own, managed.plugin_refusal(own))
+        for id in loaded
+        for problem in plugin_violations(managed, PluginId(id.name, environment.name))
     ]
     reason = managed.marketplace_refusal({"source": "directory", "path": str(environment.folder)})
     if loaded and reason:

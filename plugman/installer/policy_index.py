@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plugman.context import ProjectPolicy
-from plugman.installer.policy import marketplace_violations, plugin_violations, refusal
+from plugman.installer.policy import ban_violations, marketplace_violations, refusal
 from plugman.model.artifact import Artifact
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
@@ -65,8 +65,8 @@ class PolicyIndex:
         bans = self._policy.bans
         return (
             marketplace_violations(self._policy, id.marketplace, source)
-            or plugin_violations(id, bans.judge_id(id))
-            or plugin_violations(own_id, bans.judge_id(own_id, blocked_only=True))
+            or ban_violations(id, bans.judge_id(id))
+            or ban_violations(own_id, bans.judge_id(own_id, blocked_only=True))
         )
 
 

@@ -36,7 +36,7 @@ def _unload_elsewhere(state: ProjectState) -> None:
     """A host that starts here also loads the user's global set, and the main checkout's."""
     if state.project.is_global or not readable_bans(state):
         return
-    main = Project.at(settings_root(state.project.root), state.home)
+    main = Project.at(settings_root(state.project.root) or state.project.root, state.home)
     for project in sorted({Project.of_user(state.home), main} - {state.project}):
         other = state.for_project(project)
         _unload(other)

@@ -53,7 +53,7 @@ def inventory(state: ProjectState) -> list[HeldPlugins]:
 def _of_project(environment: Environment, bans: Bans) -> HeldPlugins:
     errors: list[str] = []
     root = environment.project
-    project = root and Project(root, root == environment.home.global_project)
+    project = Project(root, root == environment.home.global_project) if root else None
     lock: Lockfile = {}
     exists = False
     for read, name in ((Project.read_personal, PERSONAL_LOCK_NAME), (Project.read, LOCK_NAME)):

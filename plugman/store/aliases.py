@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from plugman.model.bans import Aliases
-from plugman.model.documents import canonical_json, parse_json_object
+from plugman.model.documents import Json, canonical_json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
@@ -33,11 +33,11 @@ def aliases_of(environment: Environment, entry: PluginEntry) -> Aliases:
 
 def digests_of(entry: PluginEntry, records: Records) -> list[str]:
     """A digest covers the catalog's entry too. Most declare nothing, or only a version."""
-    declared = json.loads(entry.resolved.entry)
+    declared: Json = json.loads(entry.resolved.entry)
     declared.pop("version", None)
     return [
         plugin_digest(records, canonical_json(rest | strict | version))
-        for rest in (declared, {})
+        for rest in (declared, Json())
         for strict in ({}, {"strict": False})
         for version in ({}, {"version": entry.version})
     ]

@@ -54,10 +54,15 @@ def test_a_policy_that_comes_later_stops_sync_and_verify_but_not_remove(
     managed(denial, "managed-settings.d/10-servers.json")
     managed({"deniedMcpServers": []}, "managed-settings.d/20-later.json")
 
-    refusal = project.fails("sync").err
-    assert "policy forbids lib@m: `enabledPlugins` in" in refusal
+    code, _, refusal = project.run("sync")
+    assert code == 1
+    assert "lib@m 1.0.0 is banned: `enabledPlugins` in" in refusal
     assert "policy forbids the MCP server `db` of served@m: `deniedMcpServers` in" in refusal
-    assert found(project.fails("verify", "--json").json) == ["policy-plugin", "policy-server"]
+    assert found(project.fails("verify", "--json").json) == [
+        "policy-plugin",
+        "policy-plugin",
+        "policy-server",
+    ]
 
     managed({"blockedMarketplaces": [market.source]}, "managed-settings.d/30-all.json")
     project.ok("remove", "app", "served")

@@ -79,7 +79,8 @@ class BuildProgress:
 
     def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
         kinds = {
-            (PolicyViolation, Banned): "policy",
+            PolicyViolation: "policy",
+            Banned: "policy",
             Invalid: "invalid",
             PlugmanError: "unreachable",
         }
