@@ -31,6 +31,7 @@ from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_n
 from plugman.store.file_locks import exclusive_lock, host_files_lock
 from plugman.store.home import Home
 from plugman.store.journal import Journal
+from plugman.store.packages import added_to, parts_of
 from plugman.store.project import Project
 from plugman.store.receipt import written_since
 from plugman.system.atomic import STAGING, discard
@@ -113,6 +114,7 @@ class _Collector:
             p for p in home.modules.glob(f"{_HASH}-*") if p.name.split("-")[0] not in digests
         )
         yield from self._stale("Node packages", modules)
+        yield from self._launched_packages()
         yield from self._stale("catalog", set(home.catalogs.glob(_HASH)) - self._catalogs)
         yield from self._stale("download", home.downloads.glob(_HASH * 2))
         yield from self._stale("leftover", home.sync_records.glob("[!.]*"))
@@ -120,6 +122,15 @@ class _Collector:
             packs = len(list(repository.glob("objects/pack/*.pack")))
             if packs > _MOST_PACKS or _last_written(repository) < self._horizon:
                 yield "git repository", repository
+
+    def _launched_packages(self) -> Iterator[tuple[str, Path]]:
+        needed = {tree.key for each in self._needed for tree in each.packages}
+        present = {each.with_suffix("") for each in self._home.packages.glob(f"{_HASH * 2}*")}
+        for folder in sorted(each for each in present if each.name not in needed):
+            parts = parts_of(folder)
+            if all(_last_written(each) < self._horizon for each in parts):
+                self.losses += [Loss("state", folder, added)] if (added := added_to(folder)) else []
+                yield from (("launched package", each) for each in parts)
 
     def _in_environment(self, environment: Environment) -> Iterator[tuple[str, Path]]:
         journal, active = Journal(environment), environment.active_id()

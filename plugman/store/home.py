@@ -3,6 +3,7 @@
 cache/<marketplace>/<plugin>/<version>-<digest>/   checked plugins, never changed (cache.py)
 envs/<name>/                                       one per project (environment.py)
 node/                                              installed Node packages (node_cache.py)
+packages/<key>/                                    what servers launch (packages.py)
 git/<repository>/                                  bare repositories (sources/git)
 downloads/                                         what came over HTTP (sources/http)
 catalogs/                                          each catalog's last good copy (catalogs.py)
@@ -67,6 +68,10 @@ class Home(NamedTuple):
         return self.path / "node"
 
     @property
+    def packages(self) -> Path:
+        return self.path / "packages"
+
+    @property
     def downloads(self) -> Path:
         return self.path / "downloads"
 
@@ -92,6 +97,6 @@ class Home(NamedTuple):
 
     def leftovers(self) -> list[Path]:
         """The files that killed processes left, provided that no other process is running."""
-        areas = self.cache, self.modules, self.repositories, self.downloads
+        areas = self.cache, self.modules, self.packages, self.repositories, self.downloads
         staged = (each for area in areas for each in area.glob(f"{STAGING}/*"))
         return [*staged, *self.catalogs.glob(STAGED_FILES), *self.sync_records.glob(STAGED_FILES)]

@@ -18,7 +18,7 @@ from plugman.model.tree.digest import Difference, Records, differences
 from plugman.store.home import Home
 from plugman.store.node_cache import platform_name, records_from_json
 from plugman.system.atomic import STAGING, flush, overlay, write_file
-from plugman.system.folders import read_as_written, records_on_disk
+from plugman.system.folders import read_as_written, records_on_disk, survey
 
 FOLDER = "packages"
 """In `PLUGMAN_HOME` and in a seed. Shims look there."""
@@ -29,11 +29,30 @@ class TreeInspection(NamedTuple):
     extras: list[str]
 
 
+def parts_of(folder: Path) -> list[Path]:
+    """An installed tree and its notes, in the order in which to delete them."""
+    parts = folder.with_suffix(".target"), folder, folder.with_suffix(".listing")
+    return [each for each in parts if os.path.lexists(each)]
+
+
+def added_to(folder: Path) -> list[str]:
+    """What servers have written in an installed tree, if its listing is there to tell."""
+    records = _read_listing(folder.with_suffix(".listing"))
+    return [] if records is None else sorted(survey(folder).keys() - records.keys())
+
+
+def _read_listing(file: Path) -> Records | None:
+    try:
+        return records_from_json(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError, AttributeError):
+        return None
+
+
 class InstalledPackage:
     def __init__(self, home: Home, locked: LockedPackage) -> None:
         self.locked = locked
-        self.folder = home.path / FOLDER / locked.key
-        self.staging_area = home.path / FOLDER / STAGING
+        self.folder = home.packages / locked.key
+        self.staging_area = home.packages / STAGING
         self._listing_file = self.folder.with_suffix(".listing")
         self._target_file = self.folder.with_suffix(".target")
 
@@ -48,10 +67,7 @@ class InstalledPackage:
         return paths if platform == platform_name() and all(map(os.path.exists, paths)) else None
 
     def records(self) -> Records | None:
-        try:
-            return records_from_json(json.loads(self._listing_file.read_bytes()))
-        except (OSError, ValueError, TypeError, AttributeError):
-            return None
+        return _read_listing(self._listing_file)
 
     def inspect(self) -> TreeInspection | None:
         """Hash every byte. None if it is not installed."""

@@ -3,7 +3,8 @@
 cache/<marketplace>/<plugin>/<version>/   what the host loads
 plugman-seed.json                         the index; only plugman's own seeds have one
 published/<the same path>/                the published files that the loaded copy lacks or changed
-npm/                                      the tarballs of the installed Node packages
+packages/<key>/                           what servers launch, installed (packages.py)
+npm/, pypi/                               the tarballs and wheels of all that is installed
 
 Nothing here writes to a seed, and nothing found in one is trusted: the caller checks the digest.
 """
@@ -32,7 +33,7 @@ from plugman.system.folders import read_chunks, read_tree
 
 FORMAT_VERSION = 1
 INDEX = "plugman-seed.json"
-OWN_PARTS = (INDEX, "published", *SUFFIXES)
+OWN_PARTS = (INDEX, "published", "packages", *SUFFIXES)
 STAGING_PREFIX = ".plugman-seed-"
 VARIABLES = ("PLUGMAN_SEED_DIR", "CLAUDE_CODE_PLUGIN_SEED_DIR")
 

@@ -39,7 +39,7 @@ def inside(project, mirror, **variables):
     return project
 
 
-def loaded_from(seed, world, **options):
+def loaded_from(seed, world, env=(), **options):
     """What Claude Code loads in a fresh home, with the seed read-only and only loopback."""
     require("ip")
     isolate = 'ip link set lo up && mount --bind -o ro "$0" "$0" && ! touch "$0/x" && exec "$@"'
@@ -47,6 +47,7 @@ def loaded_from(seed, world, **options):
     project = world.project(machine=world.new_machine())
     write(project.machine.claude_home, {"settings.json": (seed / "settings.json").read_bytes()})
     variables = {"CLAUDE_CODE_PLUGIN_SEED_DIR": str(seed), "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
+    variables.update(env)
     return project.claude(env=variables, launcher=[*apart, require("claude")], **options)
 
 

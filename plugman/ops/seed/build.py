@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from typing import NamedTuple
 from plugman.context import ProjectState
 from plugman.hosts.claude import seed as layout
 from plugman.installer.enforce import enforce
-from plugman.installer.fetch import Fetcher
+from plugman.installer.fetch import Fetcher, Missing
 from plugman.installer.node_packages import fetch_with_node_packages, named_packages
+from plugman.installer.packages import node_platform, python_for, unpack
 from plugman.locking.freshness import require_fresh
+from plugman.model.artifact import Artifact
 from plugman.model.documents import parse_json_object
-from plugman.model.errors import Invalid
+from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.plugin.launchers import start_up_downloads
@@ -24,6 +27,7 @@ from plugman.ops.seed.publish import check_may_replace, is_archive, place, stagi
 from plugman.store.builtin import find_builtin
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import file_lock
+from plugman.store.packages import FOLDER as PACKAGES
 from plugman.store.seeds import INDEX, Seeded, SeedIndex, artifact_path, files_of, is_local_addition
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import Batch, overlay
@@ -85,7 +89,24 @@ def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
             fetcher.reporter.warn(
                 f"{locked.id} may still download something when it starts: {download}"
             )
+    _add_launched(fetcher, staged, entries)
     (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
+
+
+def _add_launched(fetcher: Fetcher, staged: Path, entries: Iterable[LockedPlugin]) -> None:
+    """Installed afresh, since a server may have written into this machine's own tree."""
+    trees = {tree.key: (tree, locked.id) for locked in entries for tree in locked.packages}
+    with Missing() as missing:
+        for key, (tree, id) in trees.items():
+            label = f"{tree}, which {id} launches"
+            with missing.noting(label), fetcher.reporter.activity(f"Installing {tree}"):
+                (folder := staged / PACKAGES / key).mkdir(parents=True)
+                try:
+                    unpack(fetcher, tree, folder)
+                except PlugmanError as error:
+                    raise error.within(f"cannot seed {label}") from None
+                tarballs = [each.artifact for each in tree.node_packages_on(node_platform())]
+                _keep_artifacts(fetcher, staged, tarballs or python_for(tree)[1])
 
 
 def _keep_originals(staged: Path, locked: LockedPlugin, published: VerifiedTree) -> Seeded:
@@ -109,7 +130,11 @@ def _keep_tarballs(fetcher: Fetcher, staged: Path, published: Tree, installed: T
             with suppress(Invalid):
                 declared = parse_json_object(file.read(), path)
                 present.add(f"{declared.get('name')}@{declared.get('version')}")
-    for package in named_packages(fetcher, published):
-        if package.integrity and str(package) in present:
-            (target := staged / artifact_path(package)).parent.mkdir(exist_ok=True)
-            shutil.copyfile(fetcher.artifact(package), target)
+    named = named_packages(fetcher, published)
+    _keep_artifacts(fetcher, staged, (x for x in named if x.integrity and str(x) in present))
+
+
+def _keep_artifacts(fetcher: Fetcher, staged: Path, artifacts: Iterable[Artifact]) -> None:
+    for artifact in artifacts:
+        (target := staged / artifact_path(artifact)).parent.mkdir(exist_ok=True)
+        shutil.copyfile(fetcher.artifact(artifact), target)
