@@ -40,14 +40,12 @@ def auto_sync(state: ProjectState) -> Synced | None:
             f"you have neither synced `{root}` nor trusted it in Claude Code",
             "`plugman.lock` lists what its plugins run",
         )
-    active = state.environment.active()
-    was_broken = bool(active) and any(host.check(active) for host in state.hosts.values())
     # The hosts' advice is about a plain start, which `plugman run` is not.
     is_launched = os.environ.get(LAUNCHED) == state.environment.name
     changes = install_lock(state) if is_launched else sync(state)
     # A reload does nothing for a worktree that inherits the main checkout's set.
     is_inherited = not is_launched and _inherits(state)
-    return Synced(changes, (changes.has_changes or was_broken) and not is_inherited)
+    return Synced(changes, changes.has_changes and not is_inherited)
 
 
 def _same_project(root: Path) -> list[Path]:

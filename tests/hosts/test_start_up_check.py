@@ -169,8 +169,9 @@ def test_with_nothing_to_do_three_hooks_are_one_silent_run(author):
     author.ok("marketplace", "add", "acme/m", "--global")
     author.ok("install", "a@m", "--global")
     author.ok("sync")
-    said, loaded = start(author)
-    assert (said, loaded.names) == ([""], ["a", "b"])
+    for folder in (".", ".claude", "."):
+        said, loaded = start(author.at(folder))
+        assert (said, loaded.names) == ([""], ["a", "b"])
     for _ in range(5):
         time.sleep(0.05)
         result = sabotaged(author, "trace", 0, "hook", "session-start")
@@ -295,6 +296,12 @@ def test_a_project_without_the_hook_verifies_and_gains_it(world, author):
     teammate.ok("verify", "--strict")
     teammate.ok("sync")
     assert check(teammate, teammate.settings) == ""
+
+
+def test_settings_that_lost_their_plugins_are_put_right(author):
+    author.settings.unlink()
+    outcome(author, check(author), "Run /reload-plugins")
+    assert sorted(host_view(author)) == ["a", "b"]
 
 
 def test_it_outlasts_an_empty_lock(author):
