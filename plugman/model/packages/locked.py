@@ -132,9 +132,11 @@ class LockedPackage:
     def is_in_range(self) -> bool:
         """Whether the launched package has a version that the command or the manifest allows."""
         wanted = self.request.with_versions(self.chosen).wanted.get(self.first.name)
-        if not wanted or self.request.kind == "npm":
-            is_free = not wanted or not is_range(wanted)
-            return is_free or satisfies(self.first.version, parse_range(str(wanted)))
+        # The usual cases, for which `sync` need not load a parser of ranges.
+        if not wanted or wanted.removeprefix("==") in ("latest", self.first.version):
+            return True
+        if self.request.kind == "npm":
+            return not is_range(wanted) or satisfies(self.first.version, parse_range(wanted))
         from packaging.specifiers import SpecifierSet
 
         try:
