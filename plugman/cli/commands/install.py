@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from plugman.cli.completion import catalog_id, locked_id
-from plugman.cli.options import approval_options, as_of_option, examples, in_project
+from plugman.cli.options import approval_options, as_of_option, examples, in_project, local_option
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
@@ -29,6 +29,7 @@ from plugman.ops.install import install, remove
     "--exclude", multiple=True, metavar="COMPONENT", help="Leave this out, such as hooks."
 )
 @click.option("--name", help="Give the plugin at SOURCE this name.")
+@local_option
 @approval_options
 @as_of_option
 @examples(
@@ -36,6 +37,7 @@ from plugman.ops.install import install, remove
     "plugman install 'deploy-kit@acme@^3.1'",
     "plugman install deploy-kit@acme --exclude hooks",
     "plugman install https://github.com/anthropics/skills/tree/main/skills/pdf",
+    "plugman install --local notes@acme",
     "plugman install --editable ../my-plugin",
 )
 @in_project
@@ -64,6 +66,7 @@ def command(
 
 @click.command("remove")
 @click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=locked_id)
+@local_option
 @examples("plugman remove deploy-kit@acme")
 @in_project
 def remove_command(state: ProjectState, terminal: Terminal, ids: tuple[str, ...]) -> None:

@@ -1,0 +1,242 @@
+"""`--local`: one person's choices in a project, judged by git and the real Claude Code."""
+
+import json
+import shutil
+
+import pytest
+
+from support.files import hooks, write
+from support.upstream import needs, plugin_files
+from support.world import edit
+
+NAMES = "plugman.local.toml", "plugman.local.lock"
+
+
+@pytest.fixture
+def team(market, project):
+    """The team has `app`, which needs `lib`."""
+    market.release("lib", "1.0.0")
+    market.stage("mine")
+    market.publish("app", dependencies=["lib"])
+    project.ok("install", "app@m")
+    project.commit()
+    return project
+
+
+def personal(project):
+    return [(project.path / n).read_bytes() if (project.path / n).exists() else None for n in NAMES]
+
+
+def pull(world, project, *command):
+    """A teammate runs the command, and their two files arrive."""
+    teammate = world.teammate(project)
+    teammate.ok(*command)
+    for file in (teammate.manifest, teammate.lock):
+        shutil.copy(file, project.path)
+
+
+def test_a_personal_plugin_is_locked_reviewed_and_unseen_by_git(market, team):
+    team.ok("install", "--local", "mine")
+    assert team.claude().names == ["app", "lib", "mine"]
+    assert team.git("status", "--porcelain") == ""
+    assert [id for id, each in team.plugins().items() if each["personal"]] == ["mine@m"]
+
+    market.release("lib", "2.0.0")
+    market.publish("mine", "2.0.0", files={"hooks/hooks.json": hooks("echo new")})
+    assert team.ok("sync").out == "Up to date: 3 plugins installed\n"
+    assert "echo new" in team.fails("update", "--local").err
+    team.ok("update", "--local", "--yes")
+    assert team.claude().skills == ["app:v1-0-0", "lib:v1-0-0", "mine:v2-0-0"]
+    assert team.ok("verify").out.splitlines()[-1].startswith("Verified 3 plugins")
+    assert "mine@m" in team.ok("doctor").out
+
+    assert "add `--local`" in team.fails("remove", "mine").err
+    assert "leave out `--local`" in team.fails("update", "--local", "app").err
+    team.ok("remove", "--local", "mine")
+    assert team.claude().names == ["app", "lib"]
+    assert team.git("status", "--porcelain") == ""
+
+
+def test_the_team_s_commands_keep_personal_plugins_and_never_publish_them(market, team):
+    team.ok("install", "--local", "mine")
+    before = personal(team)
+    market.release("lib", "2.0.0")
+    market.publish("mine", "2.0.0")
+    team.ok("update", "--yes")
+    assert team.claude().skills == ["app:v1-0-0", "lib:v2-0-0", "mine:v1-0-0"]
+    assert personal(team) == before
+
+    team.ok("seed", "build", "seed")
+    team.ok("mirror", "build", "mirror")
+    outputs = [team.ok(*each).out for each in (["sbom"], ["diff"], ["lock", "--check", "--json"])]
+    assert not any("mine" in each for each in (*outputs, team.lock.read_text()))
+    assert not [*team.path.glob("seed/cache/*/mine"), *team.path.glob("mirror/**/mine*")]
+
+
+def test_it_never_moves_the_team_s_pins(market, team):
+    market.release("lib", "2.0.0")
+    market.release("old", "1.0.0", dependencies=[needs("lib", "^1")])
+    market.release("old", "2.0.0", dependencies=[needs("lib", "^2")])
+    market.publish("new", dependencies=[needs("lib", "^2")])
+
+    assert "the team locks lib@m 1.0.0" in team.fails("install", "--local", "new").err
+    assert "the team locks lib@m 1.0.0" in team.fails("install", "--local", "lib@m@2").err
+    assert personal(team) == [None, None]
+    assert "lib@m" not in team.ok("install", "--local", "old").out
+    team.ok("update", "--local", "--yes")
+    assert team.claude().skills == ["app:v1-0-0", "lib:v1-0-0", "old:v1-0-0"]
+    assert team.git("status", "--porcelain") == ""
+
+
+def test_a_plugin_that_no_longer_fits_is_left_out_until_it_does(world, market, team):
+    market.release("old", "1.0.0", dependencies=[needs("lib", "^1")])
+    team.ok("install", "--local", "old", "mine")
+    market.release("lib", "2.0.0")
+    pull(world, team, "update", "--yes")
+
+    for _ in range(2):
+        assert "your own old@m is left out: old@m requires lib@m ^1" in team.ok("sync").err
+    assert team.claude().skills == ["app:v1-0-0", "lib:v2-0-0", "mine:v1-0-0"]
+    assert "old@m is left out" in team.ok("verify").text
+    assert "old@m is left out" in team.run("doctor").out
+
+    market.release("old", "2.0.0", dependencies=[needs("lib", "^2")])
+    team.ok("install", "--local", "--yes")
+    assert "old:v2-0-0" in team.claude().skills
+    assert team.ok("sync").err == ""
+
+
+def test_the_team_s_version_wins_while_it_has_the_same_plugin(world, market, team):
+    team.ok("install", "--local", "mine@m@1")
+    market.publish("mine", "2.0.0")
+    pull(world, team, "install", "mine@m")
+    assert "the team's mine@m 2.0.0 takes the place" in team.ok("sync").err
+    assert "mine:v2-0-0" in team.claude().skills
+
+    team.git("checkout", ".")
+    team.ok("sync", "--offline")
+    assert "mine:v1-0-0" in team.claude().skills
+
+
+def test_it_outlives_the_team_s_dependency_and_marketplace(market, team):
+    market.publish("mine", dependencies=["lib"])
+    team.ok("install", "--local", "mine")
+    assert "lib@m stays installed for you" in team.ok("remove", "app").err
+    team.ok("marketplace", "remove", "m")
+    team.ok("sync", "--offline")
+    assert team.claude().names == ["lib", "mine"]
+
+
+def test_a_name_that_the_team_uses_is_refused(world, team):
+    world.market("other").publish("app")
+    team.ok("marketplace", "add", "--local", "acme/other")
+    assert "would share the name" in team.fails("install", "--local", "app@other").err
+    assert team.git("status", "--porcelain") == ""
+
+
+def test_switching_the_team_s_plugins(team):
+    assert "app@m is off for you, because it needs" in team.ok("disable", "--local", "lib").err
+    assert team.ok("sync").text == "Up to date: 2 plugins installed\n"
+    assert team.claude().names == []
+    team.ok("enable", "--local", "app")
+    assert team.claude().names == ["app", "lib"]
+    assert b"@m" not in personal(team)[0]
+
+    assert "disabled for you instead" in team.ok("remove", "--local", "app").err
+    assert not team.plugins()["app@m"]["enabled"]
+    assert team.git("status", "--porcelain") == ""
+
+    team.ok("disable", "app", "lib")
+    team.ok("enable", "--local", "app")
+    assert team.claude().names == ["app", "lib"]
+
+
+def test_global_and_native_plugins_in_a_project_with_no_manifest(world, market):
+    for name in ("on", "off", "native"):
+        market.publish(name)
+    here, elsewhere = world.project(), world.project()
+    here.claude_cli("plugin", "marketplace", "add", market.url)
+    here.claude_cli("plugin", "install", "native@m")
+    here.ok("install", "--global", "on@m", "off@m")
+    here.ok("disable", "--global", "off")
+    market.publish("off", "2.0.0")
+
+    assert "~ on@m disabled" in here.ok("disable", "--local", "on", "native").out
+    assert here.claude().names == []
+    assert "on:" not in here.ok("skills", "list").out
+    here.ok("enable", "--local", "off")
+    assert here.claude().skills == ["off:v1-0-0"]
+    assert elsewhere.claude().names == ["native", "on"]
+    assert here.ok("sync").out.startswith("Up to date")
+    here.ok("verify")
+
+    here.ok("enable", "--local", "on", "native")
+    assert here.claude().names == ["native", "off", "on"]
+    assert here.git("status", "--porcelain") == ""
+    here.ok("eject")
+    assert here.claude().names == ["native", "on"]
+
+
+def test_rollback_takes_back_personal_and_team_changes_in_turn(team):
+    team.ok("install", "--local", "mine")
+    added = personal(team)
+    team.ok("disable", "app")
+    team.ok("disable", "--local", "mine")
+    team.ok("rollback")
+    team.ok("rollback")
+    assert (personal(team), team.git("status", "--porcelain")) == (added, "")
+    team.ok("rollback")
+    assert (personal(team), team.claude().names) == ([None, None], ["app", "lib"])
+
+
+def test_files_that_git_tracks_are_not_the_user_s(world, team):
+    team.ok("install", "--local", "mine")
+    team.git("add", "--force", *NAMES)
+    team.commit()
+    clone = world.project(machine=world.new_machine(), in_git=False)
+    clone.git("clone", "--quiet", team.path, ".")
+
+    assert "git tracks `plugman.local.toml`" in clone.ok("sync").err
+    assert clone.claude().names == ["app", "lib"]
+    assert "git rm --cached" in clone.fails("disable", "--local", "app").err
+
+
+def test_policy_wins(world, team):
+    team.ok("disable", "--local", "app")
+    policy = world.folder / "policy.json"
+    policy.write_text(json.dumps({"enabledPlugins": {"app@m": True, "mine@m": False}}))
+    team.machine.environment["PLUGMAN_POLICY"] = str(policy)
+
+    assert "app@m is on, though" in team.ok("sync").err
+    assert team.claude().names == ["app", "lib"]
+    team.ok("enable", "--local", "app")
+    assert "may not be disabled" in team.fails("disable", "--local", "lib").err
+    assert "policy forbids" in team.fails("install", "--local", "mine").err
+
+
+def test_a_changed_personal_folder_does_not_hold_up_the_team(world, team):
+    folder = world.new_folder("draft")
+    write(folder, plugin_files("draft"))
+    team.ok("install", "--local", folder)
+    write(folder, {"README.md": "more"})
+    assert "run `plugman install --local`" in team.ok("sync").err
+    team.ok("verify")
+    team.ok("install", "--local")
+    assert team.ok("sync").err == ""
+
+
+def test_a_file_that_is_written_by_hand(team):
+    team.ok("sync")
+    file = team.path / NAMES[0]
+    file.write_text('[plugins]\n"app@m" = { enabled = false }\n"mine@m" = "*"\n')
+    result = team.ok("sync")
+    assert "~ app@m disabled" in result.out
+    assert "your own mine@m is left out" in result.err
+    assert team.git("status", "--porcelain") == ""
+
+    edit(file, "[plugins]", "hosts = []\n[plugins]")
+    assert "`hosts` cannot be set in `plugman.local.toml`" in team.fails("sync").err
+    assert "`hosts` cannot be set" in team.fails("verify").text
+    assert "`hosts` cannot be set" in team.fails("doctor").text
+    team.ok("lock", "--check")
+    assert team.run("enable", "--local", "--global", "app").code == 2
