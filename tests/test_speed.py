@@ -1,30 +1,14 @@
 """What keeps plugman quick, checked by counting and not by the clock."""
 
-import json
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
 
-from support.faults import sabotaged
 from support.files import read_json, skill, write
+from support.tracing import settle, traced
 from support.world import edit
-
-
-def traced(project, *arguments, **options):
-    result = sabotaged(project, "trace", 0, *arguments, **options)
-    return result, json.loads(result.err.splitlines()[-1])
-
-
-def settle(project):
-    """Sync until there is a note that nothing is left to do."""
-    for _ in range(5):
-        time.sleep(0.05)
-        if "click" not in traced(project, "sync")[1]["modules"]:
-            return
-    pytest.fail("`sync` never took its fast path")
 
 
 @pytest.fixture
@@ -134,6 +118,16 @@ def test_no_change_slips_past_the_fast_path(installed, change):
     installed.fails("verify")
     installed.ok("sync")
     installed.ok("verify")
+
+
+def test_personal_files_are_on_the_fast_path(installed):
+    settle(installed)
+    personal = installed.path / "plugman.local.toml"
+    personal.write_text('[plugins]\n"a@m" = { enabled = false }\n')
+    assert "a@m disabled" in installed.ok("sync").out
+    settle(installed)
+    personal.unlink()
+    assert "a@m enabled" in installed.ok("sync").out
 
 
 def test_state_that_keeps_changing_does_not_end_the_fast_path(installed):

@@ -62,6 +62,7 @@ def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> N
     terminal = Terminal(
         json=flags.json, quiet=flags.quiet, verbose=flags.verbose, scope=flags.scope
     )
+    terminal.is_local = flags.local
     if flags.verbose:
         terminal.show_debug_log()
     discarded = set()

@@ -32,7 +32,8 @@ class Change:
         self.new = self.state()
 
     def state(self):
-        return host_view(self.project), self.project.state()[0][:2]
+        personal = [path.read_bytes() for path in sorted(self.project.path.glob("plugman.local.*"))]
+        return host_view(self.project), self.project.state()[0][:2], personal
 
     def check_recovery(self):
         project = self.project
@@ -88,6 +89,7 @@ def prepare(name, world, market, project):
         return Build(world, project, [*name.split(), "out"])
     commands = {
         "install": ["install", "far@m", "d@m"],
+        "local": ["install", "--local", "far@m", "d@m"],
         "update": ["update", "--yes"],
         "remove": ["remove", "a", "b"],
         "reinstall": ["sync", "--reinstall"],
@@ -98,7 +100,7 @@ def prepare(name, world, market, project):
 
 @pytest.fixture(
     params=[
-        *("first install", "install", "update", "remove", "sync", "reinstall"),
+        *("first install", "install", "update", "remove", "sync", "reinstall", "local"),
         *("rollback", "prune", "seed build", "mirror build"),
     ]
 )

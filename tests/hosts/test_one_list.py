@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.files import read_json, write
+from support.tracing import settle
 
 SHARED = ".claude/settings.json"
 
