@@ -48,6 +48,10 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
     for id in changes.switched:
         state = "enabled" if selection and selection[id].enabled else "disabled"
         terminal.summary(Styled("~", "yellow"), f" {id} {state}")
+    for id, enabled in changes.masks.items():
+        terminal.summary(Styled("~", "yellow"), f" {id} {'enabled' if enabled else 'disabled'}")
+    for fault in changes.restored:
+        terminal.summary(Styled("~", "yellow"), f" put right: {fault}")
     for id in changes.repaired:
         terminal.summary(Styled("~", "yellow"), f" {id} reinstalled")
     for id in changes.refreshed:
@@ -189,7 +193,8 @@ def changes_json(changes: Changes) -> Json:
             for move in changes.moves
         ],
         "review": list(map(review_json, changes.reviews)),
-        "switched": list(map(str, changes.switched)),
+        "switched": list(map(str, [*changes.switched, *changes.masks])),
+        **({"restored": list(changes.restored)} if changes.restored else {}),
         "repaired": list(map(str, changes.repaired)),
         **({"refreshed": list(map(str, changes.refreshed))} if changes.refreshed else {}),
     }

@@ -32,6 +32,7 @@ _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow", "!": "y
 
 # Not one that names its project already, nor one for whoever keeps a mirror.
 _COMMAND = r"`plugman (?!mirror |[^`]*--global)"
+_PERSONAL_COMMAND = r"`plugman (install|remove|enable|disable|update|marketplace add) (?!--local)"
 
 # GitHub's runner obeys `::name::` at the start of a line. It, Azure Pipelines and TeamCity obey
 # `##[`, `##vso[` and `##teamcity[` anywhere. .NET's comparisons skip some characters beyond ASCII.
@@ -48,6 +49,7 @@ class Terminal(Reporter):
         self.quiet = quiet
         self.verbose = verbose
         self.has_asked = False
+        self.is_local = False
         self._scope = scope
         self._said: set[str] = set()
         self._progress = Progress() if sys.stderr.isatty() and not quiet else None
@@ -80,6 +82,8 @@ class Terminal(Reporter):
 
     def advice(self, text: str) -> str:
         """Makes each command in it act on the same project as the one that is running."""
+        if self.is_local:
+            text = re.sub(_PERSONAL_COMMAND, r"\g<0>--local ", text)
         return re.sub(_COMMAND, lambda _: f"`plugman {self._scope} ", text) if self._scope else text
 
     def fail(self, error: PlugmanError) -> None:

@@ -21,6 +21,12 @@ from plugman.installer.rescan import (
 from plugman.locking.customise import customised
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.packages import PackageLocker
+from plugman.locking.personal import (
+    copy_marketplaces,
+    require_applicable,
+    require_fresh_team,
+    require_same_layer,
+)
 from plugman.locking.preferences import (
     Preferences,
     keep_if_unchanged,
@@ -33,7 +39,7 @@ from plugman.locking.review import ApprovalOptions, Side, reviews_between, seek_
 from plugman.locking.trust import with_trust
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Conflicted
-from plugman.model.errors import Offline, PlugmanError
+from plugman.model.errors import Invalid, Offline, PlugmanError
 from plugman.model.ids import PluginId, identify
 from plugman.model.lock.consistency import name_clashes
 from plugman.model.lock.entry import LockedPlugin, Lockfile
@@ -87,6 +93,8 @@ class Plan:
             id: entries[0] for id, entries in self._preferences.items() if entries
         }
         self.lock: Lockfile = self.old_lock
+        self._pins = state.pins
+        self._preferences = {**self._preferences, **preferences_of(self._pins)}
 
     @property
     def manifest(self) -> Manifest:
@@ -97,7 +105,11 @@ class Plan:
         """One of `others` counts only while the project has no plugin of its name."""
         known = self.old_manifest.wanted.keys() | self.old_lock.keys()
         names = {id.name for id in known}
-        return identify(text, known | {id for id in others if id.name not in names})
+        try:
+            return identify(text, known | {id for id in others if id.name not in names})
+        except Invalid:
+            require_same_layer(self._before, text)
+            raise
 
     def editable_named(self, text: str) -> PluginId | None:
         """A bare name means the editable copy before the locked one."""
@@ -121,11 +133,16 @@ class Plan:
         )
         held = {id: entries for id, entries in self._preferences.items() if id in hold}
         held = dict(still_valid(self._fetcher, self.manifest, held, look_again=False))
-        preferences = {**preferences, **held}
+        preferences = {**preferences, **held, **preferences_of(self._pins)}
+        update = [id for id in update if id not in self._pins]
         pinned = {
             id: f"{id} stays at {entries[0].version or 'its pin'}, as it is left out of this update"
             for id, entries in held.items()
             if entries
+        }
+        pinned |= {
+            id: f"the team locks {each}, and `--local` never moves that"
+            for id, each in self._pins.items()
         }
         provider = self._provider(preferences, update, pinned)
         try:
@@ -136,7 +153,8 @@ class Plan:
             raise_all_offline(self.manifest.requirements, lambda root: solve([root], provider))
             raise
         chosen = {id: provider.examined(candidate) for id, candidate in solution.chosen.items()}
-        chosen = customised(self._after, self._fetcher, chosen)
+        own = {id: each for id, each in chosen.items() if id not in self._pins}
+        chosen |= customised(self._after, self._fetcher, own)
         lock = {
             id: keep_if_unchanged(each.locked, preferences.get(id, ()))
             for id, each in chosen.items()
@@ -153,9 +171,12 @@ class Plan:
             source = self.marketplaces.source(name)
             self.editor.add_marketplace(name, source)
             self._reporter.note(f"adding the marketplace `{name}` ({source})")
+        if self._before.is_personal:
+            copy_marketplaces(self._before, self.editor, lock)
         self._apply_edits()
         self._fetched = {id: each.files for id, each in chosen.items() if each.files}
         unlocked = self._lock_packages(update, complete=look_again)
+        self.lock = {id: self._pins.get(id, each) for id, each in self.lock.items()}
         enforce(self._after, self._fetcher, self.lock, installing=False)
         if self._changes_lock():
             self._upgrade_entries(fetch=look_again)
@@ -194,6 +215,7 @@ class Plan:
         new = Side(self.manifest, self.lock, self._fetched)
         reviews = reviews_between(self._fetcher, old, new, self._former_ids)
         moves = rescanned_moves(self._environment, moves_between(self.old_lock, self.lock))
+        moves = [move for move in moves if move.id not in self._pins]
         self._changes = Changes(self.lock, moves, reviews=reviews)
         return self._changes
 
@@ -202,17 +224,25 @@ class Plan:
         transaction.save(self._before, self._new_state())
         return replace(plan, refreshed=self._refreshed)
 
-    def install(self) -> Changes:
+    def install(
+        self, *, switch_on: Iterable[PluginId] = (), files: Mapping[str, bytes] | None = None
+    ) -> Changes:
+        """`switch_on` undoes a host's own switches. `files` are written in the same transaction."""
+        after = replace(self._new_state(), switched_on=frozenset(switch_on))
+        after = after.with_patches({**after.patches, **(files or {})}).merged
+        fetcher = self._fetcher.with_marketplaces(after.manifest.marketplaces)
+        if self._before.is_personal:
+            require_fresh_team(after, fetcher)
+            require_applicable(self._before, after)
         selection = with_editables(
-            self._before, select(self.manifest, self.lock, find_builtin), self.editables.values()
+            self._before, select(after.manifest, after.lock, find_builtin), self.editables.values()
         )
         require_loadable(self._before.home, selection)
-        enforce(self._after, self._fetcher, self.lock)
+        enforce(after, fetcher, after.lock)
         plan = self._approved_changes()
         if self._approval and self._approval.strict:
-            require_node_packages(self._fetcher, locked_in(selection).values())
-        after = self._new_state()
-        changes = transaction.activate(self._before, after, self._fetcher, self.lock, selection)
+            require_node_packages(fetcher, locked_in(selection).values())
+        changes = transaction.activate(self._before, after, fetcher, after.lock, selection)
         # A plugin can change in the lockfile alone, or in the environment alone.
         moves = {move.id: move for move in (*changes.moves, *plan.moves)}
         ordered = [moves[id] for id in sorted(moves, key=str)]

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.completion import locked_id
-from plugman.cli.options import approval_options, as_of_option, examples, in_project
+from plugman.cli.options import approval_options, as_of_option, examples, in_project, local_option
 from plugman.cli.reviews import reviews_json, show_patches
 from plugman.cli.summary import changes_json, show_changes, show_result
 from plugman.cli.terminal import Styled, Terminal
@@ -26,6 +26,7 @@ from plugman.ops.update import check_lock, lock, update
 )
 @click.option("--keep-going", is_flag=True, help="Leave a plugin that fails, and update the rest.")
 @click.option("--no-install", is_flag=True, help="Write only the manifest and the lock.")
+@local_option
 @approval_options
 @as_of_option
 @examples("plugman update deploy-kit --dry-run --patch", "plugman update --latest --keep-going")
