@@ -9,6 +9,7 @@ from plugman.installer.changes import Changes, PluginChange
 from plugman.model.documents import Json
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
+from plugman.model.lock.selection import Withheld, withheld_in
 from plugman.model.packages.locked import LockedPackage
 from plugman.model.plugin.runs import Run
 from plugman.model.text import count, mask_logins
@@ -25,10 +26,19 @@ _NOTES = {"mod": " (code that runs inside Claude Code)", "unreadable": " (counts
 def show_result(terminal: Terminal, changes: Changes, verb: str = "locked") -> None:
     if terminal.wants_json:
         terminal.json(changes_json(changes))
-        return
-    show_changes(terminal, changes)
-    total = changes.total(verb)
-    terminal.summary(Styled(total, "bold") if changes.has_changes else total)
+    else:
+        show_changes(terminal, changes)
+    fail_if_banned(changes)
+    if not terminal.wants_json:
+        total = changes.total(verb)
+        terminal.summary(Styled(total, "bold") if changes.has_changes else total)
+
+
+def fail_if_banned(changes: Changes) -> None:
+    if withheld_in(changes.selection or {}):
+        from plugman.installer.bans import ban_error
+
+        raise ban_error(changes.selection or {})
 
 
 def show_changes(terminal: Terminal, changes: Changes) -> None:
@@ -40,6 +50,8 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
             chosen = selection.get(move.id)
             if chosen is None:
                 note = " (locked, but not for this platform)"
+            elif isinstance(chosen, Withheld):
+                note = " (locked, but not loaded)"
             elif not chosen.enabled:
                 note = terminal.advice(f" (disabled; `plugman enable {move.id}` turns it on)")
         _show_move(terminal, move, note, lists_runs=move.id not in reviews)
@@ -47,6 +59,7 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
             _show_review(terminal, reviews[move.id])
     for id in changes.switched:
         state = "enabled" if selection and selection[id].enabled else "disabled"
+        state = "unloaded" if id in withheld_in(selection or {}) else state
         terminal.summary(Styled("~", "yellow"), f" {id} {state}")
     for id, enabled in changes.masks.items():
         terminal.summary(Styled("~", "yellow"), f" {id} {'enabled' if enabled else 'disabled'}")
@@ -180,6 +193,11 @@ def locked_json(locked: PluginEntry) -> Json:
     }
 
 
+def _withheld_json(changes: Changes) -> list[Json]:
+    withheld = withheld_in(changes.selection or {}).items()
+    return [{"id": str(id), **each.ban_json()} for id, each in withheld]
+
+
 def changes_json(changes: Changes) -> Json:
     return {
         "changes": [
@@ -193,6 +211,7 @@ def changes_json(changes: Changes) -> Json:
             for move in changes.moves
         ],
         "review": list(map(review_json, changes.reviews)),
+        **({"banned": banned} if (banned := _withheld_json(changes)) else {}),
         "switched": list(map(str, [*changes.switched, *changes.masks])),
         **({"restored": list(changes.restored)} if changes.restored else {}),
         "repaired": list(map(str, changes.repaired)),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from plugman.context import ProjectState
 from plugman.installer import transaction
+from plugman.installer.bans import banned_entries, fetch_evidence
 from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
@@ -177,7 +178,7 @@ class Plan:
         self._fetched = {id: each.files for id, each in chosen.items() if each.files}
         unlocked = self._lock_packages(update, complete=look_again)
         self.lock = {id: self._pins.get(id, each) for id, each in self.lock.items()}
-        enforce(self._after, self._fetcher, self.lock, installing=False)
+        enforce(self._after, self._fetcher, self.lock, installing=False, keeps_banned=True)
         if self._changes_lock():
             self._upgrade_entries(fetch=look_again)
         self._report(solution)
@@ -206,7 +207,7 @@ class Plan:
             self._refreshed = sorted(stale)
             self.lock = with_scanned_runs(self.lock, stale)
             self._upgrade_entries(fetch=False)
-            enforce(self._after, self._fetcher, self.lock, installing=False)
+            enforce(self._after, self._fetcher, self.lock, installing=False, keeps_banned=True)
 
     def changes(self) -> Changes:
         if self._changes and self._changes.lock is self.lock:
@@ -220,6 +221,8 @@ class Plan:
         return self._changes
 
     def save(self) -> Changes:
+        for problem in banned_entries(self._after, self.lock):
+            self._reporter.warn(problem.message, str(problem.fix))
         plan = self._approved_changes()
         transaction.save(self._before, self._new_state())
         return replace(plan, refreshed=self._refreshed)
@@ -234,6 +237,8 @@ class Plan:
         if self._before.is_personal:
             require_fresh_team(after, fetcher)
             require_applicable(self._before, after)
+        kept = [each for id, each in after.lock.items() if id not in self._fetched]
+        fetch_evidence(after, fetcher, kept)
         selection = with_editables(
             self._before, select(after.manifest, after.lock, find_builtin), self.editables.values()
         )

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from plugman.locking.marketplaces import Marketplaces
+from plugman.model.bans import Aliases, Banned
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
@@ -19,6 +20,7 @@ from plugman.model.tree.digest import plugin_digest
 from plugman.model.versions import ANY, SearchDepth, satisfies
 from plugman.resolver.provider import Candidate
 from plugman.sources.base import PluginIndex
+from plugman.store.aliases import digests_of
 from plugman.store.cache import VerifiedTree
 from plugman.system.folders import measure
 from plugman.system.memo import Memo
@@ -103,6 +105,9 @@ class MarketplaceProvider:
         return self._memo(("releases", id, reach), load)
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:
+        # An entry that stays as it is locked is withheld when it is installed.
+        if self.is_updated(candidate.id) or candidate not in self.locked(candidate.id):
+            self._refuse_if_banned(candidate)
         return self.examined(candidate).locked.dependencies
 
     def advice(self, id: PluginId) -> Sequence[str]:
@@ -148,6 +153,19 @@ class MarketplaceProvider:
                     candidate = likely.get(id) or self.current(id)
                     if satisfies(candidate.version, range_):
                         wave += self.dependencies(candidate)
+
+    def _refuse_if_banned(self, candidate: Candidate) -> None:
+        id, policy = candidate.id, self._fetcher.policy
+        # What the version alone rules out is not fetched.
+        ban = policy.bans.judge_release(id, candidate.version, None)
+        if not ban:
+            locked, _, files = self.examined(candidate)
+            if bans := policy.bans:
+                own = self._marketplaces.marketplace(id.marketplace).catalog.name
+                digests = digests_of(locked, files.records) if files else []
+                ban = bans.judge(locked, Aliases([PluginId(id.name, own)], digests=digests))
+        if ban:
+            raise Banned(ban.verdict(candidate))
 
     def _holds(self, id: PluginId, range_: str) -> bool:
         preferences = () if self.is_updated(id) else self.locked(id)

@@ -35,7 +35,7 @@ def switch_on(state: ProjectState, plan: Plan, ids: Sequence[PluginId]) -> None:
     personal, lock, team = state.personal, state.merged.lock, state.team
     for_the_team = select(team.manifest, team.lock, find_builtin)
     user = Environment.of(state.home, state.home.global_project).active()
-    needs_locking = False
+    copied = []
     for id in reachable(lock, ids).keys() - ids:
         if personal.switches.get(id) is False:
             plan.editor.remove_plugin(id)
@@ -53,11 +53,14 @@ def switch_on(state: ProjectState, plan: Plan, ids: Sequence[PluginId]) -> None:
                 plan.editor.remove_plugin(id)
             # The global environment does not list a disabled plugin, so the project needs a copy.
             if id not in lock and id in user and not user[id].enabled:
-                needs_locking = True
+                copied.append(id)
                 plan.editor.require(id)
                 plan.editor.set_enabled(id, None if user[id].locked.default_enabled else True)
-    if needs_locking:
-        plan.prefer(locked_in(user))
+    if copied:
+        entries = {id: locked_in(user)[id] for id in reachable(locked_in(user), copied)}
+        for name in sorted({id.marketplace for id in entries} - state.manifest.marketplaces.keys()):
+            plan.editor.add_marketplace(name, plan.marketplaces.source(name))
+        plan.prefer(entries)
         plan.resolve(look_again=False)
 
 

@@ -3,7 +3,7 @@ import click
 from plugman.cli.completion import locked_id
 from plugman.cli.options import approval_options, as_of_option, examples, in_project, local_option
 from plugman.cli.reviews import reviews_json, show_patches
-from plugman.cli.summary import changes_json, show_changes, show_result
+from plugman.cli.summary import changes_json, fail_if_banned, show_changes, show_result
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.locking.review import ApprovalOptions
@@ -68,9 +68,11 @@ def command(
             "failed": [{"id": str(id), "error": _reason(each)} for id, each in failed.items()],
         }
         terminal.json(changes_json(changes) | rest)
+        fail_if_banned(changes)
         return
     show_changes(terminal, changes)
     show_patches(terminal, changes.reviews if patch else ())
+    fail_if_banned(changes)
     left = {"declined": len(declined), "could not be updated": len(failed)}
     remarks = [f"{count(number, 'plugin')} {why}" for why, number in left.items() if number]
     if changes.has_changes or not remarks:

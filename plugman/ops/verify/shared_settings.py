@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from plugman.context import ProjectState
-from plugman.installer.policy import marketplace_violations, plugin_violations
+from plugman.installer.policy import ban_violations, marketplace_violations
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.official import WELL_KNOWN
 from plugman.policy.policy import Policy
@@ -21,7 +21,7 @@ def unlocked_plugins(state: ProjectState, policy: Policy | None) -> Iterator[Dia
         if id not in team.lock:
             message = f"`{SHARED_SETTINGS}` enables {id}, which is not in the lock"
             yield Diagnostic("not-in-lock", message, id)
-            refusals += plugin_violations(policy, id) if policy else []
+            refusals += ban_violations(id, state.policy.bans.judge_id(id)) if policy else []
         elif sources.get(id.marketplace) == team.manifest.marketplaces.get(id.marketplace):
             continue
         for each in refusals:

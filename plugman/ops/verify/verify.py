@@ -16,6 +16,7 @@ from plugman.installer.policy import (
     violations,
 )
 from plugman.locking.freshness import changed_patches, staleness
+from plugman.locking.personal import changed_personal_sources
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import parse_toml
 from plugman.model.errors import Invalid, PlugmanError
@@ -153,11 +154,12 @@ def _check_files(
             refusals += marketplace_violations(state.policy, name, source)
     # Looking at a local source again is a fetch, which policy may forbid.
     may_fetch = policy and not refusals
-    found += (
-        staleness(Fetcher.of(state), manifest, lock)
-        if may_fetch
-        else [*inconsistencies(manifest, lock), *changed_patches(state.project, manifest, lock)]
-    )
+    team = state.team.manifest, state.team.lock
+    if may_fetch:
+        fetcher = Fetcher.of(state)
+        found += [*staleness(fetcher, *team), *changed_personal_sources(state, fetcher)]
+    else:
+        found += [*inconsistencies(*team), *changed_patches(state.project, *team)]
     found += refusals
     found += (withheld := list(ban_problems(selection or {})))
     found += (
