@@ -37,6 +37,7 @@ SECTIONS = {
     },
     "Check and ship": {
         "verify": "Check that manifest, lock, policy and installed files agree.",
+        "audit": "Check plugins and their packages against revocations and advisories.",
         "diff": "Review what changed since the lock at a git revision.",
         "sbom": "Print the lock as a CycloneDX bill of materials.",
         "seed": "Put one lock into an image, or across an air gap.",

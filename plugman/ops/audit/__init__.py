@@ -1,0 +1,1 @@
+"""`audit`: what is checked, and the check."""

@@ -1,0 +1,181 @@
+"""Checking the lock against the mirror's revocations and OSV advisories."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from plugman.context import ProjectState
+from plugman.installer.fetch import Fetcher
+from plugman.model.advisories import ECOSYSTEMS, Advisory, alias_groups, first_fix, judge
+from plugman.model.diagnostics import Diagnostic, Report
+from plugman.model.documents import canonical_json
+from plugman.model.errors import PlugmanError
+from plugman.model.lock.consistency import inconsistencies
+from plugman.model.lock.graph import show_chain
+from plugman.model.text import count, shorten
+from plugman.model.versions import is_version
+from plugman.ops.audit.subjects import Histories, Item, items_of
+from plugman.policy.bans import Bans
+from plugman.sources.base import FetchOptions
+from plugman.sources.osv.database import Database
+from plugman.sources.osv.service import Service, commit_query, package_query
+from plugman.store.revocations import revocations
+
+_NAMED = 5
+"""How many things of one kind a report names."""
+
+
+class _Match(NamedTuple):
+    advisory: Advisory
+    doubt: str | None = None
+    """Why it is not certain."""
+
+
+class _Found(NamedTuple):
+    matches: Mapping[Item, Sequence[_Match]]
+    aliases: Mapping[str, set[str]]
+    source: str
+
+
+def audit(state: ProjectState, databases: Sequence[str]) -> Report:
+    """With no database, OSV's service is asked."""
+    state = state.merged
+    manifest, lock = state.require_locked()
+    if problems := inconsistencies(manifest, lock):
+        raise PlugmanError(
+            "`plugman.lock` is out of date, so an audit of it would be wrong",
+            "run `plugman lock` first",
+            details=[problem.message for problem in problems],
+        )
+    fetcher, report = Fetcher.of(state), Report(checked=len(lock))
+    items = list(items_of(fetcher, lock, manifest.plugins, report))
+    report.diagnostics += _revoked(state, items)
+    histories = Histories(fetcher)
+    if databases:
+        found = _in_databases(fetcher.options(), databases, items, histories, report)
+    else:
+        found = _in_service(fetcher.options(), items, report)
+    ignored = state.team.manifest.ignored_advisories
+    for item in items:
+        groups = defaultdict[str, list[_Match]](list)
+        for match in found.matches.get(item, ()):
+            groups[min(found.aliases[match.advisory.id])].append(match)
+        for id, matches in sorted(groups.items()):
+            report.diagnostics.append(
+                _finding(item, matches, found.aliases[id], ignored, histories)
+            )
+    packages = {item.subject for item in items if not item.is_plugin}
+    checked = f"{count(len(lock), 'plugin')} and {count(len(packages), 'package')}"
+    report.success = f"Audited {checked} against {found.source}"
+    return report
+
+
+def _revoked(state: ProjectState, items: Sequence[Item]) -> Iterator[Diagnostic]:
+    bans = Bans(revocations(state.home))
+    for item in items:
+        if item.is_plugin and (ban := bans.judge(state.lock[item.plugin])):
+            yield Diagnostic("revoked", f"{show_chain(item.chain)}: {ban}", item.plugin)
+
+
+def _in_databases(
+    options: FetchOptions,
+    locations: Sequence[str],
+    items: Sequence[Item],
+    histories: Histories,
+    report: Report,
+) -> _Found:
+    by_name = defaultdict[str, list[Item]](list)
+    for item in items:
+        for name in item.subject.names:
+            by_name[name].append(item)
+    database = Database(options, by_name)
+    for location in locations:
+        database.read(location)
+    report.diagnostics += [Diagnostic("unaudited", each) for each in _first(database.unreadable)]
+    if skipped := database.skipped:
+        report.unchecked.append(f"files with no OSV record in JSON: {', '.join(_first(skipped))}")
+    kinds = Counter(each.kind for each in {item.subject for item in items if not item.is_plugin})
+    report.unchecked += [
+        f"{count(kinds[kind], f'{name} package')}: the database has no record for {name}"
+        for kind, name in ECOSYSTEMS.items()
+        if kinds[kind] and kind not in database.kinds
+    ]
+    matches = defaultdict[Item, list[_Match]](list)
+    for advisory in database.advisories.values():
+        for item in {item for name in advisory.names for item in by_name.get(name, ())}:
+            ancestors = partial(histories.ancestors, item.repository)
+            if verdict := judge(advisory, item.subject, ancestors):
+                matches[item].append(_Match(advisory, None if verdict is True else verdict))
+    aliases = alias_groups(database.advisories.values())
+    return _Found(matches, aliases, count(len(database), "record"))
+
+
+def _in_service(options: FetchOptions, items: Sequence[Item], report: Report) -> _Found:
+    """It is sent commit ids, and the names and versions of packages that may be public."""
+    queries, withheld = {}, set()
+    for item in items:
+        subject = item.subject
+        version = subject.release or subject.version or ""
+        if subject.commit:
+            queries[item] = commit_query(subject.commit)
+        elif (
+            item.package and not item.is_private and (subject.kind != "npm" or is_version(version))
+        ):
+            queries[item] = package_query(subject.kind or "", item.package, version)
+        else:
+            withheld.add(item.chain[-1])
+    if withheld:
+        names = ", ".join(_first(sorted(withheld)))
+        report.unchecked.append(f"what is private or has no public name, and was not sent: {names}")
+    distinct = {canonical_json(query): query for query in queries.values()}
+    answers = dict(zip(distinct, Service(options).query(list(distinct.values())), strict=True))
+    matches = {item: list(map(_Match, answers[canonical_json(q)])) for item, q in queries.items()}
+    aliases = alias_groups(each for answer in answers.values() for each in answer)
+    return _Found(matches, aliases, "OSV's service")
+
+
+def _finding(
+    item: Item,
+    matches: Sequence[_Match],
+    ids: set[str],
+    ignored: Mapping[str, str],
+    histories: Histories,
+) -> Diagnostic:
+    """One for all the records of a vulnerability, under the id of the one that says most."""
+    lead, doubt = min(
+        matches, key=lambda m: (bool(m.doubt), not m.advisory.severity, m.advisory.id)
+    )
+    ancestors = partial(histories.ancestors, item.repository)
+    fixed = first_fix((each.advisory for each in matches), item.subject, ancestors)
+    spellings = {id.lower() for id in ids}
+    reason = next((why for id, why in ignored.items() if id.lower() in spellings), None)
+    aliases, summary = sorted(ids - {lead.id}), shorten(lead.summary, 160).rstrip(".")
+    asides = ", ".join(filter(None, (lead.severity, *aliases)))
+    sentences = [
+        f"{lead.id}{f' ({asides})' if asides else ''}{f': {summary}' if summary else ''}",
+        doubt and f"It may apply: {doubt}",
+        f"Fixed in {fixed}" if fixed else "No fix is known",
+        reason and f"Ignored: {reason}",
+    ]
+    facts = {"id": lead.id, "aliases": aliases, "summary": summary, "severity": lead.severity}
+    return Diagnostic(
+        "advisory-ignored" if reason else "advisory",
+        f"{show_chain(item.chain)}: {'. '.join(filter(None, sentences))}",
+        item.plugin,
+        advisory={
+            **facts,
+            "ecosystem": ECOSYSTEMS.get(item.subject.kind or ""),
+            "package": item.package,
+            "version": item.subject.version,
+            "chain": list(item.chain),
+            "fixed": fixed,
+            "certain": not doubt,
+            "ignored": reason,
+        },
+    )
+
+
+def _first(things: Sequence[str]) -> list[str]:
+    rest = len(things) - _NAMED
+    return [*things[:_NAMED], *([f"and {rest:,} more"] if rest > 0 else [])]

@@ -1,0 +1,1 @@
+"""Where OSV records come from: a database of files, or the service."""

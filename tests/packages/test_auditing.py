@@ -1,0 +1,37 @@
+"""`audit` on the packages that servers launch, and on plugins from npm."""
+
+from support.files import write
+from support.launched import NodeToy, publish_plugin
+from support.osv import package, plugin, record, span
+from support.upstream import plugin_files
+
+
+def test_the_chain_leads_through_the_server_and_an_update_fixes_it(world, market, project, toy):
+    publish_plugin(market, db=toy.server)
+    project.ok("install", "kit@m")
+    leaf = package(f"{toy.name}-leaf")
+    if not isinstance(toy, NodeToy):
+        leaf = package(f"{toy.name}_Leaf", "PyPI")
+    db = world.new_folder("db")
+    write(db, {"a.json": record("x_1", leaf, span("introduced:0 fixed:1.1.0", "ECOSYSTEM"))})
+    steps = " -> ".join(f"{toy.name}{end} 1.0.0" for end in ("", "-middle", "-leaf"))
+    line = f"kit@m 1.0.0 -> server db -> {steps}: x_1. Fixed in 1.1.0"
+    assert line in project.fails("audit", "--db", db).out
+    toy.publish_leaf("1.1.0")
+    project.ok("update", "kit", "--yes")
+    project.ok("audit", "--db", db)
+
+
+def test_a_plugin_from_npm_and_a_server_that_is_not_locked(world, market, project, node):
+    name = f"{node.name}-plugin"
+    files = plugin_files("kit", "2.0.0", mcpServers={"db": node.server})
+    node.registry.publish(name, "2.0.0", files)
+    market.list("kit", {"source": "npm", "package": name})
+    project.want('"kit@m" = { packages = false }')
+    project.ok("install")
+    db = world.new_folder("db")
+    names = {"x_1": package(name), "x_2": plugin("pkg:generic/m/kit")}
+    write(db, {f"{id}.json": record(id, each, versions=["2.0.0"]) for id, each in names.items()})
+    report = project.fails("audit", "--db", db, "--json").json
+    assert [each["advisory"]["id"] for each in report["problems"]] == ["x_1", "x_2"]
+    assert "the lock does not pin" in report["unchecked"][0]
