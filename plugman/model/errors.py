@@ -41,6 +41,10 @@ class NotMirrored(Gone):
     """The mirror lacks it, though upstream may well have it."""
 
 
+class Untrusted(PlugmanError):
+    """A mirror's signature does not hold. Neither another version nor upstream may stand in."""
+
+
 class StartOver(Exception):
     """One of plugman's own caches was corrupt, and has been deleted.
 

@@ -17,6 +17,7 @@ _KINDS = {str: "a string", bool: "`true` or `false`", tuple: "a list of strings"
 class Config(NamedTuple):
     mirror: str = ""
     mirror_fallback: bool = False
+    mirror_trust: str = ""
     ca_bundle: str = ""
     trusted_origins: tuple[str, ...] = ()
     auto_sync: bool = True
@@ -54,6 +55,14 @@ def boolean_variable(name: str) -> bool | None:
 def syncs_automatically(home: Home) -> bool:
     chosen = boolean_variable("PLUGMAN_AUTO_SYNC")
     return Config.load(home).auto_sync if chosen is None else chosen
+
+
+def mirror_trust(home: Home) -> Path | None:
+    """The `root.json` by which the mirror must be signed."""
+    if named := os.environ.get("PLUGMAN_MIRROR_TRUST"):
+        return Path(named).expanduser().absolute()
+    named = Config.load(home).mirror_trust
+    return home.path / Path(named).expanduser() if named else None
 
 
 def extra_bundle(home: Home) -> Path | None:

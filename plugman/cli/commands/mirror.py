@@ -1,17 +1,25 @@
+from datetime import datetime
 from pathlib import Path
 
 import click
 
+from plugman.cli.layout import show_table
 from plugman.cli.options import common_options, examples, in_project, policy_option
 from plugman.cli.reports import as_json, show_problems
-from plugman.cli.terminal import Terminal
+from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError
 from plugman.model.text import count, show_size
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _LOCK = click.Path(exists=True, path_type=Path)
 _ABOUT_LOCK = "A lock, or the folder of one. May be repeated."
+_ABOUT_KEYS = "Sign with the keys in this folder."
+_keys_option = click.option("--keys", type=_FOLDER, metavar="KEYS", help=_ABOUT_KEYS)
+_expires_option = click.option(
+    "--expires", metavar="AGE", help="How long the signature lasts. As last time, or else `30d`."
+)
 
 
 @click.group("mirror")
@@ -26,6 +34,8 @@ def command() -> None:
 @click.option("--all", "whole", is_flag=True, help="Every plugin and release of each marketplace.")
 @click.option("--include", multiple=True, metavar="PATTERN", help="With `--all`: only these.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="With `--all`: not these.")
+@_keys_option
+@_expires_option
 @policy_option
 @examples(
     "plugman mirror build /srv/plugins --lock ../web --lock ../api",
@@ -40,20 +50,24 @@ def build(
     whole: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    keys: Path | None,
+    expires: str | None,
 ) -> None:
     """Add to a mirror what the project's lock needs, or other locks, or everything.
 
     A PATTERN, such as `deploy-*` or `*@acme`, is matched against names or ids.
     """
     from plugman.ops.mirror.build import PluginFilter, build
+    from plugman.ops.mirror.sign import signer_for
 
     if (include or exclude) and not whole:
         raise click.UsageError("`--include` and `--exclude` go with `--all`")
-    built = build(state, folder, locks, PluginFilter(include, exclude) if whole else None)
+    signer = signer_for(state, folder, keys, expires)
+    built = build(state, folder, locks, PluginFilter(include, exclude) if whole else None, signer)
     held = f"{count(built.archives, 'archive')} of {count(built.plugins, 'plugin')}"
-    terminal.result(
-        built._asdict() | as_json(built.problems), f"The mirror holds {held} ({built.added:,} new)"
-    )
+    summary = f"The mirror holds {held} ({built.added:,} new)"
+    summary += f", signed {_until(signer.expires)}" if signer and signer.expires else ""
+    terminal.result(built._asdict() | as_json(built.problems), summary)
     if built.problems:
         raise PlugmanError(
             f"the mirror is usable, but had {count(len(built.problems), 'failure')}",
@@ -64,30 +78,147 @@ def build(
 
 @command.command("verify")
 @click.argument("folder", metavar="DIR", type=_FOLDER)
-@examples("plugman mirror verify /srv/plugins")
+@click.option("--trust", type=_FILE, help="The `root.json` by which it must be signed.")
+@examples("plugman mirror verify /srv/plugins", "plugman mirror verify /mnt/usb --trust root.json")
 @in_project
-def verify(state: ProjectState, terminal: Terminal, folder: Path) -> None:
-    """Check every byte of a mirror, with no network."""
-    from plugman.ops.mirror.verify import verify
+def verify(state: ProjectState, terminal: Terminal, folder: Path, trust: Path | None) -> None:
+    """Check every byte of a mirror, and any signature, with no network."""
+    from plugman.ops.mirror.verify import verify, verify_signature
+    from plugman.store.config import mirror_trust
 
     report = verify(folder, terminal)
     remedy = "delete each damaged file, then build the mirror again"
-    show_problems(terminal, report.errors, f"Verified {count(report.checked, 'file')}", remedy)
+    summary, root = f"Verified {count(report.checked, 'file')}", trust or mirror_trust(state.home)
+    if not report.errors and (expires := verify_signature(folder, root)):
+        summary += f", signed by {'the trusted' if root else 'its own'} keys {_until(expires)}"
+    show_problems(terminal, report.errors, summary, remedy)
 
 
 @command.command("prune")
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @click.option("--lock", "locks", multiple=True, required=True, type=_LOCK, help=_ABOUT_LOCK)
 @click.option("--dry-run", is_flag=True, help="Say how much would go, and change nothing.")
+@_keys_option
 @examples("plugman mirror prune /srv/plugins --lock ../web --lock ../api")
 @in_project
 def prune(
-    state: ProjectState, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool
+    state: ProjectState, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool, keys: Path | None
 ) -> None:
     """Delete from a mirror everything that the given locks do not need."""
     from plugman.ops.mirror.prune import prune
 
-    pruned = prune(state, folder, locks, dry_run=dry_run)
+    pruned = prune(state, folder, locks, keys, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"
     summary = f"{verb} {count(pruned.files, 'file')} ({show_size(pruned.size)})"
     terminal.result(pruned._asdict(), summary)
+
+
+@command.command("list")
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@examples("plugman mirror list /srv/plugins")
+@in_project
+def list_(state: ProjectState, terminal: Terminal, folder: Path) -> None:
+    """List the releases that a mirror holds, and those that it has revoked."""
+    from plugman.ops.mirror.yank import SHORT_DIGEST, list_releases
+
+    releases = list_releases(folder)
+    if terminal.wants_json:
+        terminal.json({"releases": [each._asdict() for each in releases]})
+    elif not releases:
+        terminal.summary("The mirror holds no plugins")
+    else:
+        rows = [
+            [
+                Styled(each.id, "bold"),
+                each.version or "-",
+                Styled((each.digest or "")[:SHORT_DIGEST] if each.held else "not held", "dim"),
+                Styled("" if each.revoked is None else f"revoked: {each.revoked}", "red"),
+            ]
+            for each in releases
+        ]
+        show_table(terminal, rows)
+
+
+@command.command("yank")
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.argument("release", metavar="ID@VERSION")
+@click.option("--reason", metavar="TEXT", help="What everyone who has it is told.")
+@click.option("--undo", is_flag=True, help="Allow the release again.")
+@click.option("--force", is_flag=True, help="Revoke a release that the mirror does not hold.")
+@_keys_option
+@examples(
+    "plugman mirror yank /srv/plugins deploy@acme@1.2.0 --reason 'It leaks tokens'",
+    "plugman mirror yank /srv/plugins deploy@acme@1.2.0 --undo",
+)
+@in_project
+def yank(
+    state: ProjectState,
+    terminal: Terminal,
+    folder: Path,
+    release: str,
+    reason: str | None,
+    undo: bool,
+    force: bool,
+    keys: Path | None,
+) -> None:
+    """Revoke a release, so that the mirror's clients stop loading it.
+
+    In place of VERSION, a digest from `plugman mirror list` names one copy.
+    """
+    from plugman.ops.mirror.yank import unyank, yank
+
+    if undo and (reason or force):
+        raise click.UsageError("`--undo` takes neither `--reason` nor `--force`")
+    if undo:
+        changed = unyank(state, folder, release, keys)
+    elif reason and reason.strip():
+        changed = yank(state, folder, release, reason, keys, force=force)
+    else:
+        raise click.UsageError("say why with `--reason`: everyone who has the release will see it")
+    name = " ".join(release.rsplit("@", 1))
+    summary = f"{'Restored' if undo else 'Revoked'} {name}. Clients ask for revocations hourly"
+    terminal.result({"releases": [each._asdict() for each in changed]}, summary)
+
+
+@command.command("keygen")
+@click.argument("keys", metavar="KEYS", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--rotate", is_flag=True, help="Replace the keys, in a way that clients follow.")
+@examples("plugman mirror keygen ~/mirror-keys", "plugman mirror keygen ~/mirror-keys --rotate")
+@in_project
+def keygen(state: ProjectState, terminal: Terminal, keys: Path, rotate: bool) -> None:
+    """Make the keys that sign a mirror, and the `root.json` that its clients trust."""
+    from plugman.ops.mirror.sign import keygen
+
+    version, root = keygen(keys, rotate=rotate), keys / "root.json"
+    summary = (
+        f"Replaced the keys in `{keys}`. The old ones count until you run `plugman mirror sign`"
+        if rotate
+        else f"Made keys in `{keys}`. Keep them private, and give clients only `{root}`"
+    )
+    terminal.result({"root": str(root), "version": version}, summary)
+
+
+@command.command("sign")
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.option("--keys", type=_FOLDER, required=True, metavar="KEYS", help=_ABOUT_KEYS)
+@_expires_option
+@click.option("--trust-index", is_flag=True, help="Sign `index.json` whoever has changed it.")
+@examples("plugman mirror sign /srv/plugins --keys ~/mirror-keys --expires 52w")
+@in_project
+def sign(
+    state: ProjectState,
+    terminal: Terminal,
+    folder: Path,
+    keys: Path,
+    expires: str | None,
+    trust_index: bool,
+) -> None:
+    """Sign a mirror as it stands, or renew its signature."""
+    from plugman.ops.mirror.sign import sign
+
+    until = sign(state, folder, keys, expires, trust_index=trust_index)
+    terminal.result({"expires": until.isoformat()}, f"The mirror is signed {_until(until)}")
+
+
+def _until(moment: datetime) -> str:
+    return f"until {moment:%Y-%m-%d %H:%M} UTC"

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import ProjectState
-from plugman.model.errors import Invalid
 from plugman.ops.mirror.lockfiles import read_locks
+from plugman.ops.mirror.sign import signer_for
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
-from plugman.sources.mirror.writer import files_in, writing
+from plugman.sources.mirror.records import MarketplaceRecord, VersionList
+from plugman.sources.mirror.writer import files_in, require_mirror, writing
 
 
 class PrunedMirror(NamedTuple):
@@ -19,12 +19,12 @@ class PrunedMirror(NamedTuple):
 
 
 def prune(
-    state: ProjectState, folder: Path, locks: Sequence[Path], *, dry_run: bool
+    state: ProjectState, folder: Path, locks: Sequence[Path], keys: Path | None, *, dry_run: bool
 ) -> PrunedMirror:
-    if not (folder / INDEX).is_file():
-        raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
+    require_mirror(folder)
+    signer = signer_for(state, folder, keys)
     resolved_sources = [each.pinned for lock in read_locks(state, locks) for each in lock.entries]
-    with writing(folder, state.reporter) as writer:
+    with writing(folder, state.reporter, signer, dry_run=dry_run) as writer:
         marketplaces, plugins = dict[str, MarketplaceRecord](), dict[str, VersionList]()
         labels, digests = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for resolved in resolved_sources:
@@ -52,9 +52,11 @@ def prune(
         unneeded = [folder / path for path in files_in(folder) - kept]
         pruned = PrunedMirror(len(unneeded), sum(path.stat().st_size for path in unneeded))
         if not dry_run:
+            revoked = writer.index.revoked
             listed = writer.index.packages.items()
             unpinned = {name: each for name, each in listed if records.package_path(each) in kept}
             writer.index = records.MirrorIndex(packages=unpinned)
+            writer.index.revoked = revoked
             writer.commit()
             for path in unneeded:
                 path.unlink()

@@ -1,25 +1,49 @@
 """Checking every byte of a mirror, with no network."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from plugman.model.diagnostics import Diagnostic, Report
-from plugman.model.errors import Invalid
+from plugman.model.errors import PlugmanError, Untrusted
 from plugman.model.reporter import Reporter
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, MarketplaceRecord, VersionList
-from plugman.sources.mirror.site import Damaged, FolderSite, MissingFile
-from plugman.sources.mirror.writer import files_in
+from plugman.sources.mirror.records import INDEX, TUF, MarketplaceRecord, VersionList
+from plugman.sources.mirror.site import Damaged, FolderSite, MissingFile, expiry_message
+from plugman.sources.mirror.writer import files_in, require_mirror
 from plugman.system.parallel import in_parallel
 
 _T = TypeVar("_T")
 
 
+def verify_signature(folder: Path, root: Path | None) -> datetime | None:
+    """When it expires, or None if the mirror is unsigned. With no `root`, by the mirror's own."""
+    require_mirror(folder)
+    site = FolderSite(folder)
+    if not (root or site.is_signed() or site.index().signed):
+        return None
+    from plugman.sources.mirror.trust import read_root, verified_index
+
+    restore = "restore the mirror from a copy, and find out who changed it"
+    try:
+        with TemporaryDirectory() as memory:
+            trusted = read_root(root or folder / TUF / "1.root.json")
+            verified = verified_index(trusted, Path(memory), site.read)
+    except Untrusted as error:
+        raise Untrusted(error.message, restore) from None
+    again = "run `plugman mirror sign DIR --keys KEYS`"
+    if verified.index != (folder / INDEX).read_bytes():
+        raise Untrusted(f"`{INDEX}` is not the index that was signed", f"{again} to put that back")
+    if verified.is_expired:
+        raise PlugmanError(expiry_message(verified.expires), again)
+    return verified.expires
+
+
 def verify(folder: Path, reporter: Reporter) -> Report:
-    if not (folder / INDEX).is_file():
-        raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
+    require_mirror(folder)
     site, problems, seen = FolderSite(folder), dict[str, Diagnostic](), set[str]()
 
     def checked(path: str, read: Callable[[], _T], owner: str = "") -> _T | None:

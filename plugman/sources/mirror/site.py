@@ -4,13 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from plugman.model import limits
 from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import TooNew
-from plugman.model.errors import Gone, Invalid, PlugmanError, Unreachable
+from plugman.model.errors import Gone, Invalid, PlugmanError, Unreachable, Untrusted
+from plugman.model.reporter import Reporter
 from plugman.model.tree.archives import read_packed
 from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
@@ -19,11 +21,17 @@ from plugman.sources.base import FetchOptions
 from plugman.sources.http.cache import Changed, HttpCache
 from plugman.sources.http.client import HttpClient, HttpRefused, HttpRequest
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, Copy, MirrorIndex, MirrorRecord
+from plugman.sources.mirror.records import INDEX, TIMESTAMP, TUF, Copy, MirrorIndex, MirrorRecord
+from plugman.store.config import mirror_trust
+from plugman.store.file_locks import file_lock
+from plugman.store.mirror_state import MirrorState
+from plugman.store.revocations import save_revocations
+from plugman.system.atomic import STAGING, read_if_present, staging, write_file
 from plugman.system.folders import measure, read_chunks
 
 _R = TypeVar("_R", bound=MirrorRecord)
 _CHECK = "ask whoever maintains the mirror to run `plugman mirror verify`"
+_SIGN_AGAIN = "check your clock, then ask whoever maintains it to run `plugman mirror sign`"
 
 
 class Damaged(Unreachable):
@@ -38,6 +46,10 @@ class Site(ABC):
     def index(self) -> MirrorIndex:
         with _reading(INDEX):
             return MirrorIndex.parse(self._index().read_bytes())
+
+    @abstractmethod
+    def read(self, path: str, limit: int) -> bytes:
+        """A file as it is now, unchecked. Raises `Gone` if there is none."""
 
     def record(self, kind: type[_R], hashed: str) -> _R:
         with _reading(path := kind.path(hashed)):
@@ -67,6 +79,16 @@ class FolderSite(Site):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
+    def is_signed(self) -> bool:
+        return (self._folder / TIMESTAMP).exists()
+
+    def read(self, path: str, limit: int) -> bytes:
+        try:
+            with (self._folder / path).open("rb") as file:
+                return file.read(limit)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Gone(f"the mirror's `{path}` is missing") from None
+
     def check_unlisted(self, path: str) -> None:
         """With no record to say more, a file can only be checked against its own name."""
         algorithm, _, hashed = Path(path).name.partition(".")[0].rpartition("-")
@@ -94,6 +116,12 @@ class WebSite(Site):
         self._web = HttpClient(options)
         self._indexes = HttpCache(options, f"mirror index {url}")
         self._files = HttpCache(options, "mirror files")
+        self._staging = options.home.downloads / STAGING
+
+    def read(self, path: str, limit: int) -> bytes:
+        with staging(self._staging) as staged:
+            self._web.download(self._request(path, limit), staged / "body")
+            return (staged / "body").read_bytes()
 
     def _index(self) -> Path:
         request = self._request(INDEX, limits.DOCUMENT_BYTES)._replace(check=_check_index)
@@ -111,13 +139,89 @@ class WebSite(Site):
         return HttpRequest(url, headers, limit, label=f"the mirror's `{path}`")
 
 
+class ClientSite(Site):
+    """The mirror that is in use. Reading its index checks any signature, and stores revocations."""
+
+    def __init__(self, options: FetchOptions, location: Path | str) -> None:
+        self._options = options
+        self._site = FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
+        self._is_live = isinstance(location, Path) or not options.offline
+        self._state = MirrorState.of(options.home, location)
+        self._expired: datetime | None = None
+
+    def index(self) -> MirrorIndex:
+        home, state = self._options.home, self._state
+        with file_lock(home, f"mirror-{state.name}", "the mirror", self._options.reporter):
+            if not self._is_live:
+                return self._trusted_index()
+            state.touch(state.asked)
+            index = self._trusted_index()
+            save_revocations(home, state.name, index.revoked)
+            state.touch(state.answered)
+        return index
+
+    def require_fresh(self) -> None:
+        """After `index`, and before choosing by it: a withheld update looks like no update."""
+        if self._expired:
+            raise Unreachable(expiry_message(self._expired), _SIGN_AGAIN)
+
+    def warn_if_expired(self, reporter: Reporter) -> None:
+        if self._expired:
+            reporter.warn(expiry_message(self._expired), _SIGN_AGAIN)
+
+    def read(self, path: str, limit: int) -> bytes:
+        return self._site.read(path, limit)
+
+    def _index(self) -> Path:
+        return self._site._index()
+
+    def _exact(self, path: str, integrity: str) -> Path:
+        return self._site._exact(path, integrity)
+
+    def _trusted_index(self) -> MirrorIndex:
+        state, given = self._state, mirror_trust(self._options.home)
+        root = read_if_present(state.trusted_root)
+        if not (given or root or (plain := self._site.index()).signed):
+            return plain
+        from plugman.sources.mirror import trust
+
+        if given:
+            root = trust.read_root(given)
+        elif not root:
+            with _reading(path := f"{TUF}/1.root.json"):
+                root = self.read(path, limits.DOCUMENT_BYTES)
+        read = self.read if self._is_live else trust.remembered(state.metadata)
+        try:
+            with _reading(INDEX):
+                verified = trust.verified_index(root, state.metadata, read)
+                index = MirrorIndex.parse(verified.index)
+        except Untrusted as error:
+            if isinstance(error, trust.Unsigned):
+                # A mirror that is not there at all is merely unreachable.
+                self._site.index()
+            hint = "if they confirm a change, set `PLUGMAN_MIRROR_TRUST` to their new `root.json`"
+            raise Untrusted(error.message, *error.hints, hint) from None
+        if not given and not state.trusted_root.exists():
+            self._options.reporter.note("the mirror is signed: only its keys are trusted from now on")
+        write_file(state.trusted_root, root)
+        self._expired = verified.expires if verified.is_expired else None
+        return index
+
+
+def expiry_message(moment: datetime) -> str:
+    return (
+        f"the mirror's signature expired on {moment:%Y-%m-%d}, "
+        "so it serves only what is locked, and may lack revocations"
+    )
+
+
 def _check_index(body: Path) -> None:
     with _reading(INDEX):
         MirrorIndex.parse(body.read_bytes())
 
 
-def open_site(options: FetchOptions, location: Path | str) -> Site:
-    return FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
+def open_site(options: FetchOptions, location: Path | str) -> ClientSite:
+    return ClientSite(options, location)
 
 
 def unpacked(archive: Path, digest: str, entry: str) -> Tree:
@@ -140,7 +244,7 @@ def _reading(path: str) -> Iterator[None]:
     except HttpRefused as error:
         hint = "put credentials in `~/.netrc` or in its URL, or set `PLUGMAN_MIRROR_TOKEN`"
         raise Unreachable(error.message, hint) from None
-    except Unreachable:
+    except (Unreachable, Untrusted):
         raise
     except TooNew as error:
         raise Unreachable(f"the mirror's {error.message}", *error.hints) from None

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from plugman.model.artifact import SUFFIXES, Artifact
-from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.errors import Invalid, PlugmanError, Untrusted
 from plugman.model.reporter import Reporter
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.tree.digest import Records, sha256
@@ -21,6 +21,7 @@ from plugman.sources.mirror import records
 from plugman.sources.mirror.records import (
     FOLDERS,
     INDEX,
+    TUF,
     MarketplaceRecord,
     MirrorIndex,
     MirrorRecord,
@@ -32,6 +33,9 @@ from plugman.system.folders import read_chunks
 from plugman.system.memo import Memo
 from plugman.system.packing import flush_names, pack
 
+if TYPE_CHECKING:
+    from plugman.sources.mirror.signing import Signer
+
 _OWN = re.compile(
     r"[0-9a-f]{64}\.(json|tar\.gz)|sha(1|256|384|512)-[0-9a-f]{40,128}"
     f"({'|'.join(map(re.escape, SUFFIXES.values()))})"
@@ -42,10 +46,12 @@ _R = TypeVar("_R", bound=MirrorRecord)
 class Writer:
     """Records are changed in place, then committed. Safe to call from several threads."""
 
-    def __init__(self, folder: Path, reporter: Reporter) -> None:
+    def __init__(self, folder: Path, reporter: Reporter, signer: "Signer | None" = None) -> None:
         self.folder = folder
         self.site = FolderSite(folder)
-        self.index = self.site.index() if (folder / INDEX).exists() else MirrorIndex()
+        self._signer = signer
+        signed = signer.index(self.replace) if signer else None
+        self.index = signed or (self.site.index() if (folder / INDEX).exists() else MirrorIndex())
         self._reporter = reporter
         self._present = files_in(folder)
         self._added: set[str] = set()
@@ -127,7 +133,17 @@ class Writer:
     def commit(self) -> None:
         self.index.marketplaces.update(self._add_records(self._marketplaces))
         self.index.plugins.update(self._add_records(self._plugins))
-        path, data = self.folder / INDEX, self.index.to_bytes()
+        self.index.signed = self._signer is not None
+        data = self.index.to_bytes()
+        flush_names(self.folder / name for name in FOLDERS)
+        if self._signer:
+            self._signer.sign(data, self.replace)
+        self.replace(INDEX, data)
+        flush_names([self.folder])
+
+    def replace(self, name: str, data: bytes) -> None:
+        """Write a file that is not named for its content, unless it is the same."""
+        path = self.folder / name
 
         def write(staged: Path) -> None:
             staged.write_bytes(data)
@@ -137,9 +153,7 @@ class Writer:
                     os.utime(staged, (before + 1, before + 1))
 
         if read_if_present(path) != data:
-            flush_names(self.folder / name for name in FOLDERS)
-            self._publish(INDEX, write)
-            flush_names([self.folder])
+            self._publish(name, write)
 
     def _add_records(self, by_key: Mapping[str, MirrorRecord]) -> dict[str, str]:
         return {
@@ -182,10 +196,18 @@ class Writer:
 
 
 @contextmanager
-def writing(folder: Path, reporter: Reporter) -> Iterator[Writer]:
+def writing(
+    folder: Path,
+    reporter: Reporter,
+    signer: "Signer | None" = None,
+    *,
+    trust_index: bool = False,
+    dry_run: bool = False,
+) -> Iterator[Writer]:
+    """With `trust_index`, the signer takes `index.json` as it is, whatever was signed before."""
     from filelock import FileLock, Timeout
 
-    names = {name for name in _names(folder) if not name.startswith(".")} - {"lost+found"}
+    names = {name for name in _names(folder) if not name.startswith(".")} - {"lost+found", TUF}
     if folder.is_file() or (INDEX not in names and not names.issubset(FOLDERS)):
         raise Invalid(f"`{folder}` is not a mirror, and not empty", "name a new or empty folder")
     if INDEX in names:
@@ -202,15 +224,39 @@ def writing(folder: Path, reporter: Reporter) -> Iterator[Writer]:
     try:
         remove(folder / STAGING)
         (folder / STAGING).mkdir()
-        yield Writer(folder, reporter)
+        if signer and trust_index:
+            signer.forget()
+        writer = Writer(folder, reporter, signer)
+        if not (trust_index or dry_run):
+            _check_signing(writer, signer)
+        yield writer
     finally:
         remove(folder / STAGING)
         lock.release()
 
 
+def require_mirror(folder: Path) -> None:
+    if not (folder / INDEX).is_file():
+        raise Invalid(f"`{folder}` is not a mirror: it has no `{INDEX}`")
+
+
 def files_in(folder: Path) -> set[str]:
     """A mirror's own files, but for the index. Whatever else lies there is left alone."""
     return {f"{name}/{n}" for name in FOLDERS for n in _names(folder / name) if _OWN.fullmatch(n)}
+
+
+def _check_signing(writer: Writer, signer: "Signer | None") -> None:
+    has_signature = writer.site.is_signed()
+    if signer is None and (has_signature or writer.index.signed):
+        raise Invalid(
+            f"`{writer.folder}` is signed, so clients would not see this change",
+            "name the folder of its keys with `--keys`",
+        )
+    if writer.index.signed and not has_signature:
+        raise Untrusted(
+            "the mirror's signature has been removed",
+            "restore it from a copy, or if you trust it, run `plugman mirror sign --trust-index`",
+        )
 
 
 def _check_index(folder: Path) -> None:

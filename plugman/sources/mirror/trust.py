@@ -1,0 +1,142 @@
+"""Verifying a signed mirror's index. python-tuf does the checking; this gives it the files."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from tuf.api import exceptions
+from tuf.api.metadata import Metadata, Root
+from tuf.ngclient import FetcherInterface, Updater
+
+from plugman.model import limits
+from plugman.model.errors import Gone, Invalid, Offline, PlugmanError, Untrusted
+from plugman.sources.http.client import HttpRefused
+from plugman.sources.mirror.records import INDEX, TIMESTAMP, TUF
+
+Read = Callable[[str, int], bytes]
+"""Gives a mirror's file by its path and size limit. Raises `Gone` if there is none."""
+
+_PUBLISH_PAUSES = (0.1, 0.5)
+_TELL = "tell whoever maintains the mirror: it may have been tampered with"
+
+
+class Unsigned(Untrusted):
+    """The mirror has no signature at all."""
+
+
+class Verified(NamedTuple):
+    index: bytes
+    expires: datetime
+    lifetime: int | None
+    """The seconds for which its maintainer chose to sign."""
+    version: int
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires <= datetime.now(UTC)
+
+
+def read_root(path: Path) -> bytes:
+    hint = "it must be the `root.json` that `plugman mirror keygen` wrote"
+    try:
+        data = path.read_bytes()
+        root = Metadata[Root].from_bytes(data)
+        if not isinstance(root.signed, Root):
+            raise exceptions.RepositoryError
+        root.signed.verify_delegate(Root.type, root.signed_bytes, root.signatures)
+    except OSError as error:
+        raise PlugmanError(
+            f"cannot read the mirror's trusted root `{path}`: {error.strerror}", hint
+        ) from None
+    except exceptions.RepositoryError:
+        raise PlugmanError(f"`{path}` is not a mirror's root", hint) from None
+    return data
+
+
+def verified_index(root: bytes, memory: Path, read: Read) -> Verified:
+    """`memory` keeps the newest metadata, by which an older one is refused. The caller locks it."""
+    for pause in _PUBLISH_PAUSES:
+        try:
+            return _verify(root, memory, read)
+        except Unsigned:
+            raise
+        except Untrusted:
+            # A publish may have replaced the keys between two requests.
+            time.sleep(pause)
+    return _verify(root, memory, read)
+
+
+def remembered(memory: Path) -> Read:
+    """For use offline: a mirror that has nothing newer than what was last verified."""
+
+    def read(path: str, limit: int) -> bytes:
+        if path.endswith(".root.json"):
+            raise Gone(path)
+        if path != TIMESTAMP or not (memory / "timestamp.json").exists():
+            raise Offline(
+                "the mirror's index has to be fetched, and plugman is offline", "go online once"
+            )
+        return (memory / "timestamp.json").read_bytes()
+
+    return read
+
+
+def _verify(root: bytes, memory: Path, read: Read) -> Verified:
+    memory.mkdir(parents=True, exist_ok=True)
+    try:
+        updater = _Updater(root, memory, read)
+        target = updater.get_targetinfo(INDEX)
+        if target is None or target.length > limits.DOCUMENT_BYTES:
+            raise exceptions.RepositoryError
+        index = updater.find_cached_target(target) or updater.download_target(target)
+    except exceptions.BadVersionNumberError:
+        raise Untrusted("the mirror's index is older than one seen before", _TELL) from None
+    except (exceptions.RepositoryError, exceptions.DownloadError) as error:
+        if isinstance(error.__cause__, PlugmanError | OSError):
+            raise error.__cause__ from None
+        raise Untrusted("the mirror's index is not signed by the trusted keys", _TELL) from None
+    lifetime = (target.custom or {}).get("lifetime")
+    return Verified(Path(index).read_bytes(), updater.expires, lifetime, updater.version)
+
+
+class _Updater(Updater):
+    """Verifies all but the expiry, which is the caller's to judge: a lock outlives it."""
+
+    def __init__(self, root: bytes, memory: Path, read: Read) -> None:
+        super().__init__(str(memory), TUF, str(memory), TUF, _Fetcher(read), bootstrap=root)
+        self._trusted_set.reference_time = datetime.min.replace(tzinfo=UTC)
+
+    @property
+    def expires(self) -> datetime:
+        known = self._trusted_set
+        roles = known.root, known.timestamp, known.snapshot, known.targets
+        return min(role.expires for role in roles)
+
+    @property
+    def version(self) -> int:
+        return self._trusted_set.timestamp.version
+
+    def _update_root_symlink(self) -> None:
+        """Nothing reads it, and some disks have no links."""
+
+
+class _Fetcher(FetcherInterface):
+    def __init__(self, read: Read) -> None:
+        self._read = read
+
+    def _fetch(self, url: str) -> Iterator[bytes]:
+        try:
+            return iter([self._read(url, limits.DOCUMENT_BYTES)])
+        except (Gone, HttpRefused) as error:
+            # A bucket that may not be listed answers 403 for a root that does not exist yet.
+            if url.endswith(".root.json"):
+                raise exceptions.DownloadHTTPError(url, 404) from None
+            if isinstance(error, HttpRefused):
+                raise
+            if url == TIMESTAMP:
+                raise Unsigned("the mirror's index is not signed, and must be", _TELL) from None
+            raise Untrusted(f"the mirror's `{url}` is missing", _TELL) from None
+        except Invalid as error:
+            raise PlugmanError(error.message, *error.hints) from None
