@@ -8,6 +8,7 @@ copy only the names of components do, so that a plugin may write its state as of
 import json
 import os
 import stat
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -20,14 +21,19 @@ from plugman.system.atomic import write_file
 
 _VARIABLES = ("PLUGMAN_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_PLUGIN_", "HOME")
 _SECOND = 10**9
+_HOUR_SECONDS = 3600
 
 
-def recall(home: Home) -> str | None:
-    """What `sync` said here last time, if it would say the same now."""
+def recall(home: Home, *, hourly: bool = True) -> str | None:
+    """What `sync` said here last time, if it would say the same now.
+
+    Without `hourly`, even if it is time to ask the mirror what it has revoked.
+    """
     with suppress(OSError, ValueError, TypeError, AttributeError):
-        key, message, facts, copies = json.loads(_record_file(home).read_bytes())
+        key, message, facts, copies, asked = json.loads(_record_file(home).read_bytes())
         if (
             key == _key(home)
+            and not (hourly and asked and is_overdue(asked))
             and all(_facts(path) == old for path, old in facts.items())
             and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
         ):
@@ -41,16 +47,25 @@ def remember(
     paths: Iterable[str],
     copies: Sequence[tuple[str, Sequence[str], list[str]]],
     since_ns: int,
+    asked: str | None,
 ) -> None:
     """`copies` has each working copy's folder, load patterns and components.
 
     `since_ns` is when `sync` began to look. Nothing is recorded if a path changed around then.
+    `asked` is the file that is touched whenever the mirror is asked for its revocations.
     """
     with suppress(OSError):
         facts = {path: _facts(path) for path in paths}
         if all(_is_older(path, since_ns) for path in facts):
-            record = json.dumps([_key(home), message, facts, copies])
+            record = json.dumps([_key(home), message, facts, copies, asked])
             write_file(_record_file(home), record.encode(), private=True)
+
+
+def is_overdue(stamp: str) -> bool:
+    """Whether the file was not touched within the hour. A clock that was set back counts too."""
+    with suppress(OSError):
+        return abs(time.time() - os.stat(stamp).st_mtime) >= _HOUR_SECONDS
+    return True
 
 
 def _key(home: Home) -> str:

@@ -4,6 +4,7 @@ mirrors/<fingerprint>/trusted.json   the root that was given, or seen first
 mirrors/<fingerprint>/tuf/           the newest metadata that was verified, and its index
 mirrors/<fingerprint>/asked          touched at each attempt to read the index
 mirrors/<fingerprint>/answered       touched at each success
+mirrors/<fingerprint>/warning        what a check in the background has to tell the next `sync`
 
 It is no cache: without it, an older or unsigned index would pass.
 """
@@ -47,6 +48,10 @@ class MirrorState(NamedTuple):
     @property
     def answered(self) -> Path:
         return self.folder / "answered"
+
+    @property
+    def warning(self) -> Path:
+        return self.folder / "warning"
 
     def touch(self, *stamps: Path) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
