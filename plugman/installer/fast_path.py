@@ -20,11 +20,17 @@ from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.managed_settings import policy_paths
+from plugman.store.mirror_state import MirrorState
 from plugman.store.project import PERSONAL_NAMES, Project
 
 
 def record_up_to_date(
-    state: ProjectState, fetcher: Fetcher, selection: Selection, message: str, since_ns: int
+    state: ProjectState,
+    fetcher: Fetcher,
+    selection: Selection,
+    message: str,
+    since_ns: int,
+    mirror: MirrorState | None,
 ) -> None:
     if fetcher.has_opened_index or not _depends_on_files_alone(state, selection):
         return
@@ -38,7 +44,10 @@ def record_up_to_date(
         copies.append((folder, stamp.patterns, stamp.components))
     for package in installed_packages(state.home, locked_in(selection).values()):
         paths += package.landmarks() or ()
-    fast_path.remember(state.home, message, paths, copies, since_ns)
+    if mirror:
+        paths.append(str(mirror.warning))
+    asked = str(mirror.asked) if mirror else None
+    fast_path.remember(state.home, message, paths, copies, since_ns, asked)
 
 
 def _depends_on_files_alone(state: ProjectState, selection: Selection) -> bool:

@@ -21,11 +21,13 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.manifest import HOSTS
+from plugman.ops.revocations import refresh_revocations, refreshed_mirror
 from plugman.store.builtin import find_builtin
 from plugman.system.programs import find_program
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
+    refresh_revocations(state)
     began, state = time.time_ns(), state.merged
     with unloading_banned(state) as unloaded:
         if reinstall or not (current := _if_up_to_date(state)):
@@ -33,12 +35,14 @@ def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
     fetcher, changes = current
     changes = with_advice(state, _with_unloaded(changes, unloaded))
     if not state.reporter.has_spoken:
-        record_up_to_date(state, fetcher, changes.selection or {}, changes.total(), began)
+        selection, mirror = changes.selection or {}, refreshed_mirror(state)
+        record_up_to_date(state, fetcher, selection, changes.total(), began, mirror)
     return changes
 
 
 def install_lock(state: ProjectState) -> Changes:
     """Like `sync`, but without the hosts' advice."""
+    refresh_revocations(state)
     with unloading_banned(state := state.merged) as unloaded:
         changes = (_if_up_to_date(state) or _install(state, reinstall=False))[1]
     warn_of_bans(state.reporter, changes.selection)

@@ -43,6 +43,10 @@ seed verify ../seed
 mirror build ../mirror --lock .
 mirror verify ../mirror
 mirror prune ../mirror --lock .
+mirror list ../mirror
+mirror yank ../mirror lib@m@1.0.0 --reason bad
+mirror keygen ../keys
+mirror sign ../mirror --keys ../keys
 remove app
 rollback
 remove app

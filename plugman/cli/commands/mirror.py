@@ -6,7 +6,7 @@ import click
 from plugman.cli.layout import show_table
 from plugman.cli.options import common_options, examples, in_project, policy_option
 from plugman.cli.reports import as_json, show_problems
-from plugman.cli.terminal import Styled, Terminal
+from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError
 from plugman.model.text import count, show_size
@@ -102,7 +102,12 @@ def verify(state: ProjectState, terminal: Terminal, folder: Path, trust: Path | 
 @examples("plugman mirror prune /srv/plugins --lock ../web --lock ../api")
 @in_project
 def prune(
-    state: ProjectState, terminal: Terminal, folder: Path, locks: tuple[Path, ...], dry_run: bool, keys: Path | None
+    state: ProjectState,
+    terminal: Terminal,
+    folder: Path,
+    locks: tuple[Path, ...],
+    dry_run: bool,
+    keys: Path | None,
 ) -> None:
     """Delete from a mirror everything that the given locks do not need."""
     from plugman.ops.mirror.prune import prune
@@ -127,7 +132,7 @@ def list_(state: ProjectState, terminal: Terminal, folder: Path) -> None:
     elif not releases:
         terminal.summary("The mirror holds no plugins")
     else:
-        rows = [
+        rows: list[list[Piece]] = [
             [
                 Styled(each.id, "bold"),
                 each.version or "-",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
@@ -28,6 +28,9 @@ from plugman.sources.mirror.records import source_key
 from plugman.sources.mirror.writer import Writer, writing
 from plugman.system import git
 from plugman.system.parallel import in_parallel
+
+if TYPE_CHECKING:
+    from plugman.sources.mirror.signing import Signer
 
 
 class PluginFilter(NamedTuple):
@@ -53,7 +56,11 @@ class BuiltMirror(NamedTuple):
 
 
 def build(
-    state: ProjectState, folder: Path, locks: Sequence[Path], everything: PluginFilter | None = None
+    state: ProjectState,
+    folder: Path,
+    locks: Sequence[Path],
+    everything: PluginFilter | None = None,
+    signer: "Signer | None" = None,
 ) -> BuiltMirror:
     """With no locks named, the project's own."""
     if everything is not None or not locks:
@@ -67,7 +74,7 @@ def build(
             "to reach upstream, run this with `PLUGMAN_MIRROR=` in front",
         )
     progress = BuildProgress(state.reporter)
-    with writing(folder, state.reporter) as writer:
+    with writing(folder, state.reporter, signer) as writer:
         builder = _Builder(writer, progress)
         for lock in named:
             builder.add_lock(lock)

@@ -35,7 +35,7 @@ def verify_signature(folder: Path, root: Path | None) -> datetime | None:
     except Untrusted as error:
         raise Untrusted(error.message, restore) from None
     again = "run `plugman mirror sign DIR --keys KEYS`"
-    if verified.index != (folder / INDEX).read_bytes():
+    if verified.data != (folder / INDEX).read_bytes():
         raise Untrusted(f"`{INDEX}` is not the index that was signed", f"{again} to put that back")
     if verified.is_expired:
         raise PlugmanError(expiry_message(verified.expires), again)

@@ -96,7 +96,9 @@ def unyank(state: ProjectState, folder: Path, name: str, keys: Path | None) -> l
 def _parse(name: str) -> tuple[str, str]:
     id, _, wanted = name.rpartition("@")
     if id.count("@") != 1 or not wanted or not all(id.split("@")) or "*" in id.partition("@")[0]:
-        raise UsageError(f"`{name}` must be `NAME@MARKETPLACE@VERSION`, such as `deploy@acme@1.2.0`")
+        raise UsageError(
+            f"`{name}` must be `NAME@MARKETPLACE@VERSION`, such as `deploy@acme@1.2.0`"
+        )
     return id, wanted
 
 
@@ -113,7 +115,9 @@ def _held(found: Sequence[Holding], revoked: Sequence[Ban]) -> list[Release]:
 
 
 def _revoked(ban: Ban) -> Release:
-    return Release(ban.id, None if ban.versions == ANY else ban.versions, ban.digest, False, ban.reason)
+    return Release(
+        ban.id, None if ban.versions == ANY else ban.versions, ban.digest, False, ban.reason
+    )
 
 
 def _unheld(id: str, wanted: str) -> Release:

@@ -33,7 +33,7 @@ from plugman.sources.mirror.records import (
     plugin_key,
     source_key,
 )
-from plugman.sources.mirror.site import MissingFile, Site
+from plugman.sources.mirror.site import ClientSite, MissingFile
 from plugman.sources.parse import read_sources
 from plugman.store.catalogs import save_catalog
 from plugman.system.memo import Memo
@@ -44,7 +44,7 @@ _LOCK_ELSEWHERE = f"make the lock where upstream can be reached and have it mirr
 
 
 class Mirror:
-    def __init__(self, options: FetchOptions, site: Site) -> None:
+    def __init__(self, options: FetchOptions, site: ClientSite) -> None:
         self._options = options
         self._site = site
         self._memo = Memo()
@@ -53,6 +53,7 @@ class Mirror:
         self, name: str, source: MarketplaceSource, at: Revision | None = None
     ) -> Marketplace:
         record = self._record(source)
+        self._site.warn_if_expired(self._options.reporter)
         revision = at if at and at.label else record.latest
         hashed = None if revision is None else record.catalogs.get(revision.label or "")
         if revision is None or hashed is None:
@@ -68,7 +69,7 @@ class Mirror:
         return Marketplace(name, source, revision, catalog)
 
     def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
-        self._check_no_cutoff()
+        self._check_can_choose()
         pointer = self._current(marketplace.source, marketplace.revision, entry.name, entry.source)
         revision = _revision(pointer, f"the current copy of {entry.name}@{marketplace.name}")
         return marketplace.resolve(entry, revision)
@@ -76,7 +77,7 @@ class Mirror:
     def releases(
         self, marketplace: Marketplace, entry: CatalogEntry, depth: SearchDepth
     ) -> list[Release]:
-        self._check_no_cutoff()
+        self._check_can_choose()
         id = PluginId(entry.name, marketplace.name)
         if depth is not SearchDepth.RELEASES:
             raise NotMirrored(
@@ -192,7 +193,9 @@ class Mirror:
             return VersionList(name=name)
         return self._memo(hashed, partial(self._site.record, VersionList, hashed))
 
-    def _check_no_cutoff(self) -> None:
+    def _check_can_choose(self) -> None:
+        self._index()
+        self._site.require_fresh()
         if self._options.cutoff is not None:
             raise NotMirrored(
                 "`minimum-age` and `--as-of` need history, which the mirror does not have",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
+from plugman.model.sources import RelativeSource
 from plugman.sources.mirror.records import MarketplaceRecord, MirrorIndex, VersionList, plugin_key
 from plugman.sources.mirror.site import Site
 
@@ -28,7 +29,7 @@ def holdings(site: Site, index: MirrorIndex) -> list[Holding]:
             for name in by_name.keys() & catalog.entries.keys():
                 with suppress(Invalid):
                     entry = catalog.entry(name)
-                    if entry and not entry.source.is_relative:
+                    if entry and not isinstance(entry.source, RelativeSource):
                         listers[plugin_key(entry.source, name)].add(catalog.name)
                         continue
                     # Its key comes from the marketplace's place, which no record has.

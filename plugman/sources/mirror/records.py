@@ -8,12 +8,14 @@ from pydantic import (
     BaseModel,
     Field,
     PlainSerializer,
+    PlainValidator,
     StringConstraints,
     ValidationError,
 )
 
 from plugman.model import urls
 from plugman.model.artifact import SUFFIXES
+from plugman.model.bans import Ban
 from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.documents import Json, canonical_json
@@ -23,9 +25,12 @@ from plugman.model.sources import Source
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import DIGEST, fingerprint, sha256
 from plugman.model.tree.integrity import strongest
+from plugman.store.revocations import ORIGIN
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
+TUF = "tuf"
+TIMESTAMP = f"{TUF}/timestamp.json"
 FOLDERS = ("archives", "catalogs", "marketplaces", "versions", *SUFFIXES)
 
 
@@ -41,6 +46,9 @@ def _checked(revision: Revision) -> Revision:
 _Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 _Digest = Annotated[str, StringConstraints(pattern=f"^{DIGEST.pattern}$")]
 _Integrity = Annotated[str, AfterValidator(strongest)]
+_Revocation = Annotated[
+    Ban, PlainValidator(lambda entry: Ban.parse(entry, ORIGIN)), PlainSerializer(Ban.to_json)
+]
 _Revision = Annotated[
     Revision,
     AfterValidator(_checked),
@@ -148,12 +156,17 @@ class MirrorIndex(MirrorRecord):
     plugins: dict[str, _Hash] = Field(default_factory=dict)
     packages: dict[str, _Integrity] = Field(default_factory=dict)
     """The hash of each `name@version` that some lockfile names without one."""
+    revoked: list[_Revocation] = Field(default_factory=list)
+    signed: bool = False
+    """Tells a client that trusts no root yet to fetch one."""
 
     def to_bytes(self) -> bytes:
-        tables = self.model_dump().items()
-        return dump_checksummed(
-            {key: dict(sorted(table.items())) for key, table in tables}, FORMAT_VERSION
-        )
+        body = {
+            key: dict(sorted(value.items())) if isinstance(value, dict) else value
+            for key, value in self.model_dump().items()
+            if value or isinstance(value, dict)
+        }
+        return dump_checksummed(body, FORMAT_VERSION)
 
     @classmethod
     def parse(cls, data: bytes) -> Self:

@@ -130,7 +130,7 @@ class Signer:
                     "check that these are its keys, or restore it from a copy",
                     "to sign `index.json` as it is now, run `plugman mirror sign --trust-index`",
                 ) from None
-        return MirrorIndex.parse(self._last.index) if self._last else None
+        return MirrorIndex.parse(self._last.data) if self._last else None
 
     def forget(self) -> None:
         """Drop every earlier signature, so that the index as it stands gets the first."""
@@ -160,7 +160,7 @@ class Signer:
         self._publish_roots(publish)
         flush_names([folder])
         self._last = self._verified()
-        kept = {*_names(version, index), *(_names(last.version, last.index) if last else ())}
+        kept = {*_names(version, index), *(_names(last.version, last.data) if last else ())}
         for kind in (INDEX, "targets.json", "snapshot.json"):
             for path in folder.glob(f"*.{kind}"):
                 # A client or a copy to a bucket may still be reading the recent ones.

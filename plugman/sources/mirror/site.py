@@ -144,7 +144,9 @@ class ClientSite(Site):
 
     def __init__(self, options: FetchOptions, location: Path | str) -> None:
         self._options = options
-        self._site = FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
+        self._site = (
+            FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
+        )
         self._is_live = isinstance(location, Path) or not options.offline
         self._state = MirrorState.of(options.home, location)
         self._expired: datetime | None = None
@@ -194,7 +196,7 @@ class ClientSite(Site):
         try:
             with _reading(INDEX):
                 verified = trust.verified_index(root, state.metadata, read)
-                index = MirrorIndex.parse(verified.index)
+                index = MirrorIndex.parse(verified.data)
         except Untrusted as error:
             if isinstance(error, trust.Unsigned):
                 # A mirror that is not there at all is merely unreachable.
@@ -202,7 +204,9 @@ class ClientSite(Site):
             hint = "if they confirm a change, set `PLUGMAN_MIRROR_TRUST` to their new `root.json`"
             raise Untrusted(error.message, *error.hints, hint) from None
         if not given and not state.trusted_root.exists():
-            self._options.reporter.note("the mirror is signed: only its keys are trusted from now on")
+            self._options.reporter.note(
+                "the mirror is signed: only its keys are trusted from now on"
+            )
         write_file(state.trusted_root, root)
         self._expired = verified.expires if verified.is_expired else None
         return index

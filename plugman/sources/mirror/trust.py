@@ -27,7 +27,8 @@ class Unsigned(Untrusted):
 
 
 class Verified(NamedTuple):
-    index: bytes
+    data: bytes
+    """The index."""
     expires: datetime
     lifetime: int | None
     """The seconds for which its maintainer chose to sign."""
