@@ -67,6 +67,9 @@ def test_update(market, installed):
         exit code: 0
         --- stdout
         ~ lib@m 1.0.0 -> 1.1.0
+            skills added: `v1-1-0`
+            skills removed: `v1-0-0`
+            compare: https://github.com/acme/m/compare/[HASH]...[HASH]
         2 plugins installed
         """,
     )
@@ -83,6 +86,7 @@ def test_update_of_a_plugin_with_no_version(market, project):
         exit code: 0
         --- stdout
         ~ plain@m ([HASH]) -> ([HASH]) (content changed)
+            compare: https://github.com/acme/m/compare/[HASH]...[HASH]
         1 plugin installed
         """,
     )
@@ -101,6 +105,9 @@ def test_update_with_review(market, installed):
             + hook SessionStart: echo hello
             + code: .claude-plugin/plugin.json
             + code: hooks/hooks.json
+            skills added: `v1-1-0`
+            skills removed: `v1-0-0`
+            compare: https://github.com/acme/m/compare/[HASH]...[HASH]
         hint: to accept it, run this again with `--yes`
         """,
     )
@@ -114,6 +121,9 @@ def test_update_with_review(market, installed):
             + hook SessionStart: echo hello
             + code: .claude-plugin/plugin.json
             + code: hooks/hooks.json
+            skills added: `v1-1-0`
+            skills removed: `v1-0-0`
+            compare: https://github.com/acme/m/compare/[HASH]...[HASH]
         2 plugins installed
         """,
     )
