@@ -22,7 +22,6 @@ class Aliases(NamedTuple):
     """What else a plugin may be known by. That can only count against it."""
 
     ids: Sequence[PluginId] = ()
-    versions: Sequence[str | None] = ()
     digests: Sequence[str] = ()
 
 

@@ -65,8 +65,7 @@ class Bans:
         """For a release with no lock entry. With no digest, what forbids it whatever that is."""
         for ban in self.blocked:
             if (ban.digest and ban.digest in (digest, *aliases.digests)) or (
-                any(_names(ban, each) for each in (id, *aliases.ids))
-                and any(_covers(ban, each) for each in (version, *aliases.versions))
+                any(_names(ban, each) for each in (id, *aliases.ids)) and _covers(ban, version)
             ):
                 return ban
         for entries, origin in self.allowlists:

@@ -9,14 +9,11 @@ from plugman.model.documents import Json, canonical_json, parse_json_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
-from plugman.model.plugin.patch import Patch
-from plugman.model.plugin.plugin import Plugin
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import Records, plugin_digest, read_listing, records_of
 from plugman.store.cache import Cache
 from plugman.store.catalogs import saved_catalog
 from plugman.store.environment import Environment
-from plugman.store.home import Home
 from plugman.store.receipt import Receipt
 from plugman.system.folders import read_tree
 
@@ -28,7 +25,7 @@ def aliases_of(environment: Environment, entry: PluginEntry) -> Aliases:
         ids.append(PluginId(entry.id.name, _catalog_name(saved.data)))
     records = _published_records(environment, entry)
     digests = digests_of(entry, records) if records else []
-    return Aliases(ids, _unpatched_version(home, entry), digests)
+    return Aliases(ids, digests)
 
 
 def digests_of(entry: PluginEntry, records: Records) -> list[str]:
@@ -60,12 +57,3 @@ def _published_records(environment: Environment, entry: PluginEntry) -> Records 
         if isinstance(entry, LockedPlugin):
             return Cache(environment.home, Reporter()).records(entry)
     return None
-
-
-def _unpatched_version(home: Home, entry: PluginEntry) -> list[str | None]:
-    if not isinstance(entry, LockedPlugin) or not entry.transform.step(Patch):
-        return []
-    cached = Cache(home, Reporter()).get(entry)
-    if not cached or entry.resolved.released_version:
-        return []
-    return [Plugin(entry.id, cached.tree, entry.resolved.entry).version]

@@ -14,7 +14,6 @@ from plugman.store.revocations import save_revocations
 from support.files import read_json, write
 from support.reports import found
 from support.upstream import plugin_files
-from support.world import edit
 
 BAD = {"id": "bad@m", "versions": "1.1.0", "reason": "steals tokens"}
 DIGEST = f"sha256:{'0' * 64}"
@@ -244,22 +243,23 @@ def test_a_digest_catches_the_same_files_however_they_came(world, market, policy
     assert "steals tokens" in world.project().fails("install", direct.repo).err
 
 
-def test_another_marketplace_name_or_a_patched_version_evades_nothing(
-    world, market, policy, project
-):
+def test_another_marketplace_name_or_a_patch_evades_nothing(world, market, policy, project):
     market.publish("bad", "1.1.0")
     project.ok("install", "bad")
     folder = project.path / project.ok("patch", "bad").out.strip()
-    edit(folder / ".claude-plugin/plugin.json", "1.1.0", "9.0.0")
+    write(folder, {"notes.md": "mine\n"})
     project.ok("patch", "bad", "--save", "--yes")
     renamed = world.project()
     renamed.ok("marketplace", "add", market.repo, "--name", "mine")
     renamed.ok("install", "bad@mine")
     cold = world.teammate(renamed)
     cold.machine.environment |= world.machine.environment
+    digest = project.plugins()["bad@m"]["digest"]
+    policy(blockedPlugins=[{"digest": digest, "reason": "steals tokens"}])
+    banned(project, "sync")
     policy(blockedPlugins=[BAD])
 
-    for each in (project, renamed, cold):
+    for each in (renamed, cold):
         banned(each, "sync")
     assert loading(project) == loading(cold) == []
 
