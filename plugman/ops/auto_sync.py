@@ -9,6 +9,7 @@ from plugman.hosts.claude.launch import LAUNCHED
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.claude.start_hook import ejected_file, has_hook
 from plugman.hosts.claude.trust import is_trusted
+from plugman.installer.bans import warn_of_bans
 from plugman.installer.changes import Changes
 from plugman.model.errors import PlugmanError
 from plugman.ops.sync import install_lock, sync
@@ -43,6 +44,7 @@ def auto_sync(state: ProjectState) -> Synced | None:
     # The hosts' advice is about a plain start, which `plugman run` is not.
     is_launched = os.environ.get(LAUNCHED) == state.environment.name
     changes = install_lock(state) if is_launched else sync(state)
+    warn_of_bans(state.reporter, changes.selection)
     # A reload does nothing for a worktree that inherits the main checkout's set.
     is_inherited = not is_launched and _inherits(state)
     return Synced(changes, changes.has_changes and not is_inherited)

@@ -336,3 +336,11 @@ def test_eject_takes_it_away_and_it_stays_away(world, author):
     teammate.ok("sync")
     teammate.git("checkout", "--quiet", "old")
     outcome(teammate, check(teammate), "- b@m")
+
+
+def test_a_banned_plugin_is_unloaded_and_every_start_says_why(world, author):
+    write(world.folder, {"policy.json": {"blockedPlugins": [{"id": "b@m", "reason": "it leaks"}]}})
+    author.machine.environment["PLUGMAN_POLICY"] = str(world.folder / "policy.json")
+    for _ in range(4):
+        outcome(author, check(author), "it leaks")
+    assert sorted(host_view(author)) == ["a"]
