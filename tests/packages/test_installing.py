@@ -88,7 +88,9 @@ def test_a_server_whose_files_are_missing_never_downloads(market, project, node)
     shutil.rmtree(trees(project)[0])
     assert "run `plugman sync`" in start(project).stderr
     next(project.folder_of("kit@m").glob(".plugman-shims/*-1/npx")).unlink()
-    servers = project.claude(run_code=True, env=PATIENT).event["mcp_servers"]
+    # Otherwise the start-up hook would repair both.
+    no_hooks = "--settings", '{"disableAllHooks": true}'
+    servers = project.claude(*no_hooks, run_code=True, env=PATIENT).event["mcp_servers"]
     assert [each["status"] for each in servers] == ["failed", "failed"]
     assert not (project.machine.home / ".npm/_npx").exists()
     assert "is not installed" in project.fails("verify").text
