@@ -5,26 +5,15 @@ import shlex
 
 import pytest
 import yaml
-from jsonschema.validators import validator_for
-from referencing import Registry, Resource
 
 from plugman.model.diagnostics import CODES
 from support.action import Runner
 from support.files import Executable, hooks, read_json, write
-from support.reports import forge
+from support.reports import forge, validate
 from support.tools import ROOT
 from support.world import PLUGMAN, edit
 
-SCHEMAS = ROOT / "tests/data/schemas"
 HOSTILE = "x\n::error::100% [a](b) {0}\x1b[2J"
-
-
-def validate(document, name):
-    schema = read_json(SCHEMAS / name)
-    others = map(read_json, (SCHEMAS / "spdx.schema.json", SCHEMAS / "jsf-0.82.schema.json"))
-    registry = Registry().with_resources((s["$id"], Resource.from_contents(s)) for s in others)
-    validator = validator_for(schema)
-    validator(schema, registry=registry, format_checker=validator.FORMAT_CHECKER).validate(document)
 
 
 @pytest.fixture(scope="module")
