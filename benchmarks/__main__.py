@@ -8,10 +8,10 @@ import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks import peers, scale
+from benchmarks import packages, peers, scale
 from support.world import World
 
-PARTS = ("peers", "scale", "resolver", "mirror", "runtime")
+PARTS = ("peers", "scale", "resolver", "mirror", "runtime", "packages")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append", help="run just this part")
@@ -30,5 +30,7 @@ for part in options.only or PARTS:
             peers.main(world, options.marketplace, options.runs)
         elif part == "scale":
             scale.main(world, options.runs)
+        elif part == "packages":
+            packages.main(world, options.runs)
         else:
             importlib.import_module(f"benchmarks.{part}").main()
