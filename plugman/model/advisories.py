@@ -29,7 +29,7 @@ Ancestors = Callable[[str], Collection[str]]
 """A commit of the subject's repository, and all that lead to it. Raises `PlugmanError`."""
 
 
-class Subject(NamedTuple):
+class AuditSubject(NamedTuple):
     """One release of a plugin or package, as a record could name it."""
 
     names: frozenset[str]
@@ -43,7 +43,7 @@ class Subject(NamedTuple):
     release: str | None = None
     """The version of a plugin's npm package, which a record about that package goes by."""
 
-    def as_in(self, entry: "Affected") -> "Subject":
+    def as_in(self, entry: "Affected") -> "AuditSubject":
         is_packaged = self.release and any(name.startswith("npm ") for name in entry.names)
         return self._replace(version=self.release) if is_packaged else self
 
@@ -99,7 +99,7 @@ class Advisory(NamedTuple):
     def names(self) -> set[str]:
         return {name for each in self.affected for name in each.names | each.repositories}
 
-    def about(self, subject: Subject) -> list[Affected]:
+    def about(self, subject: AuditSubject) -> list[Affected]:
         return [each for each in self.affected if subject.names & (each.names | each.repositories)]
 
 
@@ -123,13 +123,15 @@ def purl_name(purl: str) -> str:
     return f"{whole}#{folder}" if folder else whole
 
 
-def judge(advisory: Advisory, subject: Subject, ancestors: Ancestors) -> bool | str:
+def judge(advisory: Advisory, subject: AuditSubject, ancestors: Ancestors) -> bool | str:
     """Whether it is affected, or else why that cannot be told."""
     verdicts = [_judge(each, subject.as_in(each), ancestors) for each in advisory.about(subject)]
     return True in verdicts or next(filter(None, verdicts), False)
 
 
-def first_fix(advisories: Iterable[Advisory], subject: Subject, ancestors: Ancestors) -> str | None:
+def first_fix(
+    advisories: Iterable[Advisory], subject: AuditSubject, ancestors: Ancestors
+) -> str | None:
     """The lowest later version that none of them covers. Failing that, a commit that fixes it."""
     entries = [entry for each in advisories for entry in each.about(subject)]
     ranges = [each for entry in entries for each in entry.ranges]
@@ -139,7 +141,7 @@ def first_fix(advisories: Iterable[Advisory], subject: Subject, ancestors: Ances
             if (key := subject.order(version)) > subject.order(subject.version or ""):
                 later[key] = version
     for key in sorted(later):
-        fixed = Subject(subject.names, later[key], subject.kind)
+        fixed = AuditSubject(subject.names, later[key], subject.kind)
         if all(_judge(entry, fixed, ancestors) is not True for entry in entries):
             return later[key]
     commits = [v for each in ranges if each.type == "GIT" for v in each.events["fixed"]]
@@ -159,7 +161,7 @@ def alias_groups(advisories: Iterable[Advisory]) -> dict[str, set[str]]:
     return groups
 
 
-def _judge(entry: Affected, subject: Subject, ancestors: Ancestors) -> bool | str:
+def _judge(entry: Affected, subject: AuditSubject, ancestors: Ancestors) -> bool | str:
     is_named = bool(entry.names & subject.names)
     if not subject.labels.isdisjoint(entry.versions):
         return True
@@ -178,7 +180,7 @@ def _judge(entry: Affected, subject: Subject, ancestors: Ancestors) -> bool | st
     return next(filter(None, by_commit), False)
 
 
-def _is_same(listed: str, subject: Subject) -> bool:
+def _is_same(listed: str, subject: AuditSubject) -> bool:
     with suppress(ValueError):
         return bool(subject.order(listed) == subject.order(subject.version or ""))
     return listed == subject.version
@@ -191,7 +193,7 @@ def _by_commit(range_: Range, commit: str, ancestors: Ancestors) -> bool | str:
         return error.message
 
 
-def _by_version(range_: Range, subject: Subject) -> bool | None:
+def _by_version(range_: Range, subject: AuditSubject) -> bool | None:
     """None if the versions cannot be compared."""
     for order in (_semver if range_.type == "SEMVER" else subject.order, subject.order):
         with suppress(ValueError):

@@ -212,3 +212,27 @@ def test_the_manual_s_record_fits_the_schema_and_matches(world):
     (market := world.market("acme", repo="acme/plugins")).publish("deploy-kit", "1.2.0")
     (project := world.project(market)).ok("install", "deploy-kit")
     assert matched(audit(world, project, made)) == [("deploy-kit@acme", made["id"])]
+
+
+def test_a_revocation_counts_at_once_and_an_unreadable_mirror_fails(world, installed, site):
+    mirror, db = world.folder / "mirror", database(world, OTHER)
+    laptop = world.teammate(installed)
+    laptop.machine.environment["PLUGMAN_MIRROR"] = site.url
+
+    def publish(*command):
+        installed.ok("mirror", *command)
+        for path in filter(lambda each: each.is_file(), mirror.rglob("*")):
+            site.put(f"/{path.relative_to(mirror)}", path.read_bytes())
+
+    publish("build", mirror, "--lock", ".")
+    laptop.ok("sync")
+    laptop.ok("audit", "--db", db)
+    publish("yank", mirror, "lib@m@1.0.0", "--reason", "It leaks tokens")
+    line = "error[revoked]: app@m 1.0.0 -> lib@m 1.0.0: It leaks tokens"
+    assert line in laptop.fails("audit", "--db", db).out
+    assert line in laptop.fails("audit", "--db", db, "--offline").out
+    publish("yank", mirror, "lib@m@1.0.0", "--undo")
+    laptop.ok("audit", "--db", db)
+    site.demand_login("a", "b")
+    said = laptop.fails("audit", "--db", db).text
+    assert "error[unaudited]: could not ask the mirror" in said and site.url not in said

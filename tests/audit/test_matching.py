@@ -6,7 +6,7 @@ import pytest
 
 from plugman.model.advisories import (
     Advisory,
-    Subject,
+    AuditSubject,
     first_fix,
     judge,
     package_name,
@@ -25,7 +25,7 @@ PARENTS |= {"3": "2f", "4": "3"}
 
 
 def release(kind, name, version):
-    return Subject(frozenset([package_name(kind, name)]), version, kind)
+    return AuditSubject(frozenset([package_name(kind, name)]), version, kind)
 
 
 def covered(made, kind, name, versions):
@@ -132,7 +132,9 @@ def test_commits(events, affected):
     events = " ".join(each + each[-1] * 39 for each in events.split())
     advisory = Advisory.parse(record("x_1", None, span(events, "GIT", repo=REPO)))
     names = frozenset([repository_name("git@example.com:a")])
-    found = [c for c in PARENTS if judge(advisory, Subject(names, None, commit=c * 40), ancestors)]
+    found = [
+        c for c in PARENTS if judge(advisory, AuditSubject(names, None, commit=c * 40), ancestors)
+    ]
     assert "".join(found) == affected
 
 

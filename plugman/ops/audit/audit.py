@@ -10,12 +10,13 @@ from plugman.installer.fetch import Fetcher
 from plugman.model.advisories import ECOSYSTEMS, Advisory, alias_groups, first_fix, judge
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import canonical_json
-from plugman.model.errors import PlugmanError
+from plugman.model.errors import Offline, PlugmanError
 from plugman.model.lock.consistency import inconsistencies
 from plugman.model.lock.graph import show_chain
 from plugman.model.text import count, shorten
 from plugman.model.versions import is_version
 from plugman.ops.audit.subjects import Histories, Item, items_of
+from plugman.ops.revocations import fetch_revocations
 from plugman.policy.bans import Bans
 from plugman.sources.base import FetchOptions
 from plugman.sources.osv.database import Database
@@ -49,6 +50,7 @@ def audit(state: ProjectState, databases: Sequence[str]) -> Report:
             details=[problem.message for problem in problems],
         )
     fetcher, report = Fetcher.of(state), Report(checked=len(lock))
+    _refresh_revocations(state, report)
     items = list(items_of(fetcher, lock, manifest.plugins, report))
     report.diagnostics += _revoked(state, items)
     histories = Histories(fetcher)
@@ -69,6 +71,16 @@ def audit(state: ProjectState, databases: Sequence[str]) -> Report:
     checked = f"{count(len(lock), 'plugin')} and {count(len(packages), 'package')}"
     report.success = f"Audited {checked} against {found.source}"
     return report
+
+
+def _refresh_revocations(state: ProjectState, report: Report) -> None:
+    try:
+        fetch_revocations(state)
+    except Offline:
+        report.unchecked.append("what the mirror has revoked since it was last asked")
+    except PlugmanError as error:
+        message = f"could not ask the mirror what it has revoked: {error.message}"
+        report.diagnostics.append(Diagnostic("unaudited", message))
 
 
 def _revoked(state: ProjectState, items: Sequence[Item]) -> Iterator[Diagnostic]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from plugman.installer.fetch import Fetcher, Missing
 from plugman.installer.inventory import packages_of
-from plugman.model.advisories import Subject, package_name, purl_name, repository_name
+from plugman.model.advisories import AuditSubject, package_name, purl_name, repository_name
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import Gone, PlugmanError
 from plugman.model.ids import PluginId
@@ -29,7 +29,7 @@ class Item(NamedTuple):
     plugin: PluginId
     chain: tuple[str, ...]
     """From a plugin in the manifest to this plugin or package."""
-    subject: Subject
+    subject: AuditSubject
     package: str | None = None
     """Its name in its registry."""
     is_private: bool = False
@@ -68,7 +68,7 @@ def _plugin(locked: LockedPlugin, chain: tuple[str, ...], npmrc: Npmrc) -> Item:
     purls = [f"pkg:generic/{id.marketplace}/{id.name}", origin.purl, locked.resolved.purl]
     names = frozenset(map(purl_name, filter(None, purls)))
     labels = frozenset(filter(None, (revision.commit, revision.tag, locked.digest)))
-    subject = Subject(names, locked.version, commit=revision.commit, labels=labels)
+    subject = AuditSubject(names, locked.version, commit=revision.commit, labels=labels)
     item = Item(id, chain, subject, is_plugin=True)
     if isinstance(origin, GitSource):
         subject = subject._replace(names=names | {repository_name(origin.url)})
@@ -84,7 +84,7 @@ def _package(id: PluginId, chain: tuple[str, ...], used: UsedPackage, npmrc: Npm
     kind, name, version, _, url = used.artifact
     server = [f"server {used.server}"] if used.server else []
     steps = (f"{each.name} {each.version}" for each in (*used.chain, used.artifact))
-    subject = Subject(frozenset([package_name(kind, name)]), version, kind)
+    subject = AuditSubject(frozenset([package_name(kind, name)]), version, kind)
     item = Item(id, (*chain, *server, *steps), subject, name)
     if git := _FROM_GIT.fullmatch(url or ""):
         names, labels = subject.names | {repository_name(git[1])}, frozenset([git[2]])
