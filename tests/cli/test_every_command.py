@@ -83,7 +83,9 @@ def test_every_command_runs(world, market):
     world.machine.git_config("user.email", "test@example.com")
     project = world.project()
     project.commit()
-    (world.folder / "advisories.json").write_text('{"id": "x_1", "modified": "2026-01-01T00:00:00Z"}')
+    (world.folder / "advisories.json").write_text(
+        '{"id": "x_1", "modified": "2026-01-01T00:00:00Z"}'
+    )
 
     for line in COMMANDS:
         if line in ("mcp login db", "mcp logout db"):
