@@ -13,11 +13,13 @@ from plugman.installer.fetch import Fetcher, Missing
 from plugman.installer.inventory import Inventory, packages_of
 from plugman.installer.rescan import of_other_scanners, recompute, with_scanned_runs
 from plugman.model.artifact import Artifact
-from plugman.model.documents import Json, canonical_json
+from plugman.model.documents import Json, as_list, canonical_json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import inconsistencies
 from plugman.model.lock.entry import LockedPlugin, Lockfile
+from plugman.model.plugin.filter import Filter
+from plugman.model.plugin.patch import Patch
 from plugman.model.text import count
 
 _PROJECT = "project"
@@ -114,6 +116,12 @@ def _component(locked: LockedPlugin) -> Json:
         ("source", canonical_json(resolved.source.to_json())),
         *((key, value) for key, value in resolved.revision._asdict().items() if value),
         *(("runs", str(run)) for run in locked.runs),
+        *(
+            (key, value)
+            for step in locked.transform.steps
+            for key, values in step.inputs.items()
+            for value in as_list(values)
+        ),
     ]
     return {
         "type": "library",
@@ -123,8 +131,19 @@ def _component(locked: LockedPlugin) -> Json:
         **({"version": locked.version[:1024]} if locked.version else {}),
         "hashes": [{"alg": "SHA-256", "content": locked.digest.removeprefix("sha256:")}],
         **({} if resolved.origin.is_local else _location(locked)),
+        **_pedigree(locked),
         "properties": [{"name": f"plugman:{key}", "value": value} for key, value in facts],
     }
+
+
+def _pedigree(locked: LockedPlugin) -> Json:
+    kinds = {"patched": Patch, "filtered": Filter}
+    changes = [word for word, kind in kinds.items() if locked.transform.step(kind)]
+    if not changes:
+        return {}
+    notes = f"The project has {' and '.join(changes)} it. The hash is of the published files."
+    patches = {"patches": [{"type": "unofficial"}]} if "patched" in changes else {}
+    return {"pedigree": {**patches, "notes": notes}}
 
 
 def _location(locked: LockedPlugin) -> Json:
