@@ -103,6 +103,24 @@ class Advisory(NamedTuple):
         return [each for each in self.affected if subject.names & (each.names | each.repositories)]
 
 
+def names_in(record: Any) -> set[str]:
+    """What a record is about, though its versions be malformed. Empty if that is unclear too."""
+    names = set[str]()
+    try:
+        for entry in _items(as_object(record), "affected", dict):
+            repos = filter(None, (_field(r, "repo", str) for r in _items(entry, "ranges", dict)))
+            own = {
+                *_affected({"package": entry.get("package")}).names,
+                *map(repository_name, repos),
+            }
+            if not own:
+                return set()
+            names |= own
+    except Invalid:
+        return set()
+    return names
+
+
 def package_name(kind: str, name: str) -> str:
     return f"{kind} {canonicalize_name(name) if kind == 'pypi' else name}"
 

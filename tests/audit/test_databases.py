@@ -107,9 +107,14 @@ def test_a_database_that_cannot_be_read_fails(world, installed, site):
 
 @pytest.mark.parametrize("slip", [("{", "{,"), ("introduced", "introduce"), ("SEMVER", "semver")])
 def test_a_bad_record_fails_and_the_rest_still_count(world, installed, slip):
-    report = audit(world, installed, json.dumps(OTHER).replace(*slip), INNER)
+    report = audit(world, installed, json.dumps(INNER).replace(*slip), INNER)
     assert [each["code"] for each in report["problems"]] == ["unaudited", "advisory"]
     assert "0.json" in report["problems"][0]["message"]
+
+
+def test_a_bad_record_about_something_else_is_only_named(world, installed):
+    report = audit(world, installed, json.dumps(OTHER).replace("introduced", "fixed"), OTHER)
+    assert report["ok"] and "0.json" in report["unchecked"][0]
 
 
 def test_it_says_what_the_database_cannot_cover(world, installed):

@@ -105,6 +105,7 @@ def _in_databases(
     for location in locations:
         database.read(location)
     report.diagnostics += [Diagnostic("unaudited", each) for each in _first(database.unreadable)]
+    report.unchecked += _first(database.irrelevant)
     if skipped := database.skipped:
         report.unchecked.append(f"files with no OSV record in JSON: {', '.join(_first(skipped))}")
     kinds = Counter(each.kind for each in {item.subject for item in items if not item.is_plugin})

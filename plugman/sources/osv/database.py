@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from plugman.model import limits
-from plugman.model.advisories import ECOSYSTEMS, Advisory
+from plugman.model.advisories import ECOSYSTEMS, Advisory, names_in
 from plugman.model.documents import as_list, as_object, parse_json
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.text import without_secrets
@@ -33,6 +33,8 @@ class Database:
         self.kinds: set[str] = set()
         """The keys of `ECOSYSTEMS` that any record is about."""
         self.unreadable: list[str] = []
+        self.irrelevant: list[str] = []
+        """The faults of records that are plainly about something else."""
         self.skipped: list[str] = []
         """Files that may have been meant as records."""
 
@@ -42,7 +44,7 @@ class Database:
     def read(self, location: str) -> None:
         shown = without_secrets(location) if "://" in location else location
         path = self._download(location) if "://" in location else Path(location)
-        records, unreadable = self._records, len(self.unreadable)
+        records = self._records
         try:
             with self._options.reporter.activity(f"Reading {shown}"):
                 for name, data in _files(path, shown):
@@ -51,7 +53,7 @@ class Database:
                 raise Invalid(
                     "it holds no OSV record",
                     "`--db` takes a folder or a zip of `.json` records, or one such file",
-                    details=self.unreadable[unreadable:][:5],
+                    details=[*self.unreadable, *self.irrelevant][:5],
                 )
         except OSError as error:
             raise PlugmanError(
@@ -85,7 +87,9 @@ class Database:
             try:
                 self._add(Advisory.parse(record))
             except Invalid as error:
-                self.unreadable.append(f"`{name}` is not an OSV record: {error.message}")
+                is_irrelevant = (names := names_in(record)) and names.isdisjoint(self._names)
+                faults = self.irrelevant if is_irrelevant else self.unreadable
+                faults.append(f"`{name}` is not an OSV record: {error.message}")
 
     def _add(self, advisory: Advisory) -> None:
         self._records += 1
