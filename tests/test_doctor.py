@@ -34,7 +34,7 @@ STOPS = {
     "locked": ("b@m", lambda project: project.want('"b@m" = "*"')),
     "installed": ("a", lambda project: shutil.rmtree(project.machine.plugman_home / "envs")),
     "registered": ("a", lambda project: shutil.rmtree(project.machine.claude_home)),
-    "enabled": ("a", lambda project: edit(project.settings, "true", "false")),
+    "enabled": ("a", lambda project: project.settings.unlink()),
 }
 
 

@@ -1,12 +1,16 @@
 """What locking asks of the personal files, beyond what it asks of the team's."""
 
+from typing import TYPE_CHECKING
+
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
 from plugman.locking.freshness import require_fresh, staleness
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import Lockfile
-from plugman.model.manifest_editor import ManifestEditor
+
+if TYPE_CHECKING:
+    from plugman.model.manifest_editor import ManifestEditor
 
 
 def require_fresh_team(state: ProjectState, fetcher: Fetcher) -> None:
@@ -32,7 +36,7 @@ def require_same_layer(state: ProjectState, text: str) -> None:
         raise PlugmanError(f"{id} is your own plugin, not the team's", "add `--local`")
 
 
-def copy_marketplaces(state: ProjectState, editor: ManifestEditor, lock: Lockfile) -> None:
+def copy_marketplaces(state: ProjectState, editor: "ManifestEditor", lock: Lockfile) -> None:
     """So that a personal plugin outlives the team's use of its marketplace."""
     own, team = state.personal.additions.marketplaces, state.team.manifest.marketplaces
     for name in sorted({id.marketplace for id in lock} & team.keys()):

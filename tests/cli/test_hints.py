@@ -30,7 +30,7 @@ def test_a_forgotten_global_is_pointed_out(world, market):
     project = world.project()
     project.ok("marketplace", "add", market.repo, "--global")
     project.ok("install", "a", "--global")
-    assert "`plugman list --global`" in project.ok("list").err
+    assert project.ok("list").out == "a@m  1.0.0  global\n"
     assert "add `--global`" in project.run("remove", "a").err
 
 

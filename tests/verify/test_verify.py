@@ -128,7 +128,8 @@ def test_the_host_must_be_set_to_load_exactly_the_locked_set(market, project):
     own = listed["name"]
     listed["plugins"][0]["hooks"] = hooks()["hooks"]
     catalog.write_text(json.dumps(listed))
-    switches = project.switches() | {f"a@{own}": False, "b@m": True, f"extra@{own}": True}
+    switches = project.switches() | {"b@m": True, f"extra@{own}": True}
+    del switches[f"a@{own}"]
     project.settings.write_text(json.dumps({"enabledPlugins": switches}))
     (project.machine.claude_home / "plugins/known_marketplaces.json").write_text("{}")
 
