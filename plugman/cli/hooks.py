@@ -15,6 +15,8 @@ from plugman.store.fast_path import recall
 from plugman.store.home import Home
 
 _START_SECONDS, _GIT_SECONDS = 4, 30
+_MIRROR_SECONDS = 1
+"""How long the hourly question to the mirror may take before it is left to the background."""
 _MANIFESTS = ("plugman.toml", "plugman.local.toml")
 _CHANGED = 3
 """The exit status of a sync after which the host must reload."""
@@ -29,8 +31,8 @@ def run_hook(words: list[str]) -> None:
         if report := _sync_all(folders, _START_SECONDS, then=", then /reload-plugins"):
             # Anything but this one key would reach the model.
             sys.stdout.write(json.dumps({"systemMessage": report}))
-    elif event == "sync":
-        _sync_here()
+    elif event in ("sync", "revocations"):
+        _sync_here(only_if_revoked=event == "revocations")
     else:
         _after_git(event, arguments)
 
@@ -80,13 +82,16 @@ def _report(folders: list[Path], deadline: float, then: str) -> str:
     home = Home.locate()
     if not syncs_automatically(home):
         return ""
-    started = [
-        (Background([sys.executable, "-P", "-m", "plugman", "hook", "sync"], folder), is_own)
-        for each, is_own in zip(folders, is_global, strict=True)
-        if _is_due(folder := home.global_project if is_own else each)
-    ]
+    started, soon = [], time.monotonic() + _MIRROR_SECONDS
+    for each, is_own in zip(folders, is_global, strict=True):
+        if _is_due(folder := home.global_project if is_own else each):
+            job = "sync" if _is_due(folder, hourly=False) else "revocations"
+            process = Background([sys.executable, "-P", "-m", "plugman", "hook", job], folder)
+            started.append((process, is_own, folder if job == "revocations" else None))
     lines = []
-    for process, is_own in started:
+    for process, is_own, settled in started:
+        if settled and not process.wait(soon) and not _is_due(settled, hourly=False):
+            continue
         status, changes, problems = process.result(deadline)
         whose = "your global plugins" if is_own else "this project's plugins"
         fix = f"run `plugman sync{' --global' if is_own else ''}`"
@@ -117,27 +122,33 @@ def _abridged(text: str) -> list[str]:
     return [shorten(printable(line), _LONGEST_LINE) for line in kept]
 
 
-def _is_due(folder: Path) -> bool:
+def _is_due(folder: Path, *, hourly: bool = True) -> bool:
     """Whether it may be in a project, and the fast path cannot say that all is well there."""
     home = Home.locate()
     above = () if folder == home.global_project else folder.parents
     if any(os.path.exists(each / name) for each in (folder, *above) for name in _MANIFESTS):
         with suppress(OSError), chdir(folder):
-            return recall(home) is None
+            return recall(home, hourly=hourly) is None
     return False
 
 
-def _sync_here() -> None:
+def _sync_here(*, only_if_revoked: bool) -> None:
     from plugman.cli.session import Flags, perform, reporting_failure
     from plugman.cli.summary import show_changes
     from plugman.cli.terminal import Terminal
     from plugman.context import ProjectState
     from plugman.ops.auto_sync import auto_sync
+    from plugman.ops.revocations import refreshing_unwatched
 
     def work(state: ProjectState, terminal: Terminal) -> None:
         if (synced := auto_sync(state)) and synced.needs_reload:
             show_changes(terminal, synced.changes)
             raise SystemExit(_CHANGED)
 
+    def after_asking(state: ProjectState, terminal: Terminal) -> None:
+        with refreshing_unwatched(state):
+            if recall(state.home, hourly=False) is None:
+                work(state, terminal)
+
     with reporting_failure():
-        perform(work, Flags(user=Path.cwd() == Home.locate().global_project))
+        perform(after_asking if only_if_revoked else work, Flags(user=Path.cwd() == Home.locate().global_project))

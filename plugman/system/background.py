@@ -35,10 +35,14 @@ class Background:
             creationflags=flags,
         )
 
-    def result(self, deadline: float) -> Outcome:
-        """Waits no longer than until `deadline`, by the monotonic clock."""
+    def wait(self, deadline: float) -> bool:
+        """Whether it ends by `deadline`, on the monotonic clock."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(0, deadline - time.monotonic()))
+        return self._process.returncode is not None
+
+    def result(self, deadline: float) -> Outcome:
+        self.wait(deadline)
         texts = []
         for file in self._files:
             with file:

@@ -1,0 +1,207 @@
+"""`mirror yank` and `mirror list`, and how a revocation reaches every machine."""
+
+import shutil
+import socket
+import time
+
+import pytest
+
+from support.faults import processes_of
+from support.files import write
+from support.mirrors import Nginx, inside, running
+from support.publishers import Publisher, hours_pass
+from support.starts import check, start
+from support.waiting import wait_until
+
+REASON = "It leaks tokens"
+
+
+@pytest.fixture
+def publisher(world):
+    return Publisher(world, signed=False)
+
+
+def active(project):
+    return sorted(each["name"] for entries in project.state()[1].values() for each in entries)
+
+
+def listed(publisher):
+    releases = publisher.project.ok("mirror", "list", publisher.mirror, "--json").json["releases"]
+    return {f"{each['id']}@{each['version']}": each for each in releases}
+
+
+def settle(project):
+    """Sync until the fast path has its note."""
+    project.ok("sync")
+    wait_until(lambda: project.ok("sync") and any(project.machine.plugman_home.glob("settled/*")))
+
+
+def refused(project, *arguments, **options):
+    result = project.run(*arguments, **options)
+    assert (result.code, REASON in result.err) == (1, True), result.text
+    assert active(project) == ["other"]
+
+
+def test_a_laptop_that_only_starts_claude_is_told_and_stops_loading_it(world):
+    publisher = Publisher(world, signed=True)
+    with running(Nginx(publisher.mirror, world.new_folder("nginx"))) as nginx:
+        laptop = world.teammate(publisher.project)
+        settings = {
+            "mirror": nginx.variables["PLUGMAN_MIRROR"],
+            "mirror-trust": publisher.root,
+            "ca-bundle": nginx.variables["PLUGMAN_CA_BUNDLE"],
+        }
+        config = "".join(f"{key} = '{value}'\n" for key, value in settings.items())
+        write(laptop.machine.plugman_home, {"config.toml": config})
+        settle(laptop)
+        publisher.yank()
+        hours_pass(laptop)
+
+        first, loaded = start(laptop)
+        assert loaded.names == ["app", "lib", "other"]
+        wait_until(lambda: not processes_of(laptop.machine))
+        second, loaded = start(laptop)
+        assert loaded.names == ["other"]
+        said = "\n".join([*first, *second])
+        assert REASON in said and "lib@m 1.1.0" in said
+        assert "127.0.0.1" not in said
+        assert laptop.lock.read_bytes() == publisher.project.lock.read_bytes()
+
+
+def test_the_mirror_is_asked_once_an_hour(publisher, world):
+    with running(Nginx(publisher.mirror, world.new_folder("nginx"))) as nginx:
+        laptop = publisher.laptop(**nginx.variables)
+        settle(laptop)
+        asked = len(nginx.requests())
+        laptop.ok("sync")
+        assert check(laptop, laptop.settings) == ""
+        assert len(nginx.requests()) == asked
+
+        hours_pass(laptop)
+        for _ in range(2):
+            laptop.ok("sync")
+        assert len(nginx.requests()) == asked + 1
+
+        publisher.yank()
+        hours_pass(laptop)
+        laptop.ok("sync", "--offline")
+        refused(laptop, "sync")
+    hours_pass(laptop)
+    refused(laptop, "sync")
+    refused(laptop, "sync", "--offline")
+
+
+def test_a_silent_mirror_holds_neither_a_start_nor_a_sync(publisher, world):
+    with running(Nginx(publisher.mirror, world.new_folder("nginx"))) as nginx:
+        laptop = publisher.laptop(**nginx.variables)
+        settle(laptop)
+    with socket.create_server(("127.0.0.1", nginx.port)):
+        hours_pass(laptop)
+        began = time.monotonic()
+        assert laptop.ok("sync").err == ""
+        hours_pass(laptop)
+        assert check(laptop, laptop.settings) == ""
+        assert time.monotonic() - began < 20
+    wait_until(lambda: not processes_of(laptop.machine))
+
+    hours_pass(laptop, 8 * 24)
+    check(laptop, laptop.settings)
+    wait_until(lambda: not processes_of(laptop.machine))
+    assert "could not ask the mirror what it has revoked" in laptop.ok("sync").err
+    assert laptop.ok("sync").err == ""
+
+
+def test_a_sync_that_uses_the_mirror_learns_of_it_within_the_hour(publisher):
+    laptop = publisher.laptop()
+    laptop.ok("search", "lib")
+    publisher.yank()
+    refused(laptop, "sync")
+
+
+def test_nothing_brings_it_back(publisher, world):
+    seed = world.folder / "seed"
+    publisher.project.ok("seed", "build", seed)
+    laptop = world.teammate(publisher.project)
+    laptop.machine.environment |= {"PLUGMAN_MIRROR": str(publisher.mirror)}
+    laptop.machine.git_config("include.path", str(world.machine.home / ".gitconfig"))
+    laptop.ok("sync")
+    publisher.yank()
+
+    assert REASON in laptop.ok("update").text
+    assert laptop.versions()["lib@m"] == "1.0.0"
+    laptop.run("rollback")
+    assert laptop.versions()["lib@m"] == "1.0.0" or active(laptop) == ["other"]
+    shutil.copyfile(publisher.project.lock, laptop.lock)
+    refused(laptop, "sync", "--reinstall")
+    refused(laptop, "sync", env={"PLUGMAN_MIRROR": ""})
+    laptop.ok("cache", "prune")
+    refused(laptop, "sync", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
+    laptop.fails("install", "lib@m@1.1.0", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
+    refused(publisher.laptop(PLUGMAN_SEED_DIR=str(seed)), "sync")
+
+
+def test_it_outlives_build_and_prune_until_it_is_undone(publisher, world):
+    publisher.yank()
+    publisher.ok("build", "--all")
+    assert listed(publisher)["lib@m@1.1.0"]["revoked"] == REASON
+    laptop = publisher.laptop()
+    refused(laptop, "sync")
+    publisher.ok("yank", "lib@m@1.1.0", "--undo")
+    hours_pass(laptop)
+    laptop.ok("sync")
+    assert active(laptop) == ["app", "lib", "other"]
+
+    publisher.yank()
+    small = world.project(publisher.market)
+    small.ok("install", "other@m")
+    publisher.ok("prune", "--lock", small.path)
+    assert {k: (v["held"], v["revoked"]) for k, v in listed(publisher).items()} == {
+        "lib@m@1.1.0": (False, REASON),
+        "other@m@1.0.0": (True, None),
+    }
+    hours_pass(laptop)
+    refused(laptop, "sync")
+    publisher.ok("yank", "lib@m@1.1.0", "--undo")
+    assert list(listed(publisher)) == ["other@m@1.0.0"]
+
+
+def test_its_bytes_are_revoked_under_any_marketplace_name(publisher, world):
+    publisher.yank()
+    project = inside(world.project(machine=world.new_machine()), publisher.mirror)
+    project.ok("marketplace", "add", "acme/m", "--name", "ours")
+    project.ok("install", "lib@ours")
+    assert project.versions() == {"lib@ours": "1.0.0"}
+
+
+def test_a_digest_names_one_of_two_copies_with_one_version(publisher):
+    old = listed(publisher)["other@m@1.0.0"]["digest"]
+    publisher.market.publish("other", files={"README.md": "mended"})
+    publisher.ok("build", "--all")
+    publisher.yank(f"other@m@{old[:19]}")
+    laptop = publisher.laptop()
+    assert REASON in laptop.run("sync").err
+    laptop.ok("update", "other@m")
+    assert active(laptop) == ["app", "lib", "other"]
+
+
+def test_a_mistake_revokes_nothing(publisher):
+    def error(*arguments):
+        return publisher.project.run("mirror", "yank", publisher.mirror, *arguments).err
+
+    before = (publisher.mirror / "index.json").read_bytes()
+    assert "did you mean `lib@m`" in error("lbi@m@1.1.0", "--reason", "x")
+    assert "it has 1.0.0, 1.1.0" in error("lib@m@1.1", "--reason", "x")
+    assert "NAME@MARKETPLACE@VERSION" in error("lib@m", "--reason", "x")
+    assert "--reason" in error("lib@m@1.1.0")
+    assert "is not revoked" in error("lib@m@1.1.0", "--undo")
+    assert (publisher.mirror / "index.json").read_bytes() == before
+
+    assert error("lib@m@3.0.0", "--reason", "x", "--force") == ""
+    assert listed(publisher)["lib@m@3.0.0"]["revoked"] == "x"
+
+
+def test_list_names_every_kind_of_plugin(company):
+    for mirror in (company.mirror, company.of_lock):
+        lines = company.project.ok("mirror", "list", mirror).out.splitlines()
+        assert {"app@m", "bare@m", "far@m", "lib@shared"} <= {line.split()[0] for line in lines}
+        assert not any("@*" in line for line in lines)
