@@ -151,4 +151,7 @@ def _sync_here(*, only_if_revoked: bool) -> None:
                 work(state, terminal)
 
     with reporting_failure():
-        perform(after_asking if only_if_revoked else work, Flags(user=Path.cwd() == Home.locate().global_project))
+        perform(
+            after_asking if only_if_revoked else work,
+            Flags(user=Path.cwd() == Home.locate().global_project),
+        )
