@@ -26,7 +26,7 @@ def _sync(*, quiet: bool, offline: bool) -> None:
     from plugman.store.fast_path import recall
     from plugman.store.home import Home
 
-    if message := recall(Home.locate()):
+    if message := recall(Home.locate(), offline=offline):
         sys.stdout.write("" if quiet else f"{message}\n")
         return
     from plugman.cli.session import Flags, perform, reporting_failure

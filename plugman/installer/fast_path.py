@@ -14,10 +14,12 @@ from plugman.installer.packages import installed_packages
 from plugman.model.lock.file import LOCK_NAME
 from plugman.model.lock.selection import Selection, editables_in, locked_in, withheld_in
 from plugman.model.manifest import MANIFEST_NAME
+from plugman.sources.factory import mirror_location
 from plugman.store import fast_path
 from plugman.store.cache import Cache
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
+from plugman.store.config import boolean_variable
 from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.managed_settings import policy_paths
 from plugman.store.mirror_state import MirrorState
@@ -25,12 +27,7 @@ from plugman.store.project import PERSONAL_NAMES, Project
 
 
 def record_up_to_date(
-    state: ProjectState,
-    fetcher: Fetcher,
-    selection: Selection,
-    message: str,
-    since_ns: int,
-    mirror: MirrorState | None,
+    state: ProjectState, fetcher: Fetcher, selection: Selection, message: str, since_ns: int
 ) -> None:
     if fetcher.has_opened_index or not _depends_on_files_alone(state, selection):
         return
@@ -44,9 +41,13 @@ def record_up_to_date(
         copies.append((folder, stamp.patterns, stamp.components))
     for package in installed_packages(state.home, locked_in(selection).values()):
         paths += package.landmarks() or ()
-    if mirror:
+    asked = None
+    if location := mirror_location(state.home):
+        mirror = MirrorState.of(state.home, location)
         paths.append(str(mirror.warning))
-    asked = str(mirror.asked) if mirror else None
+        # The variable is part of the note's key, as `--offline` is not.
+        if not (mirror.is_remote and boolean_variable("PLUGMAN_OFFLINE")):
+            asked = str(mirror.asked), mirror.is_remote
     fast_path.remember(state.home, message, paths, copies, since_ns, asked)
 
 

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError, Unreachable
@@ -44,7 +43,7 @@ def fetch_revocations(state: ProjectState, reporter: Reporter | None = None) -> 
 
 def refresh_revocations(state: ProjectState) -> None:
     """At most hourly. If the mirror fails or is slow, the last list stands."""
-    if (known := refreshed_mirror(state)) is None:
+    if (known := _askable_mirror(state)) is None:
         return
     left = read_if_present(known.warning) or b""
     lines = left.decode().splitlines()
@@ -59,7 +58,7 @@ def refresh_revocations(state: ProjectState) -> None:
 @contextmanager
 def refreshing_unwatched(state: ProjectState) -> Iterator[None]:
     """Refresh however long it takes, then run the body. A warning is left for the next `sync`."""
-    known, lines = refreshed_mirror(state), []
+    known, lines = _askable_mirror(state), []
     with file_lock(state.home, "revocations", "the mirror", Reporter()):
         if known and is_overdue(str(known.asked)):
             lines = _refresh(state, known, None)
@@ -70,12 +69,12 @@ def refreshing_unwatched(state: ProjectState) -> Iterator[None]:
             write_file(known.warning, "\n".join(lines).encode())
 
 
-def refreshed_mirror(state: ProjectState) -> MirrorState | None:
+def _askable_mirror(state: ProjectState) -> MirrorState | None:
     """None if there is no mirror that may be asked."""
-    location = mirror_location(state.home)
-    if location is None or (state.offline and not isinstance(location, Path)):
+    if (location := mirror_location(state.home)) is None:
         return None
-    return MirrorState.of(state.home, location)
+    known = MirrorState.of(state.home, location)
+    return None if state.offline and known.is_remote else known
 
 
 def _refresh(state: ProjectState, known: MirrorState, patience: float | None) -> list[str]:

@@ -21,7 +21,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.manifest import HOSTS
-from plugman.ops.revocations import refresh_revocations, refreshed_mirror
+from plugman.ops.revocations import refresh_revocations
 from plugman.store.builtin import find_builtin
 from plugman.system.programs import find_program
 
@@ -35,8 +35,7 @@ def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
     fetcher, changes = current
     changes = with_advice(state, _with_unloaded(changes, unloaded))
     if not state.reporter.has_spoken:
-        selection, mirror = changes.selection or {}, refreshed_mirror(state)
-        record_up_to_date(state, fetcher, selection, changes.total(), began, mirror)
+        record_up_to_date(state, fetcher, changes.selection or {}, changes.total(), began)
     return changes
 
 

@@ -24,16 +24,18 @@ _SECOND = 10**9
 _HOUR_SECONDS = 3600
 
 
-def recall(home: Home, *, hourly: bool = True) -> str | None:
+def recall(home: Home, *, hourly: bool = True, offline: bool = False) -> str | None:
     """What `sync` said here last time, if it would say the same now.
 
     Without `hourly`, even if it is time to ask the mirror what it has revoked.
     """
     with suppress(OSError, ValueError, TypeError, AttributeError):
         key, message, facts, copies, asked = json.loads(_record_file(home).read_bytes())
+        stamp, is_remote = asked or ("", False)
+        may_ask = hourly and stamp and not (offline and is_remote)
         if (
             key == _key(home)
-            and not (hourly and asked and is_overdue(asked))
+            and not (may_ask and is_overdue(stamp))
             and all(_facts(path) == old for path, old in facts.items())
             and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
         ):
@@ -47,12 +49,13 @@ def remember(
     paths: Iterable[str],
     copies: Sequence[tuple[str, Sequence[str], list[str]]],
     since_ns: int,
-    asked: str | None,
+    asked: tuple[str, bool] | None,
 ) -> None:
     """`copies` has each working copy's folder, load patterns and components.
 
     `since_ns` is when `sync` began to look. Nothing is recorded if a path changed around then.
-    `asked` is the file that is touched whenever the mirror is asked for its revocations.
+    `asked` is the file that is touched whenever the mirror is asked for its revocations,
+    and whether asking takes the network.
     """
     with suppress(OSError):
         facts = {path: _facts(path) for path in paths}

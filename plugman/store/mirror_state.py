@@ -19,6 +19,7 @@ from plugman.store.home import Home
 
 class MirrorState(NamedTuple):
     folder: Path
+    is_remote: bool
 
     @classmethod
     def of(cls, home: Home, location: Path | str) -> "MirrorState":
@@ -27,7 +28,7 @@ class MirrorState(NamedTuple):
             place = str(location.resolve())
         else:
             place = without_logins(location).partition("?")[0].rstrip("/")
-        return cls(home.path / "mirrors" / fingerprint(place, 32))
+        return cls(home.path / "mirrors" / fingerprint(place, 32), not isinstance(location, Path))
 
     @property
     def name(self) -> str:

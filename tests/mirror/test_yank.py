@@ -136,7 +136,7 @@ def test_nothing_brings_it_back(publisher, world):
     refused(laptop, "sync", env={"PLUGMAN_MIRROR": ""})
     laptop.ok("cache", "prune")
     refused(laptop, "sync", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
-    laptop.fails("install", "lib@m@1.1.0", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
+    refused(laptop, "install", "lib@m@1.1.0", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
     refused(publisher.laptop(PLUGMAN_SEED_DIR=str(seed)), "sync")
 
 

@@ -147,8 +147,8 @@ class ClientSite(Site):
         self._site = (
             FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
         )
-        self._is_live = isinstance(location, Path) or not options.offline
         self._state = MirrorState.of(options.home, location)
+        self._is_live = not (options.offline and self._state.is_remote)
         self._expired: datetime | None = None
 
     def index(self) -> MirrorIndex:
