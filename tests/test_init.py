@@ -159,3 +159,10 @@ def test_managed_hooks_get_a_line_to_add(history, manager):
     assert manager in said
     assert 'plugman hook post-merge "$@" || true' in said
     assert read(history.path / ".git/hooks") == before
+
+
+def test_a_ban_fails_it_once_the_hooks_are_in(world, history):
+    write(world.folder, {"policy.json": {"blockedPlugins": [{"id": "a@m", "reason": "it leaks"}]}})
+    result = history.run("init", env={"PLUGMAN_POLICY": str(world.folder / "policy.json")})
+    assert (result.code, "it leaks" in result.err) == (1, True)
+    assert (history.path / ".git/hooks/post-merge").exists()

@@ -2,11 +2,11 @@ import click
 
 from plugman.cli.commands.import_ import imported_json, warn_of_import
 from plugman.cli.options import examples, in_project
-from plugman.cli.summary import show_changes
+from plugman.cli.summary import fail_if_banned, show_changes
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.text import count
-from plugman.ops.init import init
+from plugman.ops.init import Initialised, init
 
 
 @click.command("init")
@@ -25,7 +25,12 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         terminal.json(
             {**imported_json(result.imported), "added": added, "lines_to_add": result.lines_to_add}
         )
-        return
+    else:
+        _show(terminal, result)
+    fail_if_banned(result.imported.changes)
+
+
+def _show(terminal: Terminal, result: Initialised) -> None:
     changes = result.imported.changes
     show_changes(terminal, changes)
     terminal.summary(f"{count(len(changes.selection or {}), 'plugin')} installed")
