@@ -1,3 +1,4 @@
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -15,6 +16,11 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _LOCK = click.Path(exists=True, path_type=Path)
 _ABOUT_LOCK = "A lock, or the folder of one. May be repeated."
+_PLATFORMS = [
+    f"{system}-{cpu}{libc}"
+    for system, libc in (("linux", ""), ("linux", "-musl"), ("macos", ""), ("windows", ""))
+    for cpu in ("x86_64", "aarch64")
+]
 _ABOUT_KEYS = "Sign with the keys in this folder."
 _keys_option = click.option("--keys", type=_FOLDER, metavar="KEYS", help=_ABOUT_KEYS)
 _expires_option = click.option(
@@ -34,12 +40,28 @@ def command() -> None:
 @click.option("--all", "whole", is_flag=True, help="Every plugin and release of each marketplace.")
 @click.option("--include", multiple=True, metavar="PATTERN", help="With `--all`: only these.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="With `--all`: not these.")
+@click.option(
+    "--platform",
+    "platforms",
+    multiple=True,
+    type=click.Choice(_PLATFORMS),
+    metavar="NAME",
+    help="Add wheels for this platform, such as `macos-aarch64`, instead of this machine's.",
+)
+@click.option(
+    "--python",
+    "pythons",
+    multiple=True,
+    metavar="VERSION",
+    help="Add wheels only for this Python, such as `3.12`.",
+)
 @_keys_option
 @_expires_option
 @policy_option
 @examples(
     "plugman mirror build /srv/plugins --lock ../web --lock ../api",
     "plugman mirror build /srv/plugins --all --exclude 'experimental-*'",
+    "plugman mirror build /srv/plugins --platform linux-x86_64 --platform macos-aarch64",
 )
 @in_project
 def build(
@@ -50,6 +72,8 @@ def build(
     whole: bool,
     include: tuple[str, ...],
     exclude: tuple[str, ...],
+    platforms: tuple[str, ...],
+    pythons: tuple[str, ...],
     keys: Path | None,
     expires: str | None,
 ) -> None:
@@ -62,8 +86,12 @@ def build(
 
     if (include or exclude) and not whole:
         raise click.UsageError("`--include` and `--exclude` go with `--all`")
+    for each in pythons:
+        if not re.fullmatch(r"3\.[1-9][0-9]?", each):
+            raise click.UsageError(f"`--python` takes a version such as `3.12`, not `{each}`")
     signer = signer_for(state, folder, keys, expires)
-    built = build(state, folder, locks, PluginFilter(include, exclude) if whole else None, signer)
+    chosen = PluginFilter(include, exclude) if whole else None
+    built = build(state, folder, locks, chosen, signer, platforms=platforms, pythons=pythons)
     held = f"{count(built.archives, 'archive')} of {count(built.plugins, 'plugin')}"
     summary = f"The mirror holds {held} ({built.added:,} new)"
     summary += f", signed {_until(signer.expires)}" if signer and signer.expires else ""

@@ -10,7 +10,7 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
-from plugman.model.packages.request import parse_launch
+from plugman.model.packages.request import PackageRequest, launch_of, parse_launch
 from plugman.model.plugin.bundles import read_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
@@ -129,6 +129,24 @@ def _is_exact_in_python(package: str) -> bool:
 def start_up_downloads(locked: LockedPlugin, tree: Tree) -> Iterator[str]:
     """The servers and hooks that use a launcher, and whose packages the lock does not hold."""
     return (text for text, _ in _downloads(locked, locked.plugin(tree)))
+
+
+def lockable_launches(
+    locked: LockedPlugin, components: Components
+) -> tuple[set[PackageRequest], list[str]]:
+    """For a plugin that is not locked yet: what its servers ask for, and its other downloads."""
+    launches = {
+        (launch.request, launch_of(components.mcp_servers.get(each.name, {})) is not None)
+        for each in servers_in(locked.namespace, locked.runs)
+        if (launch := parse_launch(each.command))
+    }
+    requests = {request for request, _ in launches if (request, False) not in launches}
+    others = [
+        text
+        for text, command in _downloads(locked, components.plugin)
+        if not ((launch := parse_launch(command)) and launch.request in requests)
+    ]
+    return requests, others
 
 
 def unlocked_downloads(locked: LockedPlugin, plugin: Plugin) -> Iterator[Diagnostic]:

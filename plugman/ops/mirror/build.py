@@ -17,15 +17,18 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import marketplace_mismatch
+from plugman.model.packages.targets import Platform, WheelTargets
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import Revision
 from plugman.model.sources import MarketplaceSource
 from plugman.ops.mirror.lockfiles import MirrorEntry, NamedLock, read_locks
+from plugman.ops.mirror.packages import PackagePopulator
 from plugman.ops.mirror.populate import BuildProgress, Populator
 from plugman.sources.base import Marketplace, Pinned, PluginIndex
 from plugman.sources.factory import mirror_location
 from plugman.sources.mirror.records import source_key
 from plugman.sources.mirror.writer import Writer, writing
+from plugman.store.node_cache import platform_name
 from plugman.system import git
 from plugman.system.parallel import in_parallel
 
@@ -53,6 +56,8 @@ class BuiltMirror(NamedTuple):
     """How many of the archives are new."""
     refused: list[str]
     problems: list[Diagnostic]
+    unserved: list[str]
+    """What the plugins need at start-up, and the mirror cannot hold."""
 
 
 def build(
@@ -61,6 +66,9 @@ def build(
     locks: Sequence[Path],
     everything: PluginFilter | None = None,
     signer: "Signer | None" = None,
+    *,
+    platforms: Sequence[str] = (),
+    pythons: Sequence[str] = (),
 ) -> BuiltMirror:
     """With no locks named, the project's own."""
     if everything is not None or not locks:
@@ -74,8 +82,9 @@ def build(
             "to reach upstream, run this with `PLUGMAN_MIRROR=` in front",
         )
     progress = BuildProgress(state.reporter)
+    targets = WheelTargets(list(map(Platform.parse, platforms or [platform_name()])), pythons)
     with writing(folder, state.reporter, signer) as writer:
-        builder = _Builder(writer, progress)
+        builder = _Builder(writer, progress, PackagePopulator(writer, progress, targets))
         for lock in named:
             builder.add_lock(lock)
         if everything is not None:
@@ -84,14 +93,18 @@ def build(
         builder.offer_locked(named)
         writer.commit()
     failures = [progress.failures[label] for label in sorted(progress.failures)]
+    unserved = [f"{id}: {reason}" for id, reason in sorted(progress.unserved)]
+    for each in unserved:
+        state.reporter.warn(f"the mirror cannot fully serve {each}")
     return BuiltMirror(
-        len(writer.index.plugins), *writer.archives(), sorted(progress.refused), failures
+        len(writer.index.plugins), *writer.archives(), sorted(progress.refused), failures, unserved
     )
 
 
 class _Builder:
-    def __init__(self, writer: Writer, progress: BuildProgress) -> None:
+    def __init__(self, writer: Writer, progress: BuildProgress, packages: PackagePopulator) -> None:
         self._writer = writer
+        self._packages = packages
         self._progress = progress
 
     def add_lock(self, lock: NamedLock) -> None:
@@ -126,6 +139,9 @@ class _Builder:
             progress.expect(len(listed))
             index.prefetch(each.pinned for each in listed)
             in_parallel(add, listed)
+        for entry in lock.entries:
+            if str(entry.locked) not in progress.failures:
+                self._packages.add_locked(entry)
 
     def add_marketplaces(self, fetcher: Fetcher, chosen: PluginFilter) -> None:
         """Every plugin and release that the filter includes, and what those depend on."""
@@ -151,6 +167,7 @@ class _Builder:
             for name, marketplace in found.items():
                 entries = self._entries(marketplace, (id for id in wave if id.marketplace == name))
                 self._survey(fetcher, marketplace, entries, store=True)
+                self._add_launched(fetcher, marketplace, entries)
                 needed.update(self._dependencies(fetcher.reporter, marketplace, entries, found))
             wave = sorted(id for id in needed - seen if not chosen.excludes(id))
             seen.update(wave)
@@ -196,7 +213,7 @@ class _Builder:
 
     def _look_at(self, fetcher: Fetcher, marketplace: Marketplace, names: set[str]) -> None:
         """Offer these plugins wherever the mirror already has the files. None has to succeed."""
-        optional = _Builder(self._writer, BuildProgress(fetcher.reporter))
+        optional = _Builder(self._writer, BuildProgress(fetcher.reporter), self._packages)
         ids = (PluginId(name, marketplace.name) for name in sorted(names))
         entries = optional._entries(marketplace, ids)
         optional._survey(fetcher, marketplace, entries, store=False)
@@ -227,6 +244,26 @@ class _Builder:
             populator = Populator(fetcher.with_new_index(), self._writer, self._progress)
             populator.survey(marketplace, waiting, store=store)
             git.stop_all()
+
+    def _add_launched(
+        self, fetcher: Fetcher, marketplace: Marketplace, entries: Sequence[CatalogEntry]
+    ) -> None:
+        """What the current copy and the releases of each plugin launch."""
+        inside = self._writer.marketplace(marketplace.source).current
+        for entry in entries:
+            id = PluginId(entry.name, marketplace.name)
+            origin = entry.source.origin(marketplace.source)
+            versions, key = self._writer.versions(origin, entry.name), source_key(origin)
+            now = inside.get(entry.name) if entry.source.is_relative else versions.current.get(key)
+            commands = set[str]()
+            for pointer in filter(None, (now, *versions.releases.get(key, {}).values())):
+                if (copy := versions.copies.get(pointer.digest or "")) and copy.start_up:
+                    commands.update(copy.start_up.launches)
+                    self._progress.note_unserved(id, copy.start_up.downloads * (pointer is now))
+            for start_up in self._progress.in_project.get(id, ()):
+                commands.update(start_up.launches)
+                self._progress.note_unserved(id, start_up.downloads)
+            self._packages.add_latest(fetcher, id, commands)
 
     def _dependencies(
         self,

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.components import Components
+from plugman.model.plugin.launchers import lockable_launches
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource, Revision
@@ -28,6 +29,7 @@ from plugman.sources.base import Content, Marketplace
 from plugman.sources.mirror.records import (
     Copy,
     Pointer,
+    StartUp,
     VersionList,
     source_key,
 )
@@ -49,6 +51,10 @@ class BuildProgress:
     def __init__(self, reporter: Reporter) -> None:
         self.failures: dict[str, Diagnostic] = {}
         self.refused: set[str] = set()
+        self.unserved: set[tuple[str, str]] = set()
+        """A plugin's id, and something that it needs and the mirror cannot hold."""
+        self.in_project: dict[PluginId, list[StartUp]] = {}
+        """Of the plugins that get no copy."""
         self._reporter = reporter
         self._expected = self._done = 0
         self._reported = time.monotonic()
@@ -76,6 +82,9 @@ class BuildProgress:
                 self._reporter.note(f"left out {label}: {' '.join(error.details) or error.message}")
             else:
                 self.fail(label, id, error)
+
+    def note_unserved(self, id: PluginId, reasons: Iterable[str]) -> None:
+        self.unserved.update((str(id), each) for each in reasons)
 
     def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
         kinds = {
@@ -180,11 +189,15 @@ class Populator:
         return (
             now is not None
             and known.revision == now
-            and self._writer.holds(versions, known.digest)
+            and self._has_scanned(versions, known.digest)
             and self._writer.holds_catalog(marketplace.source, now.label)
             and versions.copies[known.digest or ""].unbundled is None
             and not self._fetcher.policy.bans
         )
+
+    def _has_scanned(self, versions: VersionList, digest: str | None) -> bool:
+        is_held = self._writer.holds(versions, digest)
+        return is_held and versions.copies[digest or ""].start_up is not None
 
     def _add_catalog_of(self, resolved: ResolvedSource) -> None:
         if not self._writer.holds_catalog(resolved.marketplace, resolved.catalog):
@@ -204,7 +217,8 @@ class Populator:
         copy = task.versions.copies[known.digest]
         if self._fetcher.policy.bans.judge_release(task.resolved.id, copy.version, known.digest):
             return False
-        return copy.entry == task.resolved.entry and copy.unbundled is None
+        is_whole = not store or copy.start_up is not None
+        return is_whole and copy.entry == task.resolved.entry and copy.unbundled is None
 
     def _examine(self, task: _Task, store: bool) -> None:
         pointer = Pointer.to(task.resolved)
@@ -230,19 +244,22 @@ class Populator:
         versions = self._writer.versions(resolved.origin, resolved.id.name)
         if not is_wanted(digest):
             return digest
-        if self._writer.holds(versions, digest) and not self._fetcher.policy.bans:
+        if self._has_scanned(versions, digest) and not self._fetcher.policy.bans:
             return digest
         plugin = Plugin(resolved.id, content.tree, resolved.entry)
-        locked = LockedPlugin.describe(resolved, digest, Components(plugin))
+        locked = LockedPlugin.describe(resolved, digest, components := Components(plugin))
         policy, marketplaces = self._fetcher.policy, self._fetcher.marketplaces
         if found := violations(policy, marketplaces, {resolved.id: locked}, {}):
             raise refusal(found)
         if ban := policy.bans.judge(locked, Aliases(digests=digests_of(locked, measured))):
             raise Banned(ban.verdict(locked))
-        if self._writer.holds(versions, digest):
+        if self._has_scanned(versions, digest):
             return digest
         packages = self._add_packages(plugin)
+        requests, downloads = lockable_launches(locked, components)
+        start_up = StartUp(launches=sorted(map(str, requests)), downloads=downloads)
         if resolved.origin.travels_with_project:
+            self._progress.in_project.setdefault(resolved.id, []).append(start_up)
             versions.packages = sorted({*versions.packages, *packages})
         else:
             own, bundles = f"@{resolved.id.marketplace}", remote_bundles(plugin)
@@ -255,6 +272,7 @@ class Populator:
                 packages=packages,
                 warnings=content.warnings,
                 unbundled=plugin_digest(rest, resolved.entry) if bundles else None,
+                start_up=start_up,
             )
         return digest
 

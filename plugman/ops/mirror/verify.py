@@ -11,7 +11,7 @@ from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import PlugmanError, Untrusted
 from plugman.model.reporter import Reporter
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, TUF, MarketplaceRecord, VersionList
+from plugman.sources.mirror.records import INDEX, TUF, LaunchRecord, MarketplaceRecord, VersionList
 from plugman.sources.mirror.site import Damaged, FolderSite, MissingFile, expiry_message
 from plugman.sources.mirror.writer import files_in, require_mirror
 from plugman.system.parallel import in_parallel
@@ -66,10 +66,17 @@ def verify(folder: Path, reporter: Reporter) -> Report:
         for path, read, owner in _files_of(site, versions) if versions else ():
             checked(path, read, owner)
 
+    def check_launch(hashed: str) -> None:
+        if record := checked(LaunchRecord.path(hashed), partial(site.record, LaunchRecord, hashed)):
+            for each in record.artifacts:
+                read = partial(site.artifact, *each)
+                checked(records.artifact_path(*each), read, f"`{record.command}`")
+
     with reporter.activity("Checking the mirror"):
         if index := checked(INDEX, site.index):
             in_parallel(check_marketplace, index.marketplaces.values())
             in_parallel(check_plugin, index.plugins.values())
+            in_parallel(check_launch, index.launches.values())
             # Clients that hold an earlier index still read these.
             for path in files_in(folder) - seen:
                 checked(path, partial(site.check_unlisted, path))

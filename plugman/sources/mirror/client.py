@@ -25,6 +25,7 @@ from plugman.model.sources import (
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release
 from plugman.sources.mirror.records import (
+    LaunchRecord,
     MarketplaceRecord,
     MirrorIndex,
     Pointer,
@@ -142,9 +143,19 @@ class Mirror:
         with suppress(MissingFile):
             if integrity := integrity or self._index().packages.get(str(artifact)):
                 return self._memo((kind, integrity), partial(self._site.artifact, kind, integrity))
+        if kind == "pypi":
+            what = f"a wheel of `{artifact}` for this platform and Python"
+            raise _lacks(what, "mirror build --platform NAME --python VERSION")
         raise _lacks(f"the {kind} package `{artifact}`")
 
     def packages(self, request: PackageRequest) -> LockedPackage:
+        self._check_can_choose()
+        if hashed := self._index().launches.get(str(request)):
+            record = self._memo(hashed, partial(self._site.record, LaunchRecord, hashed))
+            if record.fault:
+                raise Invalid(record.fault, *record.hints)
+            if record.tree:
+                return LockedPackage.from_json(str(request), record.tree)
         raise _lacks(f"the packages of `{request}`")
 
     def marketplaces(self) -> dict[str, MarketplaceSource]:
@@ -226,8 +237,8 @@ def _revision(pointer: Pointer | None, what: str) -> Revision:
     return pointer.revision
 
 
-def _lacks(what: str) -> NotMirrored:
+def _lacks(what: str, command: str = "mirror build") -> NotMirrored:
     return NotMirrored(
         f"the mirror does not have {what}",
-        f"ask whoever maintains it to add that with `plugman mirror build`, {_FALLBACK}",
+        f"ask whoever maintains it to add that with `plugman {command}`, {_FALLBACK}",
     )

@@ -20,6 +20,7 @@ from plugman.model.catalog import Catalog
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.documents import Json, canonical_json
 from plugman.model.errors import Invalid
+from plugman.model.packages.locked import LockedPackage
 from plugman.model.resolved_source import ResolvedSource, Revision
 from plugman.model.sources import Source
 from plugman.model.text import without_secrets
@@ -31,7 +32,7 @@ FORMAT_VERSION = 1
 INDEX = "index.json"
 TUF = "tuf"
 TIMESTAMP = f"{TUF}/timestamp.json"
-FOLDERS = ("archives", "catalogs", "marketplaces", "versions", *SUFFIXES)
+FOLDERS = ("archives", "catalogs", "launches", "marketplaces", "versions", *SUFFIXES)
 
 
 def _checked(revision: Revision) -> Revision:
@@ -76,6 +77,15 @@ class Pointer(BaseModel):
         return (self.revision, self.source) == (resolved.revision, _folder_of(resolved))
 
 
+class StartUp(BaseModel):
+    """What a plugin, as published, would download when it starts."""
+
+    launches: list[str] = Field(default_factory=list)
+    """The launchers' commands whose packages a lock can hold."""
+    downloads: list[str] = Field(default_factory=list)
+    """A description of each of the others."""
+
+
 class Copy(BaseModel):
     """One digest that the mirror holds."""
 
@@ -87,6 +97,8 @@ class Copy(BaseModel):
     packages: list[_Integrity] = Field(default_factory=list)
     unbundled: _Digest | None = None
     """Its digest without its downloaded bundles, if it has any. They change with no revision."""
+    start_up: StartUp | None = None
+    """None if an earlier plugman wrote it."""
 
     def is_rebundled(self, other: "Copy") -> bool:
         return self.unbundled is not None and self.unbundled == other.unbundled
@@ -151,11 +163,45 @@ class VersionList(MirrorRecord):
         return {*self.packages, *(each for copy in self.copies.values() for each in copy.packages)}
 
 
+class LaunchRecord(MirrorRecord):
+    """The packages of one launcher's command."""
+
+    folder = "launches"
+
+    command: str
+    tree: Json | None = None
+    """What an install locks, as in a lockfile."""
+    fault: str | None = None
+    """Why upstream has no tree for it."""
+    hints: list[str] = Field(default_factory=list)
+    tarballs: list[_Integrity] = Field(default_factory=list)
+    wheels: list[_Integrity] = Field(default_factory=list)
+    """Like `tarballs`, those of every tree that was ever added."""
+
+    @property
+    def is_empty(self) -> bool:
+        return super().is_empty and not self.fault
+
+    @property
+    def artifacts(self) -> list[tuple[str, str]]:
+        """The kind and integrity of each."""
+        return [*(("npm", x) for x in self.tarballs), *(("pypi", x) for x in self.wheels)]
+
+    def offered(self) -> LockedPackage | None:
+        return LockedPackage.from_json(self.command, self.tree) if self.tree else None
+
+    def offer(self, tree: LockedPackage) -> None:
+        self.tree = {key: value for key, value in tree.to_json().items() if key != "chosen"}
+        self.fault, self.hints = None, []
+
+
 class MirrorIndex(MirrorRecord):
     marketplaces: dict[str, _Hash] = Field(default_factory=dict)
     plugins: dict[str, _Hash] = Field(default_factory=dict)
     packages: dict[str, _Integrity] = Field(default_factory=dict)
     """The hash of each `name@version` that some lockfile names without one."""
+    launches: dict[str, _Hash] = Field(default_factory=dict)
+    """By the launcher's command, with the versions that a manifest chose."""
     revoked: list[_Revocation] = Field(default_factory=list)
     signed: bool = False
     """Tells a client that trusts no root yet to fetch one."""
@@ -164,7 +210,7 @@ class MirrorIndex(MirrorRecord):
         body = {
             key: dict(sorted(value.items())) if isinstance(value, dict) else value
             for key, value in self.model_dump().items()
-            if value or isinstance(value, dict)
+            if value or key in ("marketplaces", "plugins", "packages")
         }
         return dump_checksummed(body, FORMAT_VERSION)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from plugman.model.artifact import SUFFIXES, Artifact
 from plugman.model.errors import Invalid, PlugmanError, Untrusted
+from plugman.model.packages.request import PackageRequest
 from plugman.model.reporter import Reporter
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.tree.digest import Records, sha256
@@ -22,6 +23,7 @@ from plugman.sources.mirror.records import (
     FOLDERS,
     INDEX,
     TUF,
+    LaunchRecord,
     MarketplaceRecord,
     MirrorIndex,
     MirrorRecord,
@@ -57,6 +59,7 @@ class Writer:
         self._added: set[str] = set()
         self._marketplaces: dict[str, MarketplaceRecord] = {}
         self._plugins: dict[str, VersionList] = {}
+        self._launches: dict[str, LaunchRecord] = {}
         self._memo = Memo()
 
     def marketplace(self, source: MarketplaceSource) -> MarketplaceRecord:
@@ -72,6 +75,12 @@ class Writer:
             new = VersionList(name=name)
             self._plugins.setdefault(key, self._load(self.index.plugins.get(key), new))
         return self._plugins[key]
+
+    def launch(self, request: PackageRequest) -> LaunchRecord:
+        if (key := str(request)) not in self._launches:
+            new = LaunchRecord(command=key)
+            self._launches.setdefault(key, self._load(self.index.launches.get(key), new))
+        return self._launches[key]
 
     def holds(self, versions: VersionList, digest: str | None) -> bool:
         copy = versions.copies.get(digest or "")
@@ -133,6 +142,7 @@ class Writer:
     def commit(self) -> None:
         self.index.marketplaces.update(self._add_records(self._marketplaces))
         self.index.plugins.update(self._add_records(self._plugins))
+        self.index.launches.update(self._add_records(self._launches))
         self.index.signed = self._signer is not None
         data = self.index.to_bytes()
         flush_names(self.folder / name for name in FOLDERS)
