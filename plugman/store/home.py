@@ -8,6 +8,8 @@ git/<repository>/                                  bare repositories (sources/gi
 downloads/                                         what came over HTTP (sources/http)
 catalogs/                                          each catalog's last good copy (catalogs.py)
 settled/                                           where `sync` had nothing to do (fast_path.py)
+mirrors/                                           whose signature each needs (mirror_state.py)
+revoked/                                           what mirrors have revoked (revocations.py)
 results/, oauth/                                   the runtime's
 config.toml                                        the user's settings (config.py)
 global/                                            the user's own manifest and lock
