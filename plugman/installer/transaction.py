@@ -82,7 +82,8 @@ def activate(
             was, now = before.overlay.masked, after.overlay.masked
             masks = {id: id in was for id in sorted((was ^ now) - {*previous, *selection})}
             changes = replace(changes, masks=masks)
-    if not (faults or changes.has_changes or is_idle):
+    is_edit = (before.team_files, before.personal_files) != (after.team_files, after.personal_files)
+    if not (faults or changes.has_changes or is_idle or is_edit):
         faults = ["the environment and the hosts' records of it"]
     return replace(changes, restored=faults)
 

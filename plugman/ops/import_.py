@@ -152,7 +152,7 @@ def _plan(
     plan = Plan(state, fetcher)
     plan.prefer(entries)
     asked_for = [each.locked.id for each in chosen if not each.installed.record.get("auto")]
-    needed = reachable(entries, asked_for)
+    needed = {*reachable(entries, asked_for), *plan.old_lock}
     running = reachable(entries, [each.locked.id for each in chosen if each.installed.enabled])
     for name, source in {each.locked.id.marketplace: each.source for each in chosen}.items():
         if name not in plan.manifest.marketplaces:

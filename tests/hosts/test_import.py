@@ -65,7 +65,9 @@ def test_a_project_is_locked_at_the_commits_already_installed(world, market, use
     (notes,) = user.machine.claude_home.glob("plugins/data/app-plugman-*/notes")
     assert notes.read_text() == "kept"
     world.teammate(user).ok("sync")
+    manifest = user.manifest.read_text()
     assert user.ok("import").out == "Up to date: 4 plugins installed\n"
+    assert user.manifest.read_text() == manifest
 
 
 def test_it_says_what_it_could_not_lock_and_what_was_edited(world, market, user):
