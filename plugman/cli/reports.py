@@ -106,7 +106,8 @@ def _sarif_text(text: str) -> Json:
 def _conclude(terminal: Terminal, report: Report, project: Project) -> None:
     for each in report.unchecked:
         terminal.summary(Styled(f"not checked: {each}", "dim"))
-    remedies = [report.applicable(each.rule.remedy) for each in report.errors or report.at("note")]
+    shown = report.errors or report.at("note")
+    remedies = [report.applicable(each.fix or each.rule.remedy) for each in shown]
     if project.read().manifest is None and project.read_personal().manifest is None:
         remedies = ["run this in the project's folder, or add `--project DIR` or `--global`"]
     for remedy in filter(None, dict.fromkeys(remedies)):

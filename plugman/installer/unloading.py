@@ -65,4 +65,7 @@ def _unload(state: ProjectState) -> list[PluginId]:
                     host.finish(selection)
             except (PlugmanError, OSError) as error:
                 state.reporter.warn(f"cannot update the files of `{name}`: {error}")
-    return [id for id in withheld_in(selection) if active[id].enabled]
+    if unloaded := [id for id in withheld_in(selection) if active[id].enabled]:
+        names = ", ".join(map(str, unloaded))
+        state.reporter.note(f"a running session keeps {names} until /reload-plugins or a restart")
+    return unloaded

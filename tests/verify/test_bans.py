@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import tomllib
 
 import pytest
 
@@ -13,6 +14,7 @@ from plugman.store.home import Home
 from plugman.store.revocations import save_revocations
 from support.files import read_json, write
 from support.reports import found
+from support.tools import require
 from support.upstream import plugin_files
 
 BAD = {"id": "bad@m", "versions": "1.1.0", "reason": "steals tokens"}
@@ -334,3 +336,51 @@ def test_a_mirror_leaves_it_out_and_its_clients_pass_over_it(world, market, poli
     world.project(market).ok("mirror", "build", mirror, "--all")
     client.ok("update", env={"PLUGMAN_MIRROR": mirror})
     assert client.versions() == {"bad@m": "1.1.0"}
+
+
+@pytest.mark.parametrize("command", [("run", "claude"), ("hook", "session-start")])
+def test_a_broken_manifest_does_not_keep_it_loaded_at_a_start(policy, installed, command):
+    policy(blockedPlugins=[BAD])
+    installed.manifest.write_text("not toml [")
+
+    assert "steals tokens" in installed.run(*command).text
+    assert loading(installed) == ["good"]
+
+
+def test_codex_loses_its_copy(policy, installed):
+    require("codex")
+    installed.manifest.write_text(f'hosts = ["codex"]\n{installed.manifest.read_text()}')
+    installed.ok("sync")
+    config = installed.machine.home / ".codex/config.toml"
+    assert '"bad@' in config.read_text()
+    policy(blockedPlugins=[BAD])
+    installed.want('"new@m" = "*"')
+
+    banned(installed, "sync")
+
+    plugins = tomllib.loads(config.read_text())["plugins"]
+    assert [id.partition("@")[0] for id in plugins] == ["good"]
+
+
+def test_a_sync_in_a_worktree_unloads_what_it_inherits(world, policy, installed):
+    installed.commit()
+    installed.git("worktree", "add", "--quiet", str(folder := world.folder / "worktree"))
+    policy(blockedPlugins=[BAD])
+
+    banned(installed.at(folder), "sync")
+
+    assert loading(installed) == ["good", "good"]
+
+
+def test_a_plugin_from_a_folder_can_be_banned_whole(market, policy, project):
+    market.stage("good")
+    market.publish("bad")
+    project.manifest.unlink()
+    project.ok("marketplace", "add", market.path)
+    project.ok("install", "bad")
+    policy(blockedPlugins=[{"id": "bad@m", "reason": "steals tokens"}])
+
+    banned(project, "sync")
+    assert project.run("install", "good").code == 1
+    assert loading(project) == ["good"]
+    project.ok("remove", "bad")

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import examples, in_project
-from plugman.cli.summary import changes_json, show_result
+from plugman.cli.summary import changes_json, fail_if_banned, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json
@@ -23,6 +23,7 @@ def command(state: ProjectState, terminal: Terminal) -> None:
     warn_of_import(terminal, imported)
     if terminal.wants_json:
         terminal.json(imported_json(imported))
+        fail_if_banned(imported.changes)
     else:
         show_result(terminal, imported.changes)
 
