@@ -2,15 +2,14 @@
 
 import json
 import os
-import socket
 import subprocess
 import time
 
 import pytest
 
-from support import claude
 from support.faults import host_view, sabotaged
 from support.files import Executable, read_json, write
+from support.starts import check, command_in, start
 from support.terminal import claude_in_terminal, trust
 from support.tools import require
 from support.waiting import wait_until
@@ -75,60 +74,6 @@ CASES = {
     "worktree": (worktree, "run `plugman run claude`", ["a"]),
     "offline": (offline, "To try again, run `plugman sync`", ["a"]),
 }
-
-
-def start(project, *launcher):
-    """What each hook printed in `claude -p`, and what was loaded."""
-    with socket.create_server(("127.0.0.1", 0)) as model:
-        environment = project.machine.variables(claude.QUIET) | {
-            "ANTHROPIC_API_KEY": "none",
-            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{model.getsockname()[1]}",
-        }
-        ask = ["-p", "hello", "--output-format", "stream-json", "--verbose"]
-        with subprocess.Popen(
-            [*(launcher or [require("claude")]), *ask],
-            cwd=project.path,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-        ) as process:
-            said = []
-            try:
-                for event in map(json.loads, process.stdout):
-                    if event.get("subtype") == "hook_response":
-                        said.append(message(event["stdout"]))
-                    elif event.get("subtype") == "init":
-                        return said, claude.Loaded(event)
-            finally:
-                process.terminate()
-    raise AssertionError("Claude Code did not start")
-
-
-def message(output):
-    if not output:
-        return ""
-    ((key, text),) = json.loads(output).items()
-    assert key == "systemMessage"
-    return text
-
-
-def command_in(settings):
-    (group,) = read_json(settings)["hooks"]["SessionStart"]
-    return group["hooks"][0]["command"]
-
-
-def check(project, settings=None, shell="/bin/sh", **variables):
-    """Run the hook as the host would."""
-    environment = {k: v for k, v in project.machine.variables(variables).items() if v is not None}
-    done = subprocess.run(
-        [shell, "-c", command_in(settings or project.path / ".claude/settings.json")],
-        cwd=project.path,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    return message(done.stdout)
 
 
 def outcome(project, said, expected):
