@@ -19,13 +19,19 @@ from plugman.store.project import Project
 
 @contextmanager
 def unloading_banned(state: ProjectState) -> Iterator[list[PluginId]]:
-    """Gives the plugins that it has just unloaded. If the work inside fails, it says why."""
-    try:
+    """Gives the plugins that it has just unloaded."""
+    with unloading_on_failure(state):
         unloaded = _unload(state)
         _unload_elsewhere(state)
         yield unloaded
+
+
+@contextmanager
+def unloading_on_failure(state: ProjectState) -> Iterator[None]:
+    """If the work fails, unload what is banned by then, and say why."""
+    try:
+        yield
     except (PlugmanError, OSError):
-        # A fetch may have brought a revocation.
         with suppress(PlugmanError, OSError):
             _unload(state)
             warn_of_bans(state.reporter, obeying_bans(state, state.environment.active()))

@@ -14,7 +14,7 @@ from plugman.installer.fast_path import record_up_to_date
 from plugman.installer.fetch import Fetcher
 from plugman.installer.packages import installed_packages
 from plugman.installer.transaction import activate, changing, with_advice
-from plugman.installer.unloading import unloading_banned
+from plugman.installer.unloading import unloading_banned, unloading_on_failure
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.personal import changed_personal_sources, require_fresh_team
 from plugman.model.errors import PlugmanError
@@ -27,7 +27,8 @@ from plugman.system.programs import find_program
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
-    refresh_revocations(state)
+    with unloading_on_failure(state):
+        refresh_revocations(state)
     began, state = time.time_ns(), state.merged
     with unloading_banned(state) as unloaded:
         if reinstall or not (current := _if_up_to_date(state)):
@@ -41,7 +42,8 @@ def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
 
 def install_lock(state: ProjectState) -> Changes:
     """Like `sync`, but without the hosts' advice."""
-    refresh_revocations(state)
+    with unloading_on_failure(state):
+        refresh_revocations(state)
     with unloading_banned(state := state.merged) as unloaded:
         changes = (_if_up_to_date(state) or _install(state, reinstall=False))[1]
     warn_of_bans(state.reporter, changes.selection)
@@ -123,7 +125,8 @@ def launch_command(
 ) -> tuple[Changes, list[str]]:
     """Sync, and give the command line to run."""
     state = state.merged
-    chosen = state.require_manifest().hosts
+    with unloading_on_failure(state):
+        chosen = state.require_manifest().hosts
     if host not in chosen:
         raise PlugmanError(
             f"`{host}` is not one of this project's hosts ({', '.join(chosen)})",

@@ -159,6 +159,7 @@ def test_run_and_the_start_up_check_unload_it_and_say_why(policy, installed):
         ("plugman.toml", "not toml ["),
         ("plugman.lock", "<<<<<<< HEAD\n"),
         (".claude/settings.local.json", "{"),
+        ("../home1/plugman/config.toml", "mirror = ["),
     ],
 )
 def test_it_is_unloaded_whatever_else_fails(policy, installed, file, text):

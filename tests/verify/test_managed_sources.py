@@ -100,7 +100,7 @@ def test_a_helper_replaces_the_managed_files_at_every_command(world, installed):
         installed.ok("sync")
     assert (world.folder / "runs").read_text() == "\n" * 3
     answer.write_text(json.dumps({"managedSettings": deny("a")}))
-    assert "helper` blocks it" in installed.fails("sync").err
+    assert "helper` blocks it" in installed.run("sync").err
     answer.write_text("{}")
     assert "managed-settings.json` blocks it" in installed.fails("sync").err
 

@@ -124,6 +124,7 @@ def test_the_action_installs_plugman_from_its_checkout_and_verifies(shared_world
     assert runner.step("Verify", project="sub dir", **inputs).returncode == 1
     results = read_json(workspace / "out.sarif")["runs"][0]["results"]
     assert [(each["ruleId"], each["level"]) for each in results] == [
+        ("policy-plugin", "error"),  # It depends on the banned one.
         ("unpinned-package", "error"),
         ("policy-plugin", "error"),
     ]
