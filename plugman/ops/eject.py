@@ -8,6 +8,8 @@ from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.installed import NativeInstall
+from plugman.hosts.claude.scope import Scope
+from plugman.hosts.enabled_plugins import switched_on
 from plugman.installer.bans import ban_problems, obeying_bans
 from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import refusal
@@ -17,7 +19,7 @@ from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
 from plugman.installer.values.publishers import full_source
 from plugman.installer.values.sharing import Groups
-from plugman.model.documents import as_object
+from plugman.model.documents import Json, as_object
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, select, withheld_in
@@ -29,7 +31,7 @@ from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, values_of
 from plugman.store.saved_values import DATA, SavedValues
-from plugman.system.json_edit import read_json
+from plugman.system.json_edit import edit_json, read_json
 
 
 def eject(state: ProjectState) -> list[str]:
@@ -61,8 +63,12 @@ def eject(state: ProjectState) -> list[str]:
             if not claude.known_source(native or name)
         }
         _hand_back(state, active, ids)
+        settings = Scope(state.target, claude)
+        off = [id for id in active if state.personal.choices.get(id) is False]
+        off += settings.switched_off(active) if "claude" in manifest.hosts else ()
         stop_auto_sync(state)
         activate(state, state.team, fetcher, lock, {})
+        _keep_off(state, settings, [str(ids[id]) for id in off])
         remove_git_hooks(state)
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record
@@ -72,11 +78,25 @@ def eject(state: ProjectState) -> list[str]:
             f"Claude Code installs all of {id} as published, with no filter or patch"
         )
     scope = "user" if state.project.is_global else "local"
-    missing = [id for id, each in active.items() if each.enabled and str(ids[id]) not in have]
+    enabled = (id for id, each in active.items() if each.enabled and id not in off)
+    missing = [id for id in enabled if str(ids[id]) not in have]
     unknown = sorted(to_add.keys() & {id.marketplace for id in missing})
     lines = [["marketplace", "add", to_add[name]] for name in unknown]
     lines += [["install", str(ids[id])] for id in missing]
     return [shlex.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
+
+
+def _keep_off(state: ProjectState, scope: Scope, ids: list[str]) -> None:
+    """Lifting a mask must not turn on a plugin that the user has switched off."""
+    on = {id for path in scope.merged_files() for id in switched_on(path)}.intersection(ids)
+
+    def change(settings: Json) -> None:
+        table = as_object(settings.get("enabledPlugins"))
+        settings["enabledPlugins"] = table | dict.fromkeys(sorted(on), False)
+
+    if on:
+        with host_files_lock(state.home, state.reporter):
+            edit_json(scope.settings, change)
 
 
 def _native_names(fetcher: Fetcher, selection: Selection) -> dict[str, str | None]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import ProjectState
-from plugman.hosts.claude.loaded import LoadedPlugin, loaded_plugins
+from plugman.hosts.claude.loaded import HostPlugin, loaded_plugins
 from plugman.installer.changes import Changes
 from plugman.installer.editable import with_editables
 from plugman.installer.personal import report_personal
@@ -72,7 +72,7 @@ def list_plugins(state: ProjectState, *, scan: bool = False) -> list[ListedPlugi
     return listed
 
 
-def other_plugins(state: ProjectState) -> list[LoadedPlugin]:
+def other_plugins(state: ProjectState) -> list[HostPlugin]:
     """What a plain `claude` loads here besides: global, native and inherited plugins."""
     if "claude" not in state.manifest.hosts:
         return []

@@ -75,6 +75,17 @@ def test_import_does_not_make_it_the_team_s_choice(world, market, project):
     assert teammate.claude().names == ["a"]
 
 
+def test_after_eject(market, project):
+    project.claude_cli("plugin", "marketplace", "add", market.url)
+    for id in ("a@m", "b@m"):
+        project.claude_cli("plugin", "install", id, "--scope", "project")
+    project.ok("import")
+    project.claude_cli("plugin", "disable", host_id(project, "a"))
+    project.ok("disable", "--local", "b")
+    project.ok("eject")
+    assert project.claude().names == []
+
+
 def test_a_mask_of_plugman_s_is_no_choice(world, market, project):
     project.claude_cli("plugin", "marketplace", "add", market.url)
     project.claude_cli("plugin", "install", "a@m")

@@ -6,7 +6,7 @@ from plugman.cli.options import examples, in_project
 from plugman.cli.summary import locked_json, show_version
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
-from plugman.hosts.claude.loaded import LoadedPlugin
+from plugman.hosts.claude.loaded import HostPlugin
 from plugman.model.documents import Json
 from plugman.model.lock.entry import EditablePlugin
 from plugman.model.plugin.context_cost import cost_json, show_cost
@@ -66,12 +66,12 @@ def _row(listed: ListedPlugin) -> list[Piece]:
     return [str(listed.locked.id), show_version(listed.locked), Styled(said, "dim")]
 
 
-def _other_row(plugin: LoadedPlugin) -> list[Piece]:
+def _other_row(plugin: HostPlugin) -> list[Piece]:
     said = _ORIGINS[plugin.origin].format(plugin.place)
     return [str(plugin.id), plugin.version or "", Styled(said, "dim")]
 
 
-def _other_json(plugin: LoadedPlugin) -> Json:
+def _other_json(plugin: HostPlugin) -> Json:
     return plugin._asdict() | {"id": str(plugin.id), "place": str(plugin.place)}
 
 

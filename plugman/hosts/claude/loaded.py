@@ -14,7 +14,7 @@ from plugman.store.claude_files import ClaudeFiles, enabled_plugins, read_settin
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 
 
-class LoadedPlugin(NamedTuple):
+class HostPlugin(NamedTuple):
     id: PluginId
     version: str | None
     origin: Literal["project", "global", "inherited", "native", "declared"]
@@ -23,7 +23,7 @@ class LoadedPlugin(NamedTuple):
     """The project that installed it, or else the settings file that switches it on."""
 
 
-def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[LoadedPlugin]:
+def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[HostPlugin]:
     files = ClaudeFiles.locate()
     tables = [(path, enabled_plugins(path)) for path in Scope(target, files).merged_files()]
     tables += [(Path(e.origin), as_object(e.values.get("enabledPlugins"))) for e in policy.managed]
@@ -41,9 +41,9 @@ def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[LoadedPl
         )
         for id, each in environment.active().items():
             if each.enabled and PluginId(id.name, name) in on:
-                yield LoadedPlugin(id, each.locked.version, origin, environment.project or Path())
+                yield HostPlugin(id, each.locked.version, origin, environment.project or Path())
     for id, path in on.items():
         if id.name and id.marketplace != "builtin" and not is_environment_name(id.marketplace):
             record = NativeInstall(target.project, target.environment).record_of(str(id))
             version = str(record["version"]) if "version" in record else None
-            yield LoadedPlugin(id, version, "native" if record else "declared", path)
+            yield HostPlugin(id, version, "native" if record else "declared", path)
