@@ -29,11 +29,11 @@ _NEARBY = 40
 
 def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
     """With an empty tree, those that the lock entry alone shows."""
-    return [
-        *unpinned_packages(locked),
-        *_hidden_unicode(locked, tree),
-        *host_path_findings(locked.id, tree),
-    ]
+    return [*unpinned_packages(locked), *file_findings(locked.id, tree)]
+
+
+def file_findings(id: PluginId, tree: Tree) -> list[Diagnostic]:
+    return [*_hidden_unicode(id, tree), *host_path_findings(id, tree)]
 
 
 def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:
@@ -55,8 +55,7 @@ def unpinned_package(id: PluginId, kind: str, server: str, package: str) -> Diag
     return Diagnostic.of(id, "unpinned-package", message)
 
 
-def _hidden_unicode(locked: PluginEntry, tree: Tree) -> Iterator[Diagnostic]:
-
+def _hidden_unicode(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
     for path, file in sorted(tree.items()):
         if not path.lower().endswith(_INSTRUCTIONS) or "node_modules" in path.split("/"):
             continue
@@ -69,7 +68,7 @@ def _hidden_unicode(locked: PluginEntry, tree: Tree) -> Iterator[Diagnostic]:
                 f"`{path}` holds invisible or direction-changing Unicode: "
                 f"{name_of(first[0][0])} at line {line}{f', and {others:,} more' if others else ''}"
             )
-            yield Diagnostic.of(locked.id, "hidden-unicode", message, path)
+            yield Diagnostic.of(id, "hidden-unicode", message, path)
 
 
 def hidden_runs(text: str) -> Iterator[re.Match[str]]:

@@ -24,6 +24,7 @@ from plugman.model.sources import MarketplaceSource
 from plugman.ops.mirror.lockfiles import MirrorEntry, NamedLock, read_locks
 from plugman.ops.mirror.packages import PackagePopulator
 from plugman.ops.mirror.populate import BuildProgress, Populator
+from plugman.ops.mirror.summaries import add_summaries
 from plugman.sources.base import Marketplace, Pinned, PluginIndex
 from plugman.sources.factory import mirror_location
 from plugman.sources.mirror.records import source_key
@@ -91,6 +92,7 @@ def build(
             own = (lock.fetcher for lock in named if lock.fetcher.root == state.project.root)
             builder.add_marketplaces(next(own, None) or Fetcher.of(state), everything)
         builder.offer_locked(named)
+        add_summaries(writer, state.reporter)
         writer.commit()
     failures = [progress.failures[label] for label in sorted(progress.failures)]
     unserved = [f"{id}: {reason}" for id, reason in sorted(progress.unserved)]

@@ -11,7 +11,7 @@ from plugman.model.packages.locked import LockedPackage
 from plugman.ops.mirror.lockfiles import read_locks
 from plugman.ops.mirror.sign import signer_for
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import LaunchRecord, MarketplaceRecord, VersionList
+from plugman.sources.mirror.records import LaunchRecord, MarketplaceRecord, Summary, VersionList
 from plugman.sources.mirror.writer import Writer, files_in, require_mirror, writing
 
 
@@ -45,6 +45,7 @@ def prune(
         for key, versions in plugins.items():
             versions.copies = {d: copy for d, copy in versions.copies.items() if d in digests[key]}
             kept.update(map(records.archive_path, versions.copies))
+            kept.update(Summary.path(x.summary) for x in versions.copies.values() if x.summary)
             kept.update(map(records.package_path, versions.all_packages))
         for key, record in marketplaces.items():
             wanted = {*labels[key], record.latest.label or "" if record.latest else ""}

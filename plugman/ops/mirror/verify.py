@@ -10,10 +10,20 @@ from typing import TypeVar
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.errors import PlugmanError, Untrusted
 from plugman.model.reporter import Reporter
+from plugman.model.tree.digest import sha256
 from plugman.sources.mirror import records
-from plugman.sources.mirror.records import INDEX, TUF, LaunchRecord, MarketplaceRecord, VersionList
+from plugman.sources.mirror.records import (
+    INDEX,
+    PAGE,
+    TUF,
+    LaunchRecord,
+    MarketplaceRecord,
+    Summary,
+    VersionList,
+)
 from plugman.sources.mirror.site import Damaged, FolderSite, MissingFile, expiry_message
 from plugman.sources.mirror.writer import files_in, require_mirror
+from plugman.system.folders import read_chunks
 from plugman.system.parallel import in_parallel
 
 _T = TypeVar("_T")
@@ -77,10 +87,19 @@ def verify(folder: Path, reporter: Reporter) -> Report:
             in_parallel(check_marketplace, index.marketplaces.values())
             in_parallel(check_plugin, index.plugins.values())
             in_parallel(check_launch, index.launches.values())
+            if index.page and (folder / PAGE).exists():
+                checked(PAGE, partial(_check_page, folder, index.page))
+            elif index.page:
+                reporter.warn(f"the mirror's `{PAGE}` is missing", "the next build writes it")
             # Clients that hold an earlier index still read these.
             for path in files_in(folder) - seen:
                 checked(path, partial(site.check_unlisted, path))
     return Report([problems[path] for path in sorted(problems)], len(seen))
+
+
+def _check_page(folder: Path, hashed: str) -> None:
+    if sha256(read_chunks(folder / PAGE)) != hashed:
+        raise Damaged(f"the mirror's `{PAGE}` is damaged: it has the wrong checksum")
 
 
 def _files_of(
@@ -89,6 +108,8 @@ def _files_of(
     for digest, copy in versions.copies.items():
         owner = f"{versions.name} {copy.version or ''}".rstrip()
         yield records.archive_path(digest), partial(site.tree, digest, copy), owner
+        if copy.summary:
+            yield Summary.path(copy.summary), partial(site.record, Summary, copy.summary), owner
     for integrity in versions.all_packages:
         read = partial(site.artifact, "npm", integrity)
         yield records.package_path(integrity), read, versions.name

@@ -30,9 +30,10 @@ from plugman.store.revocations import ORIGIN
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
+PAGE = "index.html"
 TUF = "tuf"
 TIMESTAMP = f"{TUF}/timestamp.json"
-FOLDERS = ("archives", "catalogs", "launches", "marketplaces", "versions", *SUFFIXES)
+FOLDERS = ("archives", "catalogs", "launches", "marketplaces", "summaries", "versions", *SUFFIXES)
 
 
 def _checked(revision: Revision) -> Revision:
@@ -99,6 +100,7 @@ class Copy(BaseModel):
     """Its digest without its downloaded bundles, if it has any. They change with no revision."""
     start_up: StartUp | None = None
     """None if an earlier plugman wrote it."""
+    summary: _Hash | None = None
 
     def is_rebundled(self, other: "Copy") -> bool:
         return self.unbundled is not None and self.unbundled == other.unbundled
@@ -195,6 +197,20 @@ class LaunchRecord(MirrorRecord):
         self.fault, self.hints = None, []
 
 
+class Summary(MirrorRecord):
+    """What the page says of one copy. Clients never read it."""
+
+    folder = "summaries"
+
+    scanner: int = 0
+    """The revision of the scanner that made it."""
+    about: dict[str, str] = Field(default_factory=dict)
+    components: dict[str, list[str]] = Field(default_factory=dict)
+    runs: list[str] = Field(default_factory=list)
+    findings: list[str] = Field(default_factory=list)
+    tokens: int = 0
+
+
 class MirrorIndex(MirrorRecord):
     marketplaces: dict[str, _Hash] = Field(default_factory=dict)
     plugins: dict[str, _Hash] = Field(default_factory=dict)
@@ -203,6 +219,8 @@ class MirrorIndex(MirrorRecord):
     launches: dict[str, _Hash] = Field(default_factory=dict)
     """By the launcher's command, with the versions that a manifest chose."""
     revoked: list[_Revocation] = Field(default_factory=list)
+    page: _Hash | None = None
+    """None if the folder has somebody else's `index.html`, or an earlier plugman wrote it."""
     signed: bool = False
     """Tells a client that trusts no root yet to fetch one."""
 

@@ -19,14 +19,19 @@ from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import integrity_of
 from plugman.sources.base import Marketplace
 from plugman.sources.mirror import records
+from plugman.sources.mirror.page.listings import Listing, listings
+from plugman.sources.mirror.page.render import is_rendered, render
 from plugman.sources.mirror.records import (
     FOLDERS,
     INDEX,
+    PAGE,
     TUF,
+    Copy,
     LaunchRecord,
     MarketplaceRecord,
     MirrorIndex,
     MirrorRecord,
+    Summary,
     VersionList,
 )
 from plugman.sources.mirror.site import Damaged, FolderSite, unpacked
@@ -54,6 +59,7 @@ class Writer:
         self._signer = signer
         signed = signer.index(self.replace) if signer else None
         self.index = signed or (self.site.index() if (folder / INDEX).exists() else MirrorIndex())
+        self._owns_page = bool(self.index.page) or not _has_other_page(folder)
         self._reporter = reporter
         self._present = files_in(folder)
         self._added: set[str] = set()
@@ -81,6 +87,24 @@ class Writer:
             new = LaunchRecord(command=key)
             self._launches.setdefault(key, self._load(self.index.launches.get(key), new))
         return self._launches[key]
+
+    def listings(self) -> list[Listing]:
+        """As they will be committed."""
+        self._load_all(MarketplaceRecord, self.index.marketplaces, self._marketplaces)
+        self._load_all(VersionList, self.index.plugins, self._plugins)
+        return listings(self.site, self._marketplaces, self._plugins)
+
+    def summary(self, copy: Copy) -> Summary:
+        """An empty one if it has none."""
+        try:
+            return self.site.record(Summary, copy.summary) if copy.summary else Summary()
+        except Damaged:
+            self._present.discard(Summary.path(copy.summary or ""))
+            return Summary()
+
+    def add_summary(self, summary: Summary) -> str:
+        """Returns its hash."""
+        return self._add_document(summary.path, summary.to_bytes())
 
     def holds(self, versions: VersionList, digest: str | None) -> bool:
         copy = versions.copies.get(digest or "")
@@ -144,11 +168,18 @@ class Writer:
         self.index.plugins.update(self._add_records(self._plugins))
         self.index.launches.update(self._add_records(self._launches))
         self.index.signed = self._signer is not None
+        page = self._render_page()
+        self.index.page = sha256([page]) if page else None
         data = self.index.to_bytes()
         flush_names(self.folder / name for name in FOLDERS)
+        if page and read_if_present(self.folder / PAGE) != page:
+            # After a kill there is then no page, rather than one that lacks a revocation.
+            (self.folder / PAGE).unlink(missing_ok=True)
         if self._signer:
             self._signer.sign(data, self.replace)
         self.replace(INDEX, data)
+        if page:
+            self.replace(PAGE, page)
         flush_names([self.folder])
 
     def replace(self, name: str, data: bytes) -> None:
@@ -164,6 +195,19 @@ class Writer:
 
         if read_if_present(path) != data:
             self._publish(name, write)
+
+    def _render_page(self) -> bytes | None:
+        if self._owns_page:
+            return render(self.site, self.listings(), self.index.revoked)
+        self._reporter.note(f"left your own `{PAGE}` alone; delete it to get the catalog page")
+        return None
+
+    def _load_all(self, kind: type[_R], hashes: Mapping[str, str], into: dict[str, _R]) -> None:
+        for key in sorted(hashes.keys() - into.keys()):
+            try:
+                into[key] = self.site.record(kind, hashes[key])
+            except Damaged as error:
+                self._reporter.warn(f"{error.message}, so the page leaves it out")
 
     def _add_records(self, by_key: Mapping[str, MirrorRecord]) -> dict[str, str]:
         return {
@@ -218,6 +262,8 @@ def writing(
     from filelock import FileLock, Timeout
 
     names = {name for name in _names(folder) if not name.startswith(".")} - {"lost+found", TUF}
+    if PAGE in names and not _has_other_page(folder):
+        names.remove(PAGE)
     if folder.is_file() or (INDEX not in names and not names.issubset(FOLDERS)):
         raise Invalid(f"`{folder}` is not a mirror, and not empty", "name a new or empty folder")
     if INDEX in names:
@@ -253,6 +299,11 @@ def require_mirror(folder: Path) -> None:
 def files_in(folder: Path) -> set[str]:
     """A mirror's own files, but for the index. Whatever else lies there is left alone."""
     return {f"{name}/{n}" for name in FOLDERS for n in _names(folder / name) if _OWN.fullmatch(n)}
+
+
+def _has_other_page(folder: Path) -> bool:
+    page = read_if_present(folder / PAGE)
+    return page is not None and not is_rendered(page)
 
 
 def _check_signing(writer: Writer, signer: "Signer | None") -> None:

@@ -1,0 +1,149 @@
+"""Filling in `page.html`. Publishers' text enters only as JSON, which `page.js` shows as text."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from plugman.model.bans import Ban
+from plugman.model.documents import Json, as_list, as_object, canonical_json
+from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId
+from plugman.model.plugin.lint import hidden_runs
+from plugman.model.text import printable, shorten, without_secrets
+from plugman.model.tree.digest import short
+from plugman.model.versions import ANY, is_prerelease, is_version, precedence
+from plugman.policy.bans import Bans
+from plugman.sources.mirror.page.listings import Listing
+from plugman.sources.mirror.records import Copy, Summary
+from plugman.sources.mirror.site import Damaged, Site
+
+_LONGEST_TEXT = 2000
+
+
+def render(site: Site, listings: Sequence[Listing], revoked: Sequence[Ban]) -> bytes:
+    plugins = [_plugin(site, listing, Bans(revoked)) for listing in listings]
+    _add_unheld(plugins, revoked)
+    plugins.sort(key=lambda each: (each["name"].lower(), each["name"], each["marketplace"]))
+    page, style, script = (
+        (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    filled = Template(page).substitute(
+        style=style,
+        style_hash=_csp_hash(style),
+        script=script,
+        script_hash=_csp_hash(script),
+        # With no `<`, nothing can end the element or open a comment in it.
+        plugins=canonical_json(plugins).replace("<", "\\u003c"),
+    )
+    return filled.encode()
+
+
+def is_rendered(page: bytes) -> bool:
+    return b'<meta name="generator" content="plugman">' in page
+
+
+def about(fields: Json) -> dict[str, str]:
+    """The descriptive fields of a catalog entry or a plugin.json, as text that is fit to show."""
+    author, homepage = fields.get("author"), fields.get("homepage")
+    words = (*as_list(fields.get("keywords")), *as_list(fields.get("tags")))
+    found = {
+        **{key: fields.get(key) for key in ("displayName", "description", "category", "license")},
+        "author": as_object(author).get("name", author),
+        "homepage": without_secrets(homepage) if isinstance(homepage, str) else None,
+        "keywords": ", ".join(dict.fromkeys(each for each in words if isinstance(each, str))),
+    }
+    return {key: _prose(text) for key, text in found.items() if isinstance(text, str) and text}
+
+
+def _plugin(site: Site, listing: Listing, bans: Bans) -> Json:
+    """With the details of the copy that its command installs, or else of its newest."""
+    id, copies = listing.id, listing.versions.copies
+    current, released = listing.offered()
+    tags = {digest: version for version, digest in released.items() if is_version(version)}
+    releases = {}
+    for digest in sorted(copies, key=lambda d: (precedence(copies[d].version), d), reverse=True):
+        version = copies[digest].version
+        ban = bans.judge_release(id, version, digest)
+        releases[digest] = _release(version, digest, ban)
+        if not ban and (digest == current or digest in tags):
+            releases[digest]["command"] = _command(id, None if digest == current else tags[digest])
+
+    def preference(digest: str) -> tuple[bool, ...]:
+        release = releases[digest]
+        is_stable = not is_prerelease(copies[digest].version)
+        return "command" in release, "revoked" not in release, digest == current, is_stable
+
+    shown = max(releases, key=preference)
+    summary = _summary(site, copies[shown])
+    return {
+        **(summary.about if summary else {}),
+        **about(listing.entry.fields),
+        "name": id.name,
+        "marketplace": printable(id.marketplace),
+        "source": printable(
+            listing.marketplace.source
+            if listing.entry.source.is_relative
+            else str(listing.entry.source)
+        ),
+        "dependencies": [printable(each) for each in copies[shown].dependencies],
+        "releases": list(releases.values()),
+        "shown": list(releases).index(shown),
+        "contents": summary and summary.model_dump(exclude={"about", "scanner"}),
+    }
+
+
+def _release(version: str | None, digest: str | None, ban: Ban | None) -> dict[str, Any]:
+    release = {"version": version and _prose(version), "digest": digest and short(digest)}
+    return release | ({"revoked": _prose(ban.reason)} if ban else {})
+
+
+def _command(id: PluginId, version: str | None) -> str | None:
+    """Valid names and versions hold nothing that any shell acts on. Others get no command."""
+    try:
+        PluginId.parse(str(id))
+    except Invalid:
+        return None
+    return f"plugman install {id}{f'@{version}' if version else ''}"
+
+
+def _summary(site: Site, copy: Copy) -> Summary | None:
+    with suppress(Damaged):
+        return site.record(Summary, copy.summary) if copy.summary else None
+    return None
+
+
+def _add_unheld(plugins: list[Json], revoked: Sequence[Ban]) -> None:
+    """A revocation outlasts the copy that it names, which people may still have."""
+    by_id = {f"{each['name']}@{each['marketplace']}": each for each in plugins}
+    for ban in revoked:
+        if ban.id not in by_id:
+            name, _, marketplace = ban.id.partition("@")
+            by_id[ban.id] = {"name": name, "marketplace": marketplace, "releases": [], "shown": 0}
+            plugins.append(by_id[ban.id])
+        releases = by_id[ban.id]["releases"]
+        unheld = _release(None if ban.versions == ANY else ban.versions, ban.digest, ban)
+        key = "digest" if ban.digest else "version"
+        if all(each[key] != unheld[key] for each in releases):
+            releases.append(unheld)
+
+
+def _prose(text: str) -> str:
+    """One paragraph, in which what would be invisible or would reorder it is spelled out."""
+    text = shorten(" ".join(text.split()), _LONGEST_TEXT)
+
+    def pieces() -> Iterator[str]:
+        start = 0
+        for run in hidden_runs(text):
+            yield text[start : run.start()] + ascii(run[0])[1:-1]
+            start = run.end()
+        yield text[start:]
+
+    return "".join(pieces()).encode(errors="backslashreplace").decode()
+
+
+def _csp_hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"

@@ -1,0 +1,281 @@
+"""A mirror's `index.html`, as a file and in Chromium."""
+
+import json
+import re
+import shlex
+from typing import NamedTuple
+
+import pytest
+
+from support import released
+from support.browser import CONTROL, DOWN, ENTER, ESCAPE, TAB, UP, Browser
+from support.files import skill
+from support.mirrors import LOGIN, Nginx, flip, inside, running
+from support.world import Project, World
+
+HOSTILE = (
+    "</script><script>window.broken=1</script><!--<script><img src=x onerror=broken=1>"
+    "</style>$script ${plugins} &amp; '\" `id`"
+)
+FOCUSED = "(e => e.querySelector('h2')?.textContent ?? e.id)(document.activeElement)"
+FITS = "document.documentElement.scrollWidth <= 360"
+_DATA = re.compile(r'(?<=<script id="data" type="application/json">).*?(?=</script>)')
+
+
+def listed(mirror):
+    (data,) = _DATA.findall((mirror / "index.html").read_text())
+    return {f"{each['name']}@{each['marketplace']}": each for each in json.loads(data)}
+
+
+def commands(mirror):
+    releases = (release for plugin in listed(mirror).values() for release in plugin["releases"])
+    return {each["command"]: each["digest"] for each in releases if each.get("command")}
+
+
+class Shop(NamedTuple):
+    mirror: object
+    url: str
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    world = World(tmp_path_factory.mktemp("shop").resolve())
+    market, odd = world.market("m"), world.market("odd")
+    hook = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "echo done"}]}]}}
+    servers = {"db": {"type": "http", "url": "https://db.invalid/mcp"}}
+    files = {"hooks/hooks.json": hook, ".mcp.json": servers, "NOTES.md": "a\u202eb"}
+    entry = {"description": "Ships a café's code", "category": "ops"}
+    for version in ("1.0.0", "1.1.0", "2.0.0"):
+        market.release("deploy", version, files=files, entry=entry, homepage="https://a.invalid/x")
+    market.stage("about-it", description="Writes about deploy", entry={"category": "docs"})
+    market.stage("notes", files={"skills/summarise/SKILL.md": skill()})
+    text = dict.fromkeys(("category", "license", "author"), HOSTILE)
+    text |= {"description": f"{HOSTILE}\u202e\ud800 {'w' * 500}", "homepage": "javascript:broken=1"}
+    hostile = {".mcp.json": {"s": {"command": HOSTILE}}}
+    market.publish("unruly", "1; touch x\n<b>", entry=text, files=hostile)
+    odd.catalog["name"] = "x; touch y <b>"
+    odd.publish("stray")
+    project, mirror = world.project(market, odd), world.folder / "it's a mirror"
+    project.ok("mirror", "build", mirror, "--all")
+    project.ok("mirror", "yank", mirror, "deploy@m@1.1.0", "--reason", HOSTILE)
+    return Shop(mirror, (mirror / "index.html").as_uri())
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    with running(Browser(tmp_path_factory.mktemp("chromium"))) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    chromium.open("about:blank")
+    chromium.console()
+    yield chromium
+    assert chromium.console() == []
+
+
+def pasted(browser):
+    browser.press("/")
+    browser.press("v", holding=CONTROL)
+    return browser.value("document.getElementById('query').value")
+
+
+def test_it_shows_all_about_a_plugin(browser, shop):
+    browser.open(f"{shop.url}#query=deploy@m")
+    assert browser.texts("h2") == ["deploy"]
+    assert browser.texts(".description") == ["Ships a café's code"]
+    assert browser.texts(".plugin .command code") == ["plugman install deploy@m"]
+    assert browser.texts("li.line bdi") == ["2.0.0", "1.1.0", "1.0.0"]
+    assert browser.texts("p.danger") == [f"Revoked: 1.1.0. {HOSTILE}"]
+    assert browser.texts(".run") == [
+        "hook Stop: echo done",
+        "mcp db: https://db.invalid/mcp",
+    ]
+    assert {"Stop", "db", "v2-0-0", "a.invalid"} <= set(browser.texts("dd"))
+    (finding,) = browser.texts("li.warning")
+    assert "NOTES.md holds invisible or direction-changing Unicode" in finding
+    browser.click("li.line button")
+    assert pasted(browser) == "plugman install deploy@m@1.0.0"
+
+
+def test_search_ranks_names_first_and_the_address_keeps_it(browser, shop):
+    for fragment, names in {
+        "": ["about-it", "deploy", "notes", "stray", "unruly"],
+        "query=DEPLO": ["deploy", "about-it"],
+        "query=cafe+ships": ["deploy"],
+        "query=summarise": ["notes"],
+        "query=.*": [],
+        "category=docs": ["about-it"],
+        "only=quiet&marketplace=m": ["about-it", "notes"],
+        "only=revoked&category=unknown": ["deploy"],
+        "only=findings": ["deploy"],
+    }.items():
+        browser.open(f"{shop.url}#{fragment}")
+        assert browser.texts("h2") == names, fragment
+    browser.press("/zzz")
+    browser.open(browser.value("location.href"))
+    assert browser.texts("#count")[0].startswith("No plugin matches")
+
+
+def test_the_keyboard_is_enough(browser, shop):
+    browser.open(shop.url)
+    browser.press(f"/deplo{DOWN}{DOWN}")
+    assert browser.value(FOCUSED) == "about-it"
+    browser.press(f"{UP}{ENTER}")
+    browser.press(f"{TAB}{ENTER}")
+    assert browser.texts("#announcement") == ["Copied"]
+    browser.press(ESCAPE)
+    assert browser.value(FOCUSED) == "query"
+    browser.press("v", holding=CONTROL)
+    assert browser.value("document.activeElement.value") == "plugman install deploy@m"
+
+
+def test_publishers_text_stays_text_and_fits_a_phone(browser, shop):
+    browser.open(shop.url, width=360)
+    browser.value("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert f"{HOSTILE}\\u202e\\ud800 {'w' * 500}" in browser.texts(".description")
+    assert {HOSTILE, "javascript:broken=1"} <= set(browser.texts("dd"))
+    assert browser.value("window.broken ?? null") is None
+    assert browser.texts("img, b, main script, a[href^=javascript]") == []
+    assert browser.value(FITS)
+    assert "plugman install unruly@m" in commands(shop.mirror)
+    assert all(re.fullmatch(r"plugman install [\w@.-]+", each) for each in commands(shop.mirror))
+
+
+def test_it_follows_the_colour_scheme(browser, shop):
+    def brightness(scheme):
+        browser.open(shop.url, scheme=scheme)
+        colour = browser.value("getComputedStyle(document.documentElement).backgroundColor")
+        return int(re.search(r"\d+", colour)[0])
+
+    assert brightness("dark") < 50 < 200 < brightness("light")
+
+
+def test_it_learns_the_mirrors_place_from_the_browser_and_asks_for_nothing(browser, shop, world):
+    assert shop.mirror.name not in (shop.mirror / "index.html").read_text()
+    browser.open(shop.url)
+    (line,) = browser.texts("#setup .command code")
+    assert shlex.split(line) == ["export", f"PLUGMAN_MIRROR={shop.mirror}"]
+
+    (served := world.folder / "served-mirror").symlink_to(shop.mirror)
+    with running(Nginx(served, world.new_folder("nginx"))) as nginx:
+        browser.open(nginx.url.replace("://", f"://{LOGIN}@"))
+        browser.press("/notes")
+        assert browser.texts("h2") == ["notes"]
+        assert browser.texts("#setup .command code") == [f"export PLUGMAN_MIRROR={nginx.url}"]
+        browser.value("void fetch(location.origin + '/index.json').catch(() => {})")
+        browser.value("null")
+        assert "Content Security Policy" in "".join(browser.console())
+        assert {request.split()[6] for request in nginx.requests()} == {"/"}
+        headers = browser.devtools("Page.getResourceTree")["frameTree"]["frame"]
+        assert headers["mimeType"] == "text/html"
+
+
+def test_it_stays_quick_with_2000_plugins(browser, shop, world):
+    one = listed(shop.mirror)["deploy@m"]
+    many = [one | {"name": f"p{n:04}", "description": f"tool {n} " * 30} for n in range(2000)]
+    data = json.dumps(many).replace("<", "\\u003c")
+    page = world.folder / "index.html"
+    page.write_text(_DATA.sub(lambda _: data, (shop.mirror / "index.html").read_text()))
+    browser.open(page.as_uri())
+    # By the processor's time, which a busy machine does not stretch.
+    browser.devtools("Performance.enable", timeDomain="threadTicks")
+    assert (browser.texts("#count"), len(browser.texts("h2"))) == (["2,000 plugins"], 100)
+    browser.click("#more")
+    assert (browser.value(FOCUSED), len(browser.texts("h2"))) == ("p0100", 200)
+    browser.press("/tool p1999")
+    assert browser.texts("h2") == ["p1999"]
+    metrics = {x["name"]: x["value"] for x in browser.devtools("Performance.getMetrics")["metrics"]}
+    print(metrics["TaskDuration"])
+    assert 0 < metrics["TaskDuration"] < 3
+
+
+@pytest.mark.parametrize("kind", ["all", "of a lock", "current revoked"])
+def test_each_command_installs_the_copy_that_it_stands_by(company, world, kind):
+    mirror = company.copy(company.of_lock if kind == "of a lock" else company.mirror, world)
+    if kind == "current revoked":
+        company.project.ok("mirror", "yank", mirror, "lib@shared@2.0.0", "--reason", "bad")
+    found = commands(mirror)
+
+    def install(command):
+        project = inside(world.project(machine=world.new_machine()), mirror)
+        project.ok(*command.split()[1:], "--yes")
+        id = "@".join(command.split()[-1].split("@")[:2])
+        assert project.lock_entries()[id]["digest"].startswith(f"sha256:{found[command]}")
+
+    assert [each.split()[-1] for each in found] == {
+        "all": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
+        "of a lock": ["app@m", "bare@m", "far@m@1.0.0", "lib@shared@1.1.0"],
+        "current revoked": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
+    }[kind]  # fmt: skip
+    for command in found:
+        if kind != "current revoked" or "lib@" in command:
+            install(command)
+
+
+def test_yank_and_prune_keep_it_current(company, world):
+    mirror, run = company.copy(company.mirror, world), company.project.ok
+    run("mirror", "yank", mirror, "untagged@m@2.0.0", "--reason", "It leaks")
+    assert "plugman install untagged@m" not in commands(mirror)
+    run("mirror", "yank", mirror, "untagged@m@2.0.0", "--undo")
+    assert (mirror / "index.html").read_bytes() == (company.mirror / "index.html").read_bytes()
+
+    run("mirror", "yank", mirror, "untagged@m@2.0.0", "--reason", "It leaks")
+    run("mirror", "prune", mirror, "--lock", company.project.lock)
+    plugins = listed(mirror)
+    assert [each["version"] for each in plugins["lib@shared"]["releases"]] == ["1.1.0"]
+    assert plugins["lib@shared"]["contents"]["components"] == {"skills": ["v1-1-0"]}
+    assert [each["revoked"] for each in plugins["untagged@m"]["releases"]] == ["It leaks"]
+    assert len(list(mirror.glob("summaries/*"))) <= 4
+    assert run("mirror", "verify", mirror).err == ""
+
+
+def test_verify_finds_a_changed_page_and_a_build_repairs_it(company, world):
+    mirror, project = company.copy(company.mirror, world), company.project
+    page, summary = mirror / "index.html", min(mirror.glob("summaries/*"))
+    page.write_text("Run this instead")
+    flip(summary)
+    said = project.fails("mirror", "verify", mirror).text
+    assert "`index.html` is damaged" in said
+    assert summary.name in said
+    project.ok("mirror", "build", mirror, "--all")
+    assert page.read_bytes() == (company.mirror / "index.html").read_bytes()
+    page.unlink()
+    assert "`index.html` is missing" in project.ok("mirror", "verify", mirror).err
+
+
+def test_a_rebuild_scans_no_archive_again(company, world):
+    mirror = company.copy(company.mirror, world)
+    for archive in mirror.glob("archives/*"):
+        archive.write_bytes(b"")
+    assert "warning" not in company.project.ok("mirror", "build", mirror, "--all").err
+    assert listed(mirror) == listed(company.mirror)
+
+
+def test_a_plugin_that_left_its_marketplace_is_shown_with_no_command(world, market, project):
+    market.stage("stays")
+    market.publish("leaves", description="Gone now")
+    build = "mirror", "build", (mirror := world.folder / "mirror"), "--all"
+    project.ok(*build)
+    del market.entries["leaves"]
+    market.commit()
+    project.ok(*build)
+    assert listed(mirror)["leaves@m"]["description"] == "Gone now"
+    assert list(commands(mirror)) == ["plugman install stays@m"]
+
+
+def test_a_released_mirror_gains_a_full_page_but_keeps_one_of_its_own(world):
+    released.restore(world.folder)
+    world.machine.home = world.folder / "home"
+    project, mirror = Project(world.machine, world.folder / "project"), world.folder / "mirror"
+    (mirror / "index.html").write_text("Ours")
+    assert "left your own `index.html` alone" in project.ok("mirror", "build", mirror).err
+    project.ok("mirror", "verify", mirror)
+    assert (mirror / "index.html").read_text() == "Ours"
+
+    (mirror / "index.html").unlink()
+    project.ok("mirror", "build", mirror)
+    plugins = listed(mirror)
+    assert {"kit@m", "lib@m", "mine@m"} <= plugins.keys()
+    assert all(each["contents"]["components"] for each in plugins.values())
