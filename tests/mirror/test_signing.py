@@ -131,6 +131,7 @@ def test_an_expired_mirror_serves_only_what_is_locked(publisher, variables):
     assert "signature expired" in laptop.ok("sync").err
     assert sorted(laptop.plugins()) == ["app@m", "lib@m", "other@m"]
     assert "signature expired" in laptop.fails("update").err
+    assert "signature expired" in laptop.fails("doctor").text
     assert "signature expired" in laptop.fails("mirror", "verify", publisher.mirror).err
 
     publisher.ok("build")

@@ -193,5 +193,8 @@ def _seed(state: ProjectState, folder: Path) -> str:
 def _mirror(state: ProjectState, url: Path | str) -> str:
     from plugman.sources.mirror.site import open_site
 
-    options = Fetcher.bare(state).options()
-    return f"holds {count(len(open_site(options, url).index().marketplaces), 'marketplace')}"
+    site = open_site(Fetcher.bare(state).options(), url)
+    index = site.index()
+    site.require_fresh()
+    held = f"holds {count(len(index.marketplaces), 'marketplace')}"
+    return f"{held}, and its signature is good" if index.signed else held
