@@ -52,7 +52,7 @@ def shop(tmp_path_factory):
     text = dict.fromkeys(("category", "license", "author"), HOSTILE)
     text |= {"description": f"{HOSTILE}\u202e\ud800 {'w' * 500}", "homepage": "javascript:broken=1"}
     hostile = {".mcp.json": {"s": {"command": HOSTILE}}}
-    market.publish("unruly", "1; touch x\n<b>", entry=text, files=hostile)
+    market.publish("unruly", None, entry=text | {"version": "1; touch x\n<b>"}, files=hostile)
     odd.catalog["name"] = "x; touch y <b>"
     odd.publish("stray")
     project, mirror = world.project(market, odd), world.folder / "it's a mirror"
@@ -206,7 +206,7 @@ def test_each_command_installs_the_copy_that_it_stands_by(company, world, kind):
 
     assert [each.split()[-1] for each in found] == {
         "all": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
-        "of a lock": ["app@m", "bare@m", "far@m@1.0.0", "lib@shared@1.1.0"],
+        "of a lock": ["app@m", "bare@m"],
         "current revoked": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
     }[kind]  # fmt: skip
     for command in found:
@@ -248,7 +248,8 @@ def test_verify_finds_a_changed_page_and_a_build_repairs_it(company, world):
 def test_a_rebuild_scans_no_archive_again(company, world):
     mirror = company.copy(company.mirror, world)
     for archive in mirror.glob("archives/*"):
-        archive.write_bytes(b"")
+        if not (company.of_lock / "archives" / archive.name).exists():
+            archive.write_bytes(b"")
     assert "warning" not in company.project.ok("mirror", "build", mirror, "--all").err
     assert listed(mirror) == listed(company.mirror)
 

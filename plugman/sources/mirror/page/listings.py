@@ -37,8 +37,10 @@ class Listing(NamedTuple):
         else:
             key = source_key(self.entry.source)
             current = self.versions.current.get(key)
-        releases = self.versions.releases.get(key, {})
-        return current.digest if current else None, {v: p.digest for v, p in releases.items()}
+        # The resolver reads the current copy before it chooses any release.
+        if not current or not (current.digest in self.versions.copies or current.ban):
+            return None, {}
+        return current.digest, {v: p.digest for v, p in self.versions.releases.get(key, {}).items()}
 
 
 def listings(

@@ -120,7 +120,7 @@ function badges({ contents, releases }, release) {
     isRevoked(release)
       ? element("span.badge.danger", "Revoked")
       : revoked && element("span.badge.danger", count(revoked, "revoked version")),
-    !isRevoked(release) && !release.command && element("span.badge.warning", "Not on offer"),
+    !isRevoked(release) && !release.command && element("span.badge.warning", "For locks only"),
     findings && element("span.badge.warning", count(findings, "finding")),
     ...components.map(([kind, names]) => element("span.badge", count(names.length, nounOf(kind)))),
     contents?.runs.length === 0 && element("span.muted", "Runs nothing"),
@@ -134,7 +134,7 @@ function details(plugin, release) {
   });
   const unavailable = isRevoked(release)
     ? "The mirror has no version of it that can be installed."
-    : "It cannot be added from this mirror. Projects that have locked it can still sync.";
+    : "The mirror keeps it for projects that have locked it, and does not offer it to others.";
   return element(
     "div.details",
     revocations,
