@@ -55,6 +55,7 @@ def test_entries_that_share_the_root_load_only_their_own_skills(market, project)
     project.ok("verify")
 
 
+@pytest.mark.needs("modes")
 def test_git_plugin_sources_with_ref_and_sha(world, market, project):
     repo = world.repo("tools")
     first = repo.publish("whole", "1.0.0", files={"run.sh": Executable()}, tag="stable")
@@ -118,6 +119,7 @@ def test_bytes_are_the_stored_blobs_whatever_git_is_told(world, market, project)
     assert not (world.folder / "ran").exists()
 
 
+@pytest.mark.needs("modes")
 def test_links_stay_are_copied_in_or_are_left_out_by_name(market, project):
     links = {
         "real.md": "text",

@@ -128,6 +128,7 @@ def test_git_never_fails_for_plugman(history):
     assert git(history, "checkout", "--quiet", "old") == ""
 
 
+@pytest.mark.needs("sh", "links")
 @pytest.mark.parametrize("kind", ["file", "link"])
 def test_an_earlier_hook_keeps_working_and_comes_back(history, kind):
     hooks = history.path / ".git/hooks"

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support.files import Executable, hooks, read, read_json, skill, write
 from support.upstream import needs
 from support.world import edit
@@ -35,6 +37,7 @@ def test_official_plugins_install_with_no_earlier_set_up(world):
     assert project.git("status", "--porcelain") == "?? plugman.lock\n?? plugman.toml"
 
 
+@pytest.mark.needs("modes")
 def test_a_teammate_gets_the_same_bytes_after_upstream_moved_on(world, market, project):
     market.publish("a", files={"run.sh": Executable(), "data.bin": bytes(range(256))})
     project.ok("install", "a@m")
@@ -176,6 +179,7 @@ def test_a_failed_refresh_keeps_the_last_good_catalog(market, project):
     assert project.claude().names == ["a", "b"]
 
 
+@pytest.mark.needs("modes")
 def test_a_working_copy_shares_nothing_with_the_cache_and_sync_repairs_it(market, project):
     market.publish("a", files={"run.sh": Executable(), "keep.md": "1"})
     project.ok("install", "a@m")

@@ -14,6 +14,7 @@ def write_marketplace(folder, files=None):
     write(folder / "a", plugin_files("a", files=files))
 
 
+@pytest.mark.needs("modes")
 @pytest.mark.parametrize("in_git", [True, False])
 def test_ignored_files_stay_out_and_dotfiles_come_along(world, in_git):
     project = world.project(in_git=in_git)
@@ -55,6 +56,7 @@ def test_a_change_in_the_folder_makes_the_lock_out_of_date(world):
     assert (project.folder_of("a@here") / "new.md").read_text() == "new"
 
 
+@pytest.mark.needs("modes")
 def test_a_checkout_has_the_digest_of_the_commit_it_came_from(world, market):
     files = {"text.md": "one\ntwo\n", "dos.bat": "a\r\nb\r\n", "bin": b"\0\r\n", "go": Executable()}
     market.publish("a", files=files | {"to": Link("go")})

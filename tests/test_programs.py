@@ -7,6 +7,7 @@ import pytest
 
 from plugman.system.programs import find_program
 from support.files import Executable, write
+from support.platforms import needs
 from support.tools import PATH, require
 
 PLANTED = Executable('#!/bin/sh\necho "$0" >> "$HOME/planted-ran"\n')
@@ -15,6 +16,7 @@ NAMES = ("git", "claude", "codex", "node", "npm", "bun", "sh", "uvx", "npx", "he
 
 def plant(project, entry):
     """Put stand-ins where an entry at the front of `PATH` finds them. Returns their log."""
+    needs("sh")
     write(project.path / entry, dict.fromkeys(NAMES, PLANTED))
     project.machine.environment["PATH"] = os.pathsep.join([entry, PATH])
     return project.machine.home / "planted-ran"
@@ -32,6 +34,7 @@ def test_no_command_runs_a_program_of_the_project(market, project, entry):
     assert not log.exists()
 
 
+@pytest.mark.needs("sh")
 def test_nor_does_a_program_that_plugman_starts(world, project):
     log, tools = plant(project, "."), world.new_folder("tools")
     write(tools, {"git": Executable('#!/bin/sh\ntouch "$HOME/asked"\nexec helper\n')})

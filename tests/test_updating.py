@@ -1,13 +1,13 @@
 """Choosing what `update` moves: at the prompt, and with its options."""
 
 import os
-import pty
 import select
 import subprocess
 
 import pytest
 
 from support.files import hooks, write
+from support.platforms import open_pty
 from support.upstream import needs, plugin_files
 from support.world import PLUGMAN
 
@@ -18,7 +18,7 @@ def running(command):
 
 def converse(project, answers, *arguments):
     """Type each answer once its prompt is there. Gives the status, and the text before each."""
-    ours, theirs = pty.openpty()
+    ours, theirs = open_pty()
     process = subprocess.Popen(
         [*PLUGMAN, *arguments],
         cwd=project.path,

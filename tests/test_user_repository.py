@@ -32,6 +32,7 @@ def test_diff_and_validate_work_in_either_object_format(author):
     assert [each["id"] for each in author.ok("diff", "--json").json["review"]] == ["a@m"]
 
 
+@pytest.mark.needs("sh")
 def test_git_runs_no_program_of_the_project(author):
     write(author.path, {"git": PLANTED, "monitor": PLANTED, "hooks/reference-transaction": PLANTED})
     author.git("config", "core.fsmonitor", str(author.path / "monitor"))

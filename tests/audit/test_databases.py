@@ -66,6 +66,7 @@ def test_a_fresh_clone_is_audited_without_installing(world, installed):
     assert not clone.settings.exists()
 
 
+@pytest.mark.needs("links")
 def test_zips_files_and_urls(world, installed, site):
     data = zipped({"a.json": INNER, "__MACOSX/._a.json": "\0", "README.md": "Ours"})
     folder = world.new_folder("db")

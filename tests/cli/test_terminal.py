@@ -1,9 +1,9 @@
 """Prompts, colour and tables."""
 
 import os
-import pty
 import subprocess
 
+from support.platforms import open_pty
 from support.world import PLUGMAN
 
 
@@ -11,7 +11,7 @@ def test_leaving_the_prompt_for_an_option_is_an_interruption(market, project):
     option = {"type": "string", "title": "Region", "description": "Where"}
     market.publish("a", userConfig={"region": option})
     project.ok("install", "a")
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = open_pty()
     os.write(keyboard, b"\x04")
     done = subprocess.run(
         [*PLUGMAN, "config", "set", "a", "region"],
@@ -28,7 +28,7 @@ def test_leaving_the_prompt_for_an_option_is_an_interruption(market, project):
 
 
 def at_a_terminal(project, *arguments, env=None):
-    ours, theirs = pty.openpty()
+    ours, theirs = open_pty()
     subprocess.run(
         [*PLUGMAN, *arguments], cwd=project.path, env=project.machine.variables(env), stdout=theirs
     )

@@ -11,6 +11,7 @@ import pytest
 
 from support.faults import host_view, leftovers, processes_of, sabotaged
 from support.files import Executable, Link, read, read_json, skill, write
+from support.platforms import needs
 from support.tools import require
 from support.waiting import wait_until
 from support.world import PLUGMAN, Result
@@ -26,6 +27,7 @@ def installed(market, project):
 
 def with_mounts(project, script):
     """Run a script in which `plugman` works, with mounts that nobody else sees."""
+    needs("linux")
     unshare = [require("unshare"), "--mount", "--map-root-user"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:
         pytest.skip("this machine allows no private mounts")
@@ -69,6 +71,7 @@ def test_a_read_only_home(installed):
     assert list(installed.lock_entries()) == ["a@m"]
 
 
+@pytest.mark.needs("linux")
 def test_folders_that_a_plugin_closed_are_kept_set_aside_and_pruned(installed):
     write(copy := installed.folder_of("a@m"), {"go/pkg/file": "", "shut/file": ""})
     for name, mode in {"go/pkg": 0o555, "go": 0o555, "shut": 0}.items():
@@ -165,6 +168,7 @@ def test_sync_restores_what_the_host_has_overwritten(installed):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.needs("signals")
 def test_ctrl_c_during_stalled_fetches_leaves_no_child(market, project, number):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(30)

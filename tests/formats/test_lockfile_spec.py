@@ -38,6 +38,7 @@ def test_the_example_lock_is_written_exactly_as_plugman_writes_it():
     assert format_lock(parse_lock(example)) == example
 
 
+@pytest.mark.needs("sh")
 def test_the_shell_recipe_gives_the_locked_digest(market, project):
     files = {"go": Executable(), "a b/é.md": "x", "a-b": "", "a/b": "", "Z": "", "to": Link("go")}
     market.publish("a", files=files, entry={"defaultEnabled": True})

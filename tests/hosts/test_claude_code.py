@@ -40,6 +40,7 @@ def test_two_projects_and_the_user_hold_three_versions_at_once(world, market):
     assert own_id(one, "a") in one.claude_cli("plugin", "list", "--json")
 
 
+@pytest.mark.needs("sh")
 def test_hooks_run_from_the_working_copy(market, project):
     script = Executable('#!/bin/sh\necho ran > "$CLAUDE_PROJECT_DIR/proof"\n')
     files = {"go.sh": script, "hooks/hooks.json": hooks("${CLAUDE_PLUGIN_ROOT}/go.sh")}
@@ -83,6 +84,7 @@ def test_a_copy_from_the_host_s_own_installer_is_masked_until_remove(market, pro
     assert (user_settings.read_bytes(), project.switches()) == before
 
 
+@pytest.mark.needs("modes")
 @pytest.mark.parametrize(
     "settings",
     [
@@ -255,6 +257,7 @@ class TestWorktreesAndNestedProjects:
         assert guest.run_claude().skills == ["a:v2-0-0"]
 
 
+@pytest.mark.needs("sh")
 def test_run_syncs_first_and_passes_arguments_and_status_on(world, market, project):
     market.publish("a")
     project.want('"a@m" = "*"')

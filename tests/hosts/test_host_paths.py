@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.files import Executable, hooks, read_json, write
+from support.platforms import needs
 
 SEARCH = Executable(
     '#!/bin/sh\ncat "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/plugins/cache/*/a/*/mark > "$HOME/found"\n'
@@ -13,6 +14,7 @@ SEARCH = Executable(
 
 
 def release_searcher(market, version):
+    needs("sh")
     hook = hooks('"${CLAUDE_PLUGIN_ROOT}/find.sh"')
     market.release(
         "a", version, files={"find.sh": SEARCH, "mark": version, "hooks/hooks.json": hook}

@@ -110,6 +110,7 @@ def test_codex_lists_the_plugins_of_the_project_that_synced_last(world, market, 
     assert config.read_text().strip() == "# mine"
 
 
+@pytest.mark.needs("sh")
 def test_a_teammate_without_codex_is_only_warned(world, project):
     choose(project, "claude", "codex")
     tools = world.new_folder("bin")
@@ -153,6 +154,7 @@ def test_no_host_is_written_through_a_tracked_link(world, project, host, link):
     project.ok("install", "a")
 
 
+@pytest.mark.needs("sh")
 def test_a_host_that_fails_leaves_the_others_as_they_were(world, project):
     write(tools := world.new_folder("bin"), {"codex": Executable("#!/bin/sh\nexit 1\n")})
     choose(project, "copilot")

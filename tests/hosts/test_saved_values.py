@@ -1,6 +1,7 @@
 """Options, secrets and data reach their own publisher alone, and no copy of them is left behind."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -38,7 +39,7 @@ def published(world, market):
 @pytest.fixture
 def keyring(world):
     world.machine.environment["PYTHON_KEYRING_BACKEND"] = "file_keyring.Keyring"
-    world.machine.environment["PYTHONPATH"] = f"{ROOT}:{ROOT}/tests/support"
+    world.machine.environment["PYTHONPATH"] = f"{ROOT}{os.pathsep}{ROOT}/tests/support"
     return world.machine.home / "keyring.json"
 
 

@@ -1,5 +1,6 @@
 """Options, secrets and data that are set or written once serve every project."""
 
+import os
 import shutil
 
 import pytest
@@ -155,7 +156,7 @@ def test_a_fork_s_commit_that_came_first_gains_nothing(world, market):
 
 def test_a_secret_that_is_only_in_the_keyring(world, market):
     world.machine.environment["PYTHON_KEYRING_BACKEND"] = "file_keyring.Keyring"
-    world.machine.environment["PYTHONPATH"] = f"{ROOT}:{ROOT}/tests/support"
+    world.machine.environment["PYTHONPATH"] = f"{ROOT}{os.pathsep}{ROOT}/tests/support"
     one = use(world.project(), market.source)
     one.ok("config", "set", "a", "token", stdin=TOKEN)
     (one.machine.claude_home / ".credentials.json").unlink()

@@ -15,6 +15,8 @@ from support.tools import require
 from support.waiting import wait_until
 from support.world import PLUGMAN, Project, edit
 
+pytestmark = pytest.mark.needs("sh")
+
 BARE_PATH = "/usr/bin:/bin"
 
 

@@ -77,6 +77,7 @@ def test_the_plugin_folder_that_the_user_s_settings_name(world, project, in_shel
     assert loads(project)
 
 
+@pytest.mark.needs("sh")
 class TestAskingTheHost:
     def test_it_confirms_and_runs_no_code_of_the_plugin_or_the_clone(self, market, project):
         mark = f"touch {project.machine.home}/ran"

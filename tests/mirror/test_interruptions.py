@@ -9,6 +9,7 @@ import pytest
 
 from support.files import read, write
 from support.mirrors import inside
+from support.platforms import needs
 from support.tools import require
 from support.world import PLUGMAN
 
@@ -25,6 +26,7 @@ runpy.run_module("plugman", run_name="__main__")
 
 def kill_before(step, project, *arguments):
     """`step` is a pattern for one of Python's audit events, with its arguments."""
+    needs("signals")
     line = [sys.executable, "-c", DYING, step, *arguments]
     done = subprocess.run(
         line, cwd=project.path, env=project.machine.variables(), capture_output=True
@@ -60,6 +62,7 @@ def test_a_seed_that_is_refilled_offers_nothing_until_it_is_whole(company, old_s
     assert read(old_seed) == read(company.seed)
 
 
+@pytest.mark.needs("linux")
 def test_a_seed_can_be_a_mounted_volume(company, old_seed):
     mounted = ["sh", "-c", 'mount --bind "$0" "$0" && exec "$@" "$0"', old_seed]
     line = [require("unshare"), "--map-root-user", "--mount", *mounted, *PLUGMAN, "seed", "build"]

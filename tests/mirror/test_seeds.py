@@ -81,6 +81,7 @@ def test_only_a_seed_is_overwritten(company, world):
     assert read(world.folder) == before
 
 
+@pytest.mark.needs("modes")
 def test_verify_names_each_change(company, world):
     project, seed = world.project(), company.copy(company.seed, world)
     (app,) = seed.glob("cache/m/app/*")
@@ -198,6 +199,7 @@ def test_a_local_plugin_that_is_switched_off_is_seeded_off_and_without_its_path(
     assert str(world.folder) not in json.dumps(read(seed), default=str)
 
 
+@pytest.mark.needs("modes")
 def test_a_seed_serves_though_its_disk_or_its_journey_loses_links_and_modes(world, market, project):
     market.publish("a", files={"run": Executable("echo\0"), "go": Link("run")})
     project.ok("install", "a@m")

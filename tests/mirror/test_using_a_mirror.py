@@ -46,6 +46,7 @@ def test_sync_and_resolve_behind_nginx_with_credentials(company, world):
         assert password not in text
 
 
+@pytest.mark.needs("sh")
 def test_the_bucket_recipe_gives_a_mirror(company, world):
     require("aws")
     with running(Bucket(world.new_folder("bucket"))) as bucket:

@@ -86,6 +86,7 @@ def test_with_no_registry_the_plugin_installs_and_the_next_lock_completes_it(
     assert project.lock.read_text() == locked
 
 
+@pytest.mark.needs("sh")
 def test_a_silent_registry_or_a_missing_launcher_costs_seconds(world, market, project):
     servers = {x: {"command": x, "args": ["toy"]} for x in ("npx", "uvx")}
     publish_plugin(market, **servers)

@@ -1,8 +1,9 @@
+import os
+
 import pytest
 
+from support.platforms import home_variables
 from support.tools import PATH, ROOT
-
-NO_KEYRING = "keyring.backends.fail.Keyring"
 
 
 @pytest.fixture
@@ -13,8 +14,7 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def one_machine(scratch_environment, world, monkeypatch):
     """The library, called from a test, sees the machine that its commands run on."""
-    world.machine.environment["PYTHON_KEYRING_BACKEND"] = NO_KEYRING
-    for name in ("HOME", "PLUGMAN_HOME", "PYTHON_KEYRING_BACKEND"):
+    for name in (*home_variables(world.machine.home), "PLUGMAN_HOME"):
         monkeypatch.setenv(name, world.machine.variables()[name])
     monkeypatch.setenv("PATH", PATH)
     # Every HTTP client would read these certificates again, and no test here uses them.
@@ -25,7 +25,7 @@ def one_machine(scratch_environment, world, monkeypatch):
 @pytest.fixture
 def keyring_file(world):
     world.machine.environment["PYTHON_KEYRING_BACKEND"] = "file_keyring.Keyring"
-    world.machine.environment["PYTHONPATH"] = f"{ROOT}:{ROOT}/tests/support"
+    world.machine.environment["PYTHONPATH"] = f"{ROOT}{os.pathsep}{ROOT}/tests/support"
     return world.machine.home / "keyring.json"
 
 

@@ -34,6 +34,7 @@ def kit(install):
     )
 
 
+@pytest.mark.needs("modes")
 def test_a_secret_is_set_without_a_terminal_and_never_shown(kit, project, keyring_file):
     assert "run `plugman config set kit@m token`" in kit.err
     assert "`port`" not in kit.err
@@ -69,6 +70,7 @@ def test_a_secret_is_set_without_a_terminal_and_never_shown(kit, project, keyrin
     project.fails("config", "get", "kit", "token")
 
 
+@pytest.mark.needs("sh")
 def test_the_values_reach_claude_code(install, project):
     script = 'echo "$@" > "$HOME/given"; exec sleep 1'
     words = [f"${{user_config.{key}}}" for key in ("token", "port", "room")]

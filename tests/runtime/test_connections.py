@@ -114,6 +114,7 @@ async def test_a_call_that_kills_its_server_is_not_repeated(connect, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["start", "die", "start", "echo"]
 
 
+@pytest.mark.needs("signals")
 async def test_a_server_killed_while_idle_comes_back(connect):
     states = []
     async with connect({"s": declaration()}, on_change=states.append) as hub:
@@ -170,6 +171,7 @@ async def test_a_question_goes_to_the_caller_and_defaults_fill_the_rest(connect)
         assert json.loads(await said(hub["s"], "ask"))["content"] == {"name": "s: Who?", "age": 30}
 
 
+@pytest.mark.needs("modes")
 async def test_binary_and_oversized_results_are_saved_to_private_files(connect):
     async with connect({"s": declaration()}) as hub:
         picture, big = await said(hub["s"], "picture"), await said(hub["s"], "big")

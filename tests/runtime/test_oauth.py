@@ -7,6 +7,7 @@ import pytest
 
 from support.files import Executable, write
 from support.mcp_remote import GuardedServer
+from support.platforms import needs
 from support.waiting import until
 
 BROWSER = f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])\n"
@@ -14,6 +15,7 @@ BROWSER = f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlop
 
 @pytest.fixture
 def server(world):
+    needs("sh")
     write(world.folder, {"browser": Executable(BROWSER)})
     world.machine.environment["BROWSER"] = str(world.folder / "browser")
     with GuardedServer() as server:

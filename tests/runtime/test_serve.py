@@ -91,6 +91,7 @@ async def test_slow_servers_and_changes_are_announced_in_either_protocol(install
         assert "kit_slow__grown" in [tool.name for tool in (await client.list_tools()).tools]
 
 
+@pytest.mark.needs("sh", "signals")
 @pytest.mark.anyio
 async def test_no_server_outlives_a_gateway_that_is_killed(install, project):
     install(mcpServers={"s": declaration("stubborn")})

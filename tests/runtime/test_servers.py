@@ -146,6 +146,7 @@ def test_policy_is_applied_to_the_merged_servers(market, project, managed, monke
         servers_of(project)
 
 
+@pytest.mark.needs("sh")
 def test_list_tries_each_server_once_and_explains_every_failure(install, project, tmp_path):
     crash = 'printf start >> "$0"; echo "bad $TOKEN" >&2; exit 1'
     with HttpServer() as site:

@@ -1,7 +1,6 @@
 """Git as people have it: behind logins, private authorities, SSH and older servers."""
 
 import os
-import pty
 import random
 import select
 import socket
@@ -19,6 +18,7 @@ from plugman.sources.git.repository import Repository
 from plugman.sources.git.submodules import checked_url
 from plugman.sources.parse import read_sources
 from support.files import Executable, Link, skill, write
+from support.platforms import open_pty
 from support.upstream import plugin_files
 from support.world import PLUGMAN, edit
 
@@ -63,7 +63,7 @@ def test_at_a_terminal_git_may_ask_for_the_login(world, market, server):
     server.demand_login("user", "secret")
     market.publish("a")
     project = world.project()
-    ours, theirs = pty.openpty()
+    ours, theirs = open_pty()
     line = [*PLUGMAN, "marketplace", "add", f"{server.url}/acme/m.git"]
     with subprocess.Popen(
         line,

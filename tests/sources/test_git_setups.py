@@ -52,6 +52,7 @@ def test_configuration_that_is_included_for_the_projects_folder(
     assert project.versions() == {"a@m": "1.0.0"}
 
 
+@pytest.mark.needs("sh")
 def test_a_git_without_refetch(world, market, new_site):
     server = new_site(repositories=world.served)
     server.git_protocol = False

@@ -17,6 +17,7 @@ from plugman.model.tree.files import File, nest
 from plugman.sources.npm.local_registry import LocalRegistry
 from support.daemons import integrity, packed
 from support.files import Executable, read, write
+from support.platforms import SYSTEM_VARIABLES, home_variables, needs
 from support.sites import Reply, as_member
 from support.tools import PATH, require
 from support.upstream import plugin_files
@@ -58,7 +59,12 @@ def author(verdaccio, tmp_path_factory):
         write(home, {".npmrc": f"{verdaccio.npmrc}update-notifier=false\naudit=false\n"})
         program, *arguments = line.split()
         line = [require(program), "install", "--ignore-scripts", *arguments]
-        subprocess.run(line, cwd=folder, env={"PATH": PATH, "HOME": home}, check=True)
+        subprocess.run(
+            line,
+            cwd=folder,
+            env={"PATH": PATH, **SYSTEM_VARIABLES, **home_variables(home)},
+            check=True,
+        )
         return files | {path.name: path.read_bytes() for path in folder.glob("*lock*")}
 
     return lock
@@ -81,6 +87,7 @@ def evaluate(folder, expression):
 
 
 def with_only(world, *programs):
+    needs("sh")
     folder = world.new_folder("bin")
     for program in programs:
         (folder / program).symlink_to(require(program))

@@ -73,6 +73,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.needs("sh")
 def test_their_skills_and_servers_load_in_claude_code(world):
     project = world.project()
     for name, files in LAYOUTS.items():

@@ -9,6 +9,7 @@ import pytest
 from plugman.store.home import Home
 from support.faults import Snapshot, host_view, sabotaged
 from support.files import Executable, hooks, read, write
+from support.platforms import needs
 
 FORMER, DEFAULT = "Library/Application Support/plugman", ".local/share/plugman"
 
@@ -16,6 +17,7 @@ FORMER, DEFAULT = "Library/Application Support/plugman", ".local/share/plugman"
 @pytest.fixture
 def on_a_mac(market, project):
     """Installed in the former home, with a hook that leaves its root unquoted."""
+    needs("sh", "links")
     script = Executable('#!/bin/sh\necho ran > "$CLAUDE_PROJECT_DIR/proof"\n')
     files = {"go.sh": script, "hooks/hooks.json": hooks("${CLAUDE_PLUGIN_ROOT}/go.sh")}
     market.publish("a", files=files)

@@ -149,6 +149,7 @@ def test_no_command_reads_state(project, folder):
         assert project.run(*command).code == (command == ["verify"])
 
 
+@pytest.mark.needs("fifos")
 def test_sockets_pipes_and_links_are_state_unless_the_host_would_open_them(
     project, folder, monkeypatch
 ):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from support.platforms import needs
 from support.tools import ROOT
 
 
@@ -15,6 +16,7 @@ class Runner:
     """Runs the Action's shell steps as GitHub does. This Python stands in for `setup-python`."""
 
     def __init__(self, world, workspace):
+        needs("sh")
         self.action = yaml.safe_load((ROOT / "action.yml").read_text())
         self.workspace, self.temp = workspace, world.new_folder("runner")
         self.values = {"steps.python.outputs.python-path": sys.executable}

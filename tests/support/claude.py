@@ -61,7 +61,8 @@ def session(folder, environment, *arguments, launcher=None, run_code=False):
     """Start Claude Code and give its first event. It waits for an answer that never comes."""
     program = require("claude")
     with socket.create_server(("127.0.0.1", 0)) as silent_model:
-        environment = environment | QUIET
+        # The start-up hook would repair whatever the test is looking for.
+        environment = {"PLUGMAN_AUTO_SYNC": "0"} | environment | QUIET
         environment["ANTHROPIC_API_KEY"] = "none"
         environment["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{silent_model.getsockname()[1]}"
         ask = ["-p", "hello", "--output-format", "stream-json", "--verbose"]

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
+from support.platforms import SYSTEM_VARIABLES, home_variables, needs
 from support.sites import as_member
 from support.tools import PATH, require
 
@@ -27,7 +28,7 @@ class Daemon:
     def start(self, line, folder):
         log = folder / "log"
         with log.open("w") as output:
-            environment = {"PATH": PATH, "HOME": str(folder)}
+            environment = {"PATH": PATH, **SYSTEM_VARIABLES, **home_variables(folder)}
             self.process = subprocess.Popen(
                 line, cwd=folder, env=environment, stdout=output, stderr=output
             )
@@ -106,6 +107,7 @@ class Sshd(Daemon):
 
     def __init__(self, folder):
         super().__init__()
+        needs("sh")
         self._folder = folder
         for key in ("host", "user"):
             line = [require("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key]

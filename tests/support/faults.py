@@ -6,13 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from support.files import read, read_json
+from support.platforms import needs
 from support.world import Result
 
 SABOTEUR = [sys.executable, "-P", str(Path(__file__).with_name("saboteur.py"))]
 
 
 def sabotaged(project, fault, step, *arguments, env=None):
+    if fault == "kill":
+        needs("signals")
     done = subprocess.run(
         [*SABOTEUR, fault, str(step), *map(str, arguments)],
         cwd=project.path,
@@ -45,14 +50,8 @@ def leftovers(*folders):
 
 def processes_of(machine):
     """Those that still run with this scratch home."""
-    mark, found = f"HOME={machine.home}\0".encode(), []
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            if mark in (entry / "environ").read_bytes():
-                found.append((entry / "cmdline").read_bytes())
-        except OSError:
-            continue
-    return found
+    seen = (each.info for each in psutil.process_iter(["environ", "cmdline"]))
+    return [e["cmdline"] for e in seen if (e["environ"] or {}).get("HOME") == str(machine.home)]
 
 
 class Snapshot:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from support.platforms import needs
+
 
 class Link(NamedTuple):
     target: str
@@ -29,14 +31,15 @@ def write(folder, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         if isinstance(content, Link):
+            needs("links")
             path.symlink_to(content.target)
         elif isinstance(content, Executable):
-            path.write_text(content.text)
+            path.write_bytes(content.text.encode())
             path.chmod(0o755)
         elif isinstance(content, str | bytes):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         elif content is not None:
-            path.write_text(json.dumps(content, indent=2) + "\n")
+            path.write_text(json.dumps(content, indent=2) + "\n", newline="\n")
 
 
 def read(folder):

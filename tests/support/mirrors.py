@@ -9,6 +9,7 @@ import requests
 
 from support.daemons import Daemon
 from support.files import write
+from support.platforms import needs
 from support.sites import Authority
 from support.tools import ROOT, require
 
@@ -41,6 +42,7 @@ def inside(project, mirror, **variables):
 
 def loaded_from(seed, world, env=(), **options):
     """What Claude Code loads in a fresh home, with the seed read-only and only loopback."""
+    needs("linux")
     require("ip")
     isolate = 'ip link set lo up && mount --bind -o ro "$0" "$0" && ! touch "$0/x" && exec "$@"'
     apart = [require("unshare"), "--map-root-user", "--net", "--mount", "sh", "-c", isolate, seed]

@@ -9,6 +9,7 @@ import io
 import os
 import tarfile
 
+from support.platforms import needs
 from support.tools import ROOT
 
 COMMIT = "f930ca0"
@@ -45,6 +46,7 @@ def save(folder):
 
 
 def restore(folder):
+    needs("links", "modes")
     swaps = placeholders(folder)
     with tarfile.open(SNAPSHOT) as archive:
         for member in archive:

@@ -51,7 +51,7 @@ def kill(step):
 
 
 def interrupt(step):
-    at_steps(lambda number, *_: number == step and os.kill(os.getpid(), signal.SIGINT))
+    at_steps(lambda number, *_: number == step and signal.raise_signal(signal.SIGINT))
 
 
 def fill_disk(step):

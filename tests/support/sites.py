@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from support.files import Executable, Link
+from support.platforms import SYSTEM_VARIABLES
 from support.tools import require
 
 
@@ -138,6 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
         site = self.server
         path, _, query = self.path.partition("?")
         environment = {
+            **SYSTEM_VARIABLES,
             "PATH": os.environ["PATH"],
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_PROJECT_ROOT": str(site.repositories),

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from support.claude import QUIET
 from support.files import read_json, write
+from support.platforms import needs
 from support.tools import require
 
 
@@ -56,6 +57,7 @@ def trust(project):
 
 @contextmanager
 def claude_in_terminal(project):
+    needs("pty")
     program, multiplexer = require("claude"), require("tmux")
     configure(
         project.machine,

@@ -4,7 +4,9 @@ import os
 import shutil
 import subprocess
 
-from support.files import skill, write
+from support.files import Executable, skill, write
+from support.platforms import SYSTEM_VARIABLES, has
+from support.tools import require
 
 
 def git(folder, *arguments, date=None, check=True):
@@ -13,13 +15,13 @@ def git(folder, *arguments, date=None, check=True):
         f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()
     }
     environment |= {
+        **SYSTEM_VARIABLES,
         "PATH": os.environ["PATH"],
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
     }
-    done = subprocess.run(
-        ["git", *map(str, arguments)], cwd=folder, env=environment, capture_output=True, text=True
-    )
+    line = [require("git"), *map(str, arguments)]
+    done = subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 or not check, done.stdout + done.stderr
     return done.stdout.strip()
 
@@ -46,6 +48,7 @@ class Repo:
         self.path = served / f"{repo}.git"
         self.path.mkdir(parents=True)
         self.git("init", "--quiet", "--initial-branch=main", "--template=")
+        self._executables = set()
 
     @property
     def source(self):
@@ -54,9 +57,17 @@ class Repo:
     def git(self, *arguments, **options):
         return git(self.path, *arguments, **options)
 
+    def write(self, files):
+        write(self.path, files)
+        self._executables -= files.keys()
+        self._executables |= {name for name in files if isinstance(files[name], Executable)}
+
     def commit(self, files=None, *, tag=None, date=None):
-        write(self.path, files or {})
-        self.git("add", "--all")
+        self.write(files or {})
+        self.git("-c", "core.symlinks=true", "add", "--all")
+        if not has("modes"):
+            present = [name for name in self._executables if (self.path / name).exists()]
+            self.git("update-index", "--chmod=+x", "--", *present)
         self.git("commit", "--quiet", "--allow-empty", "--message=change", date=date)
         if tag:
             self.git("tag", "--force", tag)
@@ -85,7 +96,8 @@ class Market(Repo):
         """Write a plugin and its entry, without committing."""
         folder = folder or f"plugins/{name}"
         shutil.rmtree(self.path / folder, ignore_errors=True)
-        write(self.path / folder, plugin_files(name, version, **plugin))
+        files = plugin_files(name, version, **plugin)
+        self.write({f"{folder}/{path}": content for path, content in files.items()})
         self.entries[name] = {"name": name, "source": f"./{folder}", **(entry or {})}
 
     def publish(self, name, version="1.0.0", *, tag=None, date=None, **plugin):

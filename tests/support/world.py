@@ -1,4 +1,4 @@
-"""Scratch machines and their projects. Nothing is inherited from the real environment but PATH."""
+"""Scratch machines and their projects. They inherit PATH, and what the system needs to run."""
 
 import itertools
 import json
@@ -14,11 +14,14 @@ from typing import NamedTuple
 from plugman.model.plugin.runs import Run
 from support import claude, forker
 from support.files import Executable, read_json, write
+from support.platforms import SYSTEM_VARIABLES, home_variables, needs
 from support.tools import PATH, ROOT
 from support.upstream import Market, Repo, git
 
 CLOSED = "http://127.0.0.1:1"
 """Where a machine's npm and uv look unless a test gives it a registry: nothing listens there."""
+NO_KEYRING = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
+"""A scratch home does not hide the user's keyring on macOS and Windows."""
 PLUGMAN = [sys.executable, "-m", "plugman"]
 
 
@@ -53,6 +56,7 @@ class World:
 
     def launcher(self):
         """A folder whose `plugman` runs this checkout, whichever one is installed."""
+        needs("sh")
         line = shlex.join(["env", f"PYTHONPATH={ROOT}", *PLUGMAN])
         folder = self.new_folder("bin")
         write(folder, {"plugman": Executable(f'#!/bin/sh\nexec {line} "$@"\n')})
@@ -83,8 +87,8 @@ class World:
 
 
 class Machine:
-    is_cold = bool(os.environ.get("PLUGMAN_TEST_COLD"))
-    """Whether each run starts Python afresh."""
+    is_cold = bool(os.environ.get("PLUGMAN_TEST_COLD")) or sys.platform != "linux"
+    """Whether each run starts Python afresh. Windows has no `fork`, and on macOS it is unsafe."""
 
     def __init__(self, world, home):
         self.home = home
@@ -93,7 +97,7 @@ class Machine:
         self._npmrc = world.folder / "npmrc"
         self._npmrc.write_text(f"registry={CLOSED}/\n")
         (home / ".gitconfig").write_text(
-            f'[url "file://{world.served}/"]\n'
+            f'[url "{world.served.as_uri()}/"]\n'
             "  insteadOf = https://github.com/\n"
             "  insteadOf = git@github.com:\n"
             "[uploadpack]\n  allowFilter = true\n  allowAnySHA1InWant = true\n"
@@ -109,7 +113,9 @@ class Machine:
 
     def variables(self, extra=None):
         return {
-            "HOME": str(self.home),
+            **SYSTEM_VARIABLES,
+            **home_variables(self.home),
+            **NO_KEYRING,
             "PLUGMAN_HOME": str(self.plugman_home),
             "PATH": PATH,
             "LANG": "C.UTF-8",
@@ -147,7 +153,7 @@ class Project:
                 env=variables,
                 input=stdin,
                 capture_output=True,
-                text=True,
+                encoding="utf-8",
                 timeout=120,
             )
             result = Result(done.returncode, done.stdout, done.stderr)

@@ -128,6 +128,7 @@ def test_an_unreadable_policy_fails_closed(managed, project):
     assert "broken.json" in project.fails("install").err
 
 
+@pytest.mark.needs("links")
 def test_a_link_does_not_lead_out_of_an_approved_folder(world, market):
     market.publish("a")
     project, approved = world.project(), world.new_folder("approved")

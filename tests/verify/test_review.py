@@ -1,7 +1,6 @@
 """Review before trust: `update`, `install` and `diff`."""
 
 import os
-import pty
 import subprocess
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from support.files import Executable, Link, hooks
+from support.platforms import open_pty
 from support.upstream import needs
 from support.world import PLUGMAN, Project
 
@@ -311,7 +311,7 @@ def test_diff_explains_a_revision_that_is_not_there(story):
 
 
 def answering(project, answer, *arguments):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = open_pty()
     os.write(keyboard, answer)
     try:
         done = subprocess.run(

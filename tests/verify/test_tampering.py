@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.files import Executable, Link, hooks, read, skill, write
+from support.platforms import has
 from support.reports import found
 
 FILES = {
@@ -70,6 +71,10 @@ CASES = {
     ),
     "link-as-by-product": ({"skills/.DS_Store": Link("s")}, ["added skills/.DS_Store"]),
 }
+if not has("modes"):
+    del CASES["made-executable"], CASES["made-plain"]
+if not has("fifos"):
+    del CASES["pipe-for-a-file"]
 BY_PRODUCTS = [
     "hooks/__pycache__/x.cpython-311.pyc",
     ".DS_Store",
