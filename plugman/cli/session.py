@@ -30,9 +30,9 @@ class Flags(NamedTuple):
     def scope(self) -> str:
         """The option that chose the project, as a shell would take it."""
         if self.project:
-            import shlex
+            from plugman.model import shell
 
-            return f"--project {shlex.quote(str(self.project))}"
+            return f"--project {shell.quote(str(self.project))}"
         return "--global" if self.user else ""
 
     def state(self, reporter: Reporter) -> "ProjectState":
@@ -94,8 +94,11 @@ def reporting_failure() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         raise SystemExit(1) from None
     except OSError as error:
+        from plugman.system.windows_paths import LONG_PATHS_HINT, is_too_long
+
         where = f" (`{error.filename}`)" if error.filename else ""
         hint = "check that the disk has room and that you may write there, then try again"
+        hint = LONG_PATHS_HINT if is_too_long(str(error.filename)) else hint
         _fail(PlugmanError(f"{error.strerror or error}{where}", hint), 1)
     except KeyboardInterrupt:
         _fail(PlugmanError("interrupted"), 130)

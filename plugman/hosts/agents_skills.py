@@ -23,6 +23,7 @@ from plugman.store.environment import GLOBAL_NAME
 from plugman.store.file_locks import host_files_lock
 from plugman.system.atomic import publish, read_if_present, remove, staging
 from plugman.system.folders import read_tree
+from plugman.system.links import link_target
 
 _FOLDER = ".agents/skills"
 _MARK = ".plugman-copy-of"
@@ -116,7 +117,7 @@ def _link_or_copy(target: str, place: Path) -> None:
 def _target_of(place: Path) -> str:
     """A copy that has been edited gets a target that no set has."""
     if place.is_symlink():
-        return os.readlink(place)
+        return link_target(place)
     target = os.fsdecode(read_if_present(place / _MARK) or b"")
     if not _INTO_AN_ENVIRONMENT.search(target):
         return ""

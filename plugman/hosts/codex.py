@@ -28,8 +28,8 @@ from plugman.store.file_locks import file_lock
 from plugman.store.load_paths import component_files
 from plugman.store.receipt import is_by_product
 from plugman.system.atomic import read_if_present, remove, write_file
-from plugman.system.folders import read_tree, survey
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.folders import changed_at, read_tree, survey
+from plugman.system.programs import find_program, invocation, safe_environment
 
 _CATALOG = ".agents/plugins/marketplace.json"
 _TIMEOUT_SECONDS = 120
@@ -174,14 +174,16 @@ class Codex(Host):
 
     def _run(self, *arguments: str) -> str:
         assert self._program
+        line, environment = invocation([self._program, "plugin", *arguments])
         try:
             done = subprocess.run(
-                [self._program, "plugin", *arguments],
+                line,
                 cwd=self._environment.folder,
-                env=safe_environment(),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                text=True,
+                encoding="utf-8",
+                errors="replace",
                 timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
@@ -201,7 +203,7 @@ def _enabled(selection: Selection) -> dict[str, PluginEntry]:
 
 def describe_copy(environment: Environment, entry: PluginEntry, folder: str) -> dict[str, str]:
     """What to remember of a copy that has just been made."""
-    made = max((each.st_ctime_ns for each in survey(Path(folder)).values()), default=0)
+    made = max(map(changed_at, survey(Path(folder)).values()), default=0)
     hashed = _hash(environment, entry, folder)
     return {"of": _content(environment, entry), "at": folder, "is": hashed, "made": str(made)}
 
@@ -217,7 +219,7 @@ def rescue(
 ) -> None:
     """Set aside whatever was written there since it was made; all of it, if that is not known."""
     folder, made = Path(copy["at"]), int(copy.get("made", 0))
-    newer = (path for path, each in survey(folder).items() if each.st_ctime_ns > made)
+    newer = (path for path, each in survey(folder).items() if changed_at(each) > made)
     set_aside(environment, name, folder, sorted(p for p in newer if not is_by_product(p)), reporter)
 
 

@@ -1,11 +1,11 @@
 """Warnings about installed plugins: context over the budget, channels, and options not set."""
 
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
+from plugman.model import shell
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.plugin.context_cost import standing_characters
@@ -90,5 +90,5 @@ def _warn(state: ProjectState, id: str) -> None:
     for option in filter(plugin.lacks, plugin.options()):
         state.reporter.warn(
             f"{id} requires the option `{option.name}`, which is not set",
-            f"run `plugman config set {id} {shlex.quote(option.name)}`",
+            f"run `plugman config set {id} {shell.quote(option.name)}`",
         )

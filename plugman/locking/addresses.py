@@ -1,12 +1,12 @@
 """From an address on the command line to the marketplace or the plugin that is there."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from plugman.installer.fetch import Fetcher
 from plugman.locking.marketplaces import Marketplaces, rooted
+from plugman.model import shell
 from plugman.model.errors import Gone, Invalid, NotMirrored, Offline, PlugmanError, UsageError
 from plugman.model.ids import PluginId, check_name
 from plugman.model.manifest import BUILTIN
@@ -158,4 +158,4 @@ def _only_plugin(
 
 
 def _quoted(text: str) -> str:
-    return shlex.quote(without_secrets(text))
+    return shell.quote(without_secrets(text))

@@ -13,6 +13,7 @@ from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.tree.digest import plugin_digest
+from plugman.model.tree.modes import with_locked_modes
 from plugman.policy.policy import PolicyViolation
 from plugman.store.patches import read_patch
 from plugman.store.project import Project
@@ -76,7 +77,7 @@ def has_changed_locally(fetcher: Fetcher, locked: LockedPlugin) -> bool:
         if bundles := remote_bundles(Plugin(resolved.id, tree, resolved.entry)):
             pinned = fetcher.fetch([locked])[resolved.id].tree
             tree |= {path: pinned[path] for path in bundles if path in pinned}
-        records = measure(tree)
+        records = measure(with_locked_modes(tree, entry.declarations(), locked.digest))
     except Invalid:
         return True
     except PolicyViolation:

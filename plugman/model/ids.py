@@ -1,11 +1,10 @@
 """Plugin ids, and requirements on them."""
 
 import re
-import shlex
 from collections.abc import Collection, Container
 from typing import NamedTuple
 
-from plugman.model import limits
+from plugman.model import limits, shell
 from plugman.model.errors import Invalid, did_you_mean
 from plugman.model.versions import ANY, is_range, parse_range
 
@@ -88,7 +87,7 @@ def identify(text: str, known: Collection[PluginId]) -> PluginId:
     request = PluginRequest.parse(text, {id.marketplace for id in known})
     found = sorted(filter(request.fits, known))
     if request.range is not None:
-        hint = f"to change a range, run `plugman install {shlex.quote(text)}`"
+        hint = f"to change a range, run `plugman install {shell.quote(text)}`"
         raise Invalid(f"`{text}` has a range", hint)
     if len(found) > 1:
         raise Invalid(f"`{text}` is ambiguous", f"write {' or '.join(f'`{id}`' for id in found)}")

@@ -1,6 +1,5 @@
 """Handing a project back to Claude Code's own installer."""
 
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
 from plugman.installer.values.publishers import full_source
 from plugman.installer.values.sharing import Groups
+from plugman.model import shell
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -83,7 +83,7 @@ def eject(state: ProjectState) -> list[str]:
     unknown = sorted(to_add.keys() & {id.marketplace for id in missing})
     lines = [["marketplace", "add", to_add[name]] for name in unknown]
     lines += [["install", str(ids[id])] for id in missing]
-    return [shlex.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
+    return [shell.join(["claude", "plugin", *line, "--scope", scope]) for line in lines]
 
 
 def _keep_off(state: ProjectState, scope: Scope, ids: list[str]) -> None:

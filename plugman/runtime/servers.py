@@ -1,12 +1,12 @@
 """An MCP server's declaration, expanded and validated. No I/O."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from plugman.model import shell
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.text import secret_parameters, without_logins
@@ -135,7 +135,7 @@ def _unconfigured(server: Server, missing: list[str]) -> Server:
     fixes = [
         f"set the variable `{name}`"
         if name == key
-        else f"run `plugman config set {shlex.join([server.origin, key])}`"
+        else f"run `plugman config set {shell.join([server.origin, key])}`"
         for name, key in zip(missing, keys, strict=True)
     ]
     cause = f"it has no value for {', '.join(f'`{key}`' for key in keys)}"

@@ -6,6 +6,7 @@ repository still has its `.gitignore` files honoured. No filter program is ever 
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from plugman.model.sources import LocalSource
 from plugman.model.tree.archives import plugin_in_zip
 from plugman.model.tree.files import File, Folder
 from plugman.model.tree.links import find_folder
+from plugman.model.tree.modes import with_guessed_mode
 from plugman.model.tree.paths import join
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import FetchOptions, Revisions
@@ -77,7 +79,7 @@ class LocalBackend:
             if view is None or not view.listing:
                 blank = self._git.repository("blank").folder
                 outside = [f"--git-dir={blank}", f"--work-tree={folder}"]
-                view = _View(self, folder, [*outside, "-c", "core.autocrlf=false"])
+                view = _View(self, folder, [*outside, "-c", "core.autocrlf=false"], in_git=False)
             self._roots[folder] = _LocalFolder(view, "", view.listing)
         return self._roots[folder]
 
@@ -85,10 +87,13 @@ class LocalBackend:
 class _View:
     """What git says about the files below one folder."""
 
-    def __init__(self, backend: LocalBackend, folder: Path, arguments: list[str]) -> None:
+    def __init__(
+        self, backend: LocalBackend, folder: Path, arguments: list[str], *, in_git: bool = True
+    ) -> None:
         self.backend = backend
         self.folder = folder
         self._arguments = arguments
+        self._in_git = in_git
 
     @cached_property
     def listing(self) -> dict[str, Any]:
@@ -112,10 +117,12 @@ class _View:
             return file
         if indexed == _LINK_MODE and self._settings.get("core.symlinks") == "false":
             return File("link", file.chunks)
-        kind = file.kind
-        if self._settings.get("core.filemode") == "false":
-            kind = "exec" if indexed == _EXEC_MODE else "file"
-        return File(kind, partial(self._stored_bytes, path))
+        file = File(file.kind, partial(self._stored_bytes, path))
+        if sys.platform != "win32" and self._settings.get("core.filemode") != "false":
+            return file
+        if self._in_git:
+            return file._replace(kind="exec" if indexed == _EXEC_MODE else "file")
+        return with_guessed_mode(file)
 
     def _stored_bytes(self, path: str) -> Iterator[bytes]:
         held = b""

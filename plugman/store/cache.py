@@ -25,10 +25,12 @@ from plugman.model.tree.digest import (
     records_of,
 )
 from plugman.model.tree.files import Tree
+from plugman.model.tree.modes import with_locked_modes
 from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
-from plugman.system.folders import read_as_written, write_tree, written_tree
+from plugman.system.folders import HAS_CHANGE_TIMES, read_as_written, write_tree, written_tree
+from plugman.system.windows_paths import require_storable
 
 
 class WrongDigest(Invalid):
@@ -68,6 +70,8 @@ class Cache:
     def put(self, locked: LockedPlugin, tree: Tree, batch: Batch) -> VerifiedTree:
         """The files can be read once the batch has ended."""
         folder = self.folder(locked)
+        require_storable(folder, tree)
+        tree = with_locked_modes(tree, locked.resolved.entry, locked.digest)
 
         def publish(staged: Path) -> None:
             # Another process may have got there first, and be reading its copy.
@@ -114,7 +118,8 @@ class Cache:
         folder, listed = self.folder(locked), self._listing_file(locked)
         try:
             return not os.path.lexists(folder) or (
-                listed.stat().st_mtime_ns == _last_change(folder)
+                HAS_CHANGE_TIMES
+                and listed.stat().st_mtime_ns == _last_change(folder)
                 and digest_of(listed.read_bytes()) == locked.digest
             )
         except OSError:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from plugman.model.errors import PlugmanError
 from plugman.model.log import debug
@@ -73,7 +73,9 @@ class Checkout(NamedTuple):
         with TemporaryFile() as request:
             request.write(os.fsencode(f"{commit}:{path.relative_to(self.root).as_posix()}\n"))
             request.seek(0)
-            reply = self._git("cat-file", "--batch", "--follow-symlinks", stdin=request)
+            reply = self._git(
+                "cat-file", "--batch", "--follow-symlinks", stdin=cast(BinaryIO, request)
+            )
         header, _, content = reply.partition(b"\n")
         return content if header.split()[1:2] == [b"blob"] else None
 

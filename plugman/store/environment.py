@@ -25,10 +25,11 @@ from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.transform import host_entry
 from plugman.model.tree.digest import fingerprint
+from plugman.store import editable_link
 from plugman.store.checkout import Checkout
 from plugman.store.home import Home
 from plugman.store.working_copy import WorkingCopy
-from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, remove, write_file
+from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, write_file
 from plugman.system.folders import read_tree
 
 GLOBAL_NAME = "plugman-user"
@@ -138,9 +139,7 @@ class Environment:
 
     def swap(self, selection: Selection) -> None:
         for link, folder in self._unlinked(selection).items():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            remove(link)
-            link.symlink_to(folder, target_is_directory=True)
+            editable_link.link_or_copy(link, folder, self.staging_area)
         with suppress(FileNotFoundError):
             os.utime(self._record_file(self.active_id()))
         for path, data in self._files(selection).items():
@@ -154,7 +153,7 @@ class Environment:
 
     def _unlinked(self, selection: Selection) -> dict[Path, Path]:
         links = {self.place_of(each): each.folder for each in editables_in(selection)}
-        return {link: folder for link, folder in links.items() if link.resolve() != folder}
+        return {at: to for at, to in links.items() if not editable_link.is_up_to_date(at, to)}
 
     def _files(self, selection: Selection) -> dict[Path, bytes]:
         """What makes a set the active one, in the order to write it."""

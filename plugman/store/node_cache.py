@@ -18,6 +18,7 @@ from plugman.store.file_locks import file_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, publish, staging
 from plugman.system.folders import read_as_written, write_installed, written_tree
+from plugman.system.windows_paths import require_storable
 
 
 class NodeCache:
@@ -40,6 +41,7 @@ class NodeCache:
             return None
 
     def put(self, locked: LockedPlugin, tree: Tree) -> VerifiedTree:
+        require_storable(self.folder(locked), tree)
         with staging(self.staging_area) as staged:
             records = write_installed(tree, staged)
             with file_lock(self._home, "cache", "the cache", self._reporter):

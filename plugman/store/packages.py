@@ -19,6 +19,7 @@ from plugman.store.home import Home
 from plugman.store.node_cache import platform_name, records_from_json
 from plugman.system.atomic import STAGING, flush, overlay, write_file
 from plugman.system.folders import read_as_written, records_on_disk, survey
+from plugman.system.windows_paths import require_storable
 
 FOLDER = "packages"
 """In `PLUGMAN_HOME` and in a seed. Shims look there."""
@@ -84,6 +85,7 @@ class InstalledPackage:
         keep_state: bool,
     ) -> None:
         """The caller holds its file lock. `set_aside` must move out the paths that it is given."""
+        require_storable(self.folder, records)
         flush([staged])
         before = self.records()
         damage, extras = self._compared_with(before or records)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from plugman.model.tree.digest import Records, digest_of, read_listing, sha256
 from plugman.model.tree.files import File
 from plugman.store.node_cache import records_from_json
-from plugman.system.folders import read_tree, records_on_disk, survey
+from plugman.system.folders import HAS_CHANGE_TIMES, changed_at, read_tree, records_on_disk, survey
 
 # Whole paths, not folders: a host would load `skills/__pycache__/SKILL.md` like any other skill.
 _CODE = re.compile(r"(.*/)?__pycache__/[^/]+\.pyc|\.mcpb-cache/.+")
@@ -76,10 +76,11 @@ def written_since(folder: Path) -> list[str]:
     published = read_listing(receipt.listing, digest_of(receipt.listing))
     ours = {**(receipt.modules or {}), **published, **(receipt.derived or {})}
     built = receipt_file(folder).stat().st_mtime_ns
-    newer = {path: s for path, s in surveyed.items() if s.st_ctime_ns > built}
+    newer = {path: s for path, s in surveyed.items() if changed_at(s) > built}
     # The builds that wrote no `derived` left nothing in the folder but their own files.
     added = (newer if receipt.derived is None else surveyed).keys() - ours.keys()
-    touched = records_on_disk(read_tree(folder, {p: s for p, s in newer.items() if p in ours}))
+    suspects = newer if HAS_CHANGE_TIMES or receipt.derived is None else surveyed
+    touched = records_on_disk(read_tree(folder, {p: s for p, s in suspects.items() if p in ours}))
     return sorted(added | {p for p, now in touched.items() if now.sha256 != ours[p].sha256})
 
 

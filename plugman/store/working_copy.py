@@ -41,12 +41,14 @@ from plugman.store.load_paths import component_files
 from plugman.store.receipt import Receipt, receipt_file
 from plugman.system.atomic import Batch, overlay
 from plugman.system.folders import (
+    HAS_CHANGE_TIMES,
     disk_at,
     read_as_written,
     records_on_disk,
     write_installed,
     write_tree,
 )
+from plugman.system.windows_paths import require_storable
 
 _T = TypeVar("_T")
 
@@ -126,6 +128,7 @@ class WorkingCopy:
             {path: r for path, r in expected.items() if r != published.records.get(path)},
         )
         written = {**(receipt.modules or {}), **expected}
+        require_storable(self.folder, written)
 
         def publish(staged: Path) -> None:
             # Without a stamp, every `sync` looks at it again.
@@ -153,7 +156,7 @@ class WorkingCopy:
 
     def is_unchanged(self) -> bool:
         """Whether it is known from file metadata alone to be as it was when last checked."""
-        if (stamp := self.stamp()) is None or not stamp.metadata:
+        if not HAS_CHANGE_TIMES or (stamp := self.stamp()) is None or not stamp.metadata:
             return False
         metadata, newest = self._metadata(stamp.paths)
         return (

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from plugman.system.links import is_link
+
 # A virus scanner on Windows may hold a new file open for a moment.
 _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _THREADS = 8
@@ -191,7 +193,7 @@ def _make_writable(path: Path) -> None:
             path.chmod(stat.S_IRWXU)
             for child in path.iterdir():
                 _make_writable(child)
-        elif os.name == "nt" and not path.is_symlink():
+        elif os.name == "nt" and not is_link(path):
             path.chmod(stat.S_IWRITE)
 
 
@@ -206,7 +208,7 @@ def fsync(paths: Iterable[str | Path]) -> None:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+    return path.is_dir() and not is_link(path)
 
 
 def _unique_name() -> str:

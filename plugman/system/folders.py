@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -15,8 +16,16 @@ from plugman.model.tree.digest import Record, Records, sha256
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.paths import check_tree_paths
 from plugman.system.atomic import staging
+from plugman.system.links import is_junction, is_link
+from plugman.system.windows_paths import require_storable
 
 CHUNK_BYTES = 256 * 1024
+HAS_CHANGE_TIMES = sys.platform != "win32"
+"""Whether every edit shows in a file's metadata. On Windows `st_ctime` is when it was made."""
+
+
+def changed_at(found: os.stat_result) -> int:
+    return found.st_ctime_ns if HAS_CHANGE_TIMES else max(found.st_ctime_ns, found.st_mtime_ns)
 
 
 def measure(tree: Tree) -> Records:
@@ -38,6 +47,7 @@ def write_installed(tree: Tree, folder: Path) -> Records:
 
 
 def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
+    require_storable(folder, tree)
     for parent in sorted({path.rpartition("/")[0] for path in tree}):
         os.makedirs(os.path.join(folder, parent), exist_ok=True)
     records = {}
@@ -65,7 +75,7 @@ def survey(folder: Path) -> dict[str, os.stat_result]:
     cannot be read is listed itself.
     """
     found = {}
-    pending = [""] if folder.is_dir() and not folder.is_symlink() else []
+    pending = [""] if folder.is_dir() and not is_link(folder) else []
     while pending:
         prefix = pending.pop()
         try:
@@ -78,7 +88,7 @@ def survey(folder: Path) -> dict[str, os.stat_result]:
             found[prefix[:-1]] = os.lstat(os.path.join(folder, prefix))
             continue
         for child in children:
-            if child.is_dir(follow_symlinks=False):
+            if child.is_dir(follow_symlinks=False) and not is_junction(child):
                 pending.append(f"{prefix}{child.name}/")
             else:
                 with suppress(FileNotFoundError):

@@ -64,7 +64,8 @@ class GitResult(NamedTuple):
 
 
 def executable() -> str:
-    if program := find_program("git"):
+    # A batch file would read URLs and revisions as commands.
+    if program := find_program("git.exe" if sys.platform == "win32" else "git"):
         return program
     raise PlugmanError("git is needed here, and was not found", "install git and put it on `PATH`")
 
@@ -153,17 +154,31 @@ def _stop_at_exit() -> None:
 
 
 def _watched(child: "Popen[bytes]", stdin: bytes, watch: Watch) -> tuple[bytes, bytes]:
-    from subprocess import TimeoutExpired
+    """Not `communicate`, which on Windows shows no output until the end."""
+    from threading import Thread
 
-    # `communicate` would not send the rest of its input after a timeout.
-    assert child.stdin
-    with suppress(BrokenPipeError):
+    def drain(descriptor: int, received: bytearray) -> None:
+        with open(descriptor, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(65_536):
+                received += chunk
+
+    assert child.stdin and child.stdout and child.stderr
+    output, complaint = bytearray(), bytearray()
+    readers = [
+        Thread(target=drain, args=(os.dup(pipe.fileno()), received), daemon=True)
+        for pipe, received in ((child.stdout, output), (child.stderr, complaint))
+    ]
+    for reader in readers:
+        reader.start()
+    with suppress(OSError), child.stdin:
         child.stdin.write(stdin)
-    while True:
-        try:
-            return child.communicate(timeout=_WATCH_SECONDS)
-        except TimeoutExpired as so_far:
-            watch(so_far.output or b"", so_far.stderr or b"")
+    for reader in readers:
+        reader.join(_WATCH_SECONDS)
+        while reader.is_alive():
+            watch(bytes(output), bytes(complaint))
+            reader.join(_WATCH_SECONDS)
+    child.wait()
+    return bytes(output), bytes(complaint)
 
 
 def _terminate(child: "Popen[bytes]") -> None:

@@ -5,7 +5,14 @@ an empty or relative entry of `PATH`.
 """
 
 import os
+import re
 import sys
+from collections.abc import Mapping, Sequence
+
+from plugman.model.errors import PlugmanError
+
+_BATCH_LINE = "PLUGMAN_BATCH_LINE"
+_LONGEST_BATCH_LINE = 8000
 
 
 def find_program(name: str, path: str | None = None) -> str | None:
@@ -20,6 +27,35 @@ def safe_environment() -> dict[str, str]:
     # An empty `PATH` would mean the current folder.
     path = os.pathsep.join(_folders(None)) or os.devnull
     return {**os.environ, "PATH": path, "NODEFAULTCURRENTDIRECTORYINEXEPATH": "1"}
+
+
+def invocation(
+    line: Sequence[str], environment: Mapping[str, str] | None = None
+) -> tuple[list[str], dict[str, str]]:
+    """The command line and environment that give a program exactly these arguments.
+
+    Windows has cmd.exe read the arguments of a batch file, such as npm's shims, as commands.
+    """
+    variables = safe_environment() if environment is None else dict(environment)
+    if sys.platform != "win32" or not line[0].lower().endswith((".cmd", ".bat")):
+        return list(line), variables
+    text = " ".join(map(_quoted_for_batch, line))
+    if len(text) > _LONGEST_BATCH_LINE or re.search("[\r\n]", text):
+        raise PlugmanError(
+            f"`{line[0]}` is a batch file, whose arguments can hold no line break "
+            f"and at most {_LONGEST_BATCH_LINE:,} characters",
+            "put the text in a file, or install the program's `.exe`",
+        )
+    shell = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
+    # cmd.exe expands a variable once, so a `%` in its value stays.
+    return [shell, "/d", "/v:off", "/c", f"%{_BATCH_LINE}%"], variables | {_BATCH_LINE: text}
+
+
+def _quoted_for_batch(word: str) -> str:
+    """A doubled quote leaves cmd.exe inside the quotes, and the program reads it as one."""
+    if re.fullmatch(r"[\w./:@+-]+", word, re.ASCII):
+        return word
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
 
 
 def _folders(path: str | None) -> list[str]:

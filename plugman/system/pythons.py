@@ -63,6 +63,6 @@ def _output(*line: str) -> str:
             env=safe_environment(),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            text=True,
+            encoding="utf-8",
         )
     return ""

@@ -1,5 +1,4 @@
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ from plugman.cli.layout import show_table
 from plugman.cli.options import common_options, examples, in_project
 from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
+from plugman.model import shell
 from plugman.model.documents import Json, decode
 from plugman.model.errors import PlugmanError, UsageError
 from plugman.model.variables import as_text
@@ -85,12 +85,12 @@ def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> No
         terminal.line(shown)
     else:
         raise PlugmanError(
-            f"`{key}` is not set", f"run `plugman config set {shlex.join([id, key])}`"
+            f"`{key}` is not set", f"run `plugman config set {shell.join([id, key])}`"
         )
     for name in (each.option.name for each in settings if each.is_missing):
         terminal.warn(
             f"`{name}` is required and not set",
-            f"run `plugman config set {shlex.join([id, name])}`",
+            f"run `plugman config set {shell.join([id, name])}`",
         )
 
 

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 
 import click
@@ -7,6 +6,7 @@ from plugman.cli.options import common_options, examples, in_project, policy_opt
 from plugman.cli.reports import show_problems
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
+from plugman.model import shell
 from plugman.model.text import count
 
 
@@ -46,7 +46,7 @@ def build(state: ProjectState, terminal: Terminal, target: Path) -> None:
     terminal.summary(f"Seeded {count(len(built.selection), 'plugin')} into `{target}`")
     terminal.summary(f"{'Unpack it in' if built.is_archive else 'In'} the image, with these set:")
     for name, value in built.variables.items():
-        terminal.line(f"  {name}={shlex.quote(value)}")
+        terminal.line(f"  {name}={shell.quote(value)}")
     terminal.summary(f"Copy `{built.settings}` to `~/.claude/`, or pass it to `claude --settings`")
 
 

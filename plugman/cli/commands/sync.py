@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.ops.rollback import rollback
 from plugman.ops.sync import launch_command, sync
-from plugman.system.programs import safe_environment
+from plugman.system.programs import invocation
 
 
 @click.command("sync")
@@ -50,6 +51,8 @@ def run_command(
     with contextlib.redirect_stdout(sys.stderr):
         show_changes(terminal, changes)
     if sys.platform == "win32":
-        # npm's `claude.cmd` starts `node` by its bare name.
-        raise SystemExit(subprocess.call(line, env=safe_environment()))
+        # Ctrl-C is the host's to handle.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        line, environment = invocation(line)
+        raise SystemExit(subprocess.call(line, env=environment))
     os.execv(line[0], line)

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 
 import click
@@ -6,6 +5,7 @@ import click
 from plugman.cli.options import examples, in_project
 from plugman.cli.terminal import Styled, Terminal
 from plugman.context import ProjectState
+from plugman.model import shell
 from plugman.model.text import count
 from plugman.ops.tag import tag
 from plugman.ops.validate import validate
@@ -58,4 +58,4 @@ def tag_command(
         return
     terminal.summary(f"{'Would tag' if dry_run else 'Tagged'} {tagged.commit[:7]} as {tagged.tag}")
     if not dry_run:
-        terminal.note(f"publish it with `git push origin {shlex.quote(tagged.tag)}`")
+        terminal.note(f"publish it with `git push origin {shell.quote(tagged.tag)}`")

@@ -13,6 +13,7 @@ from plugman.model.lock.selection import Selection, locked_in
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.system.atomic import remove
+from plugman.system.links import is_link, link_folder, link_target
 
 
 def version_folder(entry: PluginEntry) -> str:
@@ -41,9 +42,7 @@ class CacheLinks:
             if found.get(link) != target:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 remove(link)
-                try:
-                    link.symlink_to(target, target_is_directory=True)
-                except OSError:
+                if not link_folder(link, target):
                     self._unsupported.touch()
         for link in found.keys() - wanted.keys():
             link.unlink()
@@ -53,8 +52,8 @@ class CacheLinks:
             remove(self._folder)
 
     def _found(self) -> dict[Path, Path]:
-        links = filter(Path.is_symlink, self._folder.glob("*/*"))
-        return {link: Path(os.readlink(link).removeprefix("\\\\?\\")) for link in links}
+        links = filter(is_link, self._folder.glob("*/*"))
+        return {link: Path(link_target(link)) for link in links}
 
     def _wanted(self, selection: Selection) -> dict[Path, Path]:
         return {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import PlugmanError
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, invocation
 
 _SECONDS = 60
 # `/cost` is answered without a model. A clone's shared settings could name commands to run.
@@ -58,11 +58,14 @@ def _first_event(folder: Path) -> Json:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
         settings = {"disableAllHooks": True, "apiKeyHelper": "", "env": variables}
+        command, environment = invocation(
+            [program, *_ARGUMENTS, "--settings", json.dumps(settings)]
+        )
         try:
             done = subprocess.run(
-                [program, *_ARGUMENTS, "--settings", json.dumps(settings)],
+                command,
                 cwd=folder,
-                env=safe_environment() | variables,
+                env=environment | variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_SECONDS,

@@ -175,4 +175,9 @@ def _sh(body: str) -> File:
 
 
 def _cmd(command: str) -> File:
-    return File.of(f"@{command} %*\r\n".encode())
+    # Or else cmd.exe would look for `node` in the project's folder first.
+    lines = ["setlocal", "set NoDefaultCurrentDirectoryInExePath=1"]
+    if not command.isascii():
+        # It reads a batch file in the console's code page.
+        lines.append(r'"%SystemRoot%\System32\chcp.com" 65001 <nul >nul')
+    return File.of("".join(f"@{line}\r\n" for line in (*lines, f"{command} %*")).encode())

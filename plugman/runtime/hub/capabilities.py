@@ -7,7 +7,6 @@ POST /file/read    is the capability `file.read`
 """
 
 import json
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +16,7 @@ import httpx2
 from mcp import MCPError, types
 from mcp.server import Server as McpServer
 
+from plugman.model import shell
 from plugman.model.documents import Json, as_list, as_object, parse_json
 from plugman.model.errors import Invalid, PlugmanError, did_you_mean
 from plugman.runtime.hub.diagnostics import Failure, describe
@@ -150,7 +150,7 @@ def parse_command(command: Json, line: str, tools: Sequence[types.Tool]) -> tupl
     while words:
         if not (word := words.pop(0)).startswith("--"):
             if (key := next(unnamed, None)) is None:
-                hint = f"write `--NAME {shlex.quote(word)}`"
+                hint = f"write `--NAME {shell.quote(word)}`"
                 raise PlugmanError(f"`{word}` needs a name before it", hint)
         else:
             key, has_value, word = word[2:].partition("=")

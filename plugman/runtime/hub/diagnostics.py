@@ -1,11 +1,10 @@
 """Turning a connection error into a `Trouble`: a stage, a cause and a fix."""
 
-import shlex
-
 import httpx2
 from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
+from plugman.model import shell
 from plugman.model.errors import PlugmanError
 from plugman.model.text import shorten
 from plugman.runtime.servers import Server, Stage, State, Trouble
@@ -65,7 +64,7 @@ def describe(server: Server, error: BaseException) -> str:
 
 
 def login_hint(server: Server) -> str:
-    return f"run `plugman mcp login {shlex.quote(server.name)}`"
+    return f"run `plugman mcp login {shell.quote(server.name)}`"
 
 
 def _of_sign_in(server: Server, error: OAuthError) -> tuple[State, Trouble]:

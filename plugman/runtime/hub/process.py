@@ -16,7 +16,7 @@ from plugman.model.documents import parse_json_object
 from plugman.model.errors import Invalid
 from plugman.runtime.hub.diagnostics import Failure
 from plugman.runtime.servers import Server, is_secret_name
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, invocation, safe_environment
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
@@ -49,7 +49,8 @@ def last_lines(text: str) -> tuple[str, ...]:
 async def run_server(server: Server, folder: Path, tail: Tail) -> AsyncIterator[Any]:
     environment = {**safe_environment(), **server.variables, **server.config.get("env", {})}
     folder = folder / str(server.config.get("cwd", ""))
-    program, *arguments = _supervised(_located(server, folder, environment))
+    line, environment = invocation(_located(server, folder, environment), environment)
+    program, *arguments = _supervised(line)
     launch = StdioServerParameters(command=program, args=arguments, env=environment, cwd=folder)
     reading, writing = os.pipe()
     reader = threading.Thread(target=tail.drain, args=[reading], daemon=True)

@@ -11,6 +11,8 @@ import sys
 import time
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 1
 

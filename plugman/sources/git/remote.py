@@ -7,13 +7,12 @@ tried. Only when credentials are still needed, and there is a terminal, may git 
 
 import copy
 import re
-import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.model import limits, urls
+from plugman.model import limits, shell, urls
 from plugman.model.errors import Gone, Invalid, Unreachable
 from plugman.model.sources import GitSource
 from plugman.model.text import without_logins
@@ -187,7 +186,7 @@ class Remote:
             outcome.reason.replace(self._options.credentials.restored(self._url), self._url)
         )
         message = f"could not fetch {self._url}: {reason}"
-        check = f"check the URL and your access with `git ls-remote {shlex.quote(self._url)}`"
+        check = f"check the URL and your access with `git ls-remote {shell.quote(self._url)}`"
         if _NOT_THERE.search(outcome.complaint):
             return Gone(message, "check the `ref` or `sha`")
         if "dumb http" in outcome.complaint:

@@ -28,7 +28,7 @@ from plugman.model.tree.links import find_file
 from plugman.sources.npm.local_registry import LocalRegistry
 from plugman.sources.npm.npmrc import peer_flags
 from plugman.system.folders import read_tree, write_tree
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, invocation, safe_environment
 
 _LONGEST_SECONDS = 1800
 _CONFIGURATION = (".npmrc", "bunfig.toml", ".bunfig.toml", ".env", "yarn.lock", "pnpm-lock.yaml")
@@ -102,11 +102,12 @@ def _run(lockfile: str, arguments: list[str], folder: Path, local: LocalRegistry
     manager = manager_of(lockfile)
     if (program := find_program(manager)) is None:
         raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
+    line, environment = invocation([program, *arguments], _environment(folder.parent, local))
     try:
         done = subprocess.run(
-            [program, *arguments],
+            line,
             cwd=folder,
-            env=_environment(folder.parent, local),
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_LONGEST_SECONDS,

@@ -134,7 +134,7 @@ class Npmrc:
                     env=safe_environment(),
                     stdin=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    text=True,
+                    encoding="utf-8",
                     timeout=timeout_seconds(),
                 )
                 return answer.strip()

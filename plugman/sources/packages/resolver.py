@@ -10,7 +10,7 @@ from plugman.model.errors import Offline, PlugmanError, Unreachable
 from plugman.model.text import without_logins
 from plugman.sources.base import FetchOptions
 from plugman.sources.network import timeout_seconds
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, invocation
 
 _FIRST_ANSWER_SECONDS = 10
 _LONGEST_SECONDS = 900
@@ -37,11 +37,12 @@ def run_resolver(
     line: Sequence[str], folder: Path, variables: Mapping[str, str]
 ) -> subprocess.CompletedProcess[str]:
     """Its `stderr` is fit to be shown."""
+    line, environment = invocation(line)
     try:
         done = subprocess.run(
             line,
             cwd=folder,
-            env={**safe_environment(), **variables},
+            env={**environment, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
