@@ -187,7 +187,6 @@ def test_it_stays_quick_with_2000_plugins(browser, shop, world):
     browser.press("/tool p1999")
     assert browser.texts("h2") == ["p1999"]
     metrics = {x["name"]: x["value"] for x in browser.devtools("Performance.getMetrics")["metrics"]}
-    print(metrics["TaskDuration"])
     assert 0 < metrics["TaskDuration"] < 3
 
 
@@ -206,7 +205,7 @@ def test_each_command_installs_the_copy_that_it_stands_by(company, world, kind):
 
     assert [each.split()[-1] for each in found] == {
         "all": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
-        "of a lock": ["app@m", "bare@m"],
+        "of a lock": ["bare@m"],
         "current revoked": ["app@m", "bare@m", "far@m", "far@m@1.0.0", "lib@shared@1.1.0", "lib@shared@1.0.0", "untagged@m"],
     }[kind]  # fmt: skip
     for command in found:
@@ -280,3 +279,12 @@ def test_a_released_mirror_gains_a_full_page_but_keeps_one_of_its_own(world):
     plugins = listed(mirror)
     assert {"kit@m", "lib@m", "mine@m"} <= plugins.keys()
     assert all(each["contents"]["components"] for each in plugins.values())
+
+
+def test_it_says_when_a_command_needs_its_source_declared(world, project):
+    world.repo("solo").publish("solo", "1.0.0")
+    project.ok("install", "acme/solo", "--yes")
+    project.ok("mirror", "build", mirror := world.folder / "mirror")
+    assert "acme/solo" in listed(mirror)["solo@solo"]["declare"]
+    (command,) = commands(mirror)
+    inside(world.teammate(project), mirror).ok(*command.split()[1:], "--yes")

@@ -165,7 +165,7 @@ class Mirror:
             with suppress(Invalid):
                 hashed = self._index().marketplaces[key]
                 record = self._memo(hashed, partial(self._site.record, MarketplaceRecord, hashed))
-                if record.latest and (source := _source_of(record.source, key)):
+                if record.latest and (source := remote_source(record.source, key)):
                     return check_name(self.marketplace("", source).catalog.name), source
             return None
 
@@ -214,7 +214,7 @@ class Mirror:
             )
 
 
-def _source_of(text: str, key: str) -> MarketplaceSource | None:
+def remote_source(text: str, key: str) -> MarketplaceSource | None:
     """From the way that a record spells it for people. The key tells the right reading."""
     address, _, detail = text.removesuffix(")").partition(" (")
     for kind in ("github", "git", "url", "archive", "npm"):

@@ -120,7 +120,7 @@ function badges({ contents, releases }, release) {
     isRevoked(release)
       ? element("span.badge.danger", "Revoked")
       : revoked && element("span.badge.danger", count(revoked, "revoked version")),
-    !isRevoked(release) && !release.command && element("span.badge.warning", "For locks only"),
+    !isRevoked(release) && !release.command && element("span.badge.warning", "Not on offer"),
     findings && element("span.badge.warning", count(findings, "finding")),
     ...components.map(([kind, names]) => element("span.badge", count(names.length, nounOf(kind)))),
     contents?.runs.length === 0 && element("span.muted", "Runs nothing"),
@@ -134,15 +134,20 @@ function details(plugin, release) {
   });
   const unavailable = isRevoked(release)
     ? "The mirror has no version of it that can be installed."
-    : "The mirror keeps it for projects that have locked it, and does not offer it to others.";
+    : release.lacks
+      ? `It needs ${release.lacks}, which the mirror does not offer.`
+      : "The mirror keeps it for projects that have locked it, and does not offer it to others.";
   return element(
     "div.details",
     revocations,
     release.command ? command(release.command) : element("p.muted", unavailable),
+    release.command &&
+      plugin.declare &&
+      element("p.muted", `This works in a project whose manifest declares ${plugin.declare}.`),
     element(
       "div.columns",
       element("div", contentsOf(plugin)),
-      element("div", versionsOf(plugin, release), aboutOf(plugin)),
+      element("div", versionsOf(plugin, release), aboutOf(plugin, release)),
     ),
   );
 }
@@ -185,7 +190,7 @@ function versionsOf({ releases }, shown) {
   return section("Versions", element("ul", releases.map(item)));
 }
 
-function aboutOf(plugin) {
+function aboutOf(plugin, release) {
   const tokens = plugin.contents?.tokens;
   const rows = [
     ["Author", plugin.author],
@@ -193,7 +198,7 @@ function aboutOf(plugin) {
     ["Licence", plugin.license],
     ["Category", plugin.category],
     ["Keywords", plugin.keywords],
-    ["Depends on", plugin.dependencies?.join(", ")],
+    ["Depends on", release.dependencies?.join(", ")],
     ["Context", tokens && `About ${count(tokens, "token")} in every conversation`],
     ["Findings", plugin.contents?.findings.length === 0 && "None"],
     ["Source", plugin.source],

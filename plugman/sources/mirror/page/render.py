@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -17,6 +19,7 @@ from plugman.model.text import printable, shorten, without_secrets
 from plugman.model.tree.digest import short
 from plugman.model.versions import ANY, is_prerelease, is_version, precedence
 from plugman.policy.bans import Bans
+from plugman.sources.mirror.client import remote_source
 from plugman.sources.mirror.page.listings import Listing
 from plugman.sources.mirror.records import Copy, Summary
 from plugman.sources.mirror.site import Damaged, Site
@@ -27,6 +30,7 @@ _LONGEST_TEXT = 2000
 def render(site: Site, listings: Sequence[Listing], revoked: Sequence[Ban]) -> bytes:
     plugins = [_plugin(site, listing, Bans(revoked)) for listing in listings]
     _add_unheld(plugins, revoked)
+    _withdraw_dependents(plugins)
     plugins.sort(key=lambda each: (each["name"].lower(), each["name"], each["marketplace"]))
     page, style, script = (
         (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
@@ -69,6 +73,10 @@ def _plugin(site: Site, listing: Listing, bans: Bans) -> Json:
         version = copies[digest].version
         ban = bans.judge_release(id, version, digest)
         releases[digest] = _release(version, digest, ban)
+        releases[digest]["dependencies"] = [
+            printable(each if "@" in each else f"{each}@{id.marketplace}")
+            for each in copies[digest].dependencies
+        ]
         if not ban and (digest == current or digest in tags):
             releases[digest]["command"] = _command(id, None if digest == current else tags[digest])
 
@@ -78,22 +86,26 @@ def _plugin(site: Site, listing: Listing, bans: Bans) -> Json:
         return "command" in release, "revoked" not in release, digest == current, is_stable
 
     shown = max(releases, key=preference)
-    summary = _summary(site, copies[shown])
+    summary, source = _summary(site, copies[shown]), listing.marketplace.source
     return {
         **(summary.about if summary else {}),
         **about(listing.entry.fields),
         "name": id.name,
         "marketplace": printable(id.marketplace),
         "source": printable(
-            listing.marketplace.source
-            if listing.entry.source.is_relative
-            else str(listing.entry.source)
+            source if listing.entry.source.is_relative else str(listing.entry.source)
         ),
-        "dependencies": [printable(each) for each in copies[shown].dependencies],
+        # `install` cannot declare a folder or a direct source from what the mirror records.
+        "declare": None if _is_known(source, listing.marketplace_key) else printable(source),
         "releases": list(releases.values()),
         "shown": list(releases).index(shown),
         "contents": summary and summary.model_dump(exclude={"about", "scanner"}),
     }
+
+
+@cache
+def _is_known(source: str, key: str) -> bool:
+    return remote_source(source, key) is not None
 
 
 def _release(version: str | None, digest: str | None, ban: Ban | None) -> dict[str, Any]:
@@ -129,6 +141,22 @@ def _add_unheld(plugins: list[Json], revoked: Sequence[Ban]) -> None:
         key = "digest" if ban.digest else "version"
         if all(each[key] != unheld[key] for each in releases):
             releases.append(unheld)
+
+
+def _withdraw_dependents(plugins: Sequence[Json]) -> None:
+    """A release has no command if it needs a plugin that is listed with none."""
+    releases = {f"{each['name']}@{each['marketplace']}": each["releases"] for each in plugins}
+    dependents = defaultdict[str, list[tuple[str, Json]]](list)
+    for id, own in releases.items():
+        for release in own:
+            for needed in release.get("dependencies", ()):
+                dependents[needed].append((id, release))
+    for id in (pending := sorted(releases.keys() & dependents.keys())):
+        if not any(release.get("command") for release in releases[id]):
+            for dependent, release in dependents.pop(id, []):
+                if release.pop("command", None):
+                    release["lacks"] = id
+                    pending.append(dependent)
 
 
 def _prose(text: str) -> str:
