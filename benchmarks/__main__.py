@@ -4,11 +4,13 @@
 """
 
 import argparse
+import compileall
 import importlib
 import tempfile
 from pathlib import Path
 
 from benchmarks import packages, peers, scale
+from support.tools import ROOT
 from support.world import World
 
 PARTS = ("peers", "scale", "resolver", "mirror", "runtime", "packages")
@@ -22,6 +24,8 @@ parser.add_argument(
     help="a marketplace's git repository on this machine; without one, one is generated",
 )
 options = parser.parse_args()
+# As installing a wheel does.
+compileall.compile_dir(ROOT / "plugman", quiet=1)
 
 for part in options.only or PARTS:
     with tempfile.TemporaryDirectory(prefix="plugman-benchmark-") as folder:

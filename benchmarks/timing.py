@@ -5,10 +5,11 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
-from support.claude import QUIET
+from support.claude import QUIET, session
 
 # A small process of its own, because a child's peak memory starts at its parent's.
 _STOPWATCH = """
@@ -22,7 +23,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 
 class Cost(NamedTuple):
     seconds: float
-    megabytes: float
+    megabytes: float = 0
     """The peak memory of the largest process, children included."""
 
 
@@ -40,6 +41,16 @@ def run(project, *lines):
     )
     assert done.returncode == 0, done.stderr[-2000:]
     return Cost(*map(float, done.stdout.split()))
+
+
+def start_claude(project, *lines, env=None):
+    """Run the lines, then Claude Code until it has loaded its plugins. Gives those too."""
+    os.sync()
+    variables, start = project.machine.variables(QUIET | (env or {})), time.perf_counter()
+    for line in lines:
+        subprocess.run(line, cwd=project.path, env=variables, capture_output=True, check=True)
+    with session(project.path, variables) as loaded:
+        return Cost(time.perf_counter() - start), loaded
 
 
 def plugman(*arguments):
