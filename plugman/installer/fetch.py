@@ -285,13 +285,16 @@ class Fetcher:
             self.reporter.detail(f"{locked}: from {origin}")
             return _Fetched(files, location_id(mirror) if mirror else UPSTREAM)
 
-        # Nothing is fetched from a URL before its marketplace is known to list it.
+        # What lies in the marketplace itself comes in one fetch with the catalog.
+        inside = {e.id: e for e in entries if e.resolved.source.is_relative and not mirror}
+        index.prefetch(map(self.pinned, inside.values()))
+        # Nothing is fetched from another URL before its marketplace is known to list it.
         listed = []
         for locked in entries:
             with attempt(locked):
                 self.check_provenance(locked, index)
                 listed.append(locked)
-        index.prefetch(map(self.pinned, listed))
+        index.prefetch(self.pinned(locked) for locked in listed if locked.id not in inside)
         for locked in listed:
             with attempt(locked):
                 fetched[locked.id] = self.download(self.pinned(locked), partial(store, locked))

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugman.sources.base import FetchOptions, PluginIndex
-from plugman.sources.upstream import Upstream
 from plugman.store.config import Config, boolean_variable
 from plugman.store.home import Home
 
@@ -14,6 +13,9 @@ if TYPE_CHECKING:
 
 
 def open_index(options: FetchOptions) -> PluginIndex:
+    # A command that finds everything in the cache opens no index.
+    from plugman.sources.upstream import Upstream
+
     if (mirror := open_mirror(options)) is None:
         return Upstream(options)
     from plugman.sources.mirror.routing import Routed

@@ -150,7 +150,7 @@ class Upstream:
             with suppress(PlugmanError):
                 # The first round brings the links; the second, what they lead to.
                 files = [file for resolved in together for file in self._own_files(resolved)]
-                prefetch(files)
+                prefetch([*files, self._catalog_beside(together[0])])
                 if any(file.kind == "link" for file in files):
                     prefetch(
                         f for resolved in together for f in self._extract(resolved).tree.values()
@@ -271,6 +271,13 @@ class Upstream:
                 )
             root = root.without(unused) if unused else root
         return root, path
+
+    def _catalog_beside(self, resolved: ResolvedSource) -> File | None:
+        """A lock entry is checked against it, so it comes in the same fetch as the plugin."""
+        if not resolved.source.is_relative:
+            return None
+        source = resolved.marketplace
+        return find_layout(source, self._root(source, resolved.revision)).catalog
 
     def _own_files(self, resolved: ResolvedSource) -> list[File]:
         with suppress(Invalid):

@@ -5,7 +5,7 @@ only one publisher's are under that id at a time, and any other's are parked und
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 
 from plugman.model.documents import pretty_json
 from plugman.model.tree.digest import fingerprint
@@ -19,7 +19,7 @@ from plugman.system.atomic import write_file
 _FORMAT = 1
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Owner:
     """One plugin of one publisher, in one environment."""
 
@@ -88,8 +88,9 @@ class Owners:
         return next((each for each in self.all if each.id == self.host_id(name)), None)
 
     def save(self) -> None:
-        record = {"format": _FORMAT, "owners": [asdict(each) for each in self.all]}
+        record = {"format": _FORMAT, "owners": [vars(each) for each in self.all]}
         write_file(self._path, pretty_json(record), private=True)
+        self.exists = True
 
 
 def marketplace_keyring(id: str, place: str) -> str:

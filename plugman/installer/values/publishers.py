@@ -6,7 +6,6 @@ because an entry can add hooks and servers of its own. Versions, branches and ta
 
 import json
 import os
-import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -32,8 +31,6 @@ from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
 from plugman.sources.base import FetchOptions
 from plugman.sources.factory import allows_fallback, mirror_location
-from plugman.sources.git.repository import History, Repository
-from plugman.sources.npm.registry import Registries
 from plugman.store.checkout import Checkout
 from plugman.store.home import Home
 from plugman.store.project import Project
@@ -135,7 +132,7 @@ def _repository_id(path: Path) -> str | None:
 
 def _id_in(path: Path) -> str:
     if not (id := read_if_present(path)):
-        write_file(path, id := secrets.token_hex(16).encode())
+        write_file(path, id := os.urandom(16).hex().encode())
     return fingerprint(id.decode(errors="replace"), 32)
 
 
@@ -175,6 +172,8 @@ def is_authentic(
                 return False
         origin, (*_, release, integrity) = resolved.origin, resolved.revision
         if isinstance(origin, NpmSource) and release and not is_mirrored:
+            from plugman.sources.npm.registry import Registries
+
             published = Registries(options).published(origin.package, release, origin.registry)
             if published.integrity != integrity:
                 return None
@@ -192,6 +191,8 @@ def is_authentic(
 
 
 def _is_own(source: GitSource, commit: str | None, options: FetchOptions) -> bool:
+    from plugman.sources.git.repository import History, Repository
+
     # Most are at the tip, which saves fetching the history.
     if commit == Repository(source.url, options).tip(source.proposal_ref, whole=False):
         return True

@@ -226,7 +226,8 @@ class Group:
                 values.move_data_to(self.shared)
             values.delete([DATA])
         elif values.link_to(self.shared, bring_data=is_newer):
-            owner.shared.pop(DATA, None)
+            if owner.shared.pop(DATA, None) is None and member.owners.exists:
+                return  # The link is all the record that it needs.
         else:
             # With no links, each has a copy. Another project may be using its own right now.
             if is_newer:

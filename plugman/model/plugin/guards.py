@@ -61,11 +61,33 @@ def _of_events(events: Json, where: str) -> Iterator[str]:
         if _names_guard(groups):
             yield f"in {where}, `{event}` holds another event's hooks"
         if event in GUARD_EVENTS and groups not in (None, []):
-            from plugman.model.plugin.schema import HookGroup, first_error
-
             for group in groups if isinstance(groups, list) else [None]:
-                if problem := first_error(HookGroup, group):
+                if problem := _schema_error(group):
                     yield f"a {event} hook in {where} is malformed: {problem}"
+
+
+def _schema_error(group: Any) -> str | None:
+    # Most guards are plain commands, and loading pydantic takes longer than installing them.
+    if _is_plain_group(group):
+        return None
+    from plugman.model.plugin.schema import HookGroup, first_error
+
+    return first_error(HookGroup, group)
+
+
+def _is_plain_group(group: Any) -> bool:
+    match group:
+        case {"hooks": list(hooks)} if isinstance(group.get("matcher", ""), str):
+            return all(map(_is_plain_command, hooks))
+    return False
+
+
+def _is_plain_command(hook: Any) -> bool:
+    match hook:
+        case {"type": "command", "command": str(), **rest}:
+            timeout = rest.pop("timeout", 1)
+            return not rest and type(timeout) is int and 0 < timeout < 2**53
+    return False
 
 
 def _misplaced(document: Json, skipped: tuple[str, ...], where: str) -> Iterator[str]:

@@ -21,10 +21,11 @@ _COMMAND = re.compile(r"\b(?:(?:un)?install|update|enable|disable|add) +$")
 
 def host_path_findings(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
     """The first use only. A search for itself in the cache is none: plugman links it there."""
-    own_id = re.compile(rf"(?<![\w-]){re.escape(str(id))}(?![\w-])")
+    own_id = rf"(?<![\w-]){re.escape(str(id))}(?![\w-])"
     for path, text in _texts(tree, b"plugins", str(id).encode()):
         folders = (m for m in _FOLDER.finditer(text) if not _is_own_search(id, m))
-        ids = (m for m in own_id.finditer(text) if not _is_in_command(text, m.start()))
+        named = re.finditer(own_id, text) if str(id) in text else ()
+        ids = (m for m in named if not _is_in_command(text, m.start()))
         if folder := next(folders, None):
             use = f"Claude Code's `plugins/{folder[1]}`, where plugman does not install it"
         elif next(ids, None):

@@ -1,0 +1,61 @@
+"""How much work an install does, checked by counting and not by the clock."""
+
+import shutil
+
+import pytest
+
+from support.tracing import traced
+
+GUARD = {"matcher": "Bash", "hooks": [{"type": "command", "command": "true", "timeout": 10}]}
+
+
+@pytest.fixture
+def installed(market, project):
+    market.stage("a", files={"hooks/hooks.json": {"hooks": {"PreToolUse": [GUARD]}}})
+    market.publish("b")
+    project.ok("install", "a@m", "b@m")
+    return project
+
+
+def seen_by(project, *arguments):
+    result, seen = traced(project, *arguments)
+    assert result.code == 0, result.text
+    return seen
+
+
+def second_project(world, first):
+    second = world.project(machine=first.machine)
+    for file in (first.manifest, first.lock):
+        shutil.copy(file, second.path)
+    return second
+
+
+def test_an_ordinary_guard_is_checked_without_pydantic(world, market, installed):
+    assert "pydantic" not in seen_by(installed, "verify")["modules"]
+    assert "pydantic" not in seen_by(world.project(market), "install", "a@m")["modules"]
+
+
+def test_a_lock_takes_one_fetch_for_the_commit_and_one_for_its_files(world, installed):
+    programs = seen_by(world.teammate(installed), "sync")["programs"]
+    assert sum("fetch" in line for line in programs) == 2
+
+
+def test_the_cache_serves_a_second_project_without_loading_any_backend(world, installed):
+    modules = seen_by(second_project(world, installed), "sync")["modules"]
+    backends = tuple(f"plugman.sources.{name}" for name in ("upstream", "git", "http", "npm"))
+    assert [name for name in modules if name.startswith(backends)] == []
+
+
+def test_sharing_with_a_second_project_saves_no_record_for_each_plugin(world, market):
+    for number in range(8):
+        market.stage(f"p{number}")
+    market.commit()
+
+    def saves(*names):
+        first = world.project(market, machine=world.new_machine())
+        first.ok("install", *(f"{name}@m" for name in names))
+        paths = seen_by(second_project(world, first), "sync")["paths"]
+        return sum(path.endswith("/owners.json") for path in paths)
+
+    one, *many = market.entries
+    assert saves(one) == saves(*many)
