@@ -220,6 +220,7 @@ def test_a_mirror_built_afresh_is_still_the_newer_one(publisher):
     laptop.ok("install", "other@m@^2")
 
 
+@pytest.mark.needs("modes")
 def test_private_keys_stay_private(publisher):
     project, mirror = publisher.project, publisher.mirror
     keys = list(publisher.keys.glob("*.key"))
@@ -299,6 +300,7 @@ def test_clients_read_while_it_is_published_again_and_again(publisher):
     together(publish, lambda: [laptop.ok("update") for _ in range(6)])
 
 
+@pytest.mark.needs("sh")
 def test_the_bucket_recipe_carries_the_signature(publisher, world):
     with running(Bucket(world.new_folder("bucket"))) as bucket:
         require("aws")

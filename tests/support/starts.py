@@ -6,6 +6,7 @@ import subprocess
 
 from support import claude
 from support.files import read_json
+from support.platforms import needs
 from support.tools import require
 
 
@@ -51,6 +52,7 @@ def command_in(settings):
 
 def check(project, settings=None, shell="/bin/sh", **variables):
     """Run the hook as the host would."""
+    needs("sh")
     environment = {k: v for k, v in project.machine.variables(variables).items() if v is not None}
     done = subprocess.run(
         [shell, "-c", command_in(settings or project.path / ".claude/settings.json")],

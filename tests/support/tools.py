@@ -16,6 +16,6 @@ def require(program):
     """Its path. Without it a test skips, except under `.ci/run`, which installs them all."""
     found = shutil.which(program, path=PATH)
     if found is None:
-        reason = f"`{program}` is not installed; `.ci/run` installs it, given npm and apt"
+        reason = f"`{program}` is not installed; `.ci/run` installs it"
         pytest.fail(reason) if os.environ.get("PLUGMAN_TEST_NO_SKIP") else pytest.skip(reason)
     return found

@@ -15,6 +15,7 @@ from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
 from plugman.policy.policy import Policy
 from plugman.store import managed_settings
 from support.files import Executable, write
+from support.platforms import needs
 
 MERGE = {"managedSourcesBehavior": "merge"}
 INHERIT = {"wslInheritsWindowsSettings": True}
@@ -25,6 +26,7 @@ def deny(name):
 
 
 def script(text):
+    needs("sh")
     return Executable(f"#!/bin/sh\n{text}\n")
 
 
