@@ -29,6 +29,8 @@ _MANIFEST_FOLDER = re.compile(r"(^|/)\.(\w+-plugin|plugin|github/plugin|agents/p
 
 def is_address(text: str) -> bool:
     """Whether it is meant as a source, and not as a plugin's name or id."""
+    if re.fullmatch(r"[\w.-]+@[^:]*", text) and not _exists(text):
+        return False
     is_path = text in (".", "..") or (is_zip(text) and _exists(text))
     return is_path or any(mark in text for mark in "/:\\")
 

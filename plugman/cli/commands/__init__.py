@@ -20,7 +20,7 @@ SECTIONS = {
     "Look around": {
         "search": "Find plugins by name, keywords and description.",
         "info": "Show what a plugin is and runs, before installing it.",
-        "list": "List this project's plugins.",
+        "list": "List this project's plugins, and what else loads here.",
         "tree": "Show the dependency graph.",
         "why": "Show what requires a plugin.",
         "outdated": "Show what upstream has that the lock does not.",

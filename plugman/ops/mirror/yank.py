@@ -20,7 +20,7 @@ from plugman.store.revocations import ORIGIN
 SHORT_DIGEST = len("sha256:") + 12
 
 
-class Release(NamedTuple):
+class MirrorRelease(NamedTuple):
     id: str
     version: str | None
     digest: str | None
@@ -35,7 +35,7 @@ class Release(NamedTuple):
         return len(text) >= SHORT_DIGEST and (self.digest or "").startswith(text)
 
 
-def list_releases(folder: Path) -> list[Release]:
+def list_releases(folder: Path) -> list[MirrorRelease]:
     """Those that it holds, and any others that it has revoked."""
     require_mirror(folder)
     site = FolderSite(folder)
@@ -48,7 +48,7 @@ def list_releases(folder: Path) -> list[Release]:
 
 def yank(
     state: ProjectState, folder: Path, name: str, reason: str, keys: Path | None, *, force: bool
-) -> list[Release]:
+) -> list[MirrorRelease]:
     """Revokes its version under this id, and its bytes under any."""
     id, wanted = _parse(name)
     require_mirror(folder)
@@ -74,7 +74,7 @@ def yank(
     return [_revoked(ban) for ban in bans]
 
 
-def unyank(state: ProjectState, folder: Path, name: str, keys: Path | None) -> list[Release]:
+def unyank(state: ProjectState, folder: Path, name: str, keys: Path | None) -> list[MirrorRelease]:
     id, wanted = _parse(name)
     require_mirror(folder)
     with writing(folder, state.reporter, signer_for(state, folder, keys)) as writer:
@@ -102,10 +102,10 @@ def _parse(name: str) -> tuple[str, str]:
     return id, wanted
 
 
-def _held(found: Sequence[Holding], revoked: Sequence[Ban]) -> list[Release]:
-    def release(id: PluginId, version: str | None, digest: str) -> Release:
+def _held(found: Sequence[Holding], revoked: Sequence[Ban]) -> list[MirrorRelease]:
+    def release(id: PluginId, version: str | None, digest: str) -> MirrorRelease:
         ban = Bans(revoked).judge_release(id, version, digest)
-        return Release(str(id), version, digest, True, ban.reason if ban else None)
+        return MirrorRelease(str(id), version, digest, True, ban.reason if ban else None)
 
     return [
         release(id, copy.version, digest)
@@ -114,24 +114,24 @@ def _held(found: Sequence[Holding], revoked: Sequence[Ban]) -> list[Release]:
     ]
 
 
-def _revoked(ban: Ban) -> Release:
-    return Release(
+def _revoked(ban: Ban) -> MirrorRelease:
+    return MirrorRelease(
         ban.id, None if ban.versions == ANY else ban.versions, ban.digest, False, ban.reason
     )
 
 
-def _unheld(id: str, wanted: str) -> Release:
+def _unheld(id: str, wanted: str) -> MirrorRelease:
     if is_version(wanted):
-        return Release(id, wanted, None, False, None)
+        return MirrorRelease(id, wanted, None, False, None)
     if DIGEST.fullmatch(wanted):
-        return Release(id, None, wanted, False, None)
+        return MirrorRelease(id, None, wanted, False, None)
     raise Invalid(
         f"the mirror does not hold {id} {wanted}, which is no semantic version",
         "give its whole digest, from a `plugman.lock`, in place of the version",
     )
 
 
-def _unknown(id: str, wanted: str, known: Sequence[Release]) -> Invalid:
+def _unknown(id: str, wanted: str, known: Sequence[MirrorRelease]) -> Invalid:
     own = sorted((each for each in known if each.id == id), key=_order)
     names = dict.fromkeys(each.version or (each.digest or "")[:SHORT_DIGEST] for each in own)
     ids = {each.id for each in known}
@@ -141,6 +141,6 @@ def _unknown(id: str, wanted: str, known: Sequence[Release]) -> Invalid:
     )
 
 
-def _order(release: Release) -> tuple[str, list[str], str]:
+def _order(release: MirrorRelease) -> tuple[str, list[str], str]:
     parts = (release.version or "").replace("-", ".").split(".")
     return release.id, [part.zfill(20) for part in parts], release.digest or ""
