@@ -200,6 +200,7 @@ class TestAnotherPublisherGetsNothing:
         else:
             use_natively(outside, source)
         assert values(use(world.project(), source)) == ALL
+        assert not list(outside.path.rglob("*plugman*"))
         folder_market(replaced(outside), "6.6.6")
         assert values(use(world.project(), source)) == NOTHING
 

@@ -117,23 +117,25 @@ def _project_id(project: Project) -> str:
     checkout, path = Checkout.around(project.root), project.root / f".{_ID_FILE}"
     if checkout and (not path.is_file() or checkout.tracks(path)):
         path = checkout.common_dir / _ID_FILE
-    return _id_in(path)
-
-
-def _repository_id(path: Path) -> str | None:
-    """The same for a repository elsewhere on this machine, unless it is read-only."""
-    is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
-    checkout = Checkout.around(path) if path.exists() else None
-    if git_dir := path if is_bare else checkout and checkout.common_dir:
-        with suppress(OSError):
-            return _id_in(git_dir / _ID_FILE)
-    return None
-
-
-def _id_in(path: Path) -> str:
     if not (id := read_if_present(path)):
         write_file(path, id := os.urandom(16).hex().encode())
     return fingerprint(id.decode(errors="replace"), 32)
+
+
+def _repository_id(path: Path) -> str | None:
+    """What tells a repository elsewhere on this machine from a later one at its path.
+
+    A manifest can name any folder, so nothing is written there.
+    """
+    is_bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
+    checkout = Checkout.around(path) if path.exists() else None
+    if git_dir := path if is_bare else checkout and checkout.common_dir:
+        # Git writes this file once, with the repository. An inode's number is often used again.
+        with suppress(OSError):
+            return fingerprint(str((git_dir / "description").stat().st_mtime_ns), 32)
+        with suppress(OSError):
+            return fingerprint(str(git_dir.stat().st_ino), 32)
+    return None
 
 
 def needs_no_check(locked: PluginEntry) -> bool:
