@@ -47,7 +47,13 @@ class Imported:
     changes: Changes = field(default_factory=lambda: Changes({}))
     left_out: dict[str, str] = field(default_factory=dict)
     """What could not be locked, and why. Claude Code goes on loading those itself."""
+    failed: list[str] = field(default_factory=list)
+    """The plugins among those, except channels, which are meant to stay there."""
     edited: dict[PluginId, list[Difference]] = field(default_factory=dict)
+
+
+class _IsChannel(Invalid):
+    pass
 
 
 class _Importable(NamedTuple):
@@ -56,14 +62,15 @@ class _Importable(NamedTuple):
     source: MarketplaceSource
 
 
-def import_plugins(state: ProjectState) -> Imported:
+def import_plugins(state: ProjectState, *, may_be_empty: bool = False) -> Imported:
     with changing(state) as state:
         setup, result = NativeInstall(state.project, state.environment), Imported()
         manifest, fetcher = state.manifest, Fetcher.of(state)
         # What is installed already may be younger than `minimum-age`.
         latest = fetcher.with_cutoff(state.as_of)
-        found = []
-        for installed in setup.plugins():
+        found, channels = [], set()
+        plugins, marketplaces = importable(state)
+        for installed in plugins:
             try:
                 if (id := PluginId.parse(installed.id)) not in manifest.plugins:
                     source = _source(fetcher, setup, id.marketplace)
@@ -71,25 +78,45 @@ def import_plugins(state: ProjectState) -> Imported:
                     found.append(_Importable(installed, locked, source))
             except PlugmanError as error:
                 result.left_out[installed.id] = error.message
+                if isinstance(error, _IsChannel):
+                    channels.add(installed.id)
         plan = _largest_plan(state, fetcher, found, result)
+        result.failed = sorted(result.left_out.keys() - channels)
         if result.left_out and not plan.manifest.plugins:
             raise PlugmanError(
                 "none of the plugins could be locked, so they all stay with Claude Code",
                 details=[f"{id}: {why}" for id, why in result.left_out.items()],
             )
-        for name in setup.marketplaces().keys() - plan.manifest.marketplaces.keys():
+        for name in marketplaces - plan.manifest.marketplaces.keys():
             try:
                 source = _source(fetcher, setup, check_name(name, "marketplace"))
                 plan.editor.add_marketplace(name, source)
             except Invalid as error:
                 result.left_out[name] = error.message
-        if not found and not setup.marketplaces() and state.files.manifest is None:
+        if not (found or marketplaces or may_be_empty) and state.files.manifest is None:
             raise PlugmanError(
                 "there is nothing to import here",
                 *([] if state.project.is_global else ["for your own plugins, add `--global`"]),
             )
         result.changes = plan.install()
         return result
+
+
+def importable(state: ProjectState) -> tuple[list[Installed], set[str]]:
+    """The plugins and marketplaces for these files. A person's own never enter the team's."""
+    setup = NativeInstall(state.project, state.environment)
+    plugins, shared = setup.plugins(), setup.shared_marketplaces()
+    locked = set(map(str, state.team.lock))
+    own = [each for each in plugins if each.is_personal and each.id not in locked]
+    if state.is_personal:
+        return own, setup.marketplaces().keys() - shared
+    known = set(map(str, state.personal_lock))
+    if ids := [each.id for each in own if each.id not in known]:
+        state.reporter.note(
+            f"left with Claude Code, as yours alone: {', '.join(ids)}; "
+            "to lock that for yourself, run `plugman import --local`"
+        )
+    return [each for each in plugins if not each.is_personal], shared
 
 
 def _source(fetcher: Fetcher, setup: NativeInstall, name: str) -> MarketplaceSource:
@@ -118,7 +145,7 @@ def _lock(
     )
     locked = read_metadata(fetcher.index, resolved).locked
     if has_channel(locked):
-        raise Invalid("it is a channel, which Claude Code allows only under its own id")
+        raise _IsChannel("it is a channel, which Claude Code allows only under its own id")
     if resolved.is_off_approved_commit and not is_version(locked.version):
         raise Invalid("its catalog no longer approves the installed commit, and it has no version")
     if not installed.record:

@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.base import safe_path
-from plugman.hosts.claude.installed import NativeInstall
 from plugman.hosts.claude.start_hook import add_hook, ejected_file, has_hook, require_editable
-from plugman.installer.transaction import changing
-from plugman.locking.plan import Plan
 from plugman.model.errors import UsageError
 from plugman.ops.import_ import Imported, import_plugins
 from plugman.ops.sync import sync
@@ -56,10 +53,4 @@ def _install(state: ProjectState) -> Imported:
     """A lock that exists is the team's, and gains none of this person's plugins."""
     if state.files.lock is not None:
         return Imported(sync(state))
-    native = NativeInstall(state.project, state.environment)
-    if native.plugins() or native.marketplaces():
-        return import_plugins(state)
-    with changing(state) as state:
-        plan = Plan(state)
-        plan.resolve()
-        return Imported(plan.install())
+    return import_plugins(state, may_be_empty=True)

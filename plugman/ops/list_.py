@@ -81,7 +81,13 @@ def other_plugins(state: ProjectState) -> list[HostPlugin]:
     except PlugmanError as error:
         state.reporter.warn(f"cannot tell what else Claude Code loads: {error.message}")
         return []
-    return [each for each in loaded if each.origin != "project"]
+    # Until a clone is synced, the committed settings only repeat what the lock lists.
+    locked = state.merged.lock
+    return [
+        each
+        for each in loaded
+        if each.origin != "project" and not (each.origin == "declared" and each.id in locked)
+    ]
 
 
 def _is_personal(state: ProjectState, id: PluginId) -> bool:

@@ -81,8 +81,9 @@ def test_it_says_what_it_could_not_lock_and_what_was_edited(world, market, user)
     far.go_down()
     assert "add `--global`" in user.fails("import").err
 
-    result = user.ok("import", "--global")
+    result = user.run("import", "--global")
 
+    assert (result.code, "the lock was written without far@m" in result.err) == (1, True)
     assert "could not lock `far@m`, which stays with Claude Code: could not fetch" in result.err
     assert "the installed copy of a@m differs from its source: notes.md (modified)" in result.err
     assert (copy / "notes.md").read_text() == "edited"
@@ -112,8 +113,38 @@ def test_a_team_s_settings_are_enough_and_a_plugin_that_cannot_resolve_is_left_o
     }
     write(project.path, {".claude/settings.json": settings})
 
-    assert list(project.ok("import", "--json").json["left_out"]) == ["needy@m"]
-    assert project.versions() == {"a@m": "1.0.0"}
+    for command in ("init", "import"):
+        result = project.run(command, "--json")
+        assert (result.code, list(result.json["left_out"])) == (1, ["needy@m"])
+        assert project.versions() == {"a@m": "1.0.0"}
+
+
+@pytest.mark.parametrize("command", ["init", "import"])
+def test_a_person_s_own_plugin_never_enters_the_team_s_files(world, market, user, command):
+    market.publish("a")
+    (private := world.market("private")).publish("mine")
+    install(user, "a@m")
+    user.claude_cli("plugin", "marketplace", "add", private.repo, "--scope", "local")
+    install(user, "mine@private", scope="local")
+
+    assert "`plugman import --local`" in user.ok(command).err
+    assert "private" not in user.manifest.read_text() + user.lock.read_text()
+    assert user.claude().names == ["a", "mine"]
+
+    user.commit()
+    user.ok("import", "--local")
+    assert [id for id, each in user.plugins().items() if each["personal"]] == ["mine@private"]
+    assert (user.claude().names, user.git("status", "--porcelain")) == (["a", "mine"], "")
+    assert "--local" not in user.ok("import").err
+
+
+def test_a_fresh_clone_lists_each_plugin_once(world, market, user):
+    market.publish("a")
+    install(user, "a@m")
+    user.ok("import")
+    teammate = world.teammate(user)
+    write(teammate.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+    assert teammate.ok("list", "--json").json["others"] == []
 
 
 def test_eject_loses_nothing(market, user):

@@ -1,10 +1,11 @@
 import click
 
-from plugman.cli.options import examples, in_project
+from plugman.cli.options import examples, in_project, local_option
 from plugman.cli.summary import changes_json, fail_if_banned, show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.model.documents import Json
+from plugman.model.errors import PlugmanError
 from plugman.ops.eject import eject
 from plugman.ops.import_ import Imported, import_plugins
 
@@ -12,12 +13,14 @@ _MOST_FILES = 5
 
 
 @click.command("import")
+@local_option
 @examples("plugman import && plugman import --global")
 @in_project
 def command(state: ProjectState, terminal: Terminal) -> None:
     """Lock what Claude Code has installed, exactly as it is.
 
-    Takes this project's plugins, or with `--global` your own.
+    Takes this project's plugins, with `--local` those that are yours alone in it, or with
+    `--global` your own.
     """
     imported = import_plugins(state)
     warn_of_import(terminal, imported)
@@ -26,6 +29,15 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         fail_if_banned(imported.changes)
     else:
         show_result(terminal, imported.changes)
+    fail_if_incomplete(imported)
+
+
+def fail_if_incomplete(imported: Imported) -> None:
+    if imported.failed:
+        raise PlugmanError(
+            f"the lock was written without {', '.join(imported.failed)}",
+            "deal with the warnings above, then run `plugman import`",
+        )
 
 
 def warn_of_import(terminal: Terminal, imported: Imported) -> None:

@@ -1,6 +1,6 @@
 import click
 
-from plugman.cli.commands.import_ import imported_json, warn_of_import
+from plugman.cli.commands.import_ import fail_if_incomplete, imported_json, warn_of_import
 from plugman.cli.options import examples, in_project
 from plugman.cli.summary import fail_if_banned, show_changes
 from plugman.cli.terminal import Terminal
@@ -28,6 +28,7 @@ def command(state: ProjectState, terminal: Terminal) -> None:
     else:
         _show(terminal, result)
     fail_if_banned(result.imported.changes)
+    fail_if_incomplete(result.imported)
 
 
 def _show(terminal: Terminal, result: Initialised) -> None:

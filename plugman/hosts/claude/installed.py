@@ -18,6 +18,8 @@ class Installed(NamedTuple):
     enabled: bool
     record: Json
     """Empty if settings name the plugin but it was never installed."""
+    is_personal: bool
+    """Whether the user has it for themselves in this project, and the team's settings do not."""
 
 
 class NativeInstall:
@@ -42,11 +44,14 @@ class NativeInstall:
         records = self._records()
         ids = {id for id, listed in records.items() if any(map(self._is_of_scope, listed))}
         ids |= {id for id, on in switches.items() if on}
-        found = []
+        found, shared = [], as_object(self._settings[0].get("enabledPlugins"))
         for id in sorted(ids):
             marketplace = split_id(id).marketplace
             if not is_environment_name(marketplace) and marketplace != "builtin":
-                found.append(Installed(id, bool(switches.get(id)), self.record_of(id)))
+                scopes = {e.get("scope") for e in records.get(id, []) if self._is_of_scope(e)}
+                is_shared = self._project.is_global or shared.get(id) or "project" in scopes
+                record = self.record_of(id)
+                found.append(Installed(id, bool(switches.get(id)), record, not is_shared))
         return found
 
     def record_of(self, id: str) -> Json:
@@ -61,6 +66,10 @@ class NativeInstall:
             for name, each in table.items()
             if not is_environment_name(name)
         }
+
+    def shared_marketplaces(self) -> set[str]:
+        """Without those that only the project's local settings declare."""
+        return self.marketplaces().keys() & _declared_in(self._settings[0]).keys()
 
     def source_of(self, name: str) -> Any:
         """The one that the plugins really came from, before any that is merely declared."""
