@@ -18,7 +18,7 @@ from plugman.policy.policy import Policy
 from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
-from plugman.store.managed_settings import managed_folders
+from plugman.store.managed_folders import managed_folders
 from plugman.system.atomic import rename, staging
 from plugman.system.folders import write_tree
 

@@ -15,7 +15,7 @@ from plugman.model.tree.files import File
 from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.skill import Skill, Source
-from plugman.store.managed_settings import managed_folders
+from plugman.store.managed_folders import managed_folders
 from plugman.system.folders import read_chunks
 
 BUDGET = 8000

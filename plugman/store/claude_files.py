@@ -11,10 +11,12 @@ from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
 from plugman.store.checkout import Checkout
+from plugman.store.managed_folders import managed_folders, settings_files
 from plugman.system.json_edit import read_json
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 SHARED_SETTINGS = ".claude/settings.json"
+PLUGINS_VARIABLE = "CLAUDE_CODE_PLUGIN_CACHE_DIR"
 
 
 class ClaudeFiles(NamedTuple):
@@ -24,9 +26,14 @@ class ClaudeFiles(NamedTuple):
     @classmethod
     def locate(cls) -> "ClaudeFiles":
         config = _folder(os.environ.get("CLAUDE_CONFIG_DIR")) or Path.home() / ".claude"
-        variables = {**os.environ, **as_object(read_settings(config / "settings.json").get("env"))}
-        plugins = _folder(variables.get("CLAUDE_CODE_PLUGIN_CACHE_DIR"))
-        return cls(config, plugins or config / "plugins")
+        files = [config / "settings.json"]
+        for folder in managed_folders():
+            with suppress(OSError):
+                files += settings_files(folder)
+        named = os.environ.get(PLUGINS_VARIABLE)
+        for path in (*files, config / "remote-settings.json"):
+            named = as_object(read_settings(path).get("env")).get(PLUGINS_VARIABLE, named)
+        return cls(config, _folder(named) or config / "plugins")
 
     @property
     def profile(self) -> str:

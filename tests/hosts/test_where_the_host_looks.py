@@ -1,5 +1,6 @@
 """`doctor` says that a plugin loads in just those folders where Claude Code loads it."""
 
+import json
 import os
 import shutil
 
@@ -78,6 +79,50 @@ def test_the_plugin_folder_that_the_user_s_settings_name(world, project, in_shel
 
 
 @pytest.mark.needs("sh")
+def test_the_plugin_folder_that_managed_settings_name(world, project):
+    variable, managed = "CLAUDE_CODE_PLUGIN_CACHE_DIR", world.new_folder("managed")
+    write(project.machine.claude_home, {"settings.json": {"env": {variable: "~/outranked"}}})
+    write(managed, {"managed-settings.d/plugins.json": {"env": {variable: "~/elsewhere"}}})
+    project.machine.environment = {"PLUGMAN_MANAGED_SETTINGS_DIR": str(managed)}
+
+    project.ok("install", "a@m")
+
+    # The host reads managed settings from the machine's own folder only.
+    write(project.machine.claude_home, {"settings.json": {"env": {variable: "~/elsewhere"}}})
+    assert loads(project)
+
+
+def test_another_plugin_folder_that_a_policy_helper_names(world, project):
+    settings = {"managedSettings": {"env": {"CLAUDE_CODE_PLUGIN_CACHE_DIR": "/elsewhere"}}}
+    managed = world.new_folder("managed")
+    files = {
+        "helper": Executable(f"#!/bin/sh\necho '{json.dumps(settings)}'"),
+        "managed-settings.json": {"policyHelper": {"path": str(managed / "helper")}},
+    }
+    write(managed, files)
+    project.ok("install", "a@m")
+
+    said = project.fails("doctor", env={"PLUGMAN_MANAGED_SETTINGS_DIR": str(managed)}).out
+
+    assert "look for plugins in `/elsewhere`" in said
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_valid"),
+    [({"permissions": 5}, False), ({"model": []}, False), ({"permissions": {"allow": []}}, True)],
+)
+def test_the_host_drops_a_settings_file_for_one_invalid_value(project, setting, is_valid):
+    project.ok("install", "a@m")
+    helper = {"apiKeyHelper": f"touch {project.machine.home}/ran"}
+    settings = read_json(project.settings) | setting
+    write(project.settings.parent, {project.settings.name: settings | helper})
+    project.run("doctor")
+    assert not (project.machine.home / "ran").exists()
+
+    write(project.settings.parent, {project.settings.name: settings})
+    assert loads(project) == loads(subfolder(project)) == is_valid
+
+
 class TestAskingTheHost:
     def test_it_confirms_and_runs_no_code_of_the_plugin_or_the_clone(self, market, project):
         mark = f"touch {project.machine.home}/ran"
@@ -98,7 +143,7 @@ class TestAskingTheHost:
         assert "a@m: loads" in said
         assert not (project.machine.home / "ran").exists()
 
-    def test_it_sees_what_plugman_s_own_checks_cannot(self, project):
+    def test_it_counts_what_the_host_leaves_out(self, project):
         project.ok("install", "a@m")
         # The host drops a settings file that holds a value of the wrong type.
         write(
@@ -107,7 +152,7 @@ class TestAskingTheHost:
         )
         assert project.claude().names == []
 
-        assert "Claude Code left it out" in project.fails("doctor", "--ask-host").out
+        assert "loads 0 plugins" in project.fails("doctor", "--ask-host").out
 
     def test_a_host_that_does_not_start_is_a_failure(self, world, project):
         project.ok("install", "a@m")

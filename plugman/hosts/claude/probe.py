@@ -12,6 +12,8 @@ from plugman.model.errors import PlugmanError
 from plugman.system.programs import find_program, invocation
 
 _SECONDS = 60
+_HINT = "check that `claude --print /cost` works here"
+_NO_TRAFFIC = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 # `/cost` is answered without a model. A clone's shared settings could name commands to run.
 _ARGUMENTS = (
     *("--print", "/cost", "--output-format=stream-json", "--verbose"),
@@ -44,38 +46,54 @@ def probe(folder: Path) -> Answer:
     )
 
 
+def listed_switches(folder: Path) -> dict[str, bool]:
+    """Whether `claude plugin list` has each id enabled. That starts no session."""
+    done = _run(["--setting-sources=user,local", "plugin", "list", "--json"], folder, {})
+    try:
+        plugins = map(as_object, as_list(json.loads(done.stdout)))
+    except ValueError:
+        raise _failure(done) from None
+    return {str(each.get("id")): each.get("enabled") is True for each in plugins}
+
+
 def _first_event(folder: Path) -> Json:
-    program = find_program("claude")
-    if program is None:
-        raise PlugmanError("`claude` was not found", "install it and put it on `PATH`")
-    hint = "check that `claude --print /cost` works here"
     # Should it want a model after all, it gets a port that refuses.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         variables = {
             "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
             "ANTHROPIC_API_KEY": "none",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
-        settings = {"disableAllHooks": True, "apiKeyHelper": "", "env": variables}
-        command, environment = invocation(
-            [program, *_ARGUMENTS, "--settings", json.dumps(settings)]
-        )
-        try:
-            done = subprocess.run(
-                command,
-                cwd=folder,
-                env=environment | variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise PlugmanError(f"Claude Code did not answer in {_SECONDS} s", hint) from None
+        settings = {"disableAllHooks": True, "apiKeyHelper": "", "env": variables | _NO_TRAFFIC}
+        done = _run([*_ARGUMENTS, "--settings", json.dumps(settings)], folder, variables)
     for line in done.stdout.splitlines():
         with suppress(ValueError):
             event = as_object(json.loads(line))
             if (event.get("type"), event.get("subtype")) == ("system", "init"):
                 return event
+    raise _failure(done)
+
+
+def _run(
+    arguments: list[str], folder: Path, variables: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
+    program = find_program("claude")
+    if program is None:
+        raise PlugmanError("`claude` was not found", "install it and put it on `PATH`")
+    command, environment = invocation([program, *arguments])
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=environment | variables | _NO_TRAFFIC,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise PlugmanError(f"Claude Code did not answer in {_SECONDS} s", _HINT) from None
+
+
+def _failure(done: subprocess.CompletedProcess[bytes]) -> PlugmanError:
     said = done.stderr.decode(errors="replace").strip()[-500:] or "no reason given"
-    raise PlugmanError(f"Claude Code did not start: {said}", hint)
+    return PlugmanError(f"Claude Code did not start: {said}", _HINT)

@@ -68,6 +68,10 @@ def has_hook(settings: Path) -> bool:
     return _GROUP in (_groups(read_settings(settings)) or [])
 
 
+def is_only_hook(hooks: object) -> bool:
+    return hooks == {"SessionStart": [_GROUP]}
+
+
 def require_editable(settings: Path) -> None:
     if _groups(read_json(settings)) is None:
         raise Invalid(

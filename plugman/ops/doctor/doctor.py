@@ -14,6 +14,7 @@ from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.selection import Selection, Withheld, editables_in, select
 from plugman.model.manifest import Manifest
+from plugman.ops.doctor.settings import settings_problems
 from plugman.ops.doctor.system import (
     ask_host,
     check,
@@ -78,7 +79,11 @@ def doctor(
         with suppress(PlugmanError):
             problems += host.not_loaded(selection)
     # Settings that git tracks could make the host run a clone's commands.
-    if ask and selection and "claude" in manifest.hosts and "host files" not in failed:
+    may_ask = selection and "claude" in manifest.hosts and "host files" not in failed
+    if may_ask and "claude" not in failed:
+        with suppress(PlugmanError):
+            problems += settings_problems(state, selection)
+    if may_ask and ask:
         answer, left_out = ask_host(state, selection)
         checks.append(answer)
         problems += left_out
