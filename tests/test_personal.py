@@ -240,3 +240,38 @@ def test_a_file_that_is_written_by_hand(team):
     assert "`hosts` cannot be set" in team.fails("doctor").text
     team.ok("lock", "--check")
     assert team.run("enable", "--local", "--global", "app").code == 2
+
+
+def test_a_personal_plugin_from_an_address(world, team):
+    repo = world.repo("solo")
+    repo.publish("solo")
+    team.ok("install", "--local", repo.repo)
+    assert team.claude().names == ["app", "lib", "solo"]
+    assert team.git("status", "--porcelain") == ""
+
+    repo.publish("solo", "2.0.0")
+    team.ok("update", "--local", "--yes")
+    assert "solo:v2-0-0" in team.claude().skills
+    team.ok("remove", "--local", "solo")
+    assert team.claude().names == ["app", "lib"]
+
+
+def test_a_personal_plugin_from_a_folder(world, team):
+    write(folder := world.new_folder("solo"), plugin_files("solo"))
+    team.ok("install", "--local", folder)
+    assert team.claude().names == ["app", "lib", "solo"]
+    assert team.git("status", "--porcelain") == ""
+    assert team.ok("sync").out == "Up to date: 3 plugins installed\n"
+
+
+@pytest.mark.parametrize("host", ["codex", "agents-skills", "copilot"])
+def test_it_names_a_host_that_goes_on_loading_a_global_plugin(market, team, host):
+    team.ok("marketplace", "add", "--global", market.repo)
+    team.ok("install", "--global", "mine@m")
+    assert "warning" not in team.ok("disable", "--local", "mine").err
+    manifest = team.machine.plugman_home / "global/plugman.toml"
+    manifest.write_text(f'hosts = ["claude", "{host}"]\n{manifest.read_text()}')
+
+    said = team.ok("disable", "--local", "mine").err
+
+    assert f"the host `{host}` still loads your global mine here" in said

@@ -53,7 +53,8 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
             elif isinstance(chosen, Withheld):
                 note = " (locked, but not loaded)"
             elif not chosen.enabled:
-                note = terminal.advice(f" (disabled; `plugman enable {move.id}` turns it on)")
+                flag = "--local " if move.id in changes.off_for_user else ""
+                note = terminal.advice(f" (disabled; `plugman enable {flag}{move.id}` turns it on)")
         _show_move(terminal, move, note, lists_runs=move.id not in reviews)
         if move.id in reviews and not terminal.has_asked:
             _show_review(terminal, reviews[move.id])

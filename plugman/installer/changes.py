@@ -1,6 +1,6 @@
 """What a command changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,6 +44,8 @@ class Changes:
     """What changed in what locked plugins can run."""
     masks: Mapping[PluginId, bool] = field(default_factory=dict)
     """Plugins from outside the project that were turned on or off in it."""
+    off_for_user: Collection[PluginId] = ()
+    """Those that the user's personal files disable."""
     restored: Sequence[str] = ()
     """Whatever else was wrong and has been put right, such as a host's settings."""
 

@@ -12,6 +12,9 @@ from plugman.model.lock.selection import locked_in, select
 from plugman.model.versions import ANY, satisfies
 from plugman.store.builtin import BUILTINS, find_builtin
 from plugman.store.environment import Environment
+from plugman.store.project import Project
+
+_CANNOT_MASK = ("agents-skills", "codex")
 
 
 def identify(state: ProjectState, plan: Plan, names: Iterable[str]) -> list[PluginId]:
@@ -28,6 +31,23 @@ def switch_off(state: ProjectState, plan: Plan, id: PluginId) -> None:
         plan.editor.set_enabled(id, False)
     else:
         plan.editor.set_switch(id, False)
+    _warn_if_still_loaded(state, id)
+
+
+def _warn_if_still_loaded(state: ProjectState, id: PluginId) -> None:
+    """Only a host with settings for each project can mask a global plugin in one."""
+    user = state.for_project(Project.of_user(state.home))
+    if id.name not in {e.locked.id.name for e in user.environment.active().values() if e.enabled}:
+        return
+    here = state.merged.manifest.hosts
+    for name in user.manifest.hosts:
+        if name in _CANNOT_MASK:
+            fix = f"to switch it off everywhere, run `plugman --global disable {id.name}`"
+        elif name not in here:
+            fix = f"add `{name}` to `hosts` in this project's `plugman.toml`"
+        else:
+            continue
+        state.reporter.warn(f"the host `{name}` still loads your global {id.name} here", fix)
 
 
 def switch_on(state: ProjectState, plan: Plan, ids: Sequence[PluginId]) -> None:
