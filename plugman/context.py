@@ -84,6 +84,8 @@ class ProjectState:
     _personal_files: ProjectFiles | None = None
     switched_on: frozenset[PluginId] = frozenset()
     """The plugins that the command asks for by name."""
+    touched: set[Project] = field(default_factory=set, compare=False)
+    """The projects that the command has changed or synced. All its states share this."""
 
     def reload(self) -> "ProjectState":
         return self.with_pairs(self.project.read(), self.project.read_personal())
@@ -125,7 +127,8 @@ class ProjectState:
         if project == self.project:
             return self
         policy = ProjectPolicy(project.root)
-        return ProjectState(self.home, project, policy, self.reporter, self.offline, self.as_of)
+        options = self.reporter, self.offline, self.as_of
+        return ProjectState(self.home, project, policy, *options, touched=self.touched)
 
     @property
     def files(self) -> ProjectFiles:

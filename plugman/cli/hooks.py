@@ -4,15 +4,11 @@ Each sync is a detached process, so that a slow one can go on after the hook has
 With nothing to do, only the fast path's modules are imported.
 """
 
-import json
 import os
 import sys
 import time
-from contextlib import chdir, suppress
-from pathlib import Path
 
-from plugman.store.fast_path import recall
-from plugman.store.home import Home
+from plugman.store.fast_path import LAUNCHED, Answer, home_folder, recall
 
 _START_SECONDS, _GIT_SECONDS = 4, 30
 _MIRROR_SECONDS = 1
@@ -27,8 +23,10 @@ _MOST_LINES, _LONGEST_LINE = 12, 400
 def run_hook(words: list[str]) -> None:
     event, arguments = "".join(words[:1]), words[1:]
     if event == "session-start":
-        folders = [Path.cwd(), Home.locate().global_project]
+        folders = [os.getcwd(), _global_project()]
         if report := _sync_all(folders, _START_SECONDS, then=", then /reload-plugins"):
+            import json
+
             # Anything but this one key would reach the model.
             sys.stdout.write(json.dumps({"systemMessage": report}))
     elif event in ("sync", "revocations"):
@@ -38,12 +36,15 @@ def run_hook(words: list[str]) -> None:
 
 
 def _after_git(event: str, arguments: list[str]) -> None:
+    from pathlib import Path
+
     from plugman.cli.session import reporting_failure
     from plugman.cli.terminal import Terminal
     from plugman.model.errors import UsageError
     from plugman.store.checkout import Checkout
     from plugman.store.environment import projects_in
     from plugman.store.git_hooks import EVENTS, is_due
+    from plugman.store.home import Home
 
     with reporting_failure():
         if event not in EVENTS:
@@ -51,16 +52,17 @@ def _after_git(event: str, arguments: list[str]) -> None:
         checkout = Checkout.around(Path.cwd())
         if checkout and is_due(checkout, event, arguments):
             folders = sorted({checkout.root, *projects_in(Home.locate(), checkout)})
-            for line in _sync_all(folders, _GIT_SECONDS, then="").splitlines():
+            for line in _sync_all([*map(str, folders)], _GIT_SECONDS, then="").splitlines():
                 Terminal().line(line)
 
 
-def _sync_all(folders: list[Path], seconds: float, then: str) -> str:
+def _sync_all(folders: list[str], seconds: float, then: str) -> str:
     """What to tell the user. `then` is what they must do after a sync."""
     deadline = time.monotonic() + seconds
+    known = [_recall(each) for each in folders]
     # With no environments, this may not be the home that has the global set.
-    if not any(map(_is_due, folders)) and Home.locate().environments.is_dir():
-        return ""
+    if None not in known and os.path.isdir(os.path.join(home_folder(), "envs")):
+        return "\n".join(line for lines in known for line in lines or ())
     from plugman.model.errors import PlugmanError
     from plugman.model.text import printable
 
@@ -70,30 +72,35 @@ def _sync_all(folders: list[Path], seconds: float, then: str) -> str:
         return f"plugman could not check the plugins: {printable(str(error))}"
 
 
-def _report(folders: list[Path], deadline: float, then: str) -> str:
+def _report(folders: list[str], deadline: float, then: str) -> str:
+    from pathlib import Path
+
     from plugman.hosts.claude.registry import registered_home
     from plugman.store.config import syncs_automatically
+    from plugman.store.home import Home
     from plugman.system.background import Background
 
-    is_global = [each == Home.locate().global_project for each in folders]
+    is_global = [each == _global_project() for each in folders]
     # A desktop app does not get the variables of the user's shell.
-    if not os.environ.get("PLUGMAN_HOME") and (found := registered_home(folders[0])):
+    if not os.environ.get("PLUGMAN_HOME") and (found := registered_home(Path(folders[0]))):
         os.environ["PLUGMAN_HOME"] = str(found.path)
-    home = Home.locate()
-    if not syncs_automatically(home):
+    if not syncs_automatically(Home.locate()):
         return ""
-    started, soon = [], time.monotonic() + _MIRROR_SECONDS
+    lines, started, soon = [], [], time.monotonic() + _MIRROR_SECONDS
     for each, is_own in zip(folders, is_global, strict=True):
-        if _is_due(folder := home.global_project if is_own else each):
-            job = "sync" if _is_due(folder, hourly=False) else "revocations"
-            process = Background([sys.executable, "-P", "-m", "plugman", "hook", job], folder)
-            started.append((process, is_own, folder if job == "revocations" else None))
-    lines = []
+        if (known := _recall(folder := _global_project() if is_own else each)) is not None:
+            lines += known
+            continue
+        job = "sync" if _recall(folder, hourly=False) is None else "revocations"
+        process = Background([sys.executable, "-P", "-m", "plugman", "hook", job], Path(folder))
+        started.append((process, is_own, folder if job == "revocations" else None))
     for process, is_own, settled in started:
-        if settled and not process.wait(soon) and not _is_due(settled, hourly=False):
+        is_slow = settled and not process.wait(soon)
+        if settled and is_slow and (known := _recall(settled, hourly=False)) is not None:
+            lines += known
             continue
         status, changes, problems = process.result(deadline)
-        whose = "your global plugins" if is_own else "this project's plugins"
+        whose = _whose(is_own)
         fix = f"run `plugman sync{' --global' if is_own else ''}`"
         if status is None:
             lines.append(f"plugman is still syncing {whose}. To wait for it, {fix}{then}.")
@@ -122,14 +129,48 @@ def _abridged(text: str) -> list[str]:
     return [shorten(printable(line), _LONGEST_LINE) for line in kept]
 
 
-def _is_due(folder: Path, *, hourly: bool = True) -> bool:
-    """Whether it may be in a project, and the fast path cannot say that all is well there."""
-    home = Home.locate()
-    above = () if folder == home.global_project else folder.parents
-    if any(os.path.exists(each / name) for each in (folder, *above) for name in _MANIFESTS):
-        with suppress(OSError), chdir(folder):
-            return recall(home, hourly=hourly) is None
-    return False
+def _whose(is_global: bool) -> str:
+    return "your global plugins" if is_global else "this project's plugins"
+
+
+def _global_project() -> str:
+    return os.path.join(home_folder(), "global")
+
+
+def _recall(folder: str, *, hourly: bool = True) -> list[str] | None:
+    """What there is to say of a folder, from the fast path alone. None if it needs a sync."""
+    is_global = folder == _global_project()
+    if not _may_be_in_project(folder, looks_above=not is_global):
+        return []
+    try:
+        answer = _recall_in(folder, hourly)
+    except OSError:
+        return []
+    if answer is None or not answer.hook_warnings:
+        return None if answer is None else []
+    # The hosts' advice is about a plain start, which `plugman run` is not.
+    if os.environ.get(LAUNCHED):
+        return None
+    from plugman.cli.replay import hook_warnings
+
+    warnings = _abridged(hook_warnings(answer, is_global=is_global))
+    return [f"plugman checked {_whose(is_global)}.", *warnings]
+
+
+def _recall_in(folder: str, hourly: bool) -> Answer | None:
+    start = os.getcwd()
+    os.chdir(folder)
+    try:
+        return recall(hourly=hourly)
+    finally:
+        os.chdir(start)
+
+
+def _may_be_in_project(folder: str, *, looks_above: bool) -> bool:
+    if any(os.path.exists(os.path.join(folder, name)) for name in _MANIFESTS):
+        return True
+    parent = os.path.dirname(folder)
+    return looks_above and parent != folder and _may_be_in_project(parent, looks_above=True)
 
 
 def _sync_here(*, only_if_revoked: bool) -> None:
@@ -147,11 +188,11 @@ def _sync_here(*, only_if_revoked: bool) -> None:
 
     def after_asking(state: ProjectState, terminal: Terminal) -> None:
         with refreshing_unwatched(state):
-            if recall(state.home, hourly=False) is None:
+            if (answer := recall(hourly=False)) is None or answer.hook_warnings:
                 work(state, terminal)
 
     with reporting_failure():
         perform(
             after_asking if only_if_revoked else work,
-            Flags(user=Path.cwd() == Home.locate().global_project),
+            Flags(user=os.getcwd() == _global_project()),
         )

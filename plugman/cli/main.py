@@ -7,6 +7,8 @@ _SIMPLE_FLAGS = {"-q", "--quiet", "--offline"}
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        _write_utf8()
     # Loading modules makes many objects and little garbage.
     gc.set_threshold(50_000)
     words = sys.argv[1:]
@@ -22,18 +24,31 @@ def main() -> None:
         app(words, prog_name="plugman")
 
 
+def _write_utf8() -> None:
+    """A pipe would get the ANSI code page, and CRLF, which spoils a patch."""
+    from io import TextIOWrapper
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
 def _sync(*, quiet: bool, offline: bool) -> None:
     from plugman.store.fast_path import recall
-    from plugman.store.home import Home
 
-    if message := recall(Home.locate(), offline=offline):
-        sys.stdout.write("" if quiet else f"{message}\n")
-        return
-    from plugman.cli.session import Flags, perform, reporting_failure
+    answer = recall(offline=offline)
+    if answer and not (answer.warnings or answer.ban_error):
+        sys.stdout.write("" if quiet else f"{answer.total}\n")
+    elif answer:
+        from plugman.cli.replay import replay
 
-    with reporting_failure():
-        from plugman.cli.summary import show_result
-        from plugman.ops.sync import sync
+        replay(answer, quiet=quiet)
+    else:
+        from plugman.cli.session import Flags, perform, reporting_failure
 
-        flags = Flags(quiet=quiet, offline=offline)
-        perform(lambda state, terminal: show_result(terminal, sync(state)), flags)
+        with reporting_failure():
+            from plugman.cli.summary import show_result
+            from plugman.ops.sync import sync
+
+            flags = Flags(quiet=quiet, offline=offline)
+            perform(lambda state, terminal: show_result(terminal, sync(state)), flags)

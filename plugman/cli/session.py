@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
@@ -68,7 +68,8 @@ def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> N
     discarded = set()
     while True:
         try:
-            return work(flags.state(terminal), terminal)
+            with _leaving_notes(state := flags.state(terminal)):
+                return work(state, terminal)
         except PlugmanError as error:
             error.hints = tuple(map(terminal.advice, error.hints))
             raise
@@ -78,6 +79,20 @@ def perform(work: Callable[["ProjectState", Terminal], None], flags: Flags) -> N
                 raise PlugmanError(f"{damage} is damaged again", hint) from None
             discarded.add(str(damage))
             terminal.warn(f"{damage} is damaged, and will be fetched afresh")
+
+
+@contextmanager
+def _leaving_notes(state: "ProjectState") -> Iterator[None]:
+    """So that the next `sync` takes the fast path, even the first after an install."""
+    try:
+        yield
+    finally:
+        if state.touched:
+            # The command is over, so Ctrl-C costs only the note.
+            with suppress(KeyboardInterrupt):
+                from plugman.ops.fast_path import leave_notes
+
+                leave_notes(state)
 
 
 @contextmanager

@@ -150,7 +150,7 @@ class Terminal(Reporter):
             yield
 
     def _is_new(self, message: str) -> bool:
-        is_new, self.has_spoken = message not in self._said, True
+        is_new = message not in self._said
         self._said.add(message)
         return is_new
 

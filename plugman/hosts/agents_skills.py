@@ -23,6 +23,7 @@ from plugman.store.environment import GLOBAL_NAME
 from plugman.store.file_locks import host_files_lock
 from plugman.system.atomic import publish, read_if_present, remove, staging
 from plugman.system.folders import read_tree
+from plugman.system.inputs import Inputs
 from plugman.system.links import link_target
 
 _FOLDER = ".agents/skills"
@@ -64,6 +65,14 @@ class AgentsSkills(Host):
     def advise(self, selection: Selection) -> None:
         for name in self._skills(selection).keys() - self._wanted(selection).keys():
             self._reporter.warn(f"`{_FOLDER}/{name}` is your own, so it hides the plugin's skill")
+
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        inputs.add_folder(folder := self._folder())
+        inputs.add(*(each / _MARK for each in folder.glob("[!.]*")))
+        for name, target in self._present().items():
+            if not (folder / name).is_symlink():
+                inputs.add_tree(folder / name)
+                inputs.add_tree(target)
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         raise PlugmanError("`agents-skills` is a folder, not a program", "start your agent itself")

@@ -17,6 +17,7 @@ from plugman.model.reporter import Reporter
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.project import Project
+from plugman.system.inputs import Inputs, being_recorded
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +41,6 @@ class Host(ABC):
     """The command that starts it."""
     obeys_managed_settings: ClassVar[bool] = False
     """Whether Claude Code's managed settings decide what it loads."""
-    has_fast_path: ClassVar[bool] = False
-    """Whether installer/fast_path.py lists every file that `is_up_to_date` reads."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -79,6 +78,10 @@ class Host(ABC):
     def advise(self, selection: Selection) -> None:
         """Warn of whatever plugman cannot put right."""
 
+    @abstractmethod
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        """For the fast path: all that `is_up_to_date` and `advise` read outside the environment."""
+
     def not_loaded(self, selection: Selection) -> list[Diagnostic]:
         """The plugins that a plain start in the current folder misses, though all is in place."""
         return []
@@ -97,6 +100,8 @@ def safe_path(root: Path, inner: str) -> Path:
     path = root
     for name in inner.split("/"):
         path /= name
+        if inputs := being_recorded():
+            inputs.add(path)
         if path.is_symlink() and _is_tracked(path):
             raise PlugmanError(
                 f"`{path}` is a link that git tracks, so plugman will not write through it",

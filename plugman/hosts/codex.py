@@ -29,6 +29,7 @@ from plugman.store.load_paths import component_files
 from plugman.store.receipt import is_by_product
 from plugman.system.atomic import read_if_present, remove, write_file
 from plugman.system.folders import changed_at, read_tree, survey
+from plugman.system.inputs import Inputs
 from plugman.system.programs import find_program, invocation, safe_environment
 
 _CATALOG = ".agents/plugins/marketplace.json"
@@ -96,6 +97,20 @@ class Codex(Host):
                 "`codex` is one of the hosts, but is not installed",
                 "after installing it, run `plugman sync`",
             )
+
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        inputs.programs.add("codex")
+        inputs.add(self._config)
+        copies = HostState.load(self._environment, "codex").copies
+        for name, entry in _enabled(selection).items() if self._program else ():
+            folder = copies.get(name, {}).get("at", os.devnull)
+            if isinstance(entry, LockedPlugin) and (
+                stamp := self._environment.working_copy(entry).stamp()
+            ):
+                inputs.add_below(folder, stamp.paths)
+                inputs.searches.append((folder, stamp.patterns))
+            else:
+                inputs.add_tree(folder)
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         return ["codex", *arguments]

@@ -11,6 +11,7 @@ from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME
 from plugman.store.file_locks import host_files_lock
+from plugman.system.inputs import Inputs
 
 _LOCAL_SETTINGS = ".github/copilot/settings.local.json"
 _SHARED_SETTINGS = ".github/copilot/settings.json"
@@ -44,6 +45,10 @@ class Copilot(Host):
                 "plain `copilot` reads its settings at the repository's root, not here",
                 "run `plugman run copilot` to start it with this folder's plugins",
             )
+
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        inputs.add(self._config / "settings.json")
+        inputs.add_below(self._project.root, [_SHARED_SETTINGS, _LOCAL_SETTINGS])
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
         is_nested = self._checkout is not None and self._checkout.root != self._project.root

@@ -8,6 +8,7 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.system.atomic import write_file
+from plugman.system.inputs import Inputs
 
 # Imported only when chosen.
 _CLASSES = {
@@ -78,6 +79,9 @@ class _Served(Host):
     def advise(self, selection: Selection) -> None:
         if self._is_chosen:
             self._host.advise(selection)
+
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        self._host.add_inputs(inputs, selection)
 
     def not_loaded(self, selection: Selection) -> list[Diagnostic]:
         return self._host.not_loaded(selection) if self._is_chosen else []

@@ -1,116 +1,231 @@
-"""Recording every file that an up-to-date `sync` depends on. A test checks the list."""
+"""Writing the fast path's note, of all that an up-to-date `sync` reads. A test checks the list."""
 
+import marshal
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import plugman
 from plugman.context import ProjectState
-from plugman.hosts.claude.cache_links import CacheLinks
-from plugman.hosts.factory import host_class
-from plugman.installer.fetch import Fetcher
 from plugman.installer.packages import installed_packages
+from plugman.installer.provenance import CheckedOrigins
+from plugman.installer.rescan import of_other_scanners
+from plugman.model.documents import canonical_json
 from plugman.model.lock.file import LOCK_NAME
-from plugman.model.lock.selection import Selection, editables_in, locked_in, withheld_in
+from plugman.model.lock.selection import Selection, locked_in
 from plugman.model.manifest import MANIFEST_NAME
+from plugman.model.plugin.runs import servers_in
+from plugman.model.variables import REFERENCE
 from plugman.sources.factory import mirror_location
 from plugman.store import fast_path
 from plugman.store.cache import Cache
+from plugman.store.catalogs import catalog_file
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.config import boolean_variable
 from plugman.store.environment import GLOBAL_NAME, Environment
-from plugman.store.managed_settings import policy_paths
+from plugman.store.fast_path import Answer, Facts, facts_of
+from plugman.store.load_paths import component_files
+from plugman.store.managed_settings import has_added_policy, policy_paths
 from plugman.store.mirror_state import MirrorState
 from plugman.store.project import PERSONAL_NAMES, Project
+from plugman.system.atomic import write_file
+from plugman.system.inputs import Inputs
+
+_MILLISECOND, _SECOND = 10**6, 10**9
+_CLOCK_REALTIME_COARSE = 5
 
 
-def record_up_to_date(
-    state: ProjectState, fetcher: Fetcher, selection: Selection, message: str, since_ns: int
-) -> None:
-    if fetcher.has_opened_index or not _depends_on_files_alone(state, selection):
-        return
-    paths, copies = list(_inputs(state, fetcher.cache)), []
-    for copy in map(state.environment.working_copy, locked_in(selection).values()):
-        if (stamp := copy.stamp()) is None:
-            return
-        folder = str(copy.folder)
-        paths += (folder, f"{folder}.receipt", f"{folder}.stamp")
-        paths += (os.path.join(folder, path) for path in stamp.paths)
-        copies.append((folder, stamp.patterns, stamp.components))
-    for package in installed_packages(state.home, locked_in(selection).values()):
-        paths += package.landmarks() or ()
-    asked = None
-    if location := mirror_location(state.home):
-        mirror = MirrorState.of(state.home, location)
-        paths.append(str(mirror.warning))
-        # The variable is part of the note's key, as `--offline` is not.
-        if not (mirror.is_remote and boolean_variable("PLUGMAN_OFFLINE")):
-            asked = str(mirror.asked), mirror.is_remote
-    fast_path.remember(state.home, message, paths, copies, since_ns, asked)
+def next_tick() -> int:
+    """Wait for a time that is after every change so far, and not after any later one."""
+    now = time.time_ns()
+    for _ in range(50):
+        if _file_clock() > now:
+            break
+        time.sleep(0.001)
+    return _file_clock()
 
 
-def _depends_on_files_alone(state: ProjectState, selection: Selection) -> bool:
-    policy = state.policy.documents
-    settings = (*policy.managed, *policy.files, *policy.personal)
+def _file_clock() -> int:
+    """Linux dates files by a clock that ticks every few milliseconds. Others are no coarser."""
+    if sys.platform == "linux":
+        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    return time.time_ns() - 10 * _MILLISECOND
+
+
+def can_have_note(state: ProjectState) -> bool:
+    """Whether a plain `sync` in the current folder is this project's, and reads only files."""
+    mirror = _mirror(state)
     return (
         # Windows has no time of last change for a file.
         sys.platform != "win32"
-        and policy.is_from_files
         and state.project == Project.around(Path.cwd(), state.home)
-        and all(host_class(name).has_fast_path for name in state.hosts)
-        and not editables_in(selection)
-        and not withheld_in(selection)
-        # Rules for servers may name any variable.
-        and not any(key.endswith("McpServers") for each in settings for key in each.values)
+        and state.policy.documents.is_from_files
+        and not has_added_policy()
+        and not state.environment.editables()
+        and not (mirror and mirror.warning.exists())
+        # Their servers may name variables that the lockfile does not show.
+        and not (_server_rules(state) and of_other_scanners(state.lock))
     )
 
 
-def _inputs(state: ProjectState, cache: Cache) -> Iterator[str]:
-    root, environment, claude = state.project.root, state.environment, ClaudeFiles.locate()
-    files = [Path(plugman.__file__), root / LOCK_NAME, *policy_paths()]
-    files += [claude.user_settings, claude.known_marketplaces, claude.install_records]
-    files += [claude.credentials, *state.home.environments.glob("*/owners.json")]
-    # Its masks tell a switch of the user's from one of plugman's.
-    files.append(state.home.environments / GLOBAL_NAME / "claude.json")
-    files += claude.plugins.glob("store/*")
-    files += [state.home.path / "config.toml", claude.config / "plugins/plugman/plugman"]
+def write_note(
+    state: ProjectState, selection: Selection, answer: Answer, inputs: Inputs, since_ns: int
+) -> None:
+    """`since_ns` is when the check began. Nothing is written if an input has changed since."""
+    cache, entries = Cache(state.home, state.reporter), locked_in(selection).values()
+    origins = CheckedOrigins(state.home, state.project.root, cache, state.manifest.marketplaces)
+    # Each `sync` asks a source about the others.
+    if not all(map(origins.is_checked, entries)):
+        return
+    _add_project(inputs, state)
+    _add_machine(inputs, state)
+    _add_policy(inputs, state)
+    for host in state.hosts.values():
+        host.add_inputs(inputs, selection)
+    for folder in map(cache.folder, state.lock.values()):
+        inputs.add_tree(folder)
+        inputs.add(f"{folder}.listing", f"{folder}.origins")
+    for package in installed_packages(state.home, entries):
+        inputs.add(*package.landmarks() or [str(package.folder)])
+    searches = [_search(folder, patterns, since_ns) for folder, patterns in inputs.searches]
+    for copy in map(state.environment.working_copy, entries):
+        # One that lacks its Node packages has no stamp on disk.
+        stamp = copy.stamp() or ((found := copy.inspect()) and found.stamp)
+        if not stamp:
+            return
+        searches.append(search := _search(str(copy.folder), stamp.patterns, since_ns))
+        if search[2] != stamp.components:
+            return
+        inputs.add(copy.folder, f"{copy.folder}.receipt", f"{copy.folder}.stamp")
+        inputs.add_below(copy.folder, stamp.paths)
+    asked = None
+    if mirror := _mirror(state):
+        inputs.add(mirror.warning)
+        # The variable is part of the note's key, as `--offline` is not.
+        if not (mirror.is_remote and boolean_variable("PLUGMAN_OFFLINE")):
+            asked = str(mirror.asked), mirror.is_remote
+    paths, variables = sorted(inputs.paths), sorted(inputs.variables)
+    facts = list(map(facts_of, paths))
+    if not all(_is_older(*each, since_ns) for each in zip(paths, facts, strict=True)):
+        return
+    file, key = fast_path.locate_note(str(state.home.path))
+    note = {
+        "key": key,
+        "answer": vars(answer),
+        "asked": asked,
+        "variables": variables,
+        "values": fast_path.checksum_of_variables(variables),
+        "programs": fast_path.find_programs(sorted(inputs.programs)),
+        "paths": paths,
+        "facts": facts,
+        "searches": searches,
+    }
+    write_file(Path(file), marshal.dumps(note), private=True)
+
+
+def _add_project(inputs: Inputs, state: ProjectState) -> None:
+    root = state.project.root
     checkout, roots = Checkout.around(root), [root]
     for folder in (Path.cwd(), *Path.cwd().parents):
-        files += [folder, folder / MANIFEST_NAME, folder / ".git", folder / ".git/HEAD"]
-        files += (folder / name for name in PERSONAL_NAMES)
+        inputs.add(folder)
+        inputs.add_below(folder, [MANIFEST_NAME, *PERSONAL_NAMES, ".git", ".git/HEAD"])
         if checkout and folder == checkout.root:
             break
     if checkout:
-        files += [checkout.git_dir / "HEAD", checkout.git_dir / "commondir", checkout.exclude_file]
+        inputs.add_below(checkout.git_dir, ["HEAD", "commondir"])
+        inputs.add(checkout.exclude_file)
         if checkout.main_root:
             roots.append(checkout.main_root)
-            files.append(Environment.of(state.home, checkout.main_root).catalog_file)
-    files += (
-        each / name for each in roots for name in (".claude", SHARED_SETTINGS, LOCAL_SETTINGS)
-    )
-    files += (root / spec.patch for spec in state.manifest.plugins.values() if spec.patch)
-    yield from map(str, files)
-    yield from CacheLinks(claude, environment).paths()
-    for path in (
-        *policy_paths(),
-        state.home.environments,
-        claude.plugins / "data",
-        claude.plugins / "store",
-    ):
-        yield f"{path}{os.sep}"
-    yield from _below(environment.folder, deep=False)
-    for part in environment.folder.glob("*/"):
-        yield from _below(part, deep=False)
-    for folder in map(cache.folder, state.lock.values()):
-        yield from (*_below(folder), f"{folder}.listing", f"{folder}.origins")
+            _add_environment(inputs, Environment.of(state.home, checkout.main_root))
+    for each in roots:
+        inputs.add_below(each, [".claude", SHARED_SETTINGS, LOCAL_SETTINGS])
+    patches = (spec.patch for spec in state.manifest.plugins.values() if spec.patch)
+    inputs.add_below(root, [LOCK_NAME, ".npmrc", *patches])
+    _add_environment(inputs, state.environment)
 
 
-def _below(folder: Path, *, deep: bool = True) -> Iterator[str]:
-    yield from (str(folder), f"{folder}{os.sep}")
-    for parent, folders, names in os.walk(folder):
-        yield from (os.path.join(parent, name) for name in (*folders, *names))
-        if not deep:
-            return
-        yield from (os.path.join(parent, name, "") for name in folders)
+def _add_environment(inputs: Inputs, environment: Environment) -> None:
+    inputs.add_folder(environment.folder, depth=2)
+
+
+def _add_machine(inputs: Inputs, state: ProjectState) -> None:
+    """plugman's own files, and the options and data that projects share."""
+    home, claude = state.home, ClaudeFiles.locate()
+    inputs.add(plugman.__file__, home.path / "config.toml")
+    inputs.add(claude.user_settings, claude.credentials)
+    inputs.add_folder(claude.plugins / "store")
+    inputs.add_folder(claude.plugins / "data")
+    inputs.add_folder(home.environments)
+    inputs.add(*(each / "owners.json" for each in home.environments.glob("*")))
+
+
+def _add_policy(inputs: Inputs, state: ProjectState) -> None:
+    for path in policy_paths():
+        inputs.add(path, os.path.join(path, ""))
+    if rules := _server_rules(state):
+        servers = (s for each in state.lock.values() for s in servers_in(each.namespace, each.runs))
+        texts = [canonical_json(rules), *(w for s in servers for w in (s.url or "", *s.command))]
+        inputs.variables.update(name for text in texts for name, _ in REFERENCE.findall(text))
+    sources = {*state.manifest.marketplaces.values()}
+    sources.update(each.resolved.marketplace for each in state.lock.values())
+    # Policy judges a folder by its real path.
+    for path in (Path(each.local_path).expanduser() for each in sources if each.local_path):
+        for folder in (state.project.root / path, (state.project.root / path).resolve()):
+            inputs.add(folder, *folder.parents)
+    if state.policy.bans:
+        inputs.add_below(state.home.global_project, [SHARED_SETTINGS, LOCAL_SETTINGS])
+        for environment in _loaded_here(state):
+            _add_environment(inputs, environment)
+            for entry, *_ in environment.active().values():
+                inputs.add(f"{environment.place_of(entry)}.receipt")
+                inputs.add(catalog_file(state.home, entry.resolved.marketplace))
+            for editable in environment.editables():
+                inputs.add_tree(editable.folder)
+
+
+def _loaded_here(state: ProjectState) -> Iterator[Environment]:
+    """A ban also unloads a plugin from the user's global set, and from the main checkout's."""
+    yield from (state.environment, Environment(state.home, GLOBAL_NAME))
+    if (checkout := Checkout.around(state.project.root)) and checkout.main_root:
+        yield Environment.of(state.home, checkout.main_root)
+
+
+def _server_rules(state: ProjectState) -> list[object]:
+    policy = state.policy.documents
+    settings = (each.values for each in (*policy.managed, *policy.files, *policy.personal))
+    return [each[key] for each in settings for key in each if key.endswith("McpServers")]
+
+
+def _mirror(state: ProjectState) -> MirrorState | None:
+    location = mirror_location(state.home)
+    return MirrorState.of(state.home, location) if location else None
+
+
+def _search(
+    folder: str, patterns: Sequence[str], since_ns: int
+) -> tuple[str, list[str], list[str], dict[str, Facts]]:
+    """Its components, and the folders that were entered to find them if all are at rest."""
+    entered: list[str] = []
+    found = component_files(folder, patterns, entered)
+    facts = {path: facts_of(path) for path in entered}
+    is_at_rest = all(_is_older(*each, since_ns) for each in facts.items())
+    return folder, list(patterns), found, facts if is_at_rest else {}
+
+
+def _is_older(path: str, facts: Facts, moment: int) -> bool:
+    """By so much that a later edit cannot get the same time, however the disk rounds it."""
+    times = facts[3::4]
+    # A deletion shows in the nearest folder that is left.
+    while not times:
+        path = os.path.dirname(os.path.abspath(path))
+        times = facts_of(os.path.join(path, ""))[3::4]
+    return all(each == 0 or each + _rounding(each) <= moment for each in times)
+
+
+def _rounding(changed: int) -> int:
+    if changed % _SECOND == 0:
+        return 2 * _SECOND
+    return 10 * _MILLISECOND if changed % (10 * _MILLISECOND) == 0 else 1000

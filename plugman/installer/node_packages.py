@@ -20,10 +20,12 @@ from plugman.model.plugin.node_lock import (
     node_packages,
     require_lockfile,
 )
+from plugman.model.reporter import Reporter
 from plugman.model.tree.files import Tree, nest
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import hold_shared_lock
 from plugman.store.node_cache import NodeCache
+from plugman.store.node_failures import forget_failure, save_failure
 from plugman.system.atomic import staging
 from plugman.system.programs import find_program
 
@@ -52,7 +54,7 @@ def fetch_with_node_packages(
                 try:
                     modules = _node_modules(fetcher, locked, found[locked.id].tree)
                 except tolerate as error:
-                    _warn(fetcher, locked, error)
+                    _report(fetcher, locked, found[locked.id].tree, error)
                     modules = None
                 except PlugmanError as error:
                     raise error.within(f"cannot install the Node packages of {locked}") from None
@@ -65,13 +67,25 @@ def require_node_packages(fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> 
     fetch_with_node_packages(fetcher, list(entries), tolerate=())
 
 
-def _warn(fetcher: Fetcher, locked: LockedPlugin, error: PlugmanError) -> None:
+def warn_of_missing_packages(reporter: Reporter, locked: LockedPlugin, reason: list[str]) -> None:
+    """`reason` is the cause and its hints."""
+    reporter.warn(f"{locked} lacks its Node packages: {reason[0]}", *reason[1:])
+
+
+def _report(fetcher: Fetcher, locked: LockedPlugin, tree: Tree, error: PlugmanError) -> None:
     cause = f"{error.message}: {'; '.join(error.details)}" if error.details else error.message
     if isinstance(error, LockfileError):
         hints = error.hints or ("if the plugin fails without them, tell its author",)
     else:
         hints = (*error.hints, "then run `plugman sync`")
-    fetcher.reporter.warn(f"{locked} lacks its Node packages: {cause}", *hints)
+    warn_of_missing_packages(fetcher.reporter, locked, [cause, *hints])
+    if lockfile := lockfile_of(nest(tree)):
+        manager = manager_of(lockfile)
+        # Details are the manager's own complaint, which may be of a full disk.
+        if find_program(manager) is None or (
+            isinstance(error, LockfileError) and not error.details
+        ):
+            save_failure(fetcher.home, locked, manager, [cause, *hints])
 
 
 def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> VerifiedTree | None:
@@ -81,6 +95,7 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
         require_lockfile(root)
         return VerifiedTree({}, {})
     cache = NodeCache(fetcher.home, fetcher.reporter)
+    forget_failure(fetcher.home, locked)
     if cached := cache.get(locked):
         return cached
     manager = manager_of(lockfile)

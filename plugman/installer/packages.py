@@ -43,12 +43,12 @@ def install_packages(
     *,
     reinstall: bool = False,
 ) -> list[PluginId]:
-    """Returns the plugins that lacked one. Only those `to_check` have every file hashed."""
+    """Returns the plugins that lacked one. Those `to_check` always have every file hashed."""
     changed = []
     with Missing() as missing:
         for locked in entries:
             for installed in installed_packages(fetcher.home, [locked]):
-                is_there = _is_intact if locked.id in to_check else InstalledPackage.landmarks
+                is_there = _is_intact if locked.id in to_check else InstalledPackage.seems_intact
                 if not reinstall and is_there(installed):
                     continue
                 label = f"{installed.locked}, which {locked.id} launches"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from plugman.context import ProjectState
+from plugman.hosts.base import Host
 from plugman.hosts.factory import hosts_of
 from plugman.installer.bans import ban_problems, obeying_bans, readable_bans, warn_of_bans
 from plugman.installer.transaction import changing
@@ -15,6 +16,7 @@ from plugman.model.ids import PluginId
 from plugman.model.lock.selection import withheld_in
 from plugman.store.claude_files import settings_root
 from plugman.store.project import Project
+from plugman.system.inputs import being_recorded
 
 
 @contextmanager
@@ -38,33 +40,46 @@ def unloading_on_failure(state: ProjectState) -> Iterator[None]:
         raise
 
 
+def has_nothing_to_unload(state: ProjectState) -> bool:
+    """It warns as `unloading_banned` does, and writes nothing."""
+    others = _others_loaded_here(state)
+    for other in others:
+        _warn_of_other(other)
+    return all(map(_is_unloaded, [state, *others]))
+
+
 def _unload_elsewhere(state: ProjectState) -> None:
+    for other in _others_loaded_here(state):
+        _unload(other)
+        _warn_of_other(other)
+
+
+def _others_loaded_here(state: ProjectState) -> list[ProjectState]:
     """A host that starts here also loads the user's global set, and the main checkout's."""
     if state.project.is_global or not readable_bans(state):
-        return
+        return []
     main = Project.at(settings_root(state.project.root) or state.project.root, state.home)
-    for project in sorted({Project.of_user(state.home), main} - {state.project}):
-        other = state.for_project(project)
-        _unload(other)
-        scope = "--global" if project.is_global else f"--project {project.root}"
-        for problem in ban_problems(obeying_bans(other, other.environment.active())):
-            whose = "your global set" if project.is_global else "the main checkout"
-            fix = str(problem.fix).replace("`plugman ", f"`plugman {scope} ")
-            state.reporter.warn(f"not loading from {whose}: {problem.message}", fix)
+    return [*map(state.for_project, sorted({Project.of_user(state.home), main} - {state.project}))]
+
+
+def _warn_of_other(other: ProjectState) -> None:
+    project = other.project
+    scope = "--global" if project.is_global else f"--project {project.root}"
+    for problem in ban_problems(obeying_bans(other, other.environment.active())):
+        whose = "your global set" if project.is_global else "the main checkout"
+        fix = str(problem.fix).replace("`plugman ", f"`plugman {scope} ")
+        other.reporter.warn(f"not loading from {whose}: {problem.message}", fix)
 
 
 def _unload(state: ProjectState) -> list[PluginId]:
-    if not readable_bans(state):
-        return []
-    if not withheld_in(obeying_bans(state, state.environment.active())):
+    if _is_unloaded(state):
         return []
     with changing(state) as state:
         environment = state.environment
         active = environment.active()
         selection = obeying_bans(state, active)
         environment.swap(selection)
-        served = [marker.name for marker in environment.folder.glob("hosts/*")]
-        for name, host in hosts_of(state.target, served).items():
+        for name, host in _served_hosts(state).items():
             # One that fails must not keep the plugin in the others.
             try:
                 if not host.is_up_to_date(selection):
@@ -75,3 +90,25 @@ def _unload(state: ProjectState) -> list[PluginId]:
         names = ", ".join(map(str, unloaded))
         state.reporter.note(f"a running session keeps {names} until /reload-plugins or a restart")
     return unloaded
+
+
+def _is_unloaded(state: ProjectState) -> bool:
+    """Whether no banned plugin is in the active set or the hosts' files."""
+    if not readable_bans(state):
+        return True
+    if not withheld_in(selection := obeying_bans(state, state.environment.active())):
+        return True
+    if state.journal.pending() or not state.environment.is_active(selection):
+        return False
+    with suppress(PlugmanError, OSError):
+        hosts = _served_hosts(state).values()
+        if inputs := being_recorded():
+            for host in hosts:
+                host.add_inputs(inputs, selection)
+        return all(host.is_up_to_date(selection) for host in hosts)
+    return False
+
+
+def _served_hosts(state: ProjectState) -> dict[str, Host]:
+    served = [marker.name for marker in state.environment.folder.glob("hosts/*")]
+    return hosts_of(state.target, served)

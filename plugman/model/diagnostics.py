@@ -112,9 +112,7 @@ CODES = {
     "mode": Code("An installed file's executable bit has changed", SYNC, "installed"),
     "link": Code("A link has changed, or has replaced a file", SYNC, "installed"),
     "package-damaged": Code(
-        "A file of a launched package has changed, or is gone",
-        "run `plugman sync --reinstall` to repair it",
-        "installed",
+        "A file of a launched package has changed, or is gone", SYNC, "installed"
     ),
     "cache-damaged": Code("The cache's copy differs from the lock", SYNC),
     "not-active": Code("The environment does not list the locked set", SYNC, "registered"),

@@ -7,9 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 class Reporter:
     """Ignores everything; the CLI passes a subclass that renders. Called from any thread."""
 
-    has_spoken = False
-    """Whether there has been a warning or a note."""
-
     def warn(self, message: str, *hints: str) -> None:
         """Something that the user should act on."""
 

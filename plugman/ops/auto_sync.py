@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import ProjectState
-from plugman.hosts.claude.launch import LAUNCHED
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.claude.start_hook import ejected_file, has_hook
 from plugman.hosts.claude.trust import is_trusted
@@ -16,6 +15,7 @@ from plugman.ops.sync import install_lock, sync
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment, projects_in
+from plugman.store.fast_path import LAUNCHED
 from plugman.store.git_hooks import GitHooks
 from plugman.system.atomic import write_file
 

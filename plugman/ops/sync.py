@@ -1,6 +1,5 @@
 """Installing exactly the lockfile, and starting a host with it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +9,15 @@ from plugman.installer.bans import fetch_evidence, warn_of_bans
 from plugman.installer.changes import Changes
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
-from plugman.installer.fast_path import record_up_to_date
 from plugman.installer.fetch import Fetcher
+from plugman.installer.node_packages import warn_of_missing_packages
 from plugman.installer.packages import installed_packages
 from plugman.installer.transaction import activate, changing, with_advice
-from plugman.installer.unloading import unloading_banned, unloading_on_failure
+from plugman.installer.unloading import (
+    has_nothing_to_unload,
+    unloading_banned,
+    unloading_on_failure,
+)
 from plugman.installer.values.carryover import Carryover
 from plugman.locking.personal import changed_personal_sources, require_fresh_team
 from plugman.model.errors import PlugmanError
@@ -23,31 +26,36 @@ from plugman.model.lock.selection import Selection, locked_in, select
 from plugman.model.manifest import HOSTS
 from plugman.ops.revocations import refresh_revocations
 from plugman.store.builtin import find_builtin
+from plugman.store.node_failures import standing_failure
+from plugman.store.working_copy import WorkingCopy
 from plugman.system.programs import find_program
 
 
 def sync(state: ProjectState, *, reinstall: bool = False) -> Changes:
-    with unloading_on_failure(state):
-        refresh_revocations(state)
-    began, state = time.time_ns(), state.merged
-    with unloading_banned(state) as unloaded:
-        if reinstall or not (current := _if_up_to_date(state)):
-            return _with_unloaded(with_advice(*_install(state, reinstall)), unloaded)
-    fetcher, changes = current
-    changes = with_advice(state, _with_unloaded(changes, unloaded))
-    if not state.reporter.has_spoken:
-        record_up_to_date(state, fetcher, changes.selection or {}, changes.total(), began)
-    return changes
+    return with_advice(*_sync(state, reinstall))
 
 
 def install_lock(state: ProjectState) -> Changes:
     """Like `sync`, but without the hosts' advice."""
+    changes = _sync(state, reinstall=False)[1]
+    warn_of_bans(state.reporter, changes.selection)
+    return changes
+
+
+def dry_run(state: ProjectState) -> Changes | None:
+    """What `sync` reports and returns if it has nothing to do, and otherwise None."""
+    changes = _if_up_to_date(state) if has_nothing_to_unload(state) else None
+    return changes and with_advice(state, changes)
+
+
+def _sync(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Changes]:
     with unloading_on_failure(state):
         refresh_revocations(state)
     with unloading_banned(state := state.merged) as unloaded:
-        changes = (_if_up_to_date(state) or _install(state, reinstall=False))[1]
-    warn_of_bans(state.reporter, changes.selection)
-    return _with_unloaded(changes, unloaded)
+        if reinstall or not (changes := _if_up_to_date(state)):
+            state, changes = _install(state, reinstall)
+    state.touched.add(state.project)
+    return state, _with_unloaded(changes, unloaded)
 
 
 def _with_unloaded(changes: Changes, unloaded: list[PluginId]) -> Changes:
@@ -55,7 +63,7 @@ def _with_unloaded(changes: Changes, unloaded: list[PluginId]) -> Changes:
     return replace(changes, switched=sorted({*changes.switched, *stayed}))
 
 
-def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
+def _if_up_to_date(state: ProjectState) -> Changes | None:
     """Most runs have nothing to do, and can see so without waiting for the project's lock."""
     if state.journal.pending() or state.environment.leftovers():
         return None
@@ -64,7 +72,7 @@ def _if_up_to_date(state: ProjectState) -> tuple[Fetcher, Changes] | None:
     if _is_installed(state, selection) and all(is_cached):
         _require_installable(state, fetcher)
         fetcher.check_origins(locked_in(selection).values())
-        return fetcher, Changes(state.lock, selection=selection)
+        return Changes(state.lock, selection=selection)
     return None
 
 
@@ -108,16 +116,26 @@ def _repair_cache(state: ProjectState, fetcher: Fetcher, selection: Selection) -
 
 
 def _is_installed(state: ProjectState, selection: Selection) -> bool:
-    environment = state.environment
+    environment, entries = state.environment, locked_in(selection).values()
     return (
         environment.is_active(selection)
-        and all(environment.working_copy(e).is_unchanged() for e in locked_in(selection).values())
-        and all(
-            p.landmarks() for p in installed_packages(state.home, locked_in(selection).values())
-        )
+        and all(each.seems_intact() for each in installed_packages(state.home, entries))
         and Carryover(state.target).is_up_to_date(selection)
         and all(host.is_up_to_date(selection) for host in state.hosts.values())
+        and all(_needs_no_build(state, environment.working_copy(each)) for each in entries)
     )
+
+
+def _needs_no_build(state: ProjectState, copy: WorkingCopy) -> bool:
+    """Node packages that could not be installed are not tried again while the cause stands."""
+    if copy.is_unchanged():
+        return True
+    if reason := standing_failure(state.home, copy.locked):
+        found = copy.inspect()
+        if found and found.is_as_locked and found.lacks_modules:
+            warn_of_missing_packages(state.reporter, copy.locked, reason)
+            return True
+    return copy.is_intact()
 
 
 def launch_command(

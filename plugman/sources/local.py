@@ -24,9 +24,11 @@ from plugman.model.versions import SearchDepth
 from plugman.sources.base import FetchOptions, Revisions
 from plugman.sources.git.backend import GitBackend
 from plugman.sources.layout import is_zip, local_folder
+from plugman.sources.local_inputs import RULE_FILES, add_git_settings, add_unlisted
 from plugman.store.checkout import Checkout
 from plugman.system import git
 from plugman.system.folders import disk_file, read_chunks
+from plugman.system.inputs import being_recorded
 
 _LINK_MODE, _EXEC_MODE = "120000", "100755"
 
@@ -44,6 +46,8 @@ class LocalBackend:
         if source.kind == "file" and is_zip(source.path):
             return self._unzipped(self._options.project / Path(source.path).expanduser())
         folder = local_folder(source, self._options.project)
+        if inputs := being_recorded():
+            inputs.add(folder)
         if not folder.is_dir():
             raise Unreachable(f"the folder `{folder}` does not exist", "check the path")
         if revision.commit is None:
@@ -98,6 +102,8 @@ class _View:
     @cached_property
     def listing(self) -> dict[str, Any]:
         """Nested names. A leaf is the mode in the index, or empty for an untracked file."""
+        if inputs := being_recorded():
+            add_git_settings(inputs, self.folder, self._arguments)
         root: dict[str, Any] = {}
         for row in self._files("-t", "--stage"):
             facts, path = ("? ", row[2:]) if row[0] == "?" else row.split("\t", 1)
@@ -110,6 +116,14 @@ class _View:
             folder.setdefault(name, facts.split(" ")[1])
         root.pop(".", None)
         return root
+
+    def record(self, path: str, listing: dict[str, Any], name: str | None = None) -> None:
+        """For the fast path: that one name of a folder was looked up, or all were listed."""
+        if inputs := being_recorded():
+            inputs.add_below(folder := self.folder / path, [name or "", *RULE_FILES])
+            names = [name] if name else os.listdir(folder)
+            unlisted = [folder / each for each in names if each not in listing]
+            add_unlisted(inputs, unlisted, self.folder, self._arguments)
 
     def file(self, path: str, mode: int, indexed: str) -> File:
         file = disk_file(os.path.join(self.folder, path), mode)
@@ -168,6 +182,7 @@ class _LocalFolder(Mapping[str, File | Folder]):
         self._listing = listing
 
     def __getitem__(self, name: str) -> File | Folder:
+        self._view.record(self._path, self._listing, name)
         listed, path = self._listing[name], join(self._path, name)
         try:
             mode = os.lstat(self._view.folder / path).st_mode
@@ -185,8 +200,12 @@ class _LocalFolder(Mapping[str, File | Folder]):
         return self._view.backend.root(nested, Revision(), whole=True)
 
     def __iter__(self) -> Iterator[str]:
+        self._view.record(self._path, self._listing)
         folder = self._view.folder / self._path
         return (name for name in self._listing if os.path.lexists(folder / name))
+
+    def __bool__(self) -> bool:
+        return bool(self._listing)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

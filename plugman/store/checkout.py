@@ -13,6 +13,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.log import debug
 from plugman.system import git
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
+from plugman.system.inputs import being_recorded
 
 
 class Checkout(NamedTuple):
@@ -56,6 +57,8 @@ class Checkout(NamedTuple):
 
     def tracks(self, path: Path) -> bool:
         """Whether git tracks exactly this path, in any mix of upper and lower case."""
+        if inputs := being_recorded():
+            inputs.add(self.git_dir / "index")
         inner = path.relative_to(self.root).as_posix()
         listing = [*self.arguments, "ls-files", "-z", "--", f":(icase,literal){inner}"]
         return os.fsencode(inner).lower() in git.output(listing, self.root).lower().split(b"\0")

@@ -1,110 +1,149 @@
-"""The record that `sync` had nothing to do, valid while no file that it read has changed.
+"""The note of what `sync` says when it has nothing to do, valid while none of its inputs changes.
 
-Checking one takes only file metadata, no lock, and none of the rest of plugman.
-A path that ends with a separator is a folder whose list of names matters too. In a working
-copy only the names of components do, so that a plugin may write its state as often as it likes.
+installer/fast_path.py writes one. Checking it takes only file metadata, and no lock. This runs at
+every start of a host, so it imports next to nothing: `json` or `pathlib` would double its time.
 """
 
-import json
+import marshal
 import os
 import stat
+import sys
 import time
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from plugman import __version__
-from plugman.store.home import Home
-from plugman.store.load_paths import component_files
-from plugman.system.atomic import write_file
 
-_VARIABLES = ("PLUGMAN_", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_PLUGIN_", "HOME")
-_SECOND = 10**9
+_VARIABLES = (
+    "CLAUDE_CODE_PLUGIN_",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "COPILOT_HOME",
+    "HOME",
+    "PLUGMAN_",
+    "WSL_DISTRO_NAME",
+)
+LAUNCHED = "PLUGMAN_LAUNCHED"
+"""Set by `plugman run claude`, to the environment's name."""
 _HOUR_SECONDS = 3600
 
+Facts = tuple[int, ...]
 
-def recall(home: Home, *, hourly: bool = True, offline: bool = False) -> str | None:
-    """What `sync` said here last time, if it would say the same now.
+
+class Answer:
+    """What `sync` says. Each warning is a message and its hints."""
+
+    def __init__(
+        self,
+        total: str,
+        warnings: list[list[str]],
+        ban_error: tuple[str, list[str], list[str]] | None,
+        hook_warnings: list[list[str]],
+    ) -> None:
+        self.total = total
+        self.warnings = warnings
+        self.ban_error = ban_error
+        """The message, hints and details with which it fails."""
+        self.hook_warnings = hook_warnings
+        """What a hook says instead."""
+
+
+def recall(*, hourly: bool = True, offline: bool = False) -> Answer | None:
+    """What `sync` would say in the current folder, if a note can tell.
 
     Without `hourly`, even if it is time to ask the mirror what it has revoked.
     """
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        key, message, facts, copies, asked = json.loads(_record_file(home).read_bytes())
-        stamp, is_remote = asked or ("", False)
-        may_ask = hourly and stamp and not (offline and is_remote)
-        if (
-            key == _key(home)
-            and not (may_ask and is_overdue(stamp))
-            and all(_facts(path) == old for path, old in facts.items())
-            and all(component_files(folder, patterns) == old for folder, patterns, old in copies)
-        ):
-            return str(message)
-    return None
+    try:
+        path, key = locate_note(home_folder())
+        with open(path, "rb", buffering=0) as file:
+            note = marshal.loads(file.read())
+        if note["key"] != key:
+            return None
+        stamp, is_remote = note["asked"] or ("", False)
+        if hourly and stamp and not (offline and is_remote) and is_overdue(stamp):
+            return None
+        is_valid = (
+            checksum_of_variables(note["variables"]) == note["values"]
+            and find_programs(list(note["programs"])) == note["programs"]
+            and list(map(facts_of, note["paths"])) == note["facts"]
+            and all(_finds_the_same(*search) for search in note["searches"])
+        )
+        return Answer(**note["answer"]) if is_valid else None
+    except (OSError, EOFError, ValueError, TypeError, LookupError):
+        return None
 
 
-def remember(
-    home: Home,
-    message: str,
-    paths: Iterable[str],
-    copies: Sequence[tuple[str, Sequence[str], list[str]]],
-    since_ns: int,
-    asked: tuple[str, bool] | None,
-) -> None:
-    """`copies` has each working copy's folder, load patterns and components.
+def home_folder() -> str:
+    """As `Home.locate` finds it. A note in the usual place spares importing that."""
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    usual = os.path.expanduser(os.environ.get("PLUGMAN_HOME") or f"{data}/plugman")
+    if sys.platform != "win32" and os.path.isdir(f"{usual}/settled"):
+        return os.path.realpath(usual)
+    from plugman.store.home import Home
 
-    `since_ns` is when `sync` began to look. Nothing is recorded if a path changed around then.
-    `asked` is the file that is touched whenever the mirror is asked for its revocations,
-    and whether asking takes the network.
-    """
-    with suppress(OSError):
-        facts = {path: _facts(path) for path in paths}
-        if all(_is_older(path, since_ns) for path in facts):
-            record = json.dumps([_key(home), message, facts, copies, asked])
-            write_file(_record_file(home), record.encode(), private=True)
+    return str(Home.locate().path)
+
+
+def locate_note(home: str) -> tuple[str, str]:
+    """The note's file for this folder, installation and variables, and the key it must hold."""
+    names = {name for name in os.environ if name.startswith(_VARIABLES)}
+    # A hook differs from the user's shell in these, and should find the same note.
+    variables = checksum_of_variables(sorted(names - {"PLUGMAN_HOME", LAUNCHED}))
+    key = repr((os.getcwd(), home, __file__, __version__, variables))
+    return os.path.join(home, "settled", f"{zlib.crc32(os.fsencode(key)):08x}"), key
+
+
+def checksum_of_variables(names: list[str]) -> int:
+    """A variable may hold a secret, so no note has its value."""
+    return zlib.crc32(ascii([(name, os.environ.get(name)) for name in names]).encode())
+
+
+def find_programs(names: list[str]) -> dict[str, str | None]:
+    if not names:
+        return {}
+    from plugman.system.programs import find_program
+
+    return {name: find_program(name) for name in names}
 
 
 def is_overdue(stamp: str) -> bool:
     """Whether the file was not touched within the hour. A clock that was set back counts too."""
-    with suppress(OSError):
+    try:
         return abs(time.time() - os.stat(stamp).st_mtime) >= _HOUR_SECONDS
-    return True
+    except OSError:
+        return True
 
 
-def _key(home: Home) -> str:
-    """A checksum, because a variable may hold a secret."""
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
-    return f"{os.getcwd()} {__version__} {_checksum(repr((home, variables)))}"
-
-
-def _record_file(home: Home) -> Path:
-    return home.sync_records / _checksum(os.getcwd())
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(os.fsencode(text)):08x}"
-
-
-def signature(found: os.stat_result, *, with_names: bool = False) -> list[int]:
-    """Metadata that changes with any edit to a file. A folder's ignores its names by default."""
-    if stat.S_ISDIR(found.st_mode) and not with_names:
+def signature(found: os.stat_result) -> list[int]:
+    """Metadata that changes with any edit to a file. A folder's ignores its names."""
+    if stat.S_ISDIR(found.st_mode):
         return [found.st_mode, found.st_ino]
     return [found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
-def _facts(path: str) -> list[int]:
+def facts_of(path: str) -> Facts:
+    """Mode, inode, size and change time, and for a link its target's too. Empty if it is absent.
+
+    A folder has no size or time, unless its path ends with a separator.
+    """
+    facts: Facts = ()
     try:
         found = os.lstat(path)
-        stats = [found, os.stat(path)] if stat.S_ISLNK(found.st_mode) else [found]
+        if stat.S_ISLNK(found.st_mode):
+            facts = found.st_mode, found.st_ino, found.st_size, found.st_ctime_ns
+            found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return []
-    return [n for each in stats for n in signature(each, with_names=path.endswith(os.sep))]
+        return facts
+    if stat.S_ISDIR(found.st_mode) and path[-1] != os.sep:
+        return (*facts, found.st_mode, found.st_ino, 0, 0)
+    return (*facts, found.st_mode, found.st_ino, found.st_size, found.st_ctime_ns)
 
 
-def _is_older(path: str, moment: int) -> bool:
-    """By more than a tick of the disk's clock, within which a second edit would leave no trace."""
-    if os.path.isdir(path) and not path.endswith(os.sep):
+def _finds_the_same(
+    folder: str, patterns: list[str], found: list[str], entered: dict[str, Facts]
+) -> bool:
+    """It searches again only if a name has come or gone, as when a plugin writes its state."""
+    if entered and all(facts_of(path) == old for path, old in entered.items()):
         return True
-    # A deletion shows in the nearest folder that is left.
-    changed = next(filter(Path.exists, (Path(path), *Path(path).parents))).stat().st_ctime_ns
-    return changed < moment - (_SECOND // 50 if changed % _SECOND else 2 * _SECOND)
+    from plugman.store.load_paths import component_files
+
+    return component_files(folder, patterns) == found

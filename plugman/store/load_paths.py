@@ -5,15 +5,18 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 
-def component_files(folder: str | Path, patterns: Sequence[str]) -> list[str]:
-    """`patterns` are from model/plugin/load_paths.py. It enters no other folder."""
+def component_files(
+    folder: str | os.PathLike[str], patterns: Sequence[str], entered: list[str] | None = None
+) -> list[str]:
+    """`patterns` are from model/plugin/load_paths.py. The folders read are added to `entered`."""
     loads, leads_on = (re.compile(each, re.IGNORECASE | re.DOTALL).fullmatch for each in patterns)
     found, pending = [], [""]
     while pending:
         prefix = pending.pop()
+        if entered is not None:
+            entered.append(os.path.join(folder, prefix))
         # A running plugin may remove a folder of its own meanwhile, or keep others out of it.
         with (
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),

@@ -104,6 +104,10 @@ def add_policy_file(path: str) -> None:
     _added_files.append(path)
 
 
+def has_added_policy() -> bool:
+    return bool(_added_files)
+
+
 def _policy_files() -> list[str]:
     return [*filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep)), *_added_files]
 

@@ -2,14 +2,18 @@
 
 packages/<key>/          one tree (model/packages/layout.py); it works wherever it is moved
 packages/<key>.listing   the hash of each file
-packages/<key>.target    the platform and interpreter that it is for; written last
+packages/<key>.target    the platform and interpreter that it is for; dated when last checked
 
 A server may keep files in its own package, so nothing that was added there is deleted.
 """
 
 import json
 import os
+import stat
+import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +27,7 @@ from plugman.system.windows_paths import require_storable
 
 FOLDER = "packages"
 """In `PLUGMAN_HOME` and in a seed. Shims look there."""
+_MOST_LOOKED_AT = 1000
 
 
 class TreeInspection(NamedTuple):
@@ -49,6 +54,20 @@ def _read_listing(file: Path) -> Records | None:
         return None
 
 
+def _has_changed(folder: Path, since_ns: int) -> bool:
+    """It goes level by level and stops early, so a large tree costs no more than a small one."""
+    pending = deque([str(folder)])
+    for _ in range(_MOST_LOOKED_AT):
+        if not pending:
+            break
+        found = os.lstat(path := pending.popleft())
+        if found.st_ctime_ns > since_ns:
+            return True
+        if stat.S_ISDIR(found.st_mode) and len(pending) < _MOST_LOOKED_AT:
+            pending.extend(os.path.join(path, name) for name in os.listdir(path))
+    return False
+
+
 class InstalledPackage:
     def __init__(self, home: Home, locked: LockedPackage) -> None:
         self.locked = locked
@@ -66,6 +85,27 @@ class InstalledPackage:
         files = self._target_file, self._listing_file, self.folder / "start", *interpreter
         paths = list(map(str, files))
         return paths if platform == platform_name() and all(map(os.path.exists, paths)) else None
+
+    def seems_intact(self) -> bool:
+        """Every byte is hashed only if the top of the tree has changed since it last was."""
+        if not self.landmarks():
+            return False
+        began = time.time_ns()
+        with suppress(OSError):
+            if not _has_changed(self.folder, self._target_file.stat().st_mtime_ns):
+                return True
+        if (found := self.inspect()) is None or found.differences:
+            return False
+        self._date_check(began)
+        return True
+
+    def mark_as_suspect(self) -> None:
+        """The next `sync` of any project that has it then hashes it, and repairs it."""
+        self._date_check(0)
+
+    def _date_check(self, moment: int) -> None:
+        with suppress(OSError):
+            os.utime(self._target_file, ns=(moment, moment))
 
     def records(self) -> Records | None:
         return _read_listing(self._listing_file)

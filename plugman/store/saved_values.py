@@ -23,6 +23,7 @@ from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import publish, read_if_present, rename, staging, write_file
 from plugman.system.folders import survey
+from plugman.system.inputs import being_recorded
 from plugman.system.json_edit import edit_json, read_json
 
 OPTIONS, SECRETS = "pluginConfigs", "pluginSecrets"
@@ -102,6 +103,8 @@ class SavedValues:
 
     def data_hash(self) -> str:
         """Of the names, sizes and times of its files. Empty if there are none."""
+        if inputs := being_recorded():
+            inputs.add_tree(self.data)
         files = survey(self.data.resolve()) if self.data.is_dir() else {}
         listing = sorted((path, s.st_size, s.st_mtime_ns) for path, s in files.items())
         return _hash(listing) if listing else ""

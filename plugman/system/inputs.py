@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_recording: ContextVar["Inputs | None"] = ContextVar("inputs", default=None)
+_recordings: list["Inputs"] = []
 
 
 @dataclass
@@ -21,7 +20,7 @@ class Inputs:
     """Those of which it matters where they are on `PATH`."""
 
     def add(self, *paths: str | Path) -> None:
-        self.paths.update(map(os.fspath, paths))
+        self.paths.update(map(str, paths))
 
     def add_below(self, folder: str | Path, paths: Iterable[str]) -> None:
         self.paths.update(f"{folder}{os.sep}{path}" for path in paths)
@@ -46,13 +45,14 @@ class Inputs:
 
 @contextmanager
 def recording() -> Iterator[Inputs]:
-    token = _recording.set(inputs := Inputs())
+    """Of every thread."""
+    _recordings.append(inputs := Inputs())
     try:
         yield inputs
     finally:
-        _recording.reset(token)
+        _recordings.pop()
 
 
 def being_recorded() -> Inputs | None:
     """For code whose callers cannot know what it reads, such as what it asks of git."""
-    return _recording.get()
+    return _recordings[-1] if _recordings else None

@@ -4,13 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 
 from support.files import read_json, write
 from support.launched import PATIENT, PYTHON_SERVER, disconnect, publish_plugin, tools_in_claude
 from support.tools import require
+from support.tracing import newest_note
 from support.world import CLOSED, edit
 
 
@@ -137,13 +137,35 @@ def test_another_project_does_not_take_a_damaged_tree(world, market, project, no
     assert tool(second) == "100_100_arg"
 
 
+def test_a_plain_sync_repairs_what_verify_has_found(market, project, toy):
+    publish_plugin(market, s=toy.server)
+    project.ok("install", "kit@m")
+    (tree,) = trees(project)
+    leaf = next(p for p in tree.rglob("*") if p.match("*-leaf/index.js") or p.name == "leaf.py")
+    edit(leaf, "1.0.0", "6.6.6")
+    (tree / "memory.json").write_text("{}")
+    for _ in range(2):
+        said = project.fails("verify").text
+        assert "was modified" in said and "run `plugman sync`" in said
+    assert "kit@m reinstalled" in project.ok("sync").out
+    project.ok("verify")
+    assert (tool(project), (tree / "memory.json").exists()) == ("100_100_arg", True)
+
+
+def test_a_sync_off_the_fast_path_sees_that_a_file_is_gone(market, project, node):
+    publish_plugin(market, s=node.server)
+    project.ok("install", "kit@m")
+    next(trees(project)[0].glob("node_modules/*-leaf/index.js")).unlink()
+    project.manifest.touch()
+    assert "kit@m reinstalled" in project.ok("sync").out
+    assert tool(project) == "100_100_arg"
+
+
 def test_a_sync_with_nothing_to_do_watches_a_few_files_of_a_tree(market, project, node):
     publish_plugin(market, s=node.server)
     project.ok("install", "kit@m")
-    time.sleep(0.05)
-    project.ok("sync")
-    (record,) = (project.machine.plugman_home / "settled").iterdir()
-    assert len([path for path in read_json(record)[2] if str(trees(project)[0]) in path]) == 3
+    noted = newest_note(project.machine)["paths"]
+    assert len([path for path in noted if str(trees(project)[0]) in path]) == 3
     shutil.rmtree(trees(project)[0])
     assert "reinstalled" in project.ok("sync").text
 

@@ -1,6 +1,7 @@
 """Seeing what a command looks at, and whether `sync` takes its fast path."""
 
 import json
+import marshal
 import time
 
 import pytest
@@ -10,13 +11,23 @@ from support.faults import sabotaged
 
 def traced(project, *arguments, **options):
     result = sabotaged(project, "trace", 0, *arguments, **options)
-    return result, json.loads(result.err.splitlines()[-1])
+    *said, seen = result.err.splitlines(keepends=True)
+    return result._replace(err="".join(said)), json.loads(seen)
+
+
+def is_fast(seen):
+    return "plugman.context" not in seen["modules"] and not seen["programs"]
 
 
 def settle(project):
     """Sync until there is a note that nothing is left to do."""
     for _ in range(5):
-        time.sleep(0.05)
-        if "click" not in traced(project, "sync")[1]["modules"]:
+        if is_fast(traced(project, "sync")[1]):
             return
+        time.sleep(0.05)
     pytest.fail("`sync` never took its fast path")
+
+
+def newest_note(machine):
+    notes = machine.plugman_home.glob("settled/*")
+    return marshal.loads(max(notes, key=lambda each: each.stat().st_mtime_ns).read_bytes())

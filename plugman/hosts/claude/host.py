@@ -10,6 +10,7 @@ from pathlib import Path
 
 from plugman.hosts.base import Caveat, Host, Target, is_project_id, split_id
 from plugman.hosts.claude import launch
+from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.claude.registry import Registry, read_list
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.claude.start_hook import StartCheck
@@ -20,9 +21,11 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.store.checkout import Checkout
-from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles
-from plugman.store.environment import Environment
+from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
+from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.file_locks import host_files_lock
+from plugman.store.launcher import Launcher
+from plugman.system.inputs import Inputs
 
 _IGNORED_BY_GIT = f"**/{LOCAL_SETTINGS}"
 
@@ -30,7 +33,6 @@ _IGNORED_BY_GIT = f"**/{LOCAL_SETTINGS}"
 class ClaudeCode(Host):
     program = "claude"
     obeys_managed_settings = True
-    has_fast_path = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -100,6 +102,18 @@ class ClaudeCode(Host):
     def advise(self, selection: Selection) -> None:
         if obstacle := self._obstacle(selection):
             self._reporter.warn(*obstacle[0])
+
+    def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
+        files, home = self._files, self._environment.home
+        inputs.add(files.known_marketplaces, files.install_records, Launcher(files).path)
+        inputs.add(*CacheLinks(files, self._environment).paths())
+        # Its masks tell a switch of the user's from one of plugman's.
+        inputs.add(HostState.load(Environment(home, GLOBAL_NAME)).path)
+        ids = (id for file in self._scope.merged_files() for id in enabled_plugins(file))
+        for name in {split_id(id).marketplace for id in ids if is_project_id(id)}:
+            other = Environment(home, name)
+            inputs.add_folder(other.folder, depth=2)
+            inputs.add(*([other.project / LOCAL_SETTINGS] if other.project else []))
 
     def not_loaded(self, selection: Selection) -> list[Diagnostic]:
         if not (obstacle := self._obstacle(selection)):

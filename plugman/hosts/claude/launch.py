@@ -11,9 +11,9 @@ from plugman.model.tree.digest import fingerprint
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import LOCAL_SETTINGS, enabled_plugins
 from plugman.store.environment import Environment
+from plugman.store.fast_path import LAUNCHED
 from plugman.system.atomic import write_file
 
-LAUNCHED = "PLUGMAN_LAUNCHED"
 """Names the environment, so that the start-up check knows that this is no plain start."""
 
 

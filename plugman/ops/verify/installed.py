@@ -99,6 +99,8 @@ class Installation:
             if (found := installed.inspect()) is None:
                 yield Diagnostic.of(id, "not-installed", f"its package {package} is not installed")
                 continue
+            if found.differences:
+                installed.mark_as_suspect()
             for code, path in found.differences:
                 detail = f"in its package {package}, `{path}` {_DIFFERENCES[code]}"
                 yield Diagnostic.of(id, "package-damaged", detail)

@@ -1,0 +1,60 @@
+"""Leaving the fast path's note when a command ends.
+
+The command's own findings are not reused: a file may have been edited since it looked. The check
+of an up-to-date `sync` is run once more, after the clock by which files are dated has moved on.
+"""
+
+from contextlib import chdir, suppress
+from pathlib import Path
+
+from plugman.context import ProjectPolicy, ProjectState
+from plugman.installer.bans import ban_error, warn_of_bans
+from plugman.installer.fast_path import can_have_note, next_tick, write_note
+from plugman.model.errors import PlugmanError, StartOver
+from plugman.model.lock.selection import withheld_in
+from plugman.model.reporter import Reporter
+from plugman.model.text import MASK, mask_logins, without_logins
+from plugman.ops.sync import dry_run
+from plugman.store.config import syncs_automatically
+from plugman.store.fast_path import Answer
+from plugman.store.home import Home
+from plugman.store.project import Project
+from plugman.system.inputs import recording
+
+
+class _Transcript(Reporter):
+    def __init__(self) -> None:
+        self.warnings: list[list[str]] = []
+        self.has_news = False
+
+    def warn(self, message: str, *hints: str) -> None:
+        self.warnings.append([without_logins(each, MASK) for each in (message, *hints)])
+
+    def note(self, message: str) -> None:
+        self.has_news = True
+
+
+def leave_notes(state: ProjectState) -> None:
+    """For each project that the command has changed or synced. A failure costs only the note."""
+    for project in sorted(state.touched):
+        with suppress(PlugmanError, StartOver, OSError):
+            is_here = project == Project.around(Path.cwd(), state.home)
+            with chdir(Path.cwd() if is_here else project.root):
+                _leave_note(project)
+
+
+def _leave_note(project: Project) -> None:
+    began, said = next_tick(), _Transcript()
+    state = ProjectState(Home.locate(), project, ProjectPolicy(project.root), said, offline=True)
+    with recording() as inputs:
+        if not can_have_note(state := state.merged) or not (changes := dry_run(state)):
+            return
+        selection, warnings, refusal = changes.selection or {}, list(said.warnings), None
+        if withheld_in(selection):
+            error = ban_error(selection)
+            refusal = error.message, list(error.hints), list(map(mask_logins, error.details))
+            warn_of_bans(said, selection)
+        at_start = said.warnings if syncs_automatically(state.home) else []
+        if not said.has_news:
+            answer = Answer(changes.total(), warnings, refusal, at_start)
+            write_note(state, selection, answer, inputs, began)
