@@ -17,6 +17,7 @@ from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.tree.digest import plugin_digest
+from plugman.model.tree.modes import with_locked_modes
 from plugman.model.versions import ANY, SearchDepth, satisfies
 from plugman.resolver.provider import Candidate
 from plugman.sources.base import PluginIndex
@@ -38,9 +39,12 @@ def read_metadata(
     index: PluginIndex,
     resolved: ResolvedSource,
     actual_id: Callable[[PluginId], PluginId] = lambda id: id,
+    previous: Iterable[LockedPlugin] = (),
 ) -> Metadata:
     """Raises `Invalid` if the host would drop it. `actual_id` says what a dependency is called."""
     tree, warnings = index.content(resolved)
+    for locked in previous:
+        tree = with_locked_modes(tree, resolved.entry, locked.digest)
     files = VerifiedTree(tree, measure(tree))
     digest = plugin_digest(files.records, resolved.entry)
     components = Components(Plugin(resolved.id, tree, resolved.entry))
@@ -61,6 +65,7 @@ class MarketplaceProvider:
     ) -> None:
         """A `pinned` plugin has one candidate, its preference. Its value says why, as a hint."""
         self._pinned = pinned
+        self._previous = preferences
         self._fetcher = marketplaces.fetcher
         self._marketplaces = marketplaces
         self._specs = specs
@@ -197,7 +202,8 @@ class MarketplaceProvider:
         try:
             resolved = find()
             actual_id = partial(self._dependency_id, dependent=resolved.id)
-            return read_metadata(self._fetcher.index, resolved, actual_id)
+            previous = self._previous.get(resolved.id, ())
+            return read_metadata(self._fetcher.index, resolved, actual_id, previous)
         except PlugmanError as error:
             raise error.within(f"cannot install {label}") from None
 

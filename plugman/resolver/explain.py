@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from plugman.model import shell
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.versions import ANY, precedence
@@ -84,7 +85,8 @@ def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:
     tops = {_top(each).id: _top(each) for each in constraints if each.range != ANY}
     for top in tops.values():
         if top.range != ANY:
-            yield f"widen the range of {top.id}, as with `plugman install '{top.id}@*'`"
+            any_version = shell.quote(f"{top.id}@*")
+            yield f"widen the range of {top.id}, as with `plugman install {any_version}`"
     others = [str(other) for other in tops if other != id]
     if others:
         yield f"leave out {' or '.join(others)}, or ask for a release that accepts another {id}"

@@ -16,7 +16,7 @@ import json, os, sys, sysconfig
 sys.path.append(sys.argv[1])
 from packaging import markers, tags
 scheme = "nt" if os.name == "nt" else "posix_prefix"
-site = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": os.sep}), os.sep)
+site = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": "base"}), "base")
 facts = markers.default_environment(), list(map(str, tags.sys_tags()))
 print(json.dumps([sys._base_executable, site.replace(os.sep, "/"), *facts]))
 """

@@ -1,6 +1,5 @@
 """Deciding what goes into a mirror."""
 
-import shlex
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
+from plugman.model import shell
 from plugman.model.bans import Banned
 from plugman.model.catalog import CatalogEntry
 from plugman.model.diagnostics import Diagnostic
@@ -284,7 +284,7 @@ class _Builder:
                 if home not in known:
                     reporter.warn(
                         f"some plugins depend on the marketplace `{home}`, which is not mirrored",
-                        f"add it with `plugman marketplace add SOURCE --name {shlex.quote(home)}`",
+                        f"add it with `plugman marketplace add SOURCE --name {shell.quote(home)}`",
                     )
                     continue
                 with suppress(Invalid):

@@ -19,6 +19,7 @@ from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import GitSource, Source
 from plugman.model.tree.digest import plugin_digest
 from plugman.model.tree.files import Tree
+from plugman.model.tree.modes import with_locked_modes
 from plugman.policy.policy import PolicyViolation
 from plugman.sources.base import FetchOptions
 from plugman.sources.git.repository import History
@@ -119,6 +120,7 @@ class UpstreamVerifier:
             # First, so that a file which cannot be read does not hide a fork's commit.
             if isinstance(resolved.origin, GitSource):
                 yield from self._commit_problems(locked, resolved, resolved.origin)
+            tree = with_locked_modes(tree, resolved.entry, locked.digest)
             digest = plugin_digest(measure(tree), resolved.entry)
         except Gone as error:
             # A registry never lets the tarball of a version change.
