@@ -14,6 +14,8 @@ from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import read_if_present, write_file
 
 _FOLDER = "plugins/plugman"
+# `-m` would import more than the whole fast path does.
+_START = "from plugman.cli.main import main; main()"
 
 
 def shell_command(arguments: str) -> str:
@@ -46,5 +48,5 @@ def _script() -> bytes:
         "#!/bin/sh\n"
         "# Written by `plugman sync`, so that hooks find plugman whatever their PATH is.\n"
         f"PYTHONPATH={shlex.quote(packages.as_posix())} "
-        f'exec {shlex.quote(python.as_posix())} -P -m plugman "$@"\n'
+        f'exec {shlex.quote(python.as_posix())} -P -c "{_START}" "$@"\n'
     ).encode(errors="surrogateescape")

@@ -112,7 +112,7 @@ class Scope:
                     self._is_listed(marketplace) if is_project_id(id) else name in names
                 ):
                     return self.main_root
-        others = (
+        others = dict.fromkeys(
             split_id(id).marketplace for id in switched_on(self.settings) if is_project_id(id)
         )
         return next(filter(None, map(self._sharer, others)), None)
