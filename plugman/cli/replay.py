@@ -21,8 +21,9 @@ def replay(answer: Answer, *, quiet: bool) -> None:
 
 def hook_warnings(answer: Answer, *, is_global: bool) -> str:
     """As the hook's own sync would have printed them."""
-    with redirect_stderr(io.StringIO()) as text:
+    with redirect_stderr(io.TextIOWrapper(io.BytesIO(), "utf-8")) as text:
         terminal = Terminal(scope="--global" if is_global else "")
         for warning in answer.hook_warnings:
             terminal.warn(*warning)
-    return text.getvalue()
+    text.seek(0)
+    return text.read()
