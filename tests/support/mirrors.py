@@ -1,4 +1,4 @@
-"""Serving a mirror as docs/air-gap.md says to, and machines that have nothing else."""
+"""Serving a mirror as docs/mirrors.md says to, and machines that have nothing else."""
 
 import json
 import re
@@ -17,8 +17,8 @@ LOGIN = "staff:s3cret-word"
 
 
 def recipe(heading):
-    """The guide's own text, so that what is tested is what is printed."""
-    guide = (ROOT / "docs/air-gap.md").read_text()
+    """The guides' own text, so that what is tested is what is printed."""
+    guide = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("seeds", "mirrors"))
     return re.search(rf"# {heading}\n.*?```\w+\n(.*?)```", guide, re.DOTALL)[1]
 
 

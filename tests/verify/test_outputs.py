@@ -99,7 +99,7 @@ def test_the_bill_of_materials_fits_its_schema_and_holds_the_graph(world, instal
 
 
 def test_the_manual_lists_every_problem_code():
-    assert set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/ci.md").read_text(), re.M)) >= {
+    assert set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/verify.md").read_text(), re.M)) >= {
         *CODES
     }
 
