@@ -27,7 +27,7 @@ GIT = "git+https://example.com/a/b@v1#subdirectory=c"
             "",
         ),
         (f"uvx --from {GIT} d start", f"uvx '--from={GIT}' d", "start"),
-        ("pipx run --spec b==1 c x", "uvx --from=b==1 c", "x"),
+        ("pipx run --spec b==1 c x", "pipx run --spec=b==1 c", "x"),
     ],
 )
 def test_a_command_is_split_into_a_request_and_the_servers_arguments(command, request_, rest):

@@ -35,7 +35,8 @@ require("module").runMain();
 _PYTHON = """\
 python={interpreter}
 [ -x "$python" ] || python=$(PATH=${{PATH#"$here":}}; command -v python{version}) ||
-  python=$(uv python find --system --no-project --no-python-downloads {version} 2>/dev/null) || {{
+  python=$(uv python find --system --no-project --no-config --no-python-downloads \\
+    {version} 2>/dev/null) || {{
   echo 'plugman: this needs Python {version}; install it, or run `plugman sync`' >&2
   exit 127
 }}

@@ -50,7 +50,7 @@ _CHOOSES_PACKAGES = re.compile(
 
 
 class PackageRequest(NamedTuple):
-    """`str` gives the shortest `npx` or `uvx` command that asks for the same."""
+    """`str` gives the shortest `npx`, `uvx` or `pipx run` command that asks for the same."""
 
     kind: str
     """`npm` or `pypi`."""
@@ -59,6 +59,8 @@ class PackageRequest(NamedTuple):
     """Empty for the one that goes with the first package."""
     runtime: str = ""
     """A version of Python, or `bun`."""
+    uses_pip: bool = False
+    """Whether the launcher goes by pip's configuration, and not by uv's."""
 
     def __str__(self) -> str:
         first, *others = self.specs
@@ -66,9 +68,10 @@ class PackageRequest(NamedTuple):
             named = [f"--package={each}" for each in self.specs] if self.program else [first]
             words = [*(["bunx", "--bun"] if self.runtime else ["npx"]), *named]
         else:
-            words = ["uvx", *([f"--python={self.runtime}"] if self.runtime else [])]
+            *words, option = ("pipx", "run", "--spec") if self.uses_pip else ("uvx", "--from")
+            words += [f"--python={self.runtime}"] if self.runtime else []
             words += (f"--with={each}" for each in others)
-            words.append(f"--from={first}" if self.program else first)
+            words.append(f"{option}={first}" if self.program else first)
         return shlex.join(filter(None, [*words, self.program]))
 
     @property
@@ -144,6 +147,7 @@ def parse_launch(command: Sequence[str]) -> Launch | None:
         tuple(specs if kind == "npm" else map(_as_in_pip, specs)),
         target if given["from"] else "",
         "".join(given["python"][-1:]) or runtime,
+        uses_pip=words[0] == "pipx",
     )
     return Launch(request, words[0], at) if _is_valid(request) else None
 
@@ -182,7 +186,7 @@ def _as_in_pip(spec: str) -> str:
 
 
 def _is_valid(request: PackageRequest) -> bool:
-    kind, specs, program, runtime = request
+    kind, specs, program, runtime, _ = request
     if kind == "pypi" and request.git and program:
         specs = specs[1:]
     return (

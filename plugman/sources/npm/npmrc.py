@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,7 @@ from plugman.system.programs import find_program, safe_environment
 
 _VARIABLE = re.compile(r"(?<!\\)\$\{([^${}?]+)(\?)?\}")
 _PREFIX = "npm_config_"
+_SCOPE_KEY = re.compile(r"(@[\w.-]+):registry", re.ASCII)
 
 
 class _Setting(NamedTuple):
@@ -47,6 +49,25 @@ class Npmrc:
         if found.needs_trust:
             self._require_trust(found.value, shown="the registry that it names")
         return found.value
+
+    def for_npm(self, packages: Iterable[str]) -> str:
+        """A `.npmrc` with which npm, elsewhere, asks the registries that plugman would ask here."""
+        needed, settings = {each.partition("/")[0] for each in ("", *packages)}, {}
+        # npm reads the user's own for itself, so they are not copied without need.
+        adds_logins = any(k[:2] == "//" and v != self._own.get(k) for k, v in self._all.items())
+        for scope in ("", *(found[1] for found in map(_SCOPE_KEY.fullmatch, self._all) if found)):
+            try:
+                url = self.registry(f"{scope}/")
+                kind, _, secret = (self._authorization(f"{url.rstrip('/')}/") or "").partition(" ")
+            except Invalid:
+                if scope in needed:
+                    raise
+                continue
+            settings[f"{scope}:registry".lstrip(":")] = url
+            if secret and adds_logins:
+                name = "_authToken" if kind == "Bearer" else "_auth"
+                settings[f"{_bare(url).rstrip('/')}/:{name}"] = secret
+        return "".join(f"{json.dumps(k)}={json.dumps(v)}\n" for k, v in settings.items())
 
     def has_own_registry(self, package: str) -> bool:
         """Whether its scope is kept apart from other packages, as a company's own is."""
@@ -191,7 +212,9 @@ def _parse(text: str, is_project: bool) -> dict[str, _Setting]:
         if key == "ca[]":
             key, expanded = "ca", f"{settings.get('ca', _Setting('')).value}\n{expanded}"
         # A line whose variable is unset must not hide the credentials in the user's own file.
-        if expanded not in ("", "null", "false") and not _VARIABLE.search(expanded):
+        # Nor may a project pass one on behind backslashes, where npm would expand it.
+        is_open = "${" in expanded if is_project else _VARIABLE.search(expanded)
+        if expanded not in ("", "null", "false") and not is_open:
             settings[key] = _Setting(expanded, is_project and expanded != value)
     return settings
 

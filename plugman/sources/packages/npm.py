@@ -87,18 +87,15 @@ def _run_npm(request: PackageRequest, options: FetchOptions) -> dict[str, Json]:
     """The entries of npm's lockfile that an install needs."""
     npm, npmrc = require_resolver("npm", options), Npmrc(options)
     wanted = {name: spec or "latest" for name, spec in request.wanted.items()}
-    scopes = {name.partition("/")[0] for name in wanted if name.startswith("@")}
-    # The registries that `npx` would ask in the project, and that the tarballs will come from.
-    variables = {f"npm_config_{scope}:registry": npmrc.registry(f"{scope}/") for scope in scopes}
-    variables["npm_config_registry"] = npmrc.registry("")
     quick = f"--fetch-retries=0 --fetch-timeout={first_answer_seconds() * 1000:.0f}"
     patient = f"--fetch-timeout={timeout_seconds() * 1000:.0f}"
     patient += f" --before={as_timestamp(options.cutoff)}" if options.cutoff is not None else ""
     with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         (folder / "package.json").write_text(json.dumps({"dependencies": wanted}))
+        (folder / ".npmrc").write_text(npmrc.for_npm(wanted))
         for words in (f"view {next(iter(wanted))} name {quick}", f"{_INSTALL} {patient}"):
-            done = run_resolver([npm, *words.split(), *_ALWAYS.split()], folder, variables)
+            done = run_resolver([npm, *words.split(), *_ALWAYS.split()], folder, {})
             if done.returncode:
                 raise _failure(done.stdout)
         lock = parse_json_object((folder / "package-lock.json").read_bytes(), "npm's lockfile")

@@ -18,7 +18,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from plugman.model import urls
 from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, as_list, as_object, parse_toml
-from plugman.model.errors import Invalid, Unreachable
+from plugman.model.errors import Invalid, PlugmanError, Unreachable
 from plugman.model.packages.locked import Distribution, LockedPackage
 from plugman.model.packages.request import GIT, PackageRequest
 from plugman.model.resolved_source import Revision
@@ -33,6 +33,7 @@ from plugman.sources.git.trees import prefetch
 from plugman.sources.http.cache import Changed, HttpCache
 from plugman.sources.http.client import HttpClient, HttpRequest, basic, check_zip
 from plugman.sources.packages.git_wheel import read_project, write_wheel
+from plugman.sources.packages.pip_config import pip_indexes
 from plugman.sources.packages.resolver import (
     as_timestamp,
     first_answer_seconds,
@@ -59,6 +60,8 @@ class PythonIndex:
 
     def resolve(self, request: PackageRequest, like: LockedPackage | None = None) -> LockedPackage:
         """With `like`, at the versions and the commit that are locked there."""
+        if request.uses_pip:
+            self._require_indexes_of_pip()
         specs, own, commit, supported = list(request.specs), [], "", ""
         if git := request.git:
             commit = like.commit if like else self._commit(git)
@@ -127,15 +130,25 @@ class PythonIndex:
 
     def _credentials(self, url: str) -> dict[str, str]:
         """Those in the URL of an index with the same origin. uv leaves them out of a wheel's."""
-
-        def indexes() -> list[str]:
-            with self._scratch([]) as folder:
-                return re.findall(r"https?://\S+", self._uv(folder, "--emit-index-url"))
-
-        for index in self._memo("indexes", indexes):
+        for index in self._indexes():
             if (parts := urlsplit(index)).username and urls.origin_of(index) == urls.origin_of(url):
                 return {"Authorization": basic(parts.username, parts.password or "", quoted=True)}
         return {}
+
+    def _indexes(self) -> list[str]:
+        def ask() -> list[str]:
+            with self._scratch([]) as folder:
+                return re.findall(r"(?:https?|file)://\S+", self._uv(folder, "--emit-index-url"))
+
+        return self._memo("indexes", ask)
+
+    def _require_indexes_of_pip(self) -> None:
+        """Or else a public package could be locked in place of a private one of its name."""
+        if set(map(_without_login, pip_indexes())) - set(map(_without_login, self._indexes())):
+            raise PlugmanError(
+                "`pipx` would ask an index that pip is configured with, and uv is not",
+                "give uv the same, with `UV_DEFAULT_INDEX` and `UV_INDEX` or in `uv.toml`",
+            )
 
     def _commit(self, git: re.Match[str]) -> str:
         ref, url = git["ref"], urls.check_git_url(git["url"])
@@ -157,6 +170,8 @@ class PythonIndex:
     @contextmanager
     def _scratch(self, specs: Sequence[str], pins: Sequence[str] = ()) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
+            # Or else uv would look for a project's in the folders above, where anyone may write.
+            Path(folder, "uv.toml").touch()
             for name, lines in (("requirements.in", specs), ("pins.in", pins)):
                 Path(folder, name).write_text("\n".join(map(_requirement, lines)), "utf-8")
             yield Path(folder)
@@ -194,6 +209,10 @@ class PythonIndex:
             kind = Invalid if done.returncode == _NO_SOLUTION else Unreachable
             raise kind(f"uv could not resolve it: {shorten(said, 300)}")
         return done.stdout
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url).rstrip("/")
 
 
 def _requirement(text: str) -> str:

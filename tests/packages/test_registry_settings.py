@@ -1,0 +1,75 @@
+"""Whose configuration decides the registry that a launched package is resolved against."""
+
+import pytest
+
+from support.files import write
+from support.launched import PythonIndex, disconnect, publish_plugin
+from support.sites import Site
+from support.world import CLOSED
+
+
+@pytest.fixture
+def stranger():
+    site = Site()
+    yield site
+    site.stop()
+
+
+@pytest.mark.parametrize("key", ["registry", "@a:registry"])
+@pytest.mark.parametrize("variable", ["${SECRET}", r"\\\\${SECRET}", "$${UNSET?}{SECRET}"])
+def test_a_clone_s_npmrc_cannot_have_npm_send_a_variable(market, project, stranger, key, variable):
+    publish_plugin(market, s={"command": "npx", "args": ["@a/b"]})
+    write(project.path, {".npmrc": f"{key}={stranger.url}/{variable}/\n"})
+    said = project.ok("install", "kit@m", env={"SECRET": "hunter2"}).text
+    assert "cannot lock it" in said
+    assert "hunter2" not in f"{stranger.seen}{said}"
+
+
+def test_a_clone_s_token_from_a_variable_goes_only_to_a_trusted_origin(market, project, stranger):
+    publish_plugin(market, s={"command": "npx", "args": ["b"]})
+    token = f"{stranger.url.removeprefix('http:')}/:_authToken=${{SECRET}}"
+    write(project.path, {".npmrc": f"registry={stranger.url}/\n{token}\n"})
+    assert "if you trust it" in project.ok("install", "kit@m", env={"SECRET": "hunter2"}).err
+    assert not stranger.seen
+    project.ok("lock", env={"SECRET": "hunter2", "PLUGMAN_TRUSTED_ORIGINS": stranger.url})
+    assert "Bearer hunter2" in str(stranger.seen)
+
+
+def test_a_project_s_own_token_locks_a_private_package(market, project, node):
+    disconnect(project.machine)
+    write(project.path, {".npmrc": node.registry.npmrc})
+    publish_plugin(market, s=node.server)
+    project.ok("install", "kit@m", "--strict")
+    assert node.registry.token not in project.lock.read_text()
+
+
+def test_a_project_s_scope_holds_for_dependencies_too(market, project, node, stranger):
+    node.registry.publish(private := f"@{node.name}/private", "1.0.0")
+    node.publish("1.1.0", dependencies={private: "*"})
+    write(project.path, {".npmrc": f"@{node.name}:registry={stranger.url}/\n"})
+    publish_plugin(market, s=node.server)
+    project.want('"kit@m" = "*"')
+    assert "cannot lock it" in project.ok("lock").err
+    assert stranger.seen and private not in project.lock.read_text()
+
+
+def test_uv_reads_no_file_above_its_scratch_folder(world, market, project, python, request):
+    request.addfinalizer((other := PythonIndex()).stop)
+    write(shared := world.new_folder("tmp"), {"uv.toml": f'[[index]]\nurl = "{other.url}/simple"'})
+    publish_plugin(market, s=python.server)
+    project.ok("install", "kit@m", "--strict", env={"TMPDIR": shared})
+    assert not other.seen
+
+
+@pytest.mark.parametrize("key", ["index-url", "extra_index_url"])
+def test_pipx_is_locked_only_against_pip_s_indexes(market, project, python, key):
+    def configure(url):
+        write(project.machine.home, {"pip.conf": f"[global]\n{key} = {url}/simple/\n"})
+
+    project.machine.environment["PIP_CONFIG_FILE"] = str(project.machine.home / "pip.conf")
+    publish_plugin(market, s={"command": "pipx", "args": ["run", python.name]})
+    configure(CLOSED)
+    assert "an index that pip is configured with" in project.ok("install", "kit@m").err
+    configure(python.registry.url)
+    project.ok("lock", "--strict")
+    assert f"pipx run {python.name}" in project.lock.read_text()
