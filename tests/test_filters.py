@@ -155,6 +155,30 @@ def test_what_the_catalog_entry_declares_is_filtered_too(world, market, project)
     assert "filtered-entry" in world.teammate(project).fails("sync").err
 
 
+def test_a_copy_that_eject_leaves_is_filtered_in_its_entry_too(world):
+    market, project = world.market("m"), world.project()
+    market.stage("kit", entry=hooks("echo left out"))
+    market.commit({"inner/list.json": market.catalog | {"plugins": [*market.entries.values()]}})
+    source = f'source = "github", repo = "{market.repo}", path = "inner/list.json"'
+    project.manifest.write_text(f"[marketplaces]\nm = {{ {source} }}\n")
+    project.ok("install", "kit@m", "--exclude", "hooks")
+
+    assert "as published" not in project.ok("eject").err
+    left = read(project.machine.claude_home / "plugins/ejected")
+    assert left and "left out" not in str(left)
+
+
+def test_a_left_out_skill_that_a_chosen_hook_reads_is_named(market, project):
+    script = Executable(f"#!/bin/sh\ncat {ROOT}/skills/plan/SKILL.md\n")
+    market.publish("kit", files=KIT | {"hooks/start.sh": script})
+    assert "refers to" not in project.ok("install", "kit@m", "--include", "skills/review").err
+
+    said = project.ok("install", "kit@m", "--include", "hooks", "--yes").err
+
+    assert "refers to `skills/plan/SKILL.md`" in said and "take `skills/plan` too" in said
+    assert skills(project) == []
+
+
 def test_a_folder_of_skills_is_filtered(world):
     world.repo("tips").commit({f"skills/{name}/SKILL.md": skill() for name in "ab"})
     project = world.project()

@@ -163,6 +163,42 @@ def test_a_merge_keeps_one_side_s_update_and_the_other_s_patch(market, patched):
     patched.ok("verify", "--upstream")
 
 
+def test_a_patched_plugin_is_outdated_only_when_upstream_moves(market, patched):
+    def status():
+        return [each["status"] for each in patched.run("outdated", "--json").json["plugins"]]
+
+    save(patched, {".claude-plugin/plugin.json": {"name": "mine", "version": "1.0.0"}}, "--yes")
+    patched.ok("install", "a@m", "--exclude", "hooks")
+    assert status() == ["current"]
+    market.publish("a", files=FILES | {"more.md": "More"})
+    assert status() == ["outdated"]
+
+
+def test_a_personal_patch_stays_out_of_git(market, patched):
+    market.publish("b", files=FILES)
+    patched.commit()
+    patched.ok("install", "b@m", "--local")
+    assert "add `--local`" in patched.fails("patch", "b").err
+    assert "the team's plugin" in patched.fails("patch", "a", "--local").err
+
+    write(patched.ok("patch", "b", "--local").out.strip(), {"notes.md": "mine"})
+    patched.ok("patch", "b", "--save", "--local")
+
+    assert (patched.folder_of("b@m") / "notes.md").read_text() == "mine"
+    assert patched.git("status", "--porcelain") == ""
+    patched.ok("verify", "--strict")
+    patched.ok("rollback")
+    assert (patched.folder_of("b@m") / "notes.md").read_text() == NOTES
+
+
+def test_saving_does_not_replace_a_patch_that_two_plugins_share(market, patched):
+    market.publish("b", files=FILES)
+    patched.want(f'"b@m" = {{ patch = "{PATCH}" }}')
+    patched.ok("install")
+    write(patched.ok("patch", "a").out.strip(), {"more.md": "More"})
+    assert "the patch of b@m too" in patched.fails("patch", "a", "--save").err
+
+
 def adding(path, mode="100644"):
     names = f"--- /dev/null\n+++ b/{path}\n"
     return f"diff --git a/{path} b/{path}\nnew file mode {mode}\n{names}@@ -0,0 +1 @@\n+x\n"
@@ -175,6 +211,7 @@ def adding(path, mode="100644"):
         (adding(".git/config"), "git repository"),
         (adding("docs/x.md"), "both a file and a folder"),
         (adding("link", "120000"), "only plain files"),
+        (adding("x", "644"), "`644`, the mode of `x`"),
         (adding("notes.md"), "has already"),
         (adding("x") + "+y\n", "does not have the lines that it counts"),
         (adding("package-lock.json") + adding("package.json"), "lockfile of Node packages"),

@@ -42,7 +42,7 @@ def write_marketplace(
                 source = environment.folder_of(locked)
                 shutil.copytree(source, staged, symlinks=True, dirs_exist_ok=True)
                 publish(staged, folder / path)
-        declared = host_entry(json.loads(locked.resolved.entry))
+        declared = host_entry(json.loads(locked.declarations))
         entries.append({"name": id.name, "source": f"./{path}", **declared})
     catalog = {"name": name, "owner": {"name": "plugman"}, "plugins": entries}
     write_file(folder / CATALOG_PATH, pretty_json(catalog))

@@ -47,7 +47,7 @@ def _patch(state: ProjectState, path: str) -> Patch:
 def _with_steps(
     state: ProjectState, locked: LockedPlugin, tree: Tree, spec: PluginSpec, transform: Transform
 ) -> LockedPlugin:
-    from plugman.model.plugin.parts import component_names
+    from plugman.model.plugin.parts import component_names, missed_components
 
     locked = replace(locked, transform=transform)
     try:
@@ -60,6 +60,11 @@ def _with_steps(
         ) from None
     if spec.filter:
         _check_names(spec.filter, component_names(patched), _locked_filter(state, locked.id))
+        for name, path, _ in missed_components(patched, spec.filter):
+            state.reporter.warn(
+                f"{locked.id}: what you chose refers to `{path}`, which is left out with `{name}`",
+                f"if it needs that file, take `{name}` too",
+            )
     components = Components(locked.plugin(tree))
     try:
         check_loadable(components)

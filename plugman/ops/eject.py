@@ -73,7 +73,7 @@ def eject(state: ProjectState) -> list[str]:
         have = {
             each.id for each in NativeInstall(state.project, environment).plugins() if each.record
         }
-    for id in (id for id in active if lock[id].transform.steps):
+    for id in (id for id in active if lock[id].transform.steps and names[id.marketplace]):
         state.reporter.warn(
             f"Claude Code installs all of {id} as published, with no filter or patch"
         )

@@ -45,6 +45,9 @@ def info(state: ProjectState, text: str) -> Info:
         text = str(plugin_at(marketplaces, text))
     request = PluginRequest.parse(text, fetcher.marketplaces)
     name, marketplace, range_ = request.name, request.marketplace, request.range or ANY
+    marketplace = marketplace or next(
+        (each.marketplace for each in state.merged.lock if each.name == name), None
+    )
     id = PluginId(name, marketplace) if marketplace else marketplaces.locate(name)
     name = marketplaces.marketplace(id.marketplace).catalog.current_name(name) or name
     id = PluginId(name, id.marketplace)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from plugman.context import ProjectState
@@ -55,7 +56,16 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         others = [*provider.releases(id, SearchDepth.RELEASES), *candidates.known(id)]
         versions = [best.version, *(c.version for c in others if not is_prerelease(c.version))]
         newest = max(versions, key=precedence)
-        if keep_if_unchanged(provider.examined(best).locked, preferences[id]) != locked:
+        offered = provider.examined(best).locked
+        if offered.digest == locked.digest:
+            # The project's patch and filter would make the same of it.
+            offered = replace(
+                offered,
+                transform=locked.transform,
+                namespace=locked.namespace,
+                default_enabled=locked.default_enabled,
+            )
+        if keep_if_unchanged(offered, preferences[id]) != locked:
             remark = "changed under the same version" if best.version == locked.version else None
             return OutdatedPlugin(locked, "outdated", best.version, newest, remark)
         return OutdatedPlugin(

@@ -13,6 +13,7 @@ from plugman.installer.changes import Changes
 from plugman.installer.fetch import Fetcher
 from plugman.installer.transaction import changing
 from plugman.locking.freshness import require_fresh
+from plugman.locking.personal import require_same_layer
 from plugman.locking.plan import Plan
 from plugman.locking.review import ApprovalOptions
 from plugman.model.errors import PlugmanError
@@ -23,12 +24,14 @@ from plugman.model.tree.digest import plugin_digest, records_of
 from plugman.model.tree.files import Tree
 from plugman.model.tree.patch import make_patch
 from plugman.store.aside import set_aside
+from plugman.store.checkout import Checkout
 from plugman.store.patches import patch_file
 from plugman.store.seeds import is_local_addition
 from plugman.system.atomic import publish, read_if_present, staging, write_file
 from plugman.system.folders import read_as_written, write_tree
 
 _FOLDER = "plugman-patches"
+_PERSONAL_FOLDER = "plugman.local.patches"
 _LEFT_BY_TOOLS = ("~", ".swp", ".orig", ".rej")
 
 
@@ -50,7 +53,7 @@ def save(state: ProjectState, name: str, approval: ApprovalOptions) -> Changes:
                 f"{id} or its patch has changed since `{draft.folder}` was made"
                 if draft.folder.exists()
                 else f"there are no edits of {id} to save",
-                f"run `plugman patch {id}`, and edit the folder that it prints",
+                f"run `plugman patch {id}{' --local' * state.is_personal}`, and edit the folder that it prints",
             )
         edited = draft.read()
         text = make_patch(draft.published, edited).encode()
@@ -58,31 +61,44 @@ def save(state: ProjectState, name: str, approval: ApprovalOptions) -> Changes:
         if not text and not declared:
             raise PlugmanError(f"there are no edits of {id} to save", f"edit `{draft.folder}`")
         path = declared or _free_path(state, str(id))
+        for other, spec in state.merged.manifest.plugins.items():
+            if other != id and spec.patch == path:
+                raise PlugmanError(
+                    f"`{path}` is the patch of {other} too, and saving would replace it",
+                    f"give {id} a copy of its own under its `patch` key",
+                )
+        if state.is_personal and (checkout := Checkout.around(state.project.root)):
+            checkout.exclude(f"{_PERSONAL_FOLDER}/")
         plan = Plan(state.with_patches({path: text or None}), approval=approval)
         plan.editor.require(id)
         plan.editor.set_key(id, "patch", path if text else None)
         plan.resolve(look_again=False)
         changes = plan.install()
         draft.record(plan.lock[id], edited)
-        state.reporter.note(f"saved `{path}`; commit it" if text else f"removed `{path}`")
+        advice = "" if state.is_personal else "; commit it"
+        state.reporter.note(f"saved `{path}`{advice}" if text else f"removed `{path}`")
         return changes
 
 
 def _free_path(state: ProjectState, stem: str) -> str:
     """A patch that the manifest no longer names is still somebody's work."""
-    path, number = f"{_FOLDER}/{stem}.patch", 1
+    folder = _PERSONAL_FOLDER if state.is_personal else _FOLDER
+    path, number = f"{folder}/{stem}.patch", 1
     while patch_file(state.project, path).exists():
-        path = f"{_FOLDER}/{stem}-{(number := number + 1)}.patch"
+        path = f"{folder}/{stem}-{(number := number + 1)}.patch"
     return path
 
 
 class _Draft:
     def __init__(self, state: ProjectState, name: str) -> None:
+        own = state.lock.keys() - state.pins.keys()
+        if not any(name in (id.name, str(id)) for id in own):
+            require_same_layer(state, name)
         manifest, lock = state.require_locked()
         fetcher = Fetcher.of(state)
         require_fresh(fetcher, manifest, lock)
         self._state = state
-        self.locked = lock[identify(name, lock.keys())]
+        self.locked = lock[identify(name, own)]
         self.published = fetcher.fetch([self.locked])[self.locked.id].tree
         self.folder = state.environment.folder / "edit" / self.locked.id.name
         self._note = self.folder.with_name(f"{self.folder.name}.json")

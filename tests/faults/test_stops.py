@@ -11,7 +11,7 @@ import time
 import pytest
 
 from support.faults import Snapshot, host_view, leftovers, processes_of, sabotaged, thorough
-from support.files import Executable, Link, hooks, read
+from support.files import Executable, Link, hooks, read, write
 from support.waiting import wait_until
 from support.world import PLUGMAN
 
@@ -32,8 +32,9 @@ class Change:
         self.new = self.state()
 
     def state(self):
-        personal = [path.read_bytes() for path in sorted(self.project.path.glob("plugman.local.*"))]
-        return host_view(self.project), self.project.state()[0][:2], personal
+        found = (self.project.path.glob(each) for each in ("plugman.local.*", "*/*.patch"))
+        others = [path.read_bytes() for paths in found for path in sorted(paths)]
+        return host_view(self.project), self.project.state()[0][:2], others
 
     def check_recovery(self):
         project = self.project
@@ -85,12 +86,17 @@ def prepare(name, world, market, project):
         shutil.copy(teammate.lock, project.lock)
     elif name in ("rollback", "prune", "seed build", "mirror build"):
         project.ok("update", "--yes")
+    elif name == "patch":
+        write(project.ok("patch", "a").out.strip(), {"first.md": "1"})
+        project.ok("patch", "a", "--save", "--yes")
+        write(project.ok("patch", "a").out.strip(), {"second.md": "2"})
     if name.endswith("build"):
         return Build(world, project, [*name.split(), "out"])
     commands = {
         "install": ["install", "far@m", "d@m"],
         "local": ["install", "--local", "far@m", "d@m"],
         "update": ["update", "--yes"],
+        "patch": ["patch", "a", "--save", "--yes"],
         "remove": ["remove", "a", "b"],
         "reinstall": ["sync", "--reinstall"],
         "prune": ["cache", "prune", "--grace", "0d"],
@@ -101,7 +107,7 @@ def prepare(name, world, market, project):
 @pytest.fixture(
     params=[
         *("first install", "install", "update", "remove", "sync", "reinstall", "local"),
-        *("rollback", "prune", "seed build", "mirror build"),
+        *("patch", "rollback", "prune", "seed build", "mirror build"),
     ]
 )
 def change(request, world, market, project):

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.completion import locked_id
-from plugman.cli.options import approval_options, examples, in_project
+from plugman.cli.options import approval_options, examples, in_project, local_option
 from plugman.cli.summary import show_result
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
@@ -12,6 +12,7 @@ from plugman.ops import patch
 @click.command("patch")
 @click.argument("id", shell_complete=locked_id)
 @click.option("--save", is_flag=True, help="Record the edits as a patch, and install them.")
+@local_option
 @approval_options
 @examples("plugman patch deploy-kit", "plugman patch deploy-kit --save")
 @in_project
@@ -30,4 +31,6 @@ def command(
         terminal.json({"path": folder})
         return
     terminal.line(folder)
-    terminal.note(f"edit the files there, then run `plugman patch {id} --save`")
+    terminal.note(
+        f"edit the files there, then run `plugman patch {id} --save{' --local' * state.is_personal}`"
+    )

@@ -42,8 +42,18 @@ def unused_files(plugin: Plugin, kept: Iterable[Usage], left_out: Sequence[Usage
     mentioned = index.reach(left_out, generously=False)
     suspects = owned | {path for path in mentioned if not path.lower().endswith(_PROSE)}
     suspects = {p for p in suspects if p not in JSON_FILES and not _IMPLICIT.fullmatch(p)}
-    gone = {path for each in left_out for path in each.files if not path.startswith("bin/")}
-    return suspects and suspects - index.reach(kept, generously=True, gone=gone)
+    return suspects and suspects - index.reach(kept, generously=True, gone=_own_files(left_out))
+
+
+def missed_files(plugin: Plugin, kept: Iterable[Usage], left_out: Sequence[Usage]) -> set[str]:
+    """Those that kept components name, but that cannot stay, since a host would load them."""
+    index = _Index(plugin, {each.folder for each in left_out if each.folder})
+    gone = _own_files(left_out)
+    return gone and gone & index.reach(kept, generously=True, gone=gone)
+
+
+def _own_files(components: Iterable[Usage]) -> set[str]:
+    return {path for each in components for path in each.files if not path.startswith("bin/")}
 
 
 class _Index:
@@ -69,7 +79,7 @@ class _Index:
     def reach(
         self, usages: Iterable[Usage], *, generously: bool, gone: Collection[str] = ()
     ) -> set[str]:
-        """`generously` also follows folders, and the bare names in code."""
+        """`generously` also follows folders, and the bare names in code. `gone` is not read."""
         pending: list[str] = []
         # Documents such as a README or a folder of notes mention everything, and use nothing.
         unread: list[str] = []
@@ -104,9 +114,11 @@ class _Index:
             pending += self.files_of(usage)
             scan(usage.declaration, "", is_code=True)
         while pending:
-            if (path := pending.pop()) in reached or path in gone or path not in self._plugin.tree:
+            if (path := pending.pop()) in reached or path not in self._plugin.tree:
                 continue
             reached.add(path)
+            if path in gone:
+                continue
             file, is_code = self._plugin.tree[path], not path.lower().endswith(_PROSE)
             if file.kind == "link":
                 found = find(self._plugin.root, path)
@@ -118,7 +130,7 @@ class _Index:
                 beside = (p for p in self._below[folder] if posixpath.dirname(p) == folder)
                 implicit = (p for p in beside if _IMPLICIT.fullmatch(posixpath.basename(p)))
                 follow(f"implicit {folder}", implicit)
-        return reached.union(unread)
+        return reached | set(unread).difference(gone)
 
 
 def _may_use_files(path: str) -> bool:

@@ -9,7 +9,7 @@ from plugman.model.errors import Invalid
 from plugman.model.plugin.bundles import bundle_path
 from plugman.model.plugin.components import CapabilityPlugin, Components, is_bundle
 from plugman.model.plugin.foreign_formats import HOOKS_PATH, OTHER_MANIFESTS, SERVERS_PATH
-from plugman.model.plugin.helper_files import Usage, unused_files
+from plugman.model.plugin.helper_files import Usage, missed_files, unused_files
 from plugman.model.plugin.markdown_components import SKILL_FILE, MarkdownComponents
 from plugman.model.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.model.plugin.transform import Edits, edited, layout_edits
@@ -48,6 +48,16 @@ class Component(NamedTuple):
 
 def component_names(plugin: Plugin) -> list[str]:
     return sorted({each.name for each in _components(_with(plugin, layout_edits(plugin)))})
+
+
+def missed_components(published: Plugin, chosen: Choice) -> list[Component]:
+    """The left-out ones whose own file a chosen one names."""
+    plugin = _with(published, layout_edits(published))
+    found = list(_components(plugin))
+    left_out = [each for each in found if not chosen.keeps(each.name)]
+    kept = [each.usage for each in found if chosen.keeps(each.name)]
+    missed = missed_files(plugin, kept, [each.usage for each in left_out])
+    return [each for each in left_out if each.path in missed]
 
 
 def leave_out(published: Plugin, chosen: Choice) -> tuple[Edits, Json]:

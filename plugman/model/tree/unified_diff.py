@@ -181,8 +181,10 @@ def _hunk(lines: deque[str], path: str | None) -> _Hunk:
 def _kind(patch: _FilePatch, old: File | None) -> Kind:
     kind = old.kind if old else "file"
     mode = patch.headers.get("new mode") or patch.headers.get("new file mode") or MODES[kind]
-    if kind == "link" or not re.fullmatch("100[0-7]{3}", mode):
+    if MODES["link"] in (MODES[kind], mode):
         raise Invalid(f"`{patch.new}` is a link, and a patch may write only plain files")
+    if not re.fullmatch("100[0-7]{3} *", mode):
+        raise Invalid(f"`{mode[:40]}`, the mode of `{patch.new}`, is not that of a plain file")
     return "exec" if int(mode, 8) & 0o100 else "file"
 
 
