@@ -32,7 +32,9 @@ _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow", "!": "y
 
 # Not one that names its project already, nor one for whoever keeps a mirror.
 _COMMAND = r"`plugman (?!mirror |[^`]*--global)"
-_PERSONAL_COMMAND = r"`plugman (install|remove|enable|disable|update|marketplace add) (?!--local)"
+_PERSONAL_COMMAND = (
+    r"`plugman (install|remove|enable|disable|update|patch|marketplace add) (?!--local)"
+)
 
 # GitHub's runner obeys `::name::` at the start of a line. It, Azure Pipelines and TeamCity obey
 # `##[`, `##vso[` and `##teamcity[` anywhere. .NET's comparisons skip some characters beyond ASCII.

@@ -53,7 +53,7 @@ def save(state: ProjectState, name: str, approval: ApprovalOptions) -> Changes:
                 f"{id} or its patch has changed since `{draft.folder}` was made"
                 if draft.folder.exists()
                 else f"there are no edits of {id} to save",
-                f"run `plugman patch {id}{' --local' * state.is_personal}`, and edit the folder that it prints",
+                f"run `plugman patch {id}`, and edit the folder that it prints",
             )
         edited = draft.read()
         text = make_patch(draft.published, edited).encode()

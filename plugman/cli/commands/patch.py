@@ -32,5 +32,5 @@ def command(
         return
     terminal.line(folder)
     terminal.note(
-        f"edit the files there, then run `plugman patch {id} --save{' --local' * state.is_personal}`"
+        f"edit the files there, then run `plugman patch {id} --save`"
     )
