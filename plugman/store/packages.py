@@ -22,7 +22,7 @@ from plugman.model.tree.digest import Difference, Records, differences
 from plugman.store.home import Home
 from plugman.store.node_cache import platform_name, records_from_json
 from plugman.system.atomic import STAGING, flush, overlay, write_file
-from plugman.system.folders import read_as_written, records_on_disk, survey
+from plugman.system.folders import changed_at, read_as_written, records_on_disk, survey
 from plugman.system.windows_paths import require_storable
 
 FOLDER = "packages"
@@ -61,7 +61,7 @@ def _has_changed(folder: Path, since_ns: int) -> bool:
         if not pending:
             break
         found = os.lstat(path := pending.popleft())
-        if found.st_ctime_ns > since_ns:
+        if changed_at(found) > since_ns:
             return True
         if stat.S_ISDIR(found.st_mode) and len(pending) < _MOST_LOOKED_AT:
             pending.extend(os.path.join(path, name) for name in os.listdir(path))
