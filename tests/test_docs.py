@@ -119,7 +119,13 @@ def test_the_reference_has_every_command_variable_and_limit():
     text = (ROOT / "docs/reference.md").read_text()
     assert [name for each in SECTIONS.values() for name in each if f"`{name}" not in text] == []
     found = git(ROOT, "grep", "--no-index", "-ohE", '"PLUGMAN_[A-Z_]+"', "--", "plugman/*.py")
-    internal = {"PLUGMAN_GIT_URL", "PLUGMAN_SERVING", "PLUGMAN_SERVER_PATH", "PLUGMAN_SKIP"}
+    internal = {
+        "PLUGMAN_BATCH_LINE",
+        "PLUGMAN_GIT_URL",
+        "PLUGMAN_SERVING",
+        "PLUGMAN_SERVER_PATH",
+        "PLUGMAN_SKIP",
+    }
     assert {name for name in found.replace('"', "").split() if name not in text} == internal
     sizes = {
         name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"

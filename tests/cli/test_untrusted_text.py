@@ -95,6 +95,7 @@ def test_text_that_no_runner_obeys_is_left_alone(line):
     assert defused(line) == line
 
 
+@pytest.mark.needs("sh")
 def test_a_hint_keeps_a_servers_name_as_one_word():
     hint = login_hint(SimpleNamespace(name="a; $(touch x)"))
     assert shlex.split(hint.split("`")[1]) == ["plugman", "mcp", "login", "a; $(touch x)"]

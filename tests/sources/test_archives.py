@@ -75,6 +75,12 @@ def test_a_path_cannot_leave_the_archive(saved, name):
             read(saved(data))
 
 
+def endless_name():
+    """Newer Pythons read a header in pieces, so the bytes must really be there."""
+    header = tar_header(tarfile.GNUTYPE_LONGNAME, size=1 << 30)
+    return gzip.compress(header + bytes(2 * limits.ARCHIVE_INDEX_BYTES), compresslevel=1)
+
+
 @pytest.mark.parametrize(
     ("read", "data", "fault"),
     [
@@ -84,7 +90,7 @@ def test_a_path_cannot_leave_the_archive(saved, name):
         (read_tar, tar_header(tarfile.LNKTYPE, linkname="/file"), "would leave its folder"),
         (read_zip, claiming(limits.PLUGIN_BYTES + 1, zipped({"a": ""})), "the limit"),
         (read_tar, tar_header(size=limits.PLUGIN_BYTES + 1), "the limit"),
-        (read_tar, tar_header(tarfile.GNUTYPE_LONGNAME, size=1 << 30), "the limit"),
+        (read_tar, endless_name(), "the limit"),
         (read_zip, b"<html>Sign in</html>", "not a valid zip"),
         (read_tar, packed({"a": bytes(range(256)) * 99})[:-99], "not a valid tar"),
     ],
