@@ -50,7 +50,11 @@ class ProjectPolicy:
         """With the mirror's revocations, which are read afresh: a fetch may have changed them."""
         from plugman.store.revocations import revocations
 
-        return self._own_bans.adding(revocations(Home.locate()))
+        return self._own_bans.adding(revocations(self._home))
+
+    @cached_property
+    def _home(self) -> Home:
+        return Home.locate()
 
     @cached_property
     def _own_bans(self) -> "Bans":

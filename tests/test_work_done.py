@@ -59,3 +59,21 @@ def test_sharing_with_a_second_project_saves_no_record_for_each_plugin(world, ma
 
     one, *many = market.entries
     assert saves(one) == saves(*many)
+
+
+def test_claude_codes_folders_are_not_located_again_for_each_plugin(world, market):
+    for number in range(8):
+        market.stage(f"p{number}")
+    market.commit()
+
+    def lookups(*names):
+        project = world.project(market, machine=world.new_machine())
+        paths = seen_by(project, "install", *(f"{name}@m" for name in names))["paths"]
+        return sum(path.endswith("/remote-settings.json") for path in paths)
+
+    one, *many = market.entries
+    assert 0 < lookups(one) == lookups(*many)
+
+
+def test_verify_loads_nothing_that_starts_a_program(installed):
+    assert not {"subprocess", "filelock", "platform"} & {*seen_by(installed, "verify")["modules"]}

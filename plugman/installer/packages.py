@@ -1,7 +1,6 @@
 """Installing the locked packages that servers launch: hash-checked, with no script and no build."""
 
 import os
-import platform
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
@@ -104,6 +103,8 @@ def unpack(fetcher: Fetcher, package: LockedPackage, folder: Path) -> tuple[Reco
 
 def node_platform() -> dict[str, str]:
     """This machine, in npm's words."""
+    import platform
+
     machine = platform.machine().lower()
     libc = "musl" if platform_name().endswith("-musl") else "glibc"
     return {"os": sys.platform, "cpu": _NODE_CPUS.get(machine, machine), "libc": libc}

@@ -59,7 +59,7 @@ def has_channel(locked: PluginEntry) -> bool:
 def warn_of_channels(state: ProjectState, changes: Changes) -> None:
     selection = changes.selection or {}
     for id in sorted({*changes.switched, *(move.id for move in changes.moves)} & selection.keys()):
-        if "claude" in state.hosts and selection[id].enabled and has_channel(selection[id].locked):
+        if selection[id].enabled and has_channel(selection[id].locked) and "claude" in state.hosts:
             state.reporter.warn(
                 f"the channel of {id} will not start: Claude Code allows channels by plugin and "
                 f"marketplace, and knows this one as `{id.name}@{state.environment.name}`",

@@ -48,10 +48,11 @@ class Cache:
     def __init__(self, home: Home, reporter: Reporter) -> None:
         self._home = home
         self._reporter = reporter
+        self._root = home.cache
         self._staging_area = home.cache / STAGING
 
     def folder(self, locked: LockedPlugin) -> Path:
-        return self._home.cache / locked.id.marketplace / locked.id.name / locked.cache_name
+        return self._root.joinpath(locked.id.marketplace, locked.id.name, locked.cache_name)
 
     def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
@@ -163,10 +164,14 @@ class Cache:
         return VerifiedTree(tree, records) if intact else None
 
     def _listing_file(self, locked: LockedPlugin) -> Path:
-        return self.folder(locked).with_name(f"{locked.cache_name}.listing")
+        return self._beside(locked, "listing")
 
     def _origins_file(self, locked: LockedPlugin) -> Path:
-        return self._listing_file(locked).with_suffix(".origins")
+        return self._beside(locked, "origins")
+
+    def _beside(self, locked: LockedPlugin, suffix: str) -> Path:
+        name = f"{locked.cache_name}.{suffix}"
+        return self._root.joinpath(locked.id.marketplace, locked.id.name, name)
 
 
 def _last_change(folder: Path) -> int:

@@ -7,9 +7,7 @@ place, so it can only tighten them.
 import functools
 import os
 import re
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -257,6 +255,9 @@ def computed_settings(source: SettingsDocument) -> SettingsDocument | None:
 @functools.cache
 def _output(path: str, timeout_ms: int, period: int) -> bytes:
     """The helper runs once for each refresh `period`, and never in a project's folder."""
+    import subprocess
+    import tempfile
+
     # Files, because a child that the helper leaves behind would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:

@@ -85,8 +85,11 @@ class HostValues:
 class SavedValues:
     def __init__(self, files: ClaudeFiles, id: str) -> None:
         self.id = id
-        self.data = files.data_folder(id)
         self._files = files
+
+    @cached_property
+    def data(self) -> Path:
+        return self._files.data_folder(self.id)
 
     @property
     def is_linked(self) -> bool:
@@ -192,7 +195,7 @@ def _tables(files: ClaudeFiles) -> dict[str, Path]:
 
 def _store_file(files: ClaudeFiles, id: str) -> Path:
     readable = re.sub(r"[^A-Za-z0-9_-]", "_", id)
-    return files.plugins / "store" / f"{readable}-{fingerprint(id, 12)}.json"
+    return files.plugins.joinpath("store", f"{readable}-{fingerprint(id, 12)}.json")
 
 
 def _hash(value: Any) -> str:

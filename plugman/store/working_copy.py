@@ -255,8 +255,9 @@ class WorkingCopy:
 
     def _metadata(self, paths: list[str]) -> tuple[str, int]:
         """Its fingerprint, and when a file last changed. State changes a folder's times."""
+        folder = str(self.folder)
         try:
-            found = [os.lstat(self.folder), *(os.lstat(f"{self.folder}/{p}") for p in paths)]
+            found = [os.lstat(folder), *(os.lstat(f"{folder}/{path}") for path in paths)]
             receipt = receipt_file(self.folder).stat()
         except OSError:
             return "", 0

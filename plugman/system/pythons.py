@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,6 +55,8 @@ def _candidates(wanted: str) -> Iterator[str]:
 
 def _output(*line: str) -> str:
     """Empty if it fails."""
+    import subprocess
+
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
             line,

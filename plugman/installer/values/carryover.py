@@ -173,7 +173,7 @@ class Carryover:
         """This project's owners, those that it had at earlier paths, and everyone's."""
         owners, home = owners_of(self._environment), self._home
         for each in plugins:
-            claim_by_marketplace(owners, each.resolved, each.publisher, self._project)
+            claim_by_marketplace(owners, each.resolved, each.publisher, self._project, self._files)
         if self._project.is_global:
             return owners, [], Groups(owners)
         switched = enabled_plugins(self._project.root / LOCAL_SETTINGS)
@@ -295,7 +295,8 @@ class Carryover:
         self, owners: Owners, former: list[Owners], group: Group, owner: Owner, plugin: _Plugin
     ) -> None:
         """Nothing that the plugin already has is overwritten."""
-        mine, donors = values_of(owner), list(self._donors(owners, former, plugin))
+        mine = SavedValues(self._files, owner.id)
+        donors = list(self._donors(owners, former, plugin))
         if claimant := owners.find(plugin.name, plugin.claimant):
             values_of(claimant).unlink()
             donors.insert(0, _Donor(values_of(claimant), owners, claimant))

@@ -42,14 +42,14 @@ def is_same_project(environment: Environment, project: Project, name: str) -> bo
 
 
 def claim_by_marketplace(
-    owners: Owners, resolved: ResolvedSource, publisher: str, project: Project
+    owners: Owners, resolved: ResolvedSource, publisher: str, project: Project, files: ClaudeFiles
 ) -> None:
     """Recognise the values of a plugin that was not installed when its owner was worked out."""
     name, home = resolved.id.name, owners.environment.home
     if owners.find(name, publisher) or isinstance(resolved.marketplace, InlineSource):
         return
     place = publisher_of(replace(resolved, source=RelativeSource("")), project, home)
-    parked = SavedValues(ClaudeFiles.locate(), f"{owners.host_id(name)}-{fingerprint(place, 8)}")
+    parked = SavedValues(files, f"{owners.host_id(name)}-{fingerprint(place, 8)}")
     if (owner := owners.find(name, place)) and not owner.digests:
         owner.publisher = publisher
     elif parked.hashes():

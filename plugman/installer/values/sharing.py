@@ -100,7 +100,7 @@ class Group:
 
     def keys(self) -> set[str]:
         """What is shared, or is about to be."""
-        offered = (values_of(o).hashes().keys() - set(o.own) for _, o in self.peers)
+        offered = (self._values_of(o).hashes().keys() - set(o.own) for _, o in self.peers)
         return set(self.shared.hashes()).union(*offered)
 
     def receives(self, member: Member) -> bool:
@@ -129,12 +129,15 @@ class Group:
         self.share()
         owner.own = [each for each in owner.own if each != key]
         owner.from_before_sharing = [each for each in owner.from_before_sharing if each != key]
-        values_of(owner).write({key: value})
+        self._values_of(owner).write({key: value})
         if self.is_in_use():
             self.shared.write({key: value})
         self._here.save()
         self._host.refresh()
         self.share()
+
+    def _values_of(self, owner: Owner) -> SavedValues:
+        return SavedValues(self._host.files, owner.id)
 
     def _read(self, values: SavedValues) -> Json:
         return self._host.of(values.id)
@@ -158,7 +161,7 @@ class Group:
         shared = self._read(self.shared)
         offers: dict[str, list[tuple[Member, Any]]] = defaultdict(list)
         for member in self.members:
-            owner, values = member.owner, values_of(member.owner)
+            owner, values = member.owner, self._values_of(member.owner)
             now = self._read(values)
             for key in (now.keys() | owner.shared.keys()) - {DATA, *owner.own}:
                 mine, was = value_hash(now.get(key)), owner.shared.get(key)
@@ -176,7 +179,7 @@ class Group:
             yield partial(self.shared.write, changes)
 
     def _hand_out(self, member: Member) -> _Steps:
-        owner, values = member.owner, values_of(member.owner)
+        owner, values = member.owner, self._values_of(member.owner)
         shared, now, receives = self._read(self.shared), self._read(values), self.receives(member)
         before = dict(owner.shared), list(owner.own)
         changes: Json = {}
@@ -204,7 +207,7 @@ class Group:
             yield member.owners.save
 
     def _share_data(self, member: Member) -> _Steps:
-        owner, values = member.owner, values_of(member.owner)
+        owner, values = member.owner, self._values_of(member.owner)
         if values.is_linked:
             if not owner.is_installed:
                 yield values.unlink
@@ -220,7 +223,7 @@ class Group:
             yield partial(self._join_data, member, is_newer=mine not in ("", shared, was))
 
     def _join_data(self, member: Member, *, is_newer: bool) -> None:
-        owner, values = member.owner, values_of(member.owner)
+        owner, values = member.owner, self._values_of(member.owner)
         if not owner.is_installed:
             if is_newer:
                 values.move_data_to(self.shared)

@@ -33,6 +33,8 @@ class Installation:
         self.cached: dict[PluginId, Tree] = {}
         self.working: dict[PluginId, Tree] = {}
         """With `cached`, the copies that have been found intact."""
+        self.recomputed: set[LockedPlugin] = set()
+        """The entries whose claims have been checked against a working copy."""
 
     @property
     def exists(self) -> bool:
@@ -87,6 +89,8 @@ class Installation:
         for code, path in found.differences:
             yield Diagnostic.of(id, code, f"`{path}` {_DIFFERENCES[code]}", path)
         yield from mismatches(id, found.mismatches)
+        if found.published is not None:
+            self.recomputed.add(locked)
         if found.lacks_modules:
             yield Diagnostic.of(id, "packages-missing", "its Node packages are not installed")
         yield from _extra_files(id, found.extras)

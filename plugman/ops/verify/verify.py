@@ -187,7 +187,7 @@ def _check_contents(
             plugin = locked.plugin(tree) if published else Plugin(id, tree, locked.declarations)
             report.diagnostics += findings(locked, plugin.tree)
             components = Components(plugin)
-            if published:
+            if published and locked not in installation.recomputed:
                 report.diagnostics += mismatches(id, locked.mismatches(components))
             check_loadable(components)
             report.diagnostics += unlocked_downloads(locked, components.plugin)
