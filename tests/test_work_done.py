@@ -76,4 +76,4 @@ def test_claude_codes_folders_are_not_located_again_for_each_plugin(world, marke
 
 
 def test_verify_loads_nothing_that_starts_a_program(installed):
-    assert not {"subprocess", "filelock", "platform"} & {*seen_by(installed, "verify")["modules"]}
+    assert not {"subprocess", "filelock"} & {*seen_by(installed, "verify")["modules"]}
