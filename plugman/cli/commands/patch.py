@@ -31,6 +31,4 @@ def command(
         terminal.json({"path": folder})
         return
     terminal.line(folder)
-    terminal.note(
-        f"edit the files there, then run `plugman patch {id} --save`"
-    )
+    terminal.note(f"edit the files there, then run `plugman patch {id} --save`")

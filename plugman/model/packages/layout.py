@@ -46,7 +46,9 @@ exec "$python" "$@"
 _START_PY = """\
 import os, runpy, site, sys
 here = os.path.dirname(os.path.abspath(__file__))
+standard = len(sys.path)
 site.addsitedir(os.path.join(here, {site!r}))
+os.environ["PYTHONPATH"] = os.pathsep.join(sys.path[standard:])  # For its own children.
 sys.argv[: 1 + int(os.environ.pop("PLUGMAN_SKIP"))] = [os.path.join(here, "bin", {program!r})]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
