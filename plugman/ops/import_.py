@@ -82,7 +82,7 @@ def import_plugins(state: ProjectState, *, may_be_empty: bool = False) -> Import
                     channels.add(installed.id)
         plan = _largest_plan(state, fetcher, found, result)
         result.failed = sorted(result.left_out.keys() - channels)
-        if result.left_out and not plan.manifest.plugins:
+        if (result.failed if may_be_empty else result.left_out) and not plan.manifest.plugins:
             raise PlugmanError(
                 "none of the plugins could be locked, so they all stay with Claude Code",
                 details=[f"{id}: {why}" for id, why in result.left_out.items()],

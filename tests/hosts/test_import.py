@@ -232,6 +232,13 @@ def test_a_channel_stays_with_claude_code(market, user):
     assert "the channel of chat@m will not start" in user.ok("install", "chat@m").err
 
 
+def test_init_sets_up_a_repository_that_has_only_a_channel(market, user):
+    market.publish("chat", channels=[{"server": "s"}], mcpServers={"s": {"command": "true"}})
+    install(user, "chat@m")
+    assert "it is a channel" in user.ok("init").err
+    assert (user.lock.exists(), user.claude().names) == (True, ["chat"])
+
+
 def test_a_mod_finds_its_store(market, user):
     counter = """export function register(on) {
       on('session.start', async ($, e, next) => {

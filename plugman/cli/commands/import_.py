@@ -29,14 +29,14 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         fail_if_banned(imported.changes)
     else:
         show_result(terminal, imported.changes)
-    fail_if_incomplete(imported)
+    fail_if_incomplete(imported, is_local=state.is_personal)
 
 
-def fail_if_incomplete(imported: Imported) -> None:
+def fail_if_incomplete(imported: Imported, *, is_local: bool = False) -> None:
     if imported.failed:
         raise PlugmanError(
             f"the lock was written without {', '.join(imported.failed)}",
-            "deal with the warnings above, then run `plugman import`",
+            f"deal with the warnings above, then run `plugman import{' --local' * is_local}`",
         )
 
 
