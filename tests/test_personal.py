@@ -275,3 +275,10 @@ def test_it_names_a_host_that_goes_on_loading_a_global_plugin(market, team, host
     said = team.ok("disable", "--local", "mine").err
 
     assert f"the host `{host}` still loads your global mine here" in said
+
+
+def test_a_plugin_that_comes_back_disabled_names_the_command_that_enables_it(team):
+    team.ok("disable", "--local", "app")
+    team.ok("remove", "app")
+    team.git("checkout", "--", ".")
+    assert "`plugman enable --local app@m` turns it on" in team.ok("sync").out

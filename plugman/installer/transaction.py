@@ -112,7 +112,8 @@ def with_advice(state: ProjectState, changes: Changes) -> Changes:
     warn_of_channels(state, changes)
     warn_of_unset_options(state, changes)
     report_personal(state, changes)
-    return changes
+    off = [id for id, is_on in state.personal.choices.items() if not is_on]
+    return replace(changes, off_for_user={*off, *state.overlay.off_with})
 
 
 @contextmanager
