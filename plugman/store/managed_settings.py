@@ -22,17 +22,13 @@ from plugman.model.policy_documents import WSL_INHERITS, PolicyDocuments, Settin
 from plugman.model.sources import LocalSource, MarketplaceSource
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.home import Home
+from plugman.store.managed_folders import FOLDER_VARIABLE, managed_folders, settings_files
 from plugman.store.revocations import revocation_paths
 from plugman.system.atomic import read_if_present
 from plugman.system.json_edit import read_json
 from plugman.system.programs import safe_environment
 
 _FILES_VARIABLE = "PLUGMAN_POLICY"
-_FOLDER_VARIABLE = "PLUGMAN_MANAGED_SETTINGS_DIR"
-_SYSTEM_FOLDERS = {
-    "darwin": "/Library/Application Support/ClaudeCode",
-    "win32": r"C:\Program Files\ClaudeCode",
-}
 _PROFILES = Path("/Library/Managed Preferences")
 _PROFILE = "com.anthropic.claudecode.plist"
 _REGISTRY_KEY = r"SOFTWARE\Policies\ClaudeCode"
@@ -48,7 +44,7 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
         remote = _of_file(claude.config / "remote-settings.json")
         machine = _of_machine()
         ranked = [machine]
-        if folder := os.environ.get(_FOLDER_VARIABLE):
+        if folder := os.environ.get(FOLDER_VARIABLE):
             os.listdir(folder)  # A misspelt folder must not pass for an empty policy.
             ranked.append([_of_folder(Path(folder))])
         own, *further = (_in_force(sources, remote) for sources in ranked)
@@ -78,12 +74,6 @@ def as_judged(source: MarketplaceSource, project: Path) -> Json:
     # Resolved, so that neither `..` nor a link leads out of an approved folder.
     path = os.path.realpath(project / os.path.expanduser(source.path))
     return {"source": source.kind, "path": path} | direct
-
-
-def managed_folders() -> list[Path]:
-    """Where an administrator's files are: the machine's own folder, then any that is added."""
-    named = _SYSTEM_FOLDERS.get(sys.platform, "/etc/claude-code"), os.environ.get(_FOLDER_VARIABLE)
-    return [Path(each) for each in named if each]
 
 
 def policy_paths() -> list[Path]:
@@ -174,9 +164,7 @@ def _of_personal_file(path: Path) -> SettingsDocument:
 
 
 def _of_folder(folder: Path) -> SettingsDocument:
-    main, drop_ins = folder / "managed-settings.json", folder / "managed-settings.d"
-    names = sorted(os.listdir(drop_ins)) if drop_ins.is_dir() else []
-    extra = [drop_ins / n for n in names if n.endswith(".json") and not n.startswith(".")]
+    main, *extra = settings_files(folder)
     values: Json = {}
     for path in (main, *extra):
         values = _merged(values, read_json(path))

@@ -13,7 +13,7 @@ from plugman.model.ids import PluginId
 from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
 from plugman.policy.policy import Policy
-from plugman.store import managed_settings
+from plugman.store import managed_folders, managed_settings
 from support.files import Executable, write
 from support.platforms import needs
 
@@ -111,7 +111,7 @@ def test_a_helper_replaces_the_managed_files_at_every_command(world, installed):
 def machine(tmp_path, monkeypatch):
     """A scratch folder in the place of the machine's own."""
     monkeypatch.setattr(
-        managed_settings, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin"), tmp_path)
+        managed_folders, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin"), tmp_path)
     )
     monkeypatch.setattr(managed_settings, "_PROFILES", tmp_path)
     monkeypatch.setattr(managed_settings, "_WINDOWS_DRIVE", tmp_path / "c")
