@@ -10,7 +10,7 @@ import pytest
 
 from support.faults import sabotaged
 from support.files import Executable, Link, skill, write
-from support.starts import check
+from support.starts import check, start
 from support.tools import PATH, ROOT, require
 from support.tracing import is_fast, newest_note, settle, traced
 from support.upstream import plugin_files
@@ -208,13 +208,6 @@ def excluding(project, file, key=None):
         project.machine.git_config(key, f"~/{file}")
 
 
-def shadowing(project, program):
-    write(
-        project.machine.home, {f"bin/{program}": Executable("#!/bin/sh\necho broken >&2\nexit 1")}
-    )
-    project.machine.environment["PATH"] = f"{project.machine.home}/bin:{PATH}"
-
-
 CHANGES = {
     plain: {
         "edit": lambda p: same_size_edit(p.folder_of("a@m") / SKILL),
@@ -271,7 +264,7 @@ CHANGES = {
     },
     stale_node_lockfile: {
         "edit": lambda p: same_size_edit(p.folder_of("n@other") / SKILL),
-        "another npm": lambda p: shadowing(p, "npm"),
+        "no npm": variable("PATH", os.devnull),
     },
 }
 
@@ -295,13 +288,17 @@ def test_with_no_links_another_projects_data_does_not_slip_past(world, installed
     assert (data_of(project) / "notes").read_text() == "second"
 
 
-def test_an_edit_just_before_a_command_ends_is_not_taken_as_checked(world, market, project):
+@pytest.mark.parametrize("change", ["echo x >> {file}", "mv {skill} {old} && mv {new} {skill}"])
+def test_an_edit_as_a_command_ends_is_not_taken_as_checked(world, market, project, change):
     """This `git` edits the working copy when it is asked about a personal file, as all checks do."""
     market.publish("a")
+    project.ok("install")
     project.ok("install", "--local", "a@m")
     file, counter = project.folder_of("a@m") / SKILL, world.folder / "count"
+    old, new = world.folder / "old", world.folder / "new"
+    command = change.format(file=file, skill=file.parent, old=old, new=new)
     script = (
-        f'#!/bin/sh\necho >> {counter}\n[ $(wc -l < {counter}) = "$AT" ] && echo x >> {file}\n'
+        f'#!/bin/sh\necho >> {counter}\n[ $(wc -l < {counter}) = "$AT" ] && {command}\n'
         f'exec {shutil.which("git")} "$@"\n'
     )
     write(world.folder, {"bin/git": Executable(script)})
@@ -309,7 +306,9 @@ def test_an_edit_just_before_a_command_ends_is_not_taken_as_checked(world, marke
     project.ok("sync", "--verbose", env=path)
     for moment in range(1, len(counter.read_text()) + 1):
         counter.unlink()
-        project.ok("sync", "--verbose", env=path | {"AT": moment})
+        shutil.rmtree(old, ignore_errors=True)
+        write(new, {"SKILL.md": "x\n"})
+        project.ok("sync", "--verbose", env=path | {"AT": str(moment)})
         project.ok("sync")
         assert not file.read_text().endswith("x\n")
 
@@ -325,9 +324,8 @@ def test_the_first_sync_after_a_change_is_fast(installed, command):
 
 
 def test_it_imports_next_to_nothing(installed):
-    project = installed.at(".")
     for command in (["sync"], ["hook", "session-start"]):
-        result = project.ok(
+        result = installed.ok(
             *command, env={"PYTHONPROFILEIMPORTTIME": "1", "PYTHONPATH": f"{ROOT}/"}
         )
         after = result.err.partition(" plugman\n")[2]
@@ -348,8 +346,11 @@ def test_the_start_up_check_uses_the_notes_of_the_project_and_the_global_set(ins
 @pytest.mark.parametrize("setup", [stale_node_lockfile, banned])
 def test_the_start_up_check_repeats_a_warning_from_the_note(world, installed, setup):
     project = setup(world, installed)
-    shutil.rmtree(project.machine.plugman_home / "settled")
+    for note in project.machine.plugman_home.glob("settled/*"):
+        note.unlink()
     said = check(project, project.settings)
+    # Two syncs that ran at once may have cost each other their notes.
+    check(project, project.settings)
     result, seen = traced(project, "hook", "session-start")
     assert (result.json["systemMessage"], is_fast(seen)) == (said, True)
     assert "warning:" in said
@@ -389,3 +390,11 @@ def test_state_that_keeps_changing_does_not_end_it(installed):
         seen = traced(installed, "sync")[1]
         assert is_fast(seen)
         assert not [p for p in seen["paths"] if "memory.db" in p or re.search("/envs/.*/data/", p)]
+
+
+def test_starting_claude_code_does_not_end_it(installed):
+    start(installed)
+    settle(installed)
+    said, loaded = start(installed)
+    assert (said, loaded.names) == ([""], ["a", "b"])
+    fast(installed)

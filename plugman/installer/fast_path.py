@@ -218,6 +218,9 @@ def _search(
 def _is_older(path: str, facts: Facts, moment: int) -> bool:
     """By so much that a later edit cannot get the same time, however the disk rounds it."""
     times = facts[3::4]
+    # A folder that is moved here brings old files. New names, which do not count, set both times.
+    if 0 in times and (folder := os.stat(path)).st_ctime_ns != folder.st_mtime_ns:
+        times += (folder.st_ctime_ns,)
     # A deletion shows in the nearest folder that is left.
     while not times:
         path = os.path.dirname(os.path.abspath(path))
