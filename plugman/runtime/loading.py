@@ -264,5 +264,6 @@ def require_extra() -> None:
     if find_spec("mcp") is None:
         raise PlugmanError(
             "connecting to MCP servers needs the extra `plugman[runtime]`",
-            "in plugman's source folder, run `pipx install --force '.[runtime]'`",
+            "in plugman's source folder, run `uv tool install --force '.[runtime]'` "
+            "or `pipx install --force '.[runtime]'`",
         )
