@@ -9,6 +9,7 @@ from plugman.model.errors import Invalid
 from plugman.runtime.options import Option
 from support import files
 from support.mcp_server import declaration
+from support.tools import ROOT
 
 SECRET = "hunter22"
 
@@ -103,7 +104,7 @@ def test_setting_and_unsetting_leave_the_rest_of_the_settings_as_written(kit, pr
     [
         (option("number", max=9), ["1.5"], 1.5, [["ten"], ["nan"], ["10"], ["1", "2"]]),
         (option("boolean"), ["Yes"], True, [["maybe"]]),
-        (option("directory"), ["/"], "/", [[__file__], ["/no/such"]]),
+        (option("directory"), [str(ROOT)], str(ROOT), [[__file__], ["/no/such"]]),
         (option("file"), [__file__], __file__, [["/"]]),
         (option(options=["a", "b"]), ["a"], "a", [["c"], [""]]),
         (option(multiple=True), ["a", "b"], ["a", "b"], [[]]),

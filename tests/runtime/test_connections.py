@@ -193,6 +193,7 @@ async def test_no_process_is_left_even_if_the_caller_fails(connect):
     assert len(pids) == 4
 
 
+@pytest.mark.needs("sh")
 async def test_a_headers_helper_signs_requests(connect):
     with HttpServer() as server:
         helper = """echo "{\\"X-Who\\": \\"$CLAUDE_CODE_MCP_SERVER_NAME\\"}" """

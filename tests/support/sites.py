@@ -15,9 +15,10 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+import trustme
+
 from support.files import Executable, Link
 from support.platforms import SYSTEM_VARIABLES
-from support.tools import require
 
 
 class Authority:
@@ -25,14 +26,11 @@ class Authority:
 
     def __init__(self, folder):
         self.bundle, self.certificate, self.key = (folder / n for n in ("ca", "cert", "key"))
-        new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-        for rest in (
-            "-subj /CN=authority -keyout ca-key -out ca -addext keyUsage=keyCertSign",
-            "-subj /CN=site -keyout key -out cert -CA ca -CAkey ca-key "
-            "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-        ):
-            line = [require("openssl"), *new.split(), *rest.split()]
-            subprocess.run(line, cwd=folder, check=True, capture_output=True)
+        authority = trustme.CA()
+        issued = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(self.bundle)
+        issued.cert_chain_pems[0].write_to_path(self.certificate)
+        issued.private_key_pem.write_to_path(self.key)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(self.certificate, self.key)
 

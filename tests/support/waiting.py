@@ -1,9 +1,9 @@
 """Waiting for something that another process or task brings about."""
 
-import subprocess
 import time
 
 import anyio
+import psutil
 
 
 async def until(condition):
@@ -20,5 +20,7 @@ def wait_until(condition):
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
