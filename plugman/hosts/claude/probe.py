@@ -26,20 +26,20 @@ class LoadedCopy(NamedTuple):
     folder: Path
 
 
-class Answer(NamedTuple):
+class ProbeResult(NamedTuple):
     version: str
     plugins: list[LoadedCopy]
     errors: dict[str, str]
     """By plugin id."""
 
 
-def probe(folder: Path) -> Answer:
+def probe(folder: Path) -> ProbeResult:
     event = _first_event(folder)
     plugins, errors = (
         map(as_object, as_list(event.get(key, []))) for key in ("plugins", "plugin_errors")
     )
     copies = (LoadedCopy(str(each.get("source")), Path(str(each.get("path")))) for each in plugins)
-    return Answer(
+    return ProbeResult(
         str(event.get("claude_code_version")),
         [each for each in copies if not each.id.endswith("@builtin")],
         {str(each.get("plugin")): str(each.get("message")) for each in errors},

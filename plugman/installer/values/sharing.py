@@ -153,6 +153,8 @@ class Group:
             yield from self._collect()
             for member in self.members:
                 yield from self._hand_out(member)
+            if not self._host.files.plugins.exists():
+                return  # No plugin has data, and this may be a machine without Claude Code.
             for member in sorted(self.members, key=lambda each: each.rank, reverse=True):
                 yield from self._share_data(member)
 
