@@ -3,6 +3,7 @@
 import pytest
 
 from support.files import Link, write
+from support.tools import require
 from support.upstream import needs, plugin_files
 
 ABOUT = {"description": "A plugin", "author": {"name": "Acme"}}
@@ -64,6 +65,7 @@ def test_every_problem_is_reported_at_once(market, author):
 
 
 def test_a_plugin_on_its_own_fails_on_a_warning_only_if_strict(world):
+    require("git")
     project = world.project(in_git=False)
     assert "no components" in project.fails("validate").out
     write(project.path, plugin_files("a", skills="./absent"))

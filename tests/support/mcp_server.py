@@ -92,7 +92,8 @@ class Peer:
                 json.dumps({"pid": os.getpid(), "args": sys.argv[1:], "env": dict(os.environ)})
             )
         if name == "spawn":
-            return text(str(subprocess.Popen(["sleep", "60"]).pid))
+            child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
+            return text(str(child.pid))
         if name == "big":
             return text("y" * 200_000)
         if name == "picture":
