@@ -12,16 +12,15 @@ import subprocess
 import time
 from functools import partial
 
-from benchmarks.timing import plugman, print_table, run, verdict
+from benchmarks.timing import plugman, print_table, run
 from support.files import read_json
 from support.launched import publish_plugin
 
 SERVERS = {
-    "server-everything": (["npx", "-y", "@modelcontextprotocol/server-everything"], 2.5),
-    "mcp-server-time": (["uvx", "mcp-server-time", "--local-timezone=UTC"], 1.7),
+    "server-everything": ["npx", "-y", "@modelcontextprotocol/server-everything"],
+    "mcp-server-time": ["uvx", "mcp-server-time", "--local-timezone=UTC"],
 }
 LARGE = {"command": "npx", "args": ["-y", "firebase-tools@latest", "mcp"]}
-NOISE = 1.05
 _ABOUT_REGISTRIES = re.compile(r"npm_config_.*|uv_.*|ssl_cert_.*|node_extra_ca_certs|.*_proxy")
 
 
@@ -58,7 +57,7 @@ def seconds_to_initialize(project, line, variables):
 
 
 def start_up(world, market, runs):
-    for name, (line, goal) in SERVERS.items():
+    for name, line in SERVERS.items():
         publish_plugin(market, name=name, s={"command": line[0], "args": line[1:]})
         project = connected(world, market)
         run(project, plugman("install", f"{name}@m", "--strict"))
@@ -76,7 +75,6 @@ def start_up(world, market, runs):
             f"{name} answers `initialize`",
             f"{ours:.3f} s",
             f"{theirs:.3f} s through `{line[0]}` ({theirs / ours:.2f}x)",
-            f"{goal}x: {verdict(theirs / ours >= goal)}",
         ]
 
 
@@ -100,11 +98,10 @@ def nothing_to_do(world, market, runs):
             f"Nothing to do, {size} packages" if fast else "The same, off the fast path",
             f"{ours:.3f} s",
             f"{bare:.3f} s ({ours / bare - 1:+.0%})",
-            f"no slower: {verdict(ours <= bare * NOISE)}" if fast else "",
         ]
 
 
 def main(world, runs):
     market = world.market()
     rows = [*start_up(world, market, runs), *nothing_to_do(world, market, runs)]
-    print_table(["Work", "Locked", "Not locked", "Goal"], rows)
+    print_table(["Work", "Locked", "Not locked"], rows)

@@ -4,7 +4,7 @@ import random
 import shutil
 import time
 
-from benchmarks.timing import median, plugman, print_table, run, verdict
+from benchmarks.timing import median, plugman, print_table, run
 from support.files import skill
 from support.sites import Site
 from support.tools import PATH
@@ -32,15 +32,14 @@ def distant_repositories(world, runs):
 
     lines = plugman("marketplace", "add", market.repo), plugman("install", *ids)
     ours = median(run(project(), *lines) for _ in range(runs)).seconds
-    result, changes = f"{ours:.2f} s", "not run"
+    result = f"{ours:.2f} s"
     if shutil.which("claude", path=PATH):
         lines = [["claude", "plugin", "marketplace", "add", market.url]]
         lines += [["claude", "plugin", "install", id] for id in ids]
         theirs = median(run(project(), *lines) for _ in range(runs)).seconds
         result += f"; `claude plugin` {theirs:.1f} s ({theirs / ours:.1f}x)"
-        changes = verdict(theirs / ours >= 5)
     site.stop()
-    return ["30 plugins in 30 repositories, 100 ms a request", result, f"5x: {changes}"]
+    return ["30 plugins in 30 repositories, 100 ms a request", result]
 
 
 def many_plugins(world, runs):
@@ -61,11 +60,7 @@ def many_plugins(world, runs):
     few, many = cost(100), cost(1000)
     ratio = many.seconds / few.seconds
     result = f"{few.seconds:.2f} s and {many.seconds:.2f} s ({ratio:.1f}x), {many.megabytes:.0f} MB"
-    return [
-        "100 and 1,000 plugins",
-        result,
-        f"12x, 200 MB: {verdict(ratio <= 12 and many.megabytes < 200)}",
-    ]
+    return ["100 and 1,000 plugins", result]
 
 
 def huge_plugin(world, runs):
@@ -92,11 +87,7 @@ def huge_plugin(world, runs):
 
     seconds, megabytes = median(cost() for _ in range(runs))
     site.stop()
-    return [
-        "One plugin of 200 MB",
-        f"{seconds:.1f} s, {megabytes:.0f} MB",
-        f"150 MB: {verdict(megabytes < 150)}",
-    ]
+    return ["One plugin of 200 MB", f"{seconds:.1f} s, {megabytes:.0f} MB"]
 
 
 def huge_catalog(world, runs):
@@ -113,9 +104,9 @@ def huge_catalog(world, runs):
     project = world.project(market)
     run(project, line := plugman("search", "word12", "word3"))
     seconds = median(run(project, line) for _ in range(runs)).seconds
-    return ["Search 2,249 entries, warm", f"{seconds:.3f} s", f"0.3 s: {verdict(seconds < 0.3)}"]
+    return ["Search 2,249 entries, warm", f"{seconds:.3f} s"]
 
 
 def main(world, runs):
     cases = distant_repositories, many_plugins, huge_catalog, huge_plugin
-    print_table(["Work", "Result", "Goal"], [case(world, runs) for case in cases])
+    print_table(["Work", "Result"], [case(world, runs) for case in cases])

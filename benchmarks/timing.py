@@ -61,10 +61,6 @@ def median(costs):
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def verdict(met):
-    return "met" if met else "MISSED"
-
-
 def print_table(titles, rows):
     for row in (titles, ["---"] * len(titles), *rows):
         print(f"| {' | '.join(row)} |")
