@@ -21,6 +21,7 @@ from plugman.policy.bans import Bans
 from plugman.sources.base import FetchOptions
 from plugman.sources.osv.database import Database
 from plugman.sources.osv.service import Service, commit_query, package_query
+from plugman.store.aliases import aliases_of
 from plugman.store.revocations import revocations
 
 _NAMED = 5
@@ -86,7 +87,8 @@ def _refresh_revocations(state: ProjectState, report: Report) -> None:
 def _revoked(state: ProjectState, items: Sequence[Item]) -> Iterator[Diagnostic]:
     bans = Bans(revocations(state.home))
     for item in items:
-        if item.is_plugin and (ban := bans.judge(state.lock[item.plugin])):
+        locked = state.lock[item.plugin]
+        if item.is_plugin and (ban := bans.judge(locked, aliases_of(state.environment, locked))):
             yield Diagnostic("revoked", f"{show_chain(item.chain)}: {ban}", item.plugin)
 
 

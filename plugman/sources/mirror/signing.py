@@ -21,7 +21,13 @@ from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import sha256
 from plugman.sources.mirror.records import INDEX, TIMESTAMP, TUF, MirrorIndex
 from plugman.sources.mirror.site import FolderSite
-from plugman.sources.mirror.trust import Unsigned, Verified, read_root, verified_index
+from plugman.sources.mirror.trust import (
+    Unsigned,
+    Verified,
+    last_verified,
+    read_root,
+    verified_index,
+)
 from plugman.store.file_locks import file_lock
 from plugman.store.home import Home
 from plugman.store.mirror_state import MirrorState
@@ -30,8 +36,11 @@ from plugman.system.packing import flush_names
 
 _DAY = 86400
 _DEFAULT_LIFETIME = 30 * _DAY
-# The index's expiry is the one that counts. A root is replaced by rotating.
-_ROOT_LIFETIME = 100 * 365 * _DAY
+# python-tuf reads nothing from expired metadata, but an expired mirror still serves locks and
+# revokes. So the expiry that counts is signed in the index's target, and the roles outlast it.
+_ROLE_LIFETIME = 100 * 365 * _DAY
+
+_TRUST_INDEX = "to sign `index.json` as it is now, run `plugman mirror sign --trust-index`"
 
 Publish = Callable[[str, bytes], None]
 
@@ -59,7 +68,7 @@ class Keys:
         _require_cryptography()
         old = self.root() if rotate else None
         signers = [self.signer(old, Root.type)] if old else []
-        root = Root(old.version + 1 if old else 1, expires=_after(_ROOT_LIFETIME))
+        root = Root(old.version + 1 if old else 1, expires=_after(_ROLE_LIFETIME))
         own, signing = CryptoSigner.generate_ed25519(), CryptoSigner.generate_ed25519()
         for role in root.roles:
             root.add_key((own if role == Root.type else signing).public_key, role)
@@ -115,22 +124,27 @@ class Signer:
         self._state = MirrorState.of(home, mirror)
         self._last: Verified | None = None
 
-    def index(self, publish: Publish) -> MirrorIndex | None:
-        """As it was last signed, so that nobody else's edit gets signed. None before the first."""
+    def index(self, publish: Publish) -> MirrorIndex:
+        """As it was last signed, so that nobody else's edit gets signed."""
         if self._has_newest_signature():
             # A kill may have come between the timestamp and the roots.
             self._publish_roots(publish)
         try:
-            if self._site.is_signed() or self._state.trusted_root.exists():
-                self._last = self._verified()
-        except Untrusted as error:
-            if not isinstance(error, Unsigned) or (self._mirror / INDEX).exists():
+            self._last = self._verified()
+        except Unsigned:
+            if (self._mirror / INDEX).exists():
                 raise Untrusted(
-                    error.message,
-                    "check that these are its keys, or restore it from a copy",
-                    "to sign `index.json` as it is now, run `plugman mirror sign --trust-index`",
+                    "the mirror's index is not signed, so anybody may have written it",
+                    "if it was signed before, restore it from a copy",
+                    _TRUST_INDEX,
                 ) from None
-        return MirrorIndex.parse(self._last.data) if self._last else None
+            # Emptying the folder must not lift what was revoked.
+            last = last_verified(self._state.metadata)
+            return MirrorIndex(revoked=MirrorIndex.parse(last).revoked if last else [])
+        except Untrusted as error:
+            hint = "check that these are its keys, or restore it from a copy"
+            raise Untrusted(error.message, hint, _TRUST_INDEX) from None
+        return MirrorIndex.parse(self._last.data)
 
     def forget(self) -> None:
         """Drop every earlier signature, so that the index as it stands gets the first."""
@@ -140,12 +154,13 @@ class Signer:
     def sign(self, index: bytes, publish: Publish) -> None:
         """The timestamp switches clients over, so it follows everything that it names."""
         last = self._last
-        lifetime = self._lifetime or (last and last.lifetime) or _DEFAULT_LIFETIME
+        lifetime = self._lifetime or (last.lifetime if last else _DEFAULT_LIFETIME)
         # By the clock, so that a mirror that is built from nothing is still the newer one.
         version = max(int(time.time()), last.version + 1 if last else 0)
-        self.expires = expires = _after(lifetime)
+        self.expires, expires = _after(lifetime), _after(_ROLE_LIFETIME)
         target = TargetFile.from_data(INDEX, index, ["sha256"])
-        target.unrecognized_fields["custom"] = {"lifetime": lifetime}
+        custom = {"expires": int(self.expires.timestamp()), "lifetime": lifetime}
+        target.unrecognized_fields["custom"] = custom
         targets = _signed(Targets(version, expires=expires, targets={INDEX: target}), self._key)
         listed = {"targets.json": MetaFile.from_data(version, targets, ["sha256"])}
         snapshot = _signed(Snapshot(version, expires=expires, meta=listed), self._key)

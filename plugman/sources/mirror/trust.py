@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tuf.api import exceptions
@@ -14,10 +16,12 @@ from plugman.model import limits
 from plugman.model.errors import Gone, Invalid, Offline, PlugmanError, Untrusted
 from plugman.sources.http.client import HttpRefused
 from plugman.sources.mirror.records import INDEX, TIMESTAMP, TUF
+from plugman.system.atomic import read_if_present, write_file
 
 Read = Callable[[str, int], bytes]
 """Gives a mirror's file by its path and size limit. Raises `Gone` if there is none."""
 
+_METADATA = ("root_history/*.json", "timestamp.json", "snapshot.json", "targets.json")
 _PUBLISH_PAUSES = (0.1, 0.5)
 _TELL = "tell whoever maintains the mirror: it may have been tampered with"
 
@@ -30,7 +34,8 @@ class Verified(NamedTuple):
     data: bytes
     """The index."""
     expires: datetime
-    lifetime: int | None
+    """The caller judges it, since what a lock pins outlives it."""
+    lifetime: int
     """The seconds for which its maintainer chose to sign."""
     version: int
 
@@ -84,43 +89,48 @@ def remembered(memory: Path) -> Read:
     return read
 
 
+def last_verified(memory: Path) -> bytes | None:
+    """The index, which stays when the mirror is gone."""
+    return read_if_present(memory / INDEX)
+
+
 def _verify(root: bytes, memory: Path, read: Read) -> Verified:
-    memory.mkdir(parents=True, exist_ok=True)
     try:
-        updater = _Updater(root, memory, read)
-        target = updater.get_targetinfo(INDEX)
-        if target is None or target.length > limits.DOCUMENT_BYTES:
-            raise exceptions.RepositoryError
-        index = updater.find_cached_target(target) or updater.download_target(target)
+        with _scratch_copy(memory) as metadata:
+            updater = Updater(str(metadata), TUF, str(memory), TUF, _Fetcher(read), bootstrap=root)
+            target = updater.get_targetinfo(INDEX)
+            if target is None or target.length > limits.DOCUMENT_BYTES:
+                raise exceptions.RepositoryError
+            index = updater.find_cached_target(target) or updater.download_target(target)
+            version = Metadata.from_file(str(metadata / "timestamp.json")).signed.version
     except exceptions.BadVersionNumberError:
         raise Untrusted("the mirror's index is older than one seen before", _TELL) from None
     except (exceptions.RepositoryError, exceptions.DownloadError) as error:
         if isinstance(error.__cause__, PlugmanError | OSError):
             raise error.__cause__ from None
         raise Untrusted("the mirror's index is not signed by the trusted keys", _TELL) from None
-    lifetime = (target.custom or {}).get("lifetime")
-    return Verified(Path(index).read_bytes(), updater.expires, lifetime, updater.version)
+    try:
+        expires = datetime.fromtimestamp(target.custom["expires"], UTC)
+        return Verified(Path(index).read_bytes(), expires, target.custom["lifetime"], version)
+    except (KeyError, TypeError, ValueError):
+        raise Untrusted("the mirror's signature does not say when it expires", _TELL) from None
 
 
-class _Updater(Updater):
-    """Verifies all but the expiry, which is the caller's to judge: a lock outlives it."""
+@contextmanager
+def _scratch_copy(memory: Path) -> Iterator[Path]:
+    """python-tuf makes a link among its metadata, and the home's disk may have none."""
 
-    def __init__(self, root: bytes, memory: Path, read: Read) -> None:
-        super().__init__(str(memory), TUF, str(memory), TUF, _Fetcher(read), bootstrap=root)
-        self._trusted_set.reference_time = datetime.min.replace(tzinfo=UTC)
+    def copy(source: Path, target: Path) -> None:
+        for path in (path for pattern in _METADATA for path in source.glob(pattern)):
+            write_file(target / path.relative_to(source), path.read_bytes())
 
-    @property
-    def expires(self) -> datetime:
-        known = self._trusted_set
-        roles = known.root, known.timestamp, known.snapshot, known.targets
-        return min(role.expires for role in roles)
-
-    @property
-    def version(self) -> int:
-        return self._trusted_set.timestamp.version
-
-    def _update_root_symlink(self) -> None:
-        """Nothing reads it, and some disks have no links."""
+    with TemporaryDirectory() as scratch:
+        copy(memory, Path(scratch))
+        try:
+            yield Path(scratch)
+        finally:
+            # A new root counts even if what follows it is refused.
+            copy(Path(scratch), memory)
 
 
 class _Fetcher(FetcherInterface):

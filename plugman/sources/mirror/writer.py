@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from plugman.model.artifact import SUFFIXES, Artifact
-from plugman.model.errors import Invalid, PlugmanError, Untrusted
+from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.packages.request import PackageRequest
 from plugman.model.reporter import Reporter
 from plugman.model.sources import MarketplaceSource, Source
@@ -53,12 +53,16 @@ _R = TypeVar("_R", bound=MirrorRecord)
 class Writer:
     """Records are changed in place, then committed. Safe to call from several threads."""
 
-    def __init__(self, folder: Path, reporter: Reporter, signer: "Signer | None" = None) -> None:
+    def __init__(
+        self, folder: Path, reporter: Reporter, signer: "Signer | None", *, trust_index: bool
+    ) -> None:
         self.folder = folder
         self.site = FolderSite(folder)
         self._signer = signer
-        signed = signer.index(self.replace) if signer else None
-        self.index = signed or (self.site.index() if (folder / INDEX).exists() else MirrorIndex())
+        if signer and not trust_index:
+            self.index = signer.index(self.replace)
+        else:
+            self.index = self.site.index() if (folder / INDEX).exists() else MirrorIndex()
         self._owns_page = bool(self.index.page) or not _has_other_page(folder)
         self._reporter = reporter
         self._present = files_in(folder)
@@ -282,9 +286,12 @@ def writing(
         (folder / STAGING).mkdir()
         if signer and trust_index:
             signer.forget()
-        writer = Writer(folder, reporter, signer)
-        if not (trust_index or dry_run):
-            _check_signing(writer, signer)
+        writer = Writer(folder, reporter, signer, trust_index=trust_index)
+        if not (signer or dry_run) and (writer.site.is_signed() or writer.index.signed):
+            raise Invalid(
+                f"`{folder}` is signed, so clients would not see this change",
+                "name the folder of its keys with `--keys`",
+            )
         yield writer
     finally:
         remove(folder / STAGING)
@@ -304,20 +311,6 @@ def files_in(folder: Path) -> set[str]:
 def _has_other_page(folder: Path) -> bool:
     page = read_if_present(folder / PAGE)
     return page is not None and not is_rendered(page)
-
-
-def _check_signing(writer: Writer, signer: "Signer | None") -> None:
-    has_signature = writer.site.is_signed()
-    if signer is None and (has_signature or writer.index.signed):
-        raise Invalid(
-            f"`{writer.folder}` is signed, so clients would not see this change",
-            "name the folder of its keys with `--keys`",
-        )
-    if writer.index.signed and not has_signature:
-        raise Untrusted(
-            "the mirror's signature has been removed",
-            "restore it from a copy, or if you trust it, run `plugman mirror sign --trust-index`",
-        )
 
 
 def _check_index(folder: Path) -> None:
