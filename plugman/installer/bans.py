@@ -1,15 +1,17 @@
 """Keeping banned plugins out of the active set, and saying why."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from plugman.context import ProjectState
 from plugman.installer.fetch import Fetcher
+from plugman.installer.policy import refusal
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
+from plugman.model.ids import PluginId
 from plugman.model.lock.entry import BuiltinPlugin, EditablePlugin, LockedPlugin, Lockfile
-from plugman.model.lock.selection import Selected, Selection, withheld_in
+from plugman.model.lock.selection import Selected, Selection, Withheld, withheld_in
 from plugman.model.reporter import Reporter
 from plugman.policy.bans import Bans
 from plugman.policy.policy import PolicyViolation
@@ -58,13 +60,24 @@ def ban_error(selection: Selection) -> PolicyViolation:
     )
 
 
-def banned_entries(state: ProjectState, lock: Lockfile) -> list[Diagnostic]:
+def refuse_banned(selection: Selection, wanted: Collection[PluginId]) -> None:
+    """For a command that is there to make these plugins load."""
+    if problems := [each for each in ban_problems(selection) if each.plugin in wanted]:
+        raise refusal(problems)
+
+
+def withheld_entries(state: ProjectState, lock: Lockfile) -> dict[PluginId, Withheld]:
     """Of the whole lockfile, whatever this machine would install."""
     needed = {id for locked in lock.values() for id, _ in locked.dependencies}
     everything = {id: Selected(locked, True, id not in needed) for id, locked in lock.items()}
-    judged = obeying_bans(state, everything)
-    culprits = {each.culprit for each in withheld_in(judged).values()}
-    return [problem for problem in ban_problems(judged) if problem.plugin in culprits]
+    return withheld_in(obeying_bans(state, everything))
+
+
+def banned_entries(state: ProjectState, lock: Lockfile) -> list[Diagnostic]:
+    """Without the plugins that only depend on them."""
+    withheld = withheld_entries(state, lock)
+    culprits = {each.culprit for each in withheld.values()}
+    return [problem for problem in ban_problems(withheld) if problem.plugin in culprits]
 
 
 def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[LockedPlugin]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from plugman.context import ProjectState
 from plugman.installer import transaction
-from plugman.installer.bans import banned_entries, fetch_evidence
+from plugman.installer.bans import banned_entries, fetch_evidence, refuse_banned
 from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
@@ -242,6 +242,9 @@ class Plan:
         selection = with_editables(
             self._before, select(after.manifest, after.lock, find_builtin), self.editables.values()
         )
+        added = (self.lock.keys() | self.editables.keys()) - {*self.old_lock, *self._pins}
+        added -= self._environment.active().keys()
+        refuse_banned(selection, {*after.switched_on, *added})
         require_loadable(self._before.home, selection)
         enforce(after, fetcher, after.lock)
         plan = self._approved_changes()

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.transaction import changing
+from plugman.installer.unloading import unloading_on_failure
 from plugman.locking.plan import Plan
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.graph import reachable
 from plugman.model.lock.selection import select
 from plugman.ops import personal
+from plugman.ops.revocations import refresh_revocations
 from plugman.store.builtin import BUILTINS, find_builtin
 
 
 def switch(state: ProjectState, names: Sequence[str], *, enabled: bool) -> Changes:
-    with changing(state) as state:
+    with unloading_on_failure(state.merged), changing(state) as state:
         if not state.is_personal:
             state.require_locked()
         plan = Plan(state)
@@ -32,6 +34,7 @@ def switch(state: ProjectState, names: Sequence[str], *, enabled: bool) -> Chang
         else:
             for id in (ids := personal.identify(state, plan, names)):
                 personal.switch_off(state, plan, id)
+        refresh_revocations(state)
         return plan.install(switch_on=[*ids, *reachable(state.merged.lock, ids)] if enabled else ())
 
 

@@ -8,6 +8,7 @@ from plugman.context import ProjectState
 from plugman.installer.changes import Changes
 from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
+from plugman.installer.unloading import unloading_on_failure
 from plugman.locking.addresses import plugin_at
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
@@ -17,6 +18,7 @@ from plugman.model.lock.graph import chain_to, reachable, show_chain
 from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.filter import Filter
 from plugman.ops import personal
+from plugman.ops.revocations import refresh_revocations
 from plugman.ops.search import searchable
 from plugman.sources.parse import is_address
 from plugman.store.builtin import BUILTINS
@@ -40,7 +42,7 @@ def install(
     if name is not None and [*map(is_address, requests)] != [True]:
         raise UsageError("`--name` applies to exactly one SOURCE")
     Filter.parse(list(include) or None, list(exclude))
-    with changing(state) as state:
+    with unloading_on_failure(state.merged), changing(state) as state:
         if not requests and not editables:
             state.require_manifest()
         plan = Plan(state, approval=approval)
@@ -63,6 +65,7 @@ def install(
                 if patterns:
                     plan.editor.set_key(id, key, list(patterns))
         plan.resolve()
+        refresh_revocations(state)
         return plan.install(switch_on=asked)
 
 

@@ -13,6 +13,7 @@ from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError, Unreachable, did_you_mean
 from plugman.model.reporter import Reporter
 from plugman.model.urls import is_loopback
+from plugman.ops.revocations import refresh_revocations
 from plugman.runtime import Rendered, Runtime, Skills
 from plugman.runtime.loading import require_extra
 from plugman.system.programs import safe_environment
@@ -29,6 +30,7 @@ _SERVING = "PLUGMAN_SERVING"
 @contextmanager
 def opened(state: ProjectState) -> Iterator[Runtime]:
     """The project's runtime. Whatever it had to leave out is reported afterwards."""
+    refresh_revocations(state)
     here, project = Path.cwd().resolve(), state.project
     is_inside = project.is_global or here.is_relative_to(project.root)
     runtime = Runtime(state.home, project, here if is_inside else project.root)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from plugman.context import ProjectState
+from plugman.installer.bans import withheld_entries
 from plugman.model.ids import PluginId, Requirement, identify
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import chain_to, reachable
+from plugman.model.lock.selection import Withheld
 
 
 class Branch(NamedTuple):
@@ -17,6 +19,7 @@ class Branch(NamedTuple):
     is_last: bool
     is_repeat: bool
     """Its dependencies have been shown already."""
+    withheld: Withheld | None
 
 
 class ChainLink(NamedTuple):
@@ -29,6 +32,7 @@ def tree(state: ProjectState) -> list[Branch]:
     """The dependency graph, depth first."""
     manifest, lock = state.merged.require_locked()
     branches, shown = [], set[PluginId]()
+    withheld = withheld_entries(state, lock)
 
     def siblings(some: Sequence[Requirement], depth: int) -> list[tuple[Requirement, int, bool]]:
         return [(each, depth, each == some[-1]) for each in reversed(some)]
@@ -38,7 +42,8 @@ def tree(state: ProjectState) -> list[Branch]:
         requirement, depth, is_last = pending.pop()
         locked = lock.get(requirement.id)
         is_repeat = bool(locked and locked.dependencies and locked.id in shown)
-        branches.append(Branch(requirement, locked, depth, is_last, is_repeat))
+        ban = withheld.get(requirement.id)
+        branches.append(Branch(requirement, locked, depth, is_last, is_repeat, ban))
         if locked and not is_repeat:
             shown.add(locked.id)
             pending += siblings(locked.dependencies, depth + 1)

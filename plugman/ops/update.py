@@ -1,6 +1,7 @@
 """`update` and `lock`: the commands that move or rewrite the lockfile's entries."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from plugman.context import ProjectState
@@ -9,6 +10,7 @@ from plugman.installer.enforce import enforce
 from plugman.installer.fetch import Fetcher
 from plugman.installer.rescan import fetch_and_recompute, recompute, unconfirmed_runs
 from plugman.installer.transaction import changing
+from plugman.installer.unloading import unloading_on_failure
 from plugman.locking.freshness import require_fresh
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
@@ -37,7 +39,8 @@ def update(
     install: bool = True,
 ) -> UpdateResult:
     """With no names, every plugin."""
-    with changing(state) as state:
+    unloading = unloading_on_failure(state.merged) if install and not dry_run else nullcontext()
+    with unloading, changing(state) as state:
         state.require_manifest()
         updater = Updater(state, names, exclude, approval, latest=latest)
         try:

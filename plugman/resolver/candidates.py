@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plugman.model.bans import Banned
-from plugman.model.errors import Invalid
+from plugman.model.errors import Invalid, NotMirrored
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.versions import ANY, SearchDepth, is_prerelease, overlap, precedence, satisfies
 from plugman.resolver.provider import Candidate, Provider
@@ -118,7 +118,12 @@ class Candidates:
             return self.provider.releases(id, depth)
         except Invalid as error:
             self.errors.setdefault(id, error)
-            return ()
+        except NotMirrored:
+            # If a release would fit but for a ban, that is the news, and not the lack of history.
+            tried = (each for each in self._dependencies if each.id == id)
+            if not any(isinstance(self.errors.get(each), Banned) for each in tried):
+                raise
+        return ()
 
     def _usable(self, some: Iterable[Candidate], ranges: Collection[str]) -> Iterator[Candidate]:
         for candidate in some:

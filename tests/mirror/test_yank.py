@@ -118,6 +118,41 @@ def test_a_sync_that_uses_the_mirror_learns_of_it_within_the_hour(publisher):
     refused(laptop, "sync")
 
 
+@pytest.mark.parametrize("command", [("install",), ("enable", "app"), ("skills", "list")])
+def test_other_commands_that_load_plugins_ask_hourly_too(publisher, command):
+    laptop = publisher.laptop()
+    laptop.ok("sync")
+    publisher.yank()
+    hours_pass(laptop)
+    assert REASON in laptop.run(*command).err
+
+
+def test_a_command_that_finds_no_other_release_says_why_and_unloads_it(publisher):
+    laptop = publisher.laptop()
+    laptop.ok("sync")
+    publisher.yank()
+    publisher.yank("lib@m@1.0.0")
+    refused(laptop, "update")
+
+    project = inside(publisher.world.project(publisher.market), publisher.mirror)
+    said = project.fails("install", "lib@m@1.1.0").err
+    assert REASON in said and "FALLBACK" not in said
+
+
+def test_audit_fails_on_whatever_a_revocation_unloads(publisher, world):
+    project = inside(world.project(machine=world.new_machine()), publisher.mirror)
+    project.ok("marketplace", "add", "acme/m", "--name", "ours")
+    project.ok("install", "other@ours")
+    (db := world.folder / "db.json").write_text('{"id": "x", "modified": "2026-01-01T00:00:00Z"}')
+    shutil.rmtree(publisher.mirror)
+    small = world.project(publisher.market)
+    small.ok("install", "lib@m")
+    small.ok("mirror", "build", publisher.mirror)
+    publisher.ok("yank", "other@m@1.0.0", "--reason", REASON, "--force")
+
+    assert "error[revoked]: other@ours" in project.fails("audit", "--db", db).out
+
+
 def test_nothing_brings_it_back(publisher, world):
     seed = world.folder / "seed"
     publisher.project.ok("seed", "build", seed)

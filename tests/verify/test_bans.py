@@ -2,8 +2,11 @@
 
 import json
 import os
+import subprocess
+import sys
 import time
 import tomllib
+from functools import partial
 
 import pytest
 
@@ -115,6 +118,10 @@ def test_a_ban_unloads_a_plugin_and_its_dependents_until_it_is_lifted(policy, in
     assert "steals tokens" in installed.fails("doctor", "bad").text
     assert "banned: steals tokens" in installed.ok("list").out
     assert installed.plugins()["app@m"]["ban"]["plugin"] == "bad@m"
+    assert "bad@m 1.1.0  banned: steals tokens" in installed.ok("tree").out
+    assert [
+        each.get("ban", {}).get("plugin") for each in installed.ok("tree", "--json").json["tree"]
+    ] == ["bad@m", "bad@m", None]
     assert "steals tokens" in installed.fails("lock", "--check").err
     assert "steals tokens" in installed.fails("eject").err
 
@@ -222,6 +229,49 @@ def test_update_passes_over_it_and_rollback_does_not_go_back(market, policy, ins
     assert loading(installed) == ["app", "bad", "good", "other"]
     assert "steals tokens" in installed.fails("rollback").err
     assert "steals tokens" in installed.fails("install", "bad@m@1.1.0").err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("install", "bad@m@1.1.0"),
+        ("install", "bad", "--local"),
+        ("install", "also", "other"),
+        ("enable", "bad"),
+    ],
+)
+def test_asking_for_it_unloads_it_and_changes_no_file(market, policy, installed, command):
+    market.stage("other")
+    market.publish("also", dependencies=["bad"])
+    policy(blockedPlugins=[BAD])
+    before = {path: path.read_bytes() for path in installed.path.glob("plugman.*")}
+
+    banned(installed, *command)
+
+    assert {path: path.read_bytes() for path in installed.path.glob("plugman.*")} == before
+    assert loading(installed) == ["good"]
+
+
+def test_the_servers_of_a_banned_plugin_are_not_offered(market, policy, project):
+    market.publish("bad", "1.1.0", mcpServers={"db": {"command": "false"}})
+    project.ok("install", "bad")
+    script = "import plugman.runtime as r; x = r.load(); print(x.agent_sdk_plugins(), x.servers)"
+    load = partial(
+        subprocess.check_output,
+        [sys.executable, "-c", script],
+        cwd=project.path,
+        env=project.machine.variables(),
+        text=True,
+    )
+    assert "plugin:bad:db" in load()
+    policy(blockedPlugins=[BAD])
+
+    assert load().strip() == "[] []"
+    listed = project.ok("mcp", "list")
+    assert ("bad:db" in listed.out, "steals tokens" in listed.err) == (False, True)
+    assert "there is no server" in project.fails("mcp", "call", "db", "anything").err
+    served = project.run("serve")
+    assert ("bad:db" in served.err, "steals tokens" in served.err) == (False, True)
 
 
 def test_a_digest_catches_the_same_files_however_they_came(world, market, policy, project):

@@ -1,6 +1,7 @@
 import click
 
 from plugman.cli.completion import locked_id
+from plugman.cli.inventory import show_ban
 from plugman.cli.options import examples, in_project
 from plugman.cli.summary import show_version
 from plugman.cli.terminal import Styled, Terminal
@@ -24,18 +25,20 @@ def command(state: ProjectState, terminal: Terminal) -> None:
         terminal.json({"tree": list(map(_as_json, branches))})
         return
     stems: list[str] = []
-    for (id, range_), locked, depth, is_last, is_repeat in branches:
+    for (id, range_), locked, depth, is_last, is_repeat, withheld in branches:
         fork = ("└── " if is_last else "├── ") if depth else ""
         version = show_version(locked) if locked else "(not locked)"
         notes = ("" if range_ == ANY else f" [{range_}]") + (" (*)" if is_repeat else "")
-        terminal.line("".join(stems[1:depth]), fork, f"{id} {version}", Styled(notes, "dim"))
+        ban = show_ban(withheld, "  ") if withheld else ""
+        terminal.line("".join(stems[1:depth]), fork, f"{id} {version}", Styled(notes, "dim"), ban)
         stems[depth:] = ["    " if is_last else "│   "]
 
 
 def _as_json(branch: Branch) -> Json:
     id, range_ = branch.requirement
     version = branch.locked and branch.locked.version
-    return {"id": str(id), "version": version, "range": range_, "depth": branch.depth}
+    ban = {"ban": branch.withheld.ban_json()} if branch.withheld else {}
+    return {"id": str(id), "version": version, "range": range_, "depth": branch.depth, **ban}
 
 
 @click.command("why")
