@@ -5,14 +5,17 @@ import shutil
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from securesystemslib.signer import CryptoSigner
 from tuf.api.metadata import Metadata
 
 from plugman.model.checksummed_json import dump_checksummed
-from plugman.sources.mirror.signing import Keys
+from plugman.model.reporter import Reporter
+from plugman.sources.mirror.signing import Keys, Signer
+from plugman.sources.mirror.writer import writing
+from plugman.store.home import Home
 from support.files import read, read_json, write
 from support.mirrors import Bucket, Nginx, recipe, running, together
 from support.publishers import Publisher, hours_pass
@@ -48,12 +51,10 @@ def replace_folder(folder, source):
 
 
 def expire(publisher):
-    keys, path = Keys(publisher.keys), publisher.mirror / "tuf/timestamp.json"
-    timestamp = Metadata.from_file(path)
-    timestamp.signed.version += 1
-    timestamp.signed.expires = datetime.now(UTC) - timedelta(days=1)
-    timestamp.sign(keys.signer(keys.root(), "targets"))
-    timestamp.to_file(path)
+    home, yesterday = Home(publisher.world.new_folder("signer")), -86400
+    signer = Signer(Keys(publisher.keys), publisher.mirror, home, Reporter(), yesterday)
+    with writing(publisher.mirror, Reporter(), signer) as writer:
+        writer.commit()
 
 
 def strip(publisher):
@@ -134,14 +135,33 @@ def test_an_expired_mirror_serves_only_what_is_locked(publisher, variables):
     assert "signature expired" in laptop.fails("doctor").text
     assert "signature expired" in laptop.fails("mirror", "verify", publisher.mirror).err
 
-    publisher.ok("build")
+    publisher.ok("build", "--expires", "1d")
     assert "expired" not in laptop.ok("update").text
 
 
-def test_an_expired_mirror_still_revokes(publisher):
-    publisher.yank()
+def test_an_expired_mirror_still_revokes_and_cannot_be_rolled_back(publisher, world):
     expire(publisher)
-    assert "It leaks tokens" in publisher.laptop().run("sync").err
+    old = shutil.copytree(publisher.mirror, world.folder / "old")
+    publisher.yank()
+    laptop = publisher.laptop()
+    said = laptop.run("sync").err
+    assert "signature expired" in said and "It leaks tokens" in said
+
+    replace_folder(publisher.mirror, old)
+    hours_pass(laptop)
+    said = laptop.fails("sync").err
+    assert "older than one seen before" in said and "It leaks tokens" in said
+    assert not any(path.is_symlink() for path in laptop.machine.plugman_home.glob("mirrors/**/*"))
+
+
+@pytest.mark.parametrize("tamper", [strip, sign_with_other_keys])
+def test_a_builder_with_no_memory_signs_only_what_its_keys_signed(publisher, tamper):
+    tamper(publisher)
+    builder, before = publisher.laptop(PLUGMAN_MIRROR=""), read(publisher.mirror)
+    for command, *rest in [("build",), ("sign",), ("yank", "lib@m@1.1.0", "--reason", "x")]:
+        said = builder.fails("mirror", command, publisher.mirror, *rest, *publisher.options).err
+        assert "--trust-index" in said
+    assert read(publisher.mirror) == before
 
 
 def test_clients_follow_rotated_keys_and_then_refuse_the_old_ones(publisher, variables, world):
@@ -210,7 +230,8 @@ def test_every_change_needs_the_keys_and_keeps_the_chosen_expiry(publisher):
     assert "`--expires` must be" in publisher.fails("sign", "--expires", "soon").err
 
 
-def test_a_mirror_built_afresh_is_still_the_newer_one(publisher):
+def test_a_mirror_built_afresh_is_still_the_newer_one_and_still_revokes(publisher):
+    publisher.yank("lib@m@1.0.0")
     laptop = publisher.laptop()
     laptop.ok("sync")
     publisher.market.release("other", "2.0.0")
@@ -218,6 +239,7 @@ def test_a_mirror_built_afresh_is_still_the_newer_one(publisher):
     time.sleep(1)
     publisher.ok("build", "--all")
     laptop.ok("install", "other@m@^2")
+    assert "It leaks tokens" in laptop.fails("install", "lib@m@1.0.0").err
 
 
 @pytest.mark.needs("modes")
@@ -258,7 +280,7 @@ def test_an_unsigned_mirror_can_start_signing(world):
     laptop.ok("sync")
     assert "signed" not in read_json(publisher.mirror / "index.json")
     publisher.project.ok("mirror", "keygen", publisher.keys)
-    publisher.ok("sign", "--keys", publisher.keys)
+    publisher.ok("sign", "--keys", publisher.keys, "--trust-index")
     laptop.ok("update")
     strip(publisher)
     assert "is not signed" in laptop.fails("update").err

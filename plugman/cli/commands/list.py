@@ -26,7 +26,7 @@ _ORIGINS = {
 @examples("plugman list --json", "plugman list --all-projects")
 @in_project
 def command(state: ProjectState, terminal: Terminal, all_projects: bool) -> None:
-    """List this project's plugins, and whatever else Claude Code loads here."""
+    """List this project's plugins, and what else loads here."""
     if all_projects:
         show_inventory(terminal, inventory(state))
         return

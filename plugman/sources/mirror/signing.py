@@ -139,8 +139,9 @@ class Signer:
                     _TRUST_INDEX,
                 ) from None
             # Emptying the folder must not lift what was revoked.
-            last = last_verified(self._state.metadata)
-            return MirrorIndex(revoked=MirrorIndex.parse(last).revoked if last else [])
+            index, last = MirrorIndex(), last_verified(self._state.metadata)
+            index.revoked = MirrorIndex.parse(last).revoked if last else []
+            return index
         except Untrusted as error:
             hint = "check that these are its keys, or restore it from a copy"
             raise Untrusted(error.message, hint, _TRUST_INDEX) from None

@@ -19,7 +19,7 @@ from plugman.model.tree.files import Tree
 from plugman.model.tree.integrity import integrity_of
 from plugman.sources.base import Marketplace
 from plugman.sources.mirror import records
-from plugman.sources.mirror.page.listings import Listing, listings
+from plugman.sources.mirror.page.listings import PageListing, listings
 from plugman.sources.mirror.page.render import is_rendered, render
 from plugman.sources.mirror.records import (
     FOLDERS,
@@ -92,7 +92,7 @@ class Writer:
             self._launches.setdefault(key, self._load(self.index.launches.get(key), new))
         return self._launches[key]
 
-    def listings(self) -> list[Listing]:
+    def listings(self) -> list[PageListing]:
         """As they will be committed."""
         self._load_all(MarketplaceRecord, self.index.marketplaces, self._marketplaces)
         self._load_all(VersionList, self.index.plugins, self._plugins)

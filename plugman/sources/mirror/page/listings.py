@@ -18,7 +18,7 @@ from plugman.sources.mirror.records import (
 from plugman.sources.mirror.site import Damaged, Site
 
 
-class Listing(NamedTuple):
+class PageListing(NamedTuple):
     id: PluginId
     """Its marketplace is named as the catalog has it, which may be any text."""
     versions: VersionList
@@ -45,7 +45,7 @@ class Listing(NamedTuple):
 
 def listings(
     site: Site, marketplaces: Mapping[str, MarketplaceRecord], plugins: Mapping[str, VersionList]
-) -> list[Listing]:
+) -> list[PageListing]:
     """Those of which a copy is held. Older catalogs are read only for what no latest one lists."""
     held = defaultdict[str, dict[str, VersionList]](dict)
     for key, versions in sorted(plugins.items()):
@@ -65,7 +65,9 @@ def listings(
                         is_latest or key in unlisted
                     ):
                         id = PluginId(entry.name, catalog.name)
-                        found.append(Listing(id, versions, entry, record, market_key, is_latest))
+                        found.append(
+                            PageListing(id, versions, entry, record, market_key, is_latest)
+                        )
                         unlisted.discard(key)
 
     for key, record in sorted(marketplaces.items()):

@@ -20,14 +20,14 @@ from plugman.model.tree.digest import short
 from plugman.model.versions import ANY, is_prerelease, is_version, precedence
 from plugman.policy.bans import Bans
 from plugman.sources.mirror.client import remote_source
-from plugman.sources.mirror.page.listings import Listing
+from plugman.sources.mirror.page.listings import PageListing
 from plugman.sources.mirror.records import Copy, Summary
 from plugman.sources.mirror.site import Damaged, Site
 
 _LONGEST_TEXT = 2000
 
 
-def render(site: Site, listings: Sequence[Listing], revoked: Sequence[Ban]) -> bytes:
+def render(site: Site, listings: Sequence[PageListing], revoked: Sequence[Ban]) -> bytes:
     plugins = [_plugin(site, listing, Bans(revoked)) for listing in listings]
     _add_unheld(plugins, revoked)
     _withdraw_dependents(plugins)
@@ -63,7 +63,7 @@ def about(fields: Json) -> dict[str, str]:
     return {key: _prose(text) for key, text in found.items() if isinstance(text, str) and text}
 
 
-def _plugin(site: Site, listing: Listing, bans: Bans) -> Json:
+def _plugin(site: Site, listing: PageListing, bans: Bans) -> Json:
     """With the details of the copy that its command installs, or else of its newest."""
     id, copies = listing.id, listing.versions.copies
     current, released = listing.offered()
