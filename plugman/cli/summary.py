@@ -35,7 +35,8 @@ def show_result(terminal: Terminal, changes: Changes, verb: str = "locked") -> N
 
 
 def fail_if_banned(changes: Changes) -> None:
-    if withheld_in(changes.selection or {}):
+    """An edit has been made and stands, so it only warns: what fails changes no file."""
+    if withheld_in(changes.selection or {}) and not changes.is_edit:
         from plugman.installer.bans import ban_error
 
         raise ban_error(changes.selection or {})

@@ -48,6 +48,8 @@ class Changes:
     """Those that the user's personal files disable."""
     restored: Sequence[str] = ()
     """Whatever else was wrong and has been put right, such as a host's settings."""
+    is_edit: bool = False
+    """Whether the command changed what is wanted, and did not only install it."""
 
     @property
     def has_changes(self) -> bool:

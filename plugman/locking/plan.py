@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from plugman.context import ProjectState
 from plugman.installer import transaction
-from plugman.installer.bans import banned_entries, fetch_evidence, refuse_banned
+from plugman.installer.bans import banned_entries, fetch_evidence, refuse_banned, warn_of_bans
 from plugman.installer.changes import Changes, moves_between
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
@@ -250,11 +250,19 @@ class Plan:
         plan = self._approved_changes()
         if self._approval and self._approval.strict:
             require_node_packages(fetcher, locked_in(selection).values())
+        is_edit = (
+            self._new_state().files != self._before.files
+            or bool(after.patches)
+            or {*self.editables} != {each.id for each in self._environment.editables()}
+        )
         changes = transaction.activate(self._before, after, fetcher, after.lock, selection)
+        if is_edit:
+            warn_of_bans(self._reporter, selection)
         # A plugin can change in the lockfile alone, or in the environment alone.
         moves = {move.id: move for move in (*changes.moves, *plan.moves)}
         ordered = [moves[id] for id in sorted(moves, key=str)]
-        return transaction.with_advice(after, replace(changes, moves=ordered, reviews=plan.reviews))
+        changes = replace(changes, moves=ordered, reviews=plan.reviews, is_edit=is_edit)
+        return transaction.with_advice(after, changes)
 
     def _approved_changes(self) -> Changes:
         plan = self.changes()

@@ -1,11 +1,13 @@
 """Listing a project's plugins."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.loaded import HostPlugin, loaded_plugins
+from plugman.installer.bans import obeying_bans
 from plugman.installer.changes import Changes
 from plugman.installer.editable import with_editables
 from plugman.installer.personal import report_personal
@@ -14,8 +16,9 @@ from plugman.installer.warnings import cost_of, warn_if_over_budget
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
-from plugman.model.lock.selection import Withheld, select
+from plugman.model.lock.selection import Withheld, select, withheld_in
 from plugman.store.builtin import find_builtin
+from plugman.store.project import Project
 
 
 class ListedPlugin(NamedTuple):
@@ -54,7 +57,7 @@ def list_plugins(state: ProjectState, *, scan: bool = False) -> list[ListedPlugi
         withheld = each if isinstance(each, Withheld) else None
         installed = active.get(id) == each and (bool(withheld) or path.is_dir())
         if withheld and id in active and active[id].enabled:
-            state.reporter.warn(f"{id} still loads, despite a ban", "run `plugman sync`")
+            _warn_of_loading(state, id)
         cost = cost_of(environment, each.locked) if each.enabled else 0
         locked = each.locked
         if scan and isinstance(locked, LockedPlugin):
@@ -88,6 +91,23 @@ def other_plugins(state: ProjectState) -> list[HostPlugin]:
         for each in loaded
         if each.origin != "project" and not (each.origin == "declared" and each.id in locked)
     ]
+
+
+def bans_on(state: ProjectState, others: Sequence[HostPlugin]) -> dict[HostPlugin, Withheld]:
+    """For those that plugman installed elsewhere, and has not synced since their ban."""
+    installed = [each for each in others if each.origin in ("global", "inherited")]
+    withheld: dict[Path, dict[PluginId, Withheld]] = {}
+    for place in {each.place for each in installed}:
+        other = state.for_project(Project.at(place, state.home))
+        withheld[place] = withheld_in(obeying_bans(other, other.environment.active()))
+    bans = {each: ban for each in installed if (ban := withheld[each.place].get(each.id))}
+    for each in bans:
+        _warn_of_loading(state, each.id)
+    return bans
+
+
+def _warn_of_loading(state: ProjectState, id: PluginId) -> None:
+    state.reporter.warn(f"{id} still loads, despite a ban", "run `plugman sync`")
 
 
 def _is_personal(state: ProjectState, id: PluginId) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from plugman.context import ProjectState
+from plugman.installer.bans import warn_of_bans
 from plugman.installer.changes import Changes, entries_of
 from plugman.installer.editable import require_loadable, with_editables
 from plugman.installer.enforce import enforce
@@ -56,4 +57,5 @@ def rollback(state: ProjectState) -> Changes:
                 )
         require_loadable(state.home, selection)
         done = activate(state, earlier, fetcher, lock, selection, is_rollback=True)
-        return with_advice(earlier, done)
+        warn_of_bans(state.reporter, selection)
+        return with_advice(earlier, replace(done, is_edit=True))

@@ -47,7 +47,7 @@ mirror prune ../mirror --lock .
 mirror list ../mirror
 mirror yank ../mirror lib@m@1.0.0 --reason bad
 mirror keygen ../keys
-mirror sign ../mirror --keys ../keys
+mirror sign ../mirror --keys ../keys --trust-index
 remove app
 rollback
 remove app

@@ -219,7 +219,8 @@ def test_a_new_machine_installs_the_rest_and_never_fetches_it(world, policy, ins
 def test_update_passes_over_it_and_rollback_does_not_go_back(market, policy, installed):
     policy(blockedPlugins=[BAD])
     market.publish("other")
-    assert installed.run("install", "other").code == 1
+    assert "steals tokens" in installed.ok("install", "other").err
+    banned(installed, "install")
     assert (installed.versions()["bad@m"], loading(installed)) == ("1.1.0", ["good", "other"])
 
     result = installed.ok("update", "bad")
@@ -329,6 +330,9 @@ def test_personal_global_and_editable_plugins_obey(world, market, policy, projec
     author.ok("install", "--editable", folder)
     policy(blockedPlugins=[BAD])
 
+    elsewhere = world.project(market)
+    assert "global, banned: steals tokens" in elsewhere.ok("list").out
+    assert elsewhere.ok("list", "--json").json["others"][0]["ban"]["plugin"] == "bad@m"
     assert "plugman --global update bad@m" in banned(project, "sync").err
     banned(author, "sync")
     assert loading(project) == ["good"]
@@ -432,6 +436,6 @@ def test_a_plugin_from_a_folder_can_be_banned_whole(market, policy, project):
     policy(blockedPlugins=[{"id": "bad@m", "reason": "steals tokens"}])
 
     banned(project, "sync")
-    assert project.run("install", "good").code == 1
+    assert "steals tokens" in project.ok("install", "good").err
     assert loading(project) == ["good"]
     project.ok("remove", "bad")

@@ -9,9 +9,10 @@ from plugman.context import ProjectState
 from plugman.hosts.claude.loaded import HostPlugin
 from plugman.model.documents import Json
 from plugman.model.lock.entry import EditablePlugin
+from plugman.model.lock.selection import Withheld
 from plugman.model.plugin.context_cost import cost_json, show_cost
 from plugman.ops.inventory import inventory
-from plugman.ops.list_ import ListedPlugin, list_plugins, other_plugins
+from plugman.ops.list_ import ListedPlugin, bans_on, list_plugins, other_plugins
 
 _ORIGINS = {
     "global": "global",
@@ -32,12 +33,14 @@ def command(state: ProjectState, terminal: Terminal, all_projects: bool) -> None
         return
     plugins = list_plugins(state, scan=terminal.wants_json)
     others = other_plugins(state)
+    bans = bans_on(state, others)
     total = sum(each.context_characters for each in plugins)
     if terminal.wants_json:
-        listed = {"plugins": [*map(_as_json, plugins)], "others": [*map(_other_json, others)]}
+        rest = [_other_json(each, bans.get(each)) for each in others]
+        listed = {"plugins": [*map(_as_json, plugins)], "others": rest}
         terminal.json(listed | {"context": cost_json(total)})
     elif plugins or others:
-        show_table(terminal, [*map(_row, plugins), *map(_other_row, others)])
+        show_table(terminal, [*map(_row, plugins), *(_other_row(p, bans.get(p)) for p in others)])
         if plugins:
             whose = ", from this project's plugins" if others else ""
             cost = f"Context: {show_cost(total)} in every conversation{whose}"
@@ -66,13 +69,15 @@ def _row(listed: ListedPlugin) -> list[Piece]:
     return [str(listed.locked.id), show_version(listed.locked), Styled(said, "dim")]
 
 
-def _other_row(plugin: HostPlugin) -> list[Piece]:
+def _other_row(plugin: HostPlugin, withheld: Withheld | None) -> list[Piece]:
     said = _ORIGINS[plugin.origin].format(plugin.place)
-    return [str(plugin.id), plugin.version or "", Styled(said, "dim")]
+    note = show_ban(withheld, f"{said}, ") if withheld else Styled(said, "dim")
+    return [str(plugin.id), plugin.version or "", note]
 
 
-def _other_json(plugin: HostPlugin) -> Json:
-    return plugin._asdict() | {"id": str(plugin.id), "place": str(plugin.place)}
+def _other_json(plugin: HostPlugin, withheld: Withheld | None) -> Json:
+    ban = {"ban": withheld.ban_json()} if withheld else {}
+    return plugin._asdict() | {"id": str(plugin.id), "place": str(plugin.place)} | ban
 
 
 def _as_json(listed: ListedPlugin) -> Json:
