@@ -9,8 +9,8 @@ import os
 import re
 import secrets
 import shutil
-import socket
 import socketserver
+import struct
 import subprocess
 import threading
 import zipfile
@@ -184,14 +184,17 @@ class _GitCall(socketserver.StreamRequestHandler):
                     send(channel, data)
 
             def feed():
-                with suppress(OSError, ValueError), git.stdin:
-                    while data := self.rfile.read1():
-                        git.stdin.write(data)
+                header = wine_git.HEADER
+                with suppress(OSError, ValueError, struct.error), git.stdin:
+                    while size := header.unpack(self.rfile.read(header.size))[1]:
+                        git.stdin.write(self.rfile.read(size))
 
-            threading.Thread(target=feed, daemon=True).start()
+            (feeder := threading.Thread(target=feed, daemon=True)).start()
             (errors := threading.Thread(target=relay, args=(2, git.stderr))).start()
             relay(1, git.stdout)
             errors.join()
             send(0, b"%d" % git.wait())
+        # The client hangs up first, so that it has read everything.
+        feeder.join()
         with suppress(OSError):
-            self.connection.shutdown(socket.SHUT_RDWR)
+            self.rfile.read()

@@ -8,7 +8,7 @@ import struct
 import sys
 
 HEADER = struct.Struct("!BI")
-"""A stream's number, or 0 for the exit status, and the length of what follows."""
+"""A stream's number, where 0 from the server is the exit status, and the length of what follows."""
 
 
 def main():
@@ -21,14 +21,14 @@ def main():
     def feed():
         try:
             while data := os.read(0, 65_536):
-                server.sendall(data)
+                server.sendall(HEADER.pack(0, len(data)) + data)
         finally:
-            server.shutdown(_socket.SHUT_WR)
+            server.sendall(HEADER.pack(0, 0))
 
     def receive(size):
         data = b""
         while len(data) < size:
-            data += server.recv(size - len(data)) or os._exit(128)
+            data += server.recv(size - len(data)) or sys.exit("the relay hung up")
         return data
 
     _thread.start_new_thread(feed, ())
