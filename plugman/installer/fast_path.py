@@ -156,7 +156,6 @@ def _add_machine(inputs: Inputs, state: ProjectState) -> None:
     home, claude = state.home, ClaudeFiles.locate()
     inputs.add(plugman.__file__, home.path / "config.toml")
     inputs.add(claude.user_settings, claude.credentials)
-    inputs.add_folder(claude.plugins / "store")
     inputs.add_folder(claude.plugins / "data")
     inputs.add_folder(home.environments)
     inputs.add(*(each / "owners.json" for each in home.environments.glob("*")))

@@ -64,7 +64,11 @@ class HostValues:
     def of(self, id: str) -> Json:
         """By `value_key`."""
         found = dict(self._by_id.get(id, {}))
-        if store := read_if_present(_store_file(self.files, id)):
+        file = _store_file(self.files, id)
+        # Not its whole folder, where Claude Code writes at every start.
+        if inputs := being_recorded():
+            inputs.add(file)
+        if store := read_if_present(file):
             found[STORE] = store.decode("latin-1")  # Any bytes come back as they were.
         return found
 
