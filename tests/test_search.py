@@ -76,6 +76,7 @@ def test_info_shows_everything_and_installs_nothing(market, project):
         "Skills        a:v2-0-0\n"
         "Commands      a:go\n"
         "Agents        a:x\n"
+        "Components    agents/x, commands/go, hooks/SessionStart, skills/v2-0-0\n"
         "Runs          hook SessionStart: ./go.sh\n"
         "Context       about 8 tokens (31 characters) in every conversation\n"
     )
