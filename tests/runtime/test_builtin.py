@@ -66,4 +66,6 @@ def test_its_names_cannot_be_taken_or_made_up(install, market, project):
     assert "no built-in plugin `other`" in project.fails("install", "other@builtin").err
     assert "takes no range" in project.fails("install", f"{ID}@^1").err
     refused = project.fails("marketplace", "add", market.repo, "--name", "builtin")
-    assert "plugman's own plugins" in refused.err
+    assert "keeps the marketplace name `builtin`" in refused.err
+    project.manifest.write_text('[marketplaces]\nbuiltin = { source = "github", repo = "a/b" }\n')
+    assert "plugman's own plugins" in project.fails("install").err

@@ -222,6 +222,7 @@ def _require_cryptography() -> None:
         import cryptography  # noqa: F401
     except ImportError:
         raise PlugmanError(
-            "signing a mirror needs plugman's `signing` extra",
-            "install plugman again as `plugman[signing]`; clients do not need it",
+            "signing a mirror needs the extra `plugman[signing]`; clients do not",
+            "in plugman's source folder, run `uv tool install --force '.[signing]'` "
+            "or `pipx install --force '.[signing]'`",
         ) from None
