@@ -19,7 +19,7 @@ def author(world, market, request):
     project.git("init", f"--object-format={getattr(request, 'param', 'sha1')}")
     project.machine.git_config("user.name", "Test")
     project.machine.git_config("user.email", "test@example.com")
-    write(project.path / "kit", plugin_files("kit", "1.0.0"))
+    write(project.path / "kit", plugin_files("kit", description="A kit", author={"name": "Test"}))
     project.ok("install", "a@m")
     project.commit()
     return project

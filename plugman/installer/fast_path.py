@@ -31,7 +31,7 @@ from plugman.store.load_paths import component_files
 from plugman.store.managed_settings import has_added_policy, policy_paths
 from plugman.store.mirror_state import MirrorState
 from plugman.store.project import PERSONAL_NAMES, Project
-from plugman.system.atomic import write_file
+from plugman.system.atomic import clear_leftovers, write_file
 from plugman.system.inputs import Inputs
 
 _MILLISECOND, _SECOND = 10**6, 10**9
@@ -123,6 +123,8 @@ def write_note(
         "facts": facts,
         "searches": searches,
     }
+    # Under no lock: at worst, another process loses its note.
+    clear_leftovers(Path(file))
     write_file(Path(file), marshal.dumps(note), private=True)
 
 

@@ -27,7 +27,7 @@ from plugman.store.aside import set_aside
 from plugman.store.checkout import Checkout
 from plugman.store.patches import patch_file
 from plugman.store.seeds import is_local_addition
-from plugman.system.atomic import publish, read_if_present, staging, write_file
+from plugman.system.atomic import clear_leftovers, publish, read_if_present, staging, write_file
 from plugman.system.folders import read_as_written, write_tree
 
 _FOLDER = "plugman-patches"
@@ -134,6 +134,7 @@ class _Draft:
         }
 
     def record(self, locked: LockedPlugin, tree: Tree) -> None:
+        clear_leftovers(self._note)
         write_file(self._note, json.dumps([_base_of(locked), _fingerprint(tree)]).encode())
 
     def _patched(self) -> Tree:

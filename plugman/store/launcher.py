@@ -5,13 +5,14 @@ script in Claude Code's folder, which needs no `PATH`, and then the usual places
 POSIX shell, which git and Claude Code run with Git Bash on Windows.
 """
 
+import os
 import shlex
 import sys
 from pathlib import Path
 
 import plugman
 from plugman.store.claude_files import ClaudeFiles
-from plugman.system.atomic import read_if_present, write_file
+from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
 _FOLDER = "plugins/plugman"
 # `-m` would import more than the whole fast path does.
@@ -35,9 +36,11 @@ class Launcher:
         self.path = files.config / _FOLDER / "plugman"
 
     def is_up_to_date(self) -> bool:
-        return read_if_present(self.path) == _script()
+        return read_if_present(self.path) == _script() and os.access(self.path, os.X_OK)
 
     def write(self) -> None:
+        """The caller holds the lock on the hosts' files."""
+        clear_leftovers(self.path)
         write_file(self.path, _script())
         self.path.chmod(0o755)
 

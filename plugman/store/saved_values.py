@@ -21,7 +21,14 @@ from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import Invalid
 from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
-from plugman.system.atomic import publish, read_if_present, rename, staging, write_file
+from plugman.system.atomic import (
+    clear_leftovers,
+    publish,
+    read_if_present,
+    rename,
+    staging,
+    write_file,
+)
 from plugman.system.folders import survey
 from plugman.system.inputs import being_recorded
 from plugman.system.json_edit import edit_json, read_json
@@ -134,7 +141,7 @@ class SavedValues:
                         path.chmod(0o600)
                 edit_json(path, partial(change, rows), private=True)
         if STORE in values:
-            store = _store_file(self._files, self.id)
+            clear_leftovers(store := _store_file(self._files, self.id))
             if values[STORE] is None:
                 store.unlink(missing_ok=True)
             else:

@@ -12,11 +12,13 @@ def test_the_next_rollback_goes_further_back(world, market, project):
     snapshot = Snapshot(world, project.path, project.machine.home)
     steps = int(sabotaged(project, "count", 0, "rollback").err.split()[-1])
     finished = 0
-    for step in range(0 if thorough() else steps - 4, steps):
+    for step in reversed(range(steps)):
         snapshot.restore()
         sabotaged(project, "kill", step, "rollback")
         finished += "finishing a change" in project.ok("sync").err
         before = project.versions()["a@m"]
         project.ok("rollback")
         assert project.versions()["a@m"] == {"3.0.0": "2.0.0", "2.0.0": "1.0.0"}[before]
+        if finished == 2 and not thorough():
+            break
     assert finished >= 2

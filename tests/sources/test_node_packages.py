@@ -38,7 +38,8 @@ WORKSPACES = {
 }
 
 
-@pytest.fixture(scope="module")
+# As long-lived as the registry, which takes each version only once.
+@pytest.fixture(scope="session")
 def author(verdaccio, tmp_path_factory):
     """Has the real manager write a lockfile, as a plugin's author would."""
     for version in ("1.0.0", "2.0.0"):
