@@ -42,8 +42,7 @@ def init(state: ProjectState) -> Initialised:
     imported = _install(state)
     with host_files_lock(state.home, state.reporter):
         ejected_file(state.environment).unlink(missing_ok=True)
-        with host_files_lock(state.home, state.reporter):
-            Launcher(ClaudeFiles.locate()).write()
+        Launcher(ClaudeFiles.locate()).write()
         if adds_start_hook := serves_claude and not has_hook(settings):
             add_hook(settings)
         added_git_hooks = bool(git_hooks and not manager and git_hooks.install())
