@@ -144,10 +144,6 @@ class Fetcher:
             self._indexes.setdefault(self.cutoff, index)
         return self._indexes[self.cutoff]
 
-    @property
-    def has_opened_index(self) -> bool:
-        return bool(self._indexes)
-
     @cached_property
     def cache(self) -> Cache:
         return Cache(self.home, self.reporter)
