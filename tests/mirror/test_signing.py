@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -232,11 +231,13 @@ def test_every_change_needs_the_keys_and_keeps_the_chosen_expiry(publisher):
 
 def test_a_mirror_built_afresh_is_still_the_newer_one_and_still_revokes(publisher):
     publisher.yank("lib@m@1.0.0")
+    # Several signings within a second.
+    for _ in range(4):
+        publisher.ok("sign")
     laptop = publisher.laptop()
     laptop.ok("sync")
     publisher.market.release("other", "2.0.0")
     shutil.rmtree(publisher.mirror)
-    time.sleep(1)
     publisher.ok("build", "--all")
     laptop.ok("install", "other@m@^2")
     assert "It leaks tokens" in laptop.fails("install", "lib@m@1.0.0").err

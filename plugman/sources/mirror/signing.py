@@ -157,7 +157,8 @@ class Signer:
         last = self._last
         lifetime = self._lifetime or (last.lifetime if last else _DEFAULT_LIFETIME)
         # By the clock, so that a mirror that is built from nothing is still the newer one.
-        version = max(int(time.time()), last.version + 1 if last else 0)
+        # Whole seconds would let quick signings run ahead of it.
+        version = max(time.time_ns() // 10**6, last.version + 1 if last else 0)
         self.expires, expires = _after(lifetime), _after(_ROLE_LIFETIME)
         target = TargetFile.from_data(INDEX, index, ["sha256"])
         custom = {"expires": int(self.expires.timestamp()), "lifetime": lifetime}
