@@ -19,6 +19,7 @@ from plugman.sources.git.submodules import checked_url
 from plugman.sources.parse import read_sources
 from support.files import Executable, Link, skill, write
 from support.platforms import open_pty
+from support.tools import PATH, require
 from support.upstream import plugin_files
 from support.world import PLUGMAN, edit
 
@@ -54,9 +55,34 @@ def test_a_login_and_a_private_authority(world, market, new_site, authority):
     )
     asking = {"GIT_ASKPASS": str(teammate.machine.home / "ask")}
     assert "PLUGMAN_CA_BUNDLE" in teammate.fails("sync", env=asking).err
-    write(teammate.machine.plugman_home, {"config.toml": f'ca-bundle = "{authority.bundle}"'})
+    write(teammate.machine.plugman_home, {"config.toml": f"ca-bundle = '{authority.bundle}'"})
     teammate.ok("sync", env=asking)
     assert teammate.plugins()["a@m"]["digest"] == project.lock_entries()["a@m"]["digest"]
+
+
+SCHANNEL = """#!/bin/sh
+case "$*" in
+  *http.schannelUseSSLCAInfo=true*) ;;
+  *remote.plugman.url*)
+    echo "fatal: schannel: SEC_E_UNTRUSTED_ROOT (0x80090325) - Die Zertifikatkette" >&2
+    exit 128 ;;
+esac
+exec {git} "$@"
+"""
+
+
+@pytest.mark.needs("sh")
+def test_a_private_authority_with_a_git_that_uses_the_tls_of_windows(
+    world, market, new_site, authority
+):
+    market.publish("a")
+    project, url = world.project(), f"{new_site(authority, world.served).url}/acme/m.git"
+    write(
+        folder := world.new_folder("bin"), {"git": Executable(SCHANNEL.format(git=require("git")))}
+    )
+    world.machine.environment["PATH"] = f"{folder}:{PATH}"
+    assert "PLUGMAN_CA_BUNDLE" in project.fails("marketplace", "add", url).err
+    project.ok("marketplace", "add", url, env={"PLUGMAN_CA_BUNDLE": str(authority.bundle)})
 
 
 def test_at_a_terminal_git_may_ask_for_the_login(world, market, server):
@@ -236,7 +262,7 @@ def test_submodules_come_at_their_recorded_commits(world, market, project):
 
 def test_nothing_remote_can_point_at_a_local_repository(world, market, project):
     private = world.repo("private")
-    market.list("c", {"source": "url", "url": f"file://{private.path}"})
+    market.list("c", {"source": "url", "url": private.path.as_uri()})
     market.stage("a")
     market.stage("b")
     with_submodule(market, "plugins/b/taken", private.path, private.commit({"file": "mine"}))

@@ -52,7 +52,8 @@ _OUR_COPY_IS_DAMAGED = re.compile(
     r"|unable to (read|parse) \w*\s?[0-9a-f]{40}|wrong index|invalid shallow)",
     re.MULTILINE,
 )
-_UNTRUSTED = re.compile(r" certificate\s|SSL peer", re.IGNORECASE)
+# Windows explains its codes in the user's language.
+_UNTRUSTED = re.compile(r" certificate\s|SSL peer|_UNTRUSTED_ROOT", re.IGNORECASE)
 # Git redraws this every second, however little arrives.
 _OWN_METER = re.compile(rb"Receiving objects:[^\r\n]*.?")
 
@@ -95,6 +96,8 @@ class Remote:
             if is_untrusted and (bundle := extra_bundle(self._options.home)):
                 # Git would use the bundle instead of the system's, so it gets it only now.
                 self._variables["GIT_SSL_CAINFO"] = str(bundle)
+                # Git for Windows ignores the variable if it uses the system's TLS.
+                self._settings += ("http.schannelUseSSLCAInfo=true",)
                 outcome = self._try(arguments, stdin)
             if not outcome.ok and self._switch_to_ssh(outcome.complaint):
                 outcome = self._try(arguments, stdin)
