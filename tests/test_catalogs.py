@@ -84,7 +84,7 @@ def test_a_marketplace_on_a_branch(world, market):
     market.publish("a", "1.0.0")
     market.git("branch", "stable")
     market.publish("a", "2.0.0")
-    for source in (f"{market.repo}@stable", f"file://{market.path}#stable"):
+    for source in (f"{market.repo}@stable", f"{market.path.as_uri()}#stable"):
         project = world.project()
         project.ok("marketplace", "add", source)
         project.ok("install", "a")

@@ -12,6 +12,7 @@ from support.tools import ROOT
 from support.upstream import git
 
 
+@pytest.mark.needs("sh")
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_plugman_runs_the_demo(world, route):
     def run(*line, **options):

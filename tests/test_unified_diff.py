@@ -11,15 +11,18 @@ from plugman.model.tree.files import File
 from plugman.model.tree.patch import make_patch
 from plugman.model.tree.unified_diff import apply_patch
 from plugman.system.folders import read_tree, write_tree
+from support.platforms import has
 from support.upstream import git
 
 LINES = ["a", "b", "", "-- ", "-- a/x", "++ b/x", "@@ -1 +1 @@", "\\ c", "é\f\u2028"]
+NAMES = ["f", "d/f", "a b/é ", 'q"\t' if has("names") else "q'"]
+KINDS = ["file", "file", "exec" if has("modes") else "file"]
 
 
 def random_trees(seed):
     chance, old, new = random.Random(seed), {}, {}
     for number in range(150):
-        path = chance.choice(["f", "d/f", "a b/é ", 'q"\t']) + str(number)
+        path = chance.choice(NAMES) + str(number)
         before = chance.choices(LINES, k=chance.choice([0, 1, 3, 40]))
         after = [chance.choice(LINES) if chance.random() < 0.1 else line for line in before]
         after.insert(chance.randint(0, len(after)), "new")
@@ -31,7 +34,7 @@ def random_trees(seed):
             if side and ending not in text:
                 text += ending
             data = b"\0" + chance.randbytes(99) if is_binary else text.encode()
-            (old, new)[side][path] = File.of(data, chance.choice(["file", "file", "exec"]))
+            (old, new)[side][path] = File.of(data, chance.choice(KINDS))
     return old, new
 
 

@@ -124,7 +124,7 @@ def test_a_folders_releases_need_no_file_transport(world, market, with_a_range):
     world.machine.git_config("protocol.file.allow", "never")
     with_a_range.ok("install", "a@m@^1")
     assert with_a_range.versions() == {"a@m": "1.0.0"}
-    refused = world.project().fails("marketplace", "add", f"file://{market.path}").err
+    refused = world.project().fails("marketplace", "add", market.path.as_uri()).err
     assert "`protocol.file.allow`" in refused
 
 

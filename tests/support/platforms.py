@@ -51,6 +51,8 @@ _FEATURES = {
     "signals": ("POSIX signals", not WINDOWS),
     "pty": ("pseudo-terminals", not WINDOWS),
     "fifos": ("named pipes and sockets as files", not WINDOWS),
+    "names": ("file names with `:`, quotes or control characters", not WINDOWS),
+    "users": ("Unix's database of users", not WINDOWS),
     "linux": ("Linux's namespaces", sys.platform == "linux"),
 }
 

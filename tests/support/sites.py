@@ -27,9 +27,12 @@ class Authority:
     def __init__(self, folder):
         self.bundle, self.certificate, self.key = (folder / n for n in ("ca", "cert", "key"))
         authority = trustme.CA()
-        issued = authority.issue_cert("127.0.0.1")
+        # Wine looks for an address among the DNS names alone.
+        issued = authority.issue_cert("127.0.0.1", "*.0.0.1")
         authority.cert_pem.write_to_path(self.bundle)
         issued.cert_chain_pems[0].write_to_path(self.certificate)
+        # Wine 8 accepts a chain that stops short of its root, so the server sends that too.
+        authority.cert_pem.write_to_path(self.certificate, append=True)
         issued.private_key_pem.write_to_path(self.key)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(self.certificate, self.key)

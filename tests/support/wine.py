@@ -3,6 +3,7 @@
 Git for Windows does not run there, so `git.exe` hands its work to this machine's git.
 """
 
+import ast
 import io
 import json
 import os
@@ -10,7 +11,6 @@ import re
 import secrets
 import shutil
 import socketserver
-import struct
 import subprocess
 import threading
 import zipfile
@@ -20,23 +20,12 @@ from pathlib import Path
 import pytest
 
 from support import wine_git
+from support.files import write
 from support.platforms import needs
 from support.tools import PATH, ROOT, TOOLS, require
 from support.world import Project, Result
 
 INSTALLED = TOOLS / "windows"
-
-# Wine pretends to make a symbolic link. Windows refuses, outside Developer Mode.
-_SITE = """
-import json, os
-
-os.environ.update(json.loads(os.environ.pop("TEST_VARIABLES", "{}")))
-
-def refuse(*arguments, **options):
-    raise OSError(22, "A required privilege is not held by the client", None, 1314)
-
-os.symlink = refuse
-"""
 
 
 def windows_path(path):
@@ -44,6 +33,7 @@ def windows_path(path):
 
 
 def _unix_paths(text):
+    text = re.sub(r"(^|=)nul$", r"\1/dev/null", text).replace("///Z:", "//")
     return re.sub(r"(?i)\bz:([\\/].*)", lambda found: found[1].replace("\\", "/"), text)
 
 
@@ -58,7 +48,9 @@ class Wine:
             )
             pytest.fail(reason) if os.environ.get("PLUGMAN_TEST_NO_SKIP") else pytest.skip(reason)
         self.folder = folder
-        self.python = windows_path((INSTALLED / "python/python.exe").resolve())
+        self.python = folder / "python"
+        self.path = [self.python, self.python / "Library/bin", folder / "git"]
+        """The folders of its programs."""
         self._wine, self._server = require("wine"), require("wineserver")
         self._variables = {
             "PATH": PATH,
@@ -66,18 +58,15 @@ class Wine:
             "HOME": str(folder),
             "WINEPREFIX": str(folder / "prefix"),
             "WINEDEBUG": "-all",
-            # With a debugger, a crash would hang.
-            "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
+            # With a debugger, a crash would hang. Asking `mountmgr` doubles the time of a `stat`.
+            "WINEDLLOVERRIDES": "mscoree,mshtml,mountmgr.sys,winedbg.exe,winemenubuilder.exe=",
         }
 
     def __enter__(self):
         shutil.copytree(INSTALLED / "prefix", self.folder / "prefix", symlinks=True)
-        (self.folder / "sitecustomize.py").write_text(_SITE)
-        with zipfile.ZipFile(script := io.BytesIO(), "w") as archive:
-            archive.write(wine_git.__file__, "__main__.py")
-        head = (INSTALLED / "t64.exe").read_bytes() + f'#!"{self.python}" -I -S\n'.encode()
-        (self.folder / "git.exe").write_bytes(head + script.getvalue())
         self._git = _GitServer()
+        self._link_python()
+        self._write_git()
         # Started here, Wine's own processes hold no test's pipes. Idle, they end by themselves.
         self._quietly(self._server, "--persistent=120")
         self._quietly(self._wine, "cmd", "/c", "exit")
@@ -88,6 +77,21 @@ class Wine:
         self._git.shutdown()
         self._git.server_close()
 
+    def _link_python(self):
+        """Its own folder is on `sys.path`, whatever variables a process has."""
+        self.python.mkdir()
+        for each in (INSTALLED / "python").resolve().iterdir():
+            (self.python / each.name).symlink_to(each)
+        shutil.copy(Path(__file__).with_name("wine_site.py"), self.python / "sitecustomize.py")
+
+    def _write_git(self):
+        """pip's launcher runs the line that it finds before an archive."""
+        python, script = map(windows_path, (self.python / "python.exe", wine_git.__file__))
+        line = f'#!"{python}" -I -S "{script}" {self._git.address}\n'
+        zipfile.ZipFile(archive := io.BytesIO(), "w").close()
+        launcher = (INSTALLED / "t64.exe").read_bytes()
+        write(self.folder, {"git/git.exe": launcher + line.encode() + archive.getvalue()})
+
     def _quietly(self, *line):
         nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         subprocess.run(line, env=self._variables, cwd=self.folder, timeout=120, **nowhere)
@@ -95,22 +99,16 @@ class Wine:
     def project(self, project):
         return WindowsProject(self, project)
 
-    def run(self, arguments, folder, variables, stdin=""):
-        """Wine sets `PATH` and `USERPROFILE` itself, so they are set again once Python is up."""
+    def run(self, arguments, folder, variables, programs, **options):
+        """Runs Python, with the folders of `programs` as its `PATH`."""
+        path = ";".join([*map(windows_path, programs), r"C:\windows\system32"])
+        temporary = dict.fromkeys(("TEMP", "TMP"), windows_path(self.folder))
         own = {
-            "PYTHONPATH": f"{windows_path(self.folder)};{windows_path(ROOT)}",
-            "TEST_GIT": self._git.address,
-            "TEST_VARIABLES": json.dumps(variables),
+            "PYTHONPATH": windows_path(ROOT),
+            "TEST_VARIABLES": json.dumps(temporary | variables | {"PATH": path}),
         }
-        done = subprocess.run(
-            [self._wine, self.python, "-P", *arguments],
-            cwd=folder,
-            env=self._variables | own,
-            input=stdin.encode(),
-            capture_output=True,
-            timeout=120,
-        )
-        return Result(done.returncode, done.stdout.decode(), done.stderr.decode())
+        line = [self._wine, windows_path(self.python / "python.exe"), "-P", *map(str, arguments)]
+        return subprocess.run(line, cwd=folder, env=self._variables | own, **options)
 
 
 class WindowsProject(Project):
@@ -122,18 +120,18 @@ class WindowsProject(Project):
         self.programs = self.machine.home / "bin"
 
     def python(self, *arguments, env=None, stdin=""):
-        home, python = self.machine.home, Path(INSTALLED, "python").resolve()
-        folders = (self.programs, self._wine.folder, python, python / "Library/bin")
         variables = self.machine.variables(env)
         del variables["PYTHONPATH"]
+        folders = ("USERPROFILE", "APPDATA", "LOCALAPPDATA")
         variables |= {
-            "PATH": ";".join([*map(windows_path, folders), r"C:\windows\system32"]),
             "PLUGMAN_HOME": windows_path(self.machine.plugman_home),
-            **dict.fromkeys(("USERPROFILE", "APPDATA", "LOCALAPPDATA"), windows_path(home)),
-            **dict.fromkeys(("TEMP", "TMP"), windows_path(self._wine.folder)),
+            **dict.fromkeys(folders, windows_path(self.machine.home)),
             **(env or {}),
         }
-        return self._wine.run(list(map(str, arguments)), self.path, variables, stdin)
+        programs = [self.programs, *self._wine.path]
+        options = {"input": stdin.encode(), "capture_output": True, "timeout": 120}
+        done = self._wine.run(arguments, self.path, variables, programs, **options)
+        return Result(done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def run(self, *arguments, **options):
         result = self.python("-m", "plugman", *arguments, **options)
@@ -161,13 +159,13 @@ class _GitCall(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        token, arguments, folder, variables = json.loads(self.rfile.readline())
+        token, arguments, folder, variables = ast.literal_eval(self._receive().decode())
         if token != self.server.token:
             return
-        passed = ("GIT_", "PLUGMAN_GIT_", "HOME", "LANGUAGE")
-        variables = {k: _unix_paths(v) for k, v in variables.items() if k.startswith(passed)}
+        variables = {name: _unix_paths(value) for name, value in variables.items()}
+        _translate_config(Path(variables.get("HOME", os.devnull), ".gitconfig"))
         with subprocess.Popen(
-            ["git", *(_unix_paths(each).replace("=nul", "=/dev/null") for each in arguments)],
+            ["git", *map(_unix_paths, arguments)],
             cwd=_unix_paths(folder),
             env=variables | {"PATH": PATH},
             bufsize=0,
@@ -177,24 +175,34 @@ class _GitCall(socketserver.StreamRequestHandler):
 
             def send(channel, data):
                 with lock, suppress(OSError):
-                    self.wfile.write(wine_git.HEADER.pack(channel, len(data)) + data)
+                    self.wfile.write(wine_git.frame(channel, data))
 
             def relay(channel, pipe):
                 while data := pipe.read(65_536):
                     send(channel, data)
 
             def feed():
-                header = wine_git.HEADER
-                with suppress(OSError, ValueError, struct.error), git.stdin:
-                    while size := header.unpack(self.rfile.read(header.size))[1]:
-                        git.stdin.write(self.rfile.read(size))
+                with suppress(OSError, ValueError), git.stdin:
+                    while data := self._receive():
+                        git.stdin.write(data)
+                # The client hangs up when it has read everything, or is killed.
+                with suppress(OSError):
+                    self.rfile.read()
+                git.terminate()
 
             (feeder := threading.Thread(target=feed, daemon=True)).start()
-            (errors := threading.Thread(target=relay, args=(2, git.stderr))).start()
+            (errors := threading.Thread(target=relay, args=(2, git.stderr), daemon=True)).start()
             relay(1, git.stdout)
             errors.join()
             send(0, b"%d" % git.wait())
-        # The client hangs up first, so that it has read everything.
         feeder.join()
-        with suppress(OSError):
-            self.rfile.read()
+
+    def _receive(self):
+        return wine_git.unframe(self.rfile.read)[1]
+
+
+def _translate_config(file):
+    """A test that itself runs under Wine has written Windows's URLs there."""
+    if file.is_file() and b"file:///Z:" in (text := file.read_bytes()):
+        (new := file.with_name(secrets.token_hex())).write_bytes(text.replace(b"///Z:", b"//"))
+        new.replace(file)

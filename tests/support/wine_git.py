@@ -1,29 +1,37 @@
-"""`git.exe` under Wine: it relays its arguments and streams to the server in wine.py."""
+"""`git.exe` under Wine: it relays its arguments and streams to the server in wine.py.
+
+It starts for each call of git, so it imports only what is built in or is one file.
+"""
 
 import _socket
 import _thread
-import json
-import os
-import struct
 import sys
 
-HEADER = struct.Struct("!BI")
-"""A stream's number, where 0 from the server is the exit status, and the length of what follows."""
+
+def frame(channel, data):
+    """The channel is a stream's number. From the server, 0 carries the exit status."""
+    return bytes([channel]) + len(data).to_bytes(4) + data
+
+
+def unframe(read):
+    channel, size = read(1), int.from_bytes(read(4))
+    return (channel[0], read(size)) if channel else (0, b"")
 
 
 def main():
-    port, token = os.environ["TEST_GIT"].split()
+    import nt
+
+    port, token, _, *arguments = sys.argv[1:]
     server = _socket.socket()
     server.connect(("127.0.0.1", int(port)))
-    call = json.dumps([token, sys.argv[1:], os.getcwd(), dict(os.environ)])
-    server.sendall(f"{call}\n".encode())
+    server.sendall(frame(0, ascii([token, arguments, nt.getcwd(), nt.environ]).encode()))
 
     def feed():
         try:
-            while data := os.read(0, 65_536):
-                server.sendall(HEADER.pack(0, len(data)) + data)
+            while data := nt.read(0, 65_536):
+                server.sendall(frame(0, data))
         finally:
-            server.sendall(HEADER.pack(0, 0))
+            server.sendall(frame(0, b""))
 
     def receive(size):
         data = b""
@@ -33,11 +41,11 @@ def main():
 
     _thread.start_new_thread(feed, ())
     while True:
-        channel, size = HEADER.unpack(receive(HEADER.size))
+        channel, data = unframe(receive)
         if not channel:
-            os._exit(int(receive(size)))
+            nt._exit(int(data))
         stream = (sys.stdout if channel == 1 else sys.stderr).buffer
-        stream.write(receive(size))
+        stream.write(data)
         stream.flush()
 
 

@@ -58,6 +58,7 @@ def test_a_policy_file_has_no_rule_that_does_nothing(values, named):
     assert f"`{named}`" in raised.value.message
 
 
+@pytest.mark.needs("names")
 def test_verify_fails_on_such_a_file_and_reads_one_with_a_colon_in_its_name(installed):
     files = {"bad.json": {"enabledPlugins": {"a": False}}, "a:b.json": deny("a") | {"$schema": ""}}
     write(installed.path, files)
@@ -111,7 +112,7 @@ def test_a_helper_replaces_the_managed_files_at_every_command(world, installed):
 def machine(tmp_path, monkeypatch):
     """A scratch folder in the place of the machine's own."""
     monkeypatch.setattr(
-        managed_folders, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin"), tmp_path)
+        managed_folders, "_SYSTEM_FOLDERS", dict.fromkeys(("linux", "darwin", "win32"), tmp_path)
     )
     monkeypatch.setattr(managed_settings, "_PROFILES", tmp_path)
     monkeypatch.setattr(managed_settings, "_WINDOWS_DRIVE", tmp_path / "c")
@@ -150,6 +151,7 @@ def test_a_helper_that_fails_allows_nothing(machine, text, entry, reason):
 
 @pytest.fixture
 def mac(machine, monkeypatch):
+    needs("users")
     monkeypatch.setattr(sys, "platform", "darwin")
 
     def deploy(profile, file):

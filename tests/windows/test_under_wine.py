@@ -10,7 +10,7 @@ from support import mcp_server
 from support.files import Executable, Link, hooks, read, skill, write
 from support.launched import PATIENT, PythonIndex, PythonToy
 from support.mirrors import running
-from support.sites import Site
+from support.sites import Authority, Site
 from support.upstream import needs, plugin_files
 from support.wine import windows_path
 
@@ -100,7 +100,7 @@ def test_patches_filters_personal_files_and_hooks(project, market, windows):
     assert "could not" not in there.ok("hook", "post-merge", "0").text
 
 
-def test_a_signed_mirror_goes_both_ways(project, market, windows):
+def test_a_signed_mirror_goes_both_ways_and_is_served_under_a_private_ca(project, market, windows):
     market.publish("kit", files=AWKWARD)
     project.ok("install", "kit@m")
     there = windows(project)
@@ -109,11 +109,14 @@ def test_a_signed_mirror_goes_both_ways(project, market, windows):
     market.go_down()
     project.ok("mirror", "verify", there.path / "mirror", "--trust", there.path / "keys/root.json")
 
-    with running(Site()) as site:
+    authority = Authority(project.machine.home)
+    with running(Site(authority)) as site:
         for path, content in read(there.path / "mirror").items():
             site.put(f"/{path}", content)
         client, root = windows(project), windows_path(there.path / "keys/root.json")
-        client.ok("sync", env={"PLUGMAN_MIRROR": site.url, "PLUGMAN_MIRROR_TRUST": root})
+        variables = {"PLUGMAN_MIRROR": site.url, "PLUGMAN_MIRROR_TRUST": root}
+        assert "certificate is not trusted" in client.fails("sync", env=variables).err
+        client.ok("sync", env=variables | {"PLUGMAN_CA_BUNDLE": windows_path(authority.bundle)})
     assert client.copy_of("kit").name == project.folder_of("kit@m").name
 
 

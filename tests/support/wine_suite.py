@@ -1,0 +1,28 @@
+"""Runs pytest itself with the Windows Python. `scripts/test-wine` calls this."""
+
+import sys
+import tempfile
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
+
+from support.tools import ROOT
+from support.wine import INSTALLED, Wine, windows_path
+
+
+def main(arguments):
+    with tempfile.TemporaryDirectory() as scratch, Wine(Path(scratch)) as wine:
+        (wine.python / "test-packages").symlink_to(INSTALLED / "pytest")
+        programs = wine.path
+        if "--without-git" in arguments:
+            arguments.remove("--without-git")
+            programs.remove(wine.folder / "git")
+        # Short, since Windows limits a path to 259 characters.
+        line = ["-u", "-X", "utf8", "-m", "pytest", f"--basetemp={windows_path(scratch)}\\t"]
+        # Python under Wine cannot write to a file of Linux's, only to a pipe.
+        with Popen(["cat"], stdin=PIPE) as output:
+            streams = {"stdin": DEVNULL, "stdout": output.stdin, "stderr": STDOUT}
+            return wine.run([*line, *arguments], ROOT, {}, programs, **streams).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
