@@ -14,10 +14,13 @@ from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.model.reporter import Reporter
+from plugman.model.tree.digest import fingerprint
 from plugman.store.checkout import Checkout
 from plugman.store.environment import GLOBAL_NAME, Environment, is_environment_name
 from plugman.store.project import Project
 from plugman.system.inputs import Inputs, being_recorded
+
+SEED_ALIAS_PREFIX = "plugman-seed-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,3 +128,13 @@ def split_id(id: str) -> PluginId:
 def is_project_id(id: str) -> bool:
     marketplace = split_id(id).marketplace
     return is_environment_name(marketplace) and marketplace != GLOBAL_NAME
+
+
+def seed_alias(id: PluginId) -> PluginId:
+    """The second id under which a seed offers a plugin, for checkouts that mask the first."""
+    # A hash, because the host refuses a name that resembles an official marketplace's.
+    return PluginId(id.name, SEED_ALIAS_PREFIX + fingerprint(id.marketplace, 8))
+
+
+def is_seed_alias(id: str) -> bool:
+    return split_id(id).marketplace.startswith(SEED_ALIAS_PREFIX)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from plugman.hosts.base import is_project_id, split_id
+from plugman.hosts.base import is_project_id, is_seed_alias, split_id
 from plugman.hosts.state import HostState
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import Json, as_object
@@ -34,7 +34,8 @@ def switches_for(
     outside = {id.name for id in masked}
     names = host_names(selection) | outside
     ours = {f"{id.name}@{environment.name}": True for id, each in selection.items() if each.enabled}
-    duplicates = [id for path in files for id in switched_on(path) if not is_project_id(id)]
+    enabled = (id for path in files for id in switched_on(path))
+    duplicates = [id for id in enabled if not is_project_id(id) and not is_seed_alias(id)]
     # A copy that is off because plugman masked it is still a duplicate.
     duplicates += [*elsewhere, *(id for id, was in state.masked.items() if was)]
     duplicates += [f"{name}@{GLOBAL_NAME}" for name in outside]
@@ -94,6 +95,8 @@ class EnabledPlugins:
             and (
                 # The user's own switch waits for its plugin, which another branch may have.
                 (split_id(id).marketplace == own and not (value is False and wanted))
+                # An alias that is off is another home's guard against loading twice.
+                or (own != GLOBAL_NAME and is_seed_alias(id) and (value or not wanted))
                 or (
                     value
                     and own != GLOBAL_NAME
@@ -137,7 +140,8 @@ class EnabledPlugins:
         """Without `tidy` it only adds. `declared` says whether to list the marketplace here too."""
         state, table, own = self._state, self.read(), self._environment.name
         for id, on in wanted.items():
-            if not on and table.get(id) is not False and split_id(id).marketplace != own:
+            is_mask = not on and split_id(id).marketplace != own and not is_seed_alias(id)
+            if is_mask and table.get(id) is not False:
                 state.masked[id] = table.get(id)
         state.made_file |= bool(wanted) and not self._path.exists()
         state.made_table |= bool(wanted) and "enabledPlugins" not in read_json(self._path)

@@ -2,6 +2,7 @@
 
 cache/<marketplace>/<plugin>/<version>/   what the host loads
 plugman-seed.json                         the index; only plugman's own seeds have one
+seeded.lock                               the lock that it was built from, for the start-up hook
 published/<the same path>/                the published files that the loaded copy lacks or changed
 packages/<key>/                           what servers launch, installed (packages.py)
 npm/, pypi/                               the tarballs and wheels of all that is installed
@@ -33,7 +34,8 @@ from plugman.system.folders import read_chunks, read_tree
 
 FORMAT_VERSION = 1
 INDEX = "plugman-seed.json"
-OWN_PARTS = (INDEX, "published", "packages", *SUFFIXES)
+LOCK = "seeded.lock"
+OWN_PARTS = (INDEX, LOCK, "published", "packages", *SUFFIXES)
 STAGING_PREFIX = ".plugman-seed-"
 VARIABLES = ("PLUGMAN_SEED_DIR", "CLAUDE_CODE_PLUGIN_SEED_DIR")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plugman.hosts.base import split_id
+from plugman.hosts.base import is_seed_alias, split_id
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_list, as_object
 from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
@@ -45,7 +45,7 @@ class NativeInstall:
         ids = {id for id, listed in records.items() if any(map(self._is_of_scope, listed))}
         ids |= {id for id, on in switches.items() if on}
         found, shared = [], as_object(self._settings[0].get("enabledPlugins"))
-        for id in sorted(ids):
+        for id in sorted(id for id in ids if not is_seed_alias(id)):
             marketplace = split_id(id).marketplace
             if not is_environment_name(marketplace) and marketplace != "builtin":
                 scopes = {e.get("scope") for e in records.get(id, []) if self._is_of_scope(e)}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from plugman.hosts.base import Target, split_id
+from plugman.hosts.base import Target, is_seed_alias, split_id
 from plugman.hosts.claude.installed import NativeInstall
 from plugman.hosts.claude.scope import Scope
 from plugman.model.documents import as_object
@@ -43,6 +43,8 @@ def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[HostPlug
             if each.enabled and PluginId(id.name, name) in on:
                 yield HostPlugin(id, each.locked.version, origin, environment.project or Path())
     for id, path in on.items():
+        if is_seed_alias(str(id)) and id.marketplace not in known:
+            continue
         if id.name and id.marketplace != "builtin" and not is_environment_name(id.marketplace):
             record = NativeInstall(target.project, target.environment).record_of(str(id))
             version = str(record["version"]) if "version" in record else None

@@ -6,6 +6,7 @@ switches its own plugins on only while the main checkout has no duplicate ones.
 
 One file may also be seen from several homes, such as a machine and its dev container. The host
 ignores ids whose marketplace it does not know, so each home leaves the others' alone.
+A mask reaches every home, though, so beside one goes the alias under which a seed still loads.
 """
 
 import os
@@ -13,7 +14,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from plugman.hosts.base import Target, is_project_id, safe_path, split_id
+from plugman.hosts.base import Target, is_project_id, is_seed_alias, safe_path, seed_alias, split_id
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_object
@@ -29,6 +30,7 @@ from plugman.store.claude_files import (
     settings_root,
 )
 from plugman.store.environment import GLOBAL_NAME, Environment
+from plugman.system.inputs import being_recorded
 
 
 class Scope:
@@ -59,8 +61,38 @@ class Scope:
         state = HostState.load(self._environment)
         files, masked = self.merged_files(), self._target.masked
         wanted = switches_for(selection, self._environment, state, files, elsewhere, masked)
+        if not self._project.is_global:
+            wanted |= self._seed_aliases(selection, wanted, state)
         off = self.switched_off(selection)
         return wanted | {f"{id.name}@{self._environment.name}": False for id in off}
+
+    def _seed_aliases(
+        self, selection: Selection, wanted: dict[str, bool], state: HostState
+    ) -> dict[str, bool]:
+        """One for each enabled plugin whose published id this home or another masks.
+
+        A home that has the seed turns it off for good, or it would load beside the environment.
+        """
+        table, aliases = enabled_plugins(self.settings), {}
+        for id, each in selection.items():
+            key, alias = str(id), str(seed_alias(id))
+            is_off_by_others = table.get(key) is False and key not in state.masked
+            if not (alias in table if is_off_by_others else key in wanted):
+                continue
+            if table.get(alias) is False or self._is_seeded(alias):
+                aliases[alias] = False
+            elif each.enabled:
+                aliases[alias] = True
+        return aliases
+
+    def _is_seeded(self, alias: str) -> bool:
+        """Whether a seed offers it in this home. The host lists a seed only at its next start."""
+        name = split_id(alias).marketplace
+        seeds = os.environ.get("CLAUDE_CODE_PLUGIN_SEED_DIR", "").split(os.pathsep)
+        catalogs = [Path(each, "marketplaces", name).expanduser() for each in seeds if each]
+        if inputs := being_recorded():
+            inputs.add(*catalogs)
+        return self._is_listed(name) or any(map(os.path.isdir, catalogs))
 
     def switched_off(self, selection: Selection) -> list[PluginId]:
         """The enabled plugins that the user has turned off in Claude Code, where policy lets them.
@@ -108,6 +140,8 @@ class Scope:
             names = host_names(selection)
             for id in switched_on(self.main_root / LOCAL_SETTINGS):
                 name, marketplace = split_id(id)
+                if is_seed_alias(id) and not self._is_seeded(id):
+                    continue
                 if marketplace != self._environment.name and (
                     self._is_listed(marketplace) if is_project_id(id) else name in names
                 ):

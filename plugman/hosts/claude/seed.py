@@ -1,8 +1,12 @@
-"""The files that make Claude Code load a folder of plugins as a seed, under their own ids."""
+"""The files that make Claude Code load a folder of plugins as a seed, under their own ids.
+
+Each plugin has an alias too. It is off, until a checkout that masks the plugin's id turns it on.
+"""
 
 import json
 from collections import defaultdict
 
+from plugman.hosts.base import seed_alias
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
 from plugman.model.lock.entry import PluginEntry
@@ -28,10 +32,16 @@ def plugin_folder(locked: PluginEntry) -> str:
     return f"cache/{locked.id.marketplace}/{locked.id.name}/{locked.copy_name}"
 
 
+def alias_folders(selection: Selection) -> dict[str, str]:
+    """Where the host looks for each alias's files, and the folder beside it that has them."""
+    return {f"cache/{seed_alias(id).marketplace}": id.marketplace for id in selection}
+
+
 def host_files(selection: Selection) -> dict[str, bytes]:
     by_marketplace = defaultdict[str, list[Selected]](list)
     for id, each in selection.items():
         by_marketplace[id.marketplace].append(each)
+        by_marketplace[seed_alias(id).marketplace].append(each)
     files, known = {}, {}
     for name, plugins in sorted(by_marketplace.items()):
         entries = [_entry(each.locked) for each in plugins]
@@ -44,6 +54,8 @@ def host_files(selection: Selection) -> dict[str, bytes]:
             "autoUpdate": False,
         }
     switches = {str(id): each.enabled for id, each in selection.items()}
+    # So that these settings give one copy even where they outrank a checkout's.
+    switches |= {str(seed_alias(id)): False for id in selection}
     return files | {
         "known_marketplaces.json": pretty_json(known),
         SETTINGS: pretty_json({"enabledPlugins": switches}),

@@ -28,10 +28,18 @@ from plugman.store.builtin import find_builtin
 from plugman.store.cache import VerifiedTree
 from plugman.store.file_locks import file_lock
 from plugman.store.packages import FOLDER as PACKAGES
-from plugman.store.seeds import INDEX, Seeded, SeedIndex, artifact_path, files_of, is_local_addition
+from plugman.store.seeds import (
+    INDEX,
+    LOCK,
+    Seeded,
+    SeedIndex,
+    artifact_path,
+    files_of,
+    is_local_addition,
+)
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import Batch, overlay
-from plugman.system.folders import read_tree, write_tree
+from plugman.system.folders import disk_at, read_tree, write_tree
 
 _SUGGESTED_FOLDER = "/opt/claude-seed"
 _PACKAGE_JSON = re.compile(rf"(^|/){MODULES}/(@[^/]+/)?[^/]+/package\.json$")
@@ -57,7 +65,7 @@ def build(state: ProjectState, target: Path) -> BuiltSeed:
         state.reporter.note(f"left out {id}: it is part of plugman, which a seed does without")
         del selection[id]
     with staging_for(target) as staged:
-        fill(fetcher, staged, selection)
+        fill(fetcher, staged, selection, state.team_files.lock or b"")
         with file_lock(state.home, "seed", "a seed", state.reporter):
             place(staged, target)
     folder = _SUGGESTED_FOLDER if is_archive(target) else str(target)
@@ -65,7 +73,7 @@ def build(state: ProjectState, target: Path) -> BuiltSeed:
     return BuiltSeed(selection, is_archive(target), layout.variables(folder), settings)
 
 
-def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
+def fill(fetcher: Fetcher, staged: Path, selection: Selection, lock: bytes) -> None:
     entries = list(locked_in(selection).values())
     fetched = fetch_with_node_packages(fetcher, entries, tolerate=(LockfileError,))
     # Built apart, because a working copy leaves its receipts beside it.
@@ -77,7 +85,8 @@ def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
                 copy.build(files, batch, modules)
             except Invalid as error:
                 raise error.within(f"cannot seed {copy.locked}") from None
-    write_tree({path: File.of(b) for path, b in layout.host_files(selection).items()}, staged)
+    documents = layout.host_files(selection) | {LOCK: lock}
+    write_tree({path: File.of(data) for path, data in documents.items()}, staged)
     plugins = {}
     for locked, copy in zip(entries, copies, strict=True):
         files, modules = fetched[locked.id]
@@ -90,7 +99,16 @@ def fill(fetcher: Fetcher, staged: Path, selection: Selection) -> None:
                 f"{locked.id} may still download something when it starts: {download}"
             )
     _add_launched(fetcher, staged, entries)
+    _add_aliases(staged, selection)
     (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
+
+
+def _add_aliases(staged: Path, selection: Selection) -> None:
+    for alias, beside in layout.alias_folders(selection).items():
+        if disk_at(staged.parent).has_links:
+            (staged / alias).symlink_to(beside, target_is_directory=True)
+        else:
+            shutil.copytree((staged / alias).with_name(beside), staged / alias)
 
 
 def _add_launched(fetcher: Fetcher, staged: Path, entries: Iterable[LockedPlugin]) -> None:
