@@ -18,21 +18,39 @@ _CHANGED = 3
 """The exit status of a sync after which the host must reload."""
 # Claude Code shows 10,000 characters at most.
 _MOST_LINES, _LONGEST_LINE = 12, 400
+# What follows "run `plugman sync`", and what follows the news that plugman has synced.
+_IN_A_SESSION = (", then /reload-plugins", " Run /reload-plugins to use them.")
+_IN_PRINT_MODE = ("", " This run may have had the earlier ones.")
+_AFTER_GIT = ("", "")
 
 
 def run_hook(words: list[str]) -> None:
     event, arguments = "".join(words[:1]), words[1:]
     if event == "session-start":
-        folders = [os.getcwd(), _global_project()]
-        if report := _sync_all(folders, _START_SECONDS, then=", then /reload-plugins"):
-            import json
-
-            # Anything but this one key would reach the model.
-            sys.stdout.write(json.dumps({"systemMessage": report}))
+        _at_start()
     elif event in ("sync", "revocations"):
         _sync_here(only_if_revoked=event == "revocations")
     else:
         _after_git(event, arguments)
+
+
+def _at_start() -> None:
+    entrypoint = os.environ.get("CLAUDE_CODE_ENTRYPOINT") or "cli"
+    advice = _IN_PRINT_MODE if entrypoint == "sdk-cli" else _IN_A_SESSION
+    if not (report := _sync_all([os.getcwd(), _global_project()], _START_SECONDS, advice)):
+        return
+    import json
+
+    # Anything but this one key would reach the model.
+    sys.stdout.write(json.dumps({"systemMessage": report}))
+    # Only the terminal interface is sure to show that.
+    if entrypoint != "cli" and (session := os.environ.get("CLAUDE_CODE_SESSION_ID")):
+        from contextlib import suppress
+
+        from plugman.store.launcher import leave_notice
+
+        with suppress(OSError):
+            leave_notice(session, report)
 
 
 def _after_git(event: str, arguments: list[str]) -> None:
@@ -52,12 +70,12 @@ def _after_git(event: str, arguments: list[str]) -> None:
         checkout = Checkout.around(Path.cwd())
         if checkout and is_due(checkout, event, arguments):
             folders = sorted({checkout.root, *projects_in(Home.locate(), checkout)})
-            for line in _sync_all([*map(str, folders)], _GIT_SECONDS, then="").splitlines():
+            for line in _sync_all([*map(str, folders)], _GIT_SECONDS, _AFTER_GIT).splitlines():
                 Terminal().line(line)
 
 
-def _sync_all(folders: list[str], seconds: float, then: str) -> str:
-    """What to tell the user. `then` is what they must do after a sync."""
+def _sync_all(folders: list[str], seconds: float, advice: tuple[str, str]) -> str:
+    """What to tell the user."""
     deadline = time.monotonic() + seconds
     known = [_recall(each) for each in folders]
     # With no environments, this may not be the home that has the global set.
@@ -67,12 +85,12 @@ def _sync_all(folders: list[str], seconds: float, then: str) -> str:
     from plugman.model.text import printable
 
     try:
-        return _report(folders, deadline, then)
+        return _report(folders, deadline, advice)
     except (PlugmanError, OSError) as error:
         return f"plugman could not check the plugins: {printable(str(error))}"
 
 
-def _report(folders: list[str], deadline: float, then: str) -> str:
+def _report(folders: list[str], deadline: float, advice: tuple[str, str]) -> str:
     from pathlib import Path
 
     from plugman.hosts.claude.registry import registered_home
@@ -80,6 +98,7 @@ def _report(folders: list[str], deadline: float, then: str) -> str:
     from plugman.store.home import Home
     from plugman.system.background import Background
 
+    then, reload = advice
     is_global = [each == _global_project() for each in folders]
     # A desktop app does not get the variables of the user's shell.
     if not os.environ.get("PLUGMAN_HOME") and (found := registered_home(Path(folders[0]))):
@@ -105,7 +124,6 @@ def _report(folders: list[str], deadline: float, then: str) -> str:
         if status is None:
             lines.append(f"plugman is still syncing {whose}. To wait for it, {fix}{then}.")
         elif status == _CHANGED:
-            reload = " Run /reload-plugins to use them." if then else ""
             lines.append(f"plugman synced {whose} with the lock.{reload}")
         elif status:
             lines.append(f"plugman could not sync {whose}, so they may differ from the lock.")

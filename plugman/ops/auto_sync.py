@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.scope import Scope
-from plugman.hosts.claude.start_hook import ejected_file, has_hook
+from plugman.hosts.claude.start_hook import ejected_file, has_any_hook
 from plugman.hosts.claude.trust import is_trusted
 from plugman.installer.bans import warn_of_bans
 from plugman.installer.changes import Changes
@@ -73,7 +73,8 @@ def _is_ejected(environment: Environment) -> bool:
     # plugman 0.1.0 left no such file, and no hook.
     is_global = root == environment.home.global_project
     in_project = [root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
-    return not any(map(has_hook, [ClaudeFiles.locate().user_settings] if is_global else in_project))
+    files = [ClaudeFiles.locate().user_settings] if is_global else in_project
+    return not any(map(has_any_hook, files))
 
 
 def stop_auto_sync(state: ProjectState) -> None:

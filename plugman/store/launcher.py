@@ -1,4 +1,4 @@
-"""How a hook finds plugman.
+"""How a hook finds plugman, and where it leaves a message for the end of the session.
 
 One hook may be read on several machines, so it names no path of this one. It tries a launcher
 script in Claude Code's folder, which needs no `PATH`, and then the usual places. All of it is
@@ -14,7 +14,11 @@ import plugman
 from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
+_CONFIG = "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
 _FOLDER = "plugins/plugman"
+# Claude Code clears this folder of old sessions, so a killed one leaves nothing for good.
+_NOTICE = "session-env/{session}/plugman"
+SHELL_NOTICE = f'"{_CONFIG}/{_NOTICE.format(session="$CLAUDE_CODE_SESSION_ID")}"'
 # `-m` would import more than the whole fast path does.
 _START = "from plugman.cli.main import main; main()"
 
@@ -23,12 +27,18 @@ def shell_command(arguments: str) -> str:
     """Runs plugman and exits. It goes on only if it finds none that takes these arguments."""
     return (
         "set -f; IFS=:; unset PYTHONPATH; "
-        f'for d in "${{CLAUDE_CONFIG_DIR:-$HOME/.claude}}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
+        f'for d in "{_CONFIG}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
         # Neither a folder in the project nor a relative one.
         'case $d/ in "$PWD"/*) [ -f plugman.toml ] && [ "$PWD" != "$HOME" ] && continue;; '
         "/*|?:*) ;; *) continue;; esac; "
         f'"$d/plugman" {arguments} 2>/dev/null && exit; done'
     )
+
+
+def leave_notice(session: str, text: str) -> None:
+    """For the `SessionEnd` hook, which prints it after its own command."""
+    path = ClaudeFiles.locate().config / _NOTICE.format(session=session)
+    write_file(path, f"\n{text}".encode(errors="replace"))
 
 
 class Launcher:

@@ -1,9 +1,12 @@
 """One checkout, seen from several homes; and one home, with several profiles."""
 
+from pathlib import Path
+
 import pytest
 
 from support import mcp_server
 from support.files import Link, hooks, read_json, write
+from support.starts import check
 from support.world import Project
 
 
@@ -17,10 +20,13 @@ def toy(market):
     market.publish("a", files=files)
 
 
-def behaviour(project, *arguments):
+def behaviour(project, root=""):
+    """`root` starts the name of a folder that the loaded copy must be in."""
     proof = project.machine.home / "proof"
     proof.unlink(missing_ok=True)
-    loaded = project.claude(*arguments, run_code=True)
+    loaded = project.claude(run_code=True)
+    (plugin,) = loaded.plugins
+    assert any(part.startswith(root) for part in Path(plugin["path"]).parts)
     servers = [(each["name"], each["status"]) for each in loaded.event["mcp_servers"]]
     return loaded.skills, loaded.errors, servers, proof.exists() and proof.read_text()
 
@@ -89,22 +95,86 @@ def test_two_checkouts_that_reach_one_settings_file(world, market, project, is_w
     assert ": loads" not in second.fails("doctor").out
 
 
-@pytest.mark.usefixtures("toy")
-@pytest.mark.parametrize("has_native_copy", [False, True])
-def test_a_synced_checkout_in_an_image_with_its_seed(world, project, has_native_copy):
-    if has_native_copy:
-        write(project.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": True}}})
-    project.ok("install", "a@m")
-    project.ok("seed", "build", seed := world.folder / "seed")
+def image_of(world, project):
+    """The checkout, on a machine that has its seed and no plugman on `PATH`."""
+    project.ok("seed", "build", seed := world.new_folder("seed"))
     image = Project(world.new_machine(), project.path)
     image.machine.environment = {
         "CLAUDE_CODE_PLUGIN_SEED_DIR": str(seed),
         "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1",
     }
     write(image.machine.claude_home, {"settings.json": read_json(seed / "settings.json")})
+    return image
 
-    flag = ("--settings", str(seed / "settings.json")) if has_native_copy else ()
-    assert behaviour(image, *flag) == WORKS
+
+def told(image):
+    return check(image, image.settings, PATH="/usr/bin:/bin")
+
+
+@pytest.mark.usefixtures("toy")
+class TestSeededImage:
+    @pytest.fixture
+    def masking(self, project):
+        """The team's settings enable the plugin's published id, so `install` masks that."""
+        write(project.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+        project.ok("install", "a@m")
+        return project
+
+    @pytest.mark.parametrize("native_scope", [None, "user", "project"])
+    def test_each_side_loads_its_own_copy_once(self, world, market, project, native_scope):
+        if native_scope:
+            project.claude_cli("plugin", "marketplace", "add", market.repo)
+            project.claude_cli("plugin", "install", "a@m", "--scope", native_scope)
+        project.ok("install", "a@m")
+        image, settings = image_of(world, project), project.settings.read_bytes()
+
+        for side, home in ((image, "seed"), (project, "envs")):
+            assert behaviour(side, root=home) == WORKS
+        assert project.settings.read_bytes() == settings
+
+    def test_the_seed_s_settings_may_outrank_the_checkout_s(self, world, masking):
+        image = image_of(world, masking)
+        seed = image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"]
+        loaded = image.claude("--settings", f"{seed}/settings.json")
+        assert [each["source"] for each in loaded.plugins] == ["a@m"]
+
+    def test_an_image_that_syncs_too_loads_one_copy(self, world, masking):
+        image = image_of(world, masking)
+        image.ok("sync")
+        settings = masking.settings.read_bytes()
+
+        assert behaviour(image, root="envs") == WORKS
+        for side in (masking, image):
+            side.ok("verify")
+            side.ok("sync")
+        assert masking.settings.read_bytes() == settings
+        assert "claude --settings" in told(image_of(world, masking))
+
+    def test_a_home_with_no_copy_to_mask_leaves_the_alias(self, world, project):
+        write(project.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": True}}})
+        project.ok("install", "a@m")
+        before, other = project.switches(), Project(world.new_machine(), project.path)
+        other.ok("sync")
+        other.ok("verify")
+        assert project.switches() == before
+
+    def test_the_alias_is_no_plugin_and_is_on_only_while_its_plugin_is(self, masking):
+        def aliases():
+            return [on for id, on in masking.switches().items() if "plugman-seed-" in id]
+
+        assert aliases() == [True]
+        for command in (["list"], ["import", "--local"], ["doctor"]):
+            assert "plugman-seed-" not in masking.run(*command).text
+        for command, expected in (("disable", []), ("enable", [True]), ("remove", [])):
+            masking.ok(command, "a")
+            assert aliases() == expected
+
+    def test_only_a_seed_of_another_lock_is_told(self, world, market, masking):
+        image = image_of(world, masking)
+        assert told(image) == ""
+        market.publish("b")
+        masking.ok("install", "b@m")
+        assert "`plugman seed build`" in told(image)
 
 
 class TestProfiles:

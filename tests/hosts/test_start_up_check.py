@@ -9,7 +9,7 @@ import pytest
 
 from support.faults import host_view, sabotaged
 from support.files import Executable, read_json, write
-from support.starts import check, command_in, start
+from support.starts import check, command_in, printed, start
 from support.terminal import claude_in_terminal, trust
 from support.tools import require
 from support.waiting import wait_until
@@ -18,6 +18,7 @@ from support.world import PLUGMAN, Project, edit
 pytestmark = pytest.mark.needs("sh")
 
 BARE_PATH = "/usr/bin:/bin"
+RELOAD = "Run /reload-plugins to use them."
 
 
 @pytest.fixture
@@ -70,8 +71,8 @@ def offline(world, author):
 
 # What is said, and what the next start loads.
 CASES = {
-    "pulled and forgot": (pulled_and_forgot, "Run /reload-plugins to use them. + b@m", ["a", "b"]),
-    "fresh clone": (clone, "Run /reload-plugins to use them. + a@m", ["a", "b"]),
+    "pulled and forgot": (pulled_and_forgot, f"{RELOAD} + b@m", ["a", "b"]),
+    "fresh clone": (clone, f"{RELOAD} + a@m", ["a", "b"]),
     "no plugman": (no_plugman, "Install plugman with pipx", []),
     "worktree": (worktree, "run `plugman run claude`", ["a"]),
     "offline": (offline, "To try again, run `plugman sync`", ["a"]),
@@ -91,9 +92,20 @@ def test_in_print_mode(world, author, case):
     setting, expected, names = CASES[case]
     teammate = setting(world, author)
     trust(teammate)
-    (said,), _ = start(teammate)
-    outcome(teammate, said, expected)
+    answer, said = printed(teammate)
+    assert (answer, said.count("SessionEnd hook")) == ("ok\n", 1)
+    outcome(teammate, said, expected.replace(RELOAD, "This run may have had the earlier ones."))
+    assert "/reload-plugins" not in said or case == "no plugman"
     assert teammate.claude().names == names
+
+
+def test_an_untrusted_clone_is_told_beside_json_output_and_only_until_it_syncs(world, author):
+    stranger = clone(world, author)
+    answer, said = printed(stranger, "--output-format", "json")
+    assert json.loads(answer)["result"] == "ok"
+    assert "neither synced" in said
+    stranger.ok("sync")
+    assert printed(stranger, "--continue") == ("ok\n", "")
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -243,6 +255,18 @@ def test_a_project_without_the_hook_verifies_and_gains_it(world, author):
     teammate.ok("verify", "--strict")
     teammate.ok("sync")
     assert check(teammate, teammate.settings) == ""
+
+
+def test_another_version_s_hooks_are_replaced(author):
+    shared, current = author.path / ".claude/settings.json", read_json(author.settings)["hooks"]
+    earlier = {"type": "command", "command": '"$d/plugman" hook session-start 2>/dev/null'}
+    for path in (shared, author.settings):
+        hooks = {"SessionStart": [{"hooks": [earlier]}]}
+        write(path.parent, {path.name: read_json(path) | {"hooks": hooks}})
+    author.ok("sync")
+    assert read_json(author.settings)["hooks"] == current
+    author.ok("init")
+    assert read_json(shared)["hooks"] == current
 
 
 def test_settings_that_lost_their_plugins_are_put_right(author):

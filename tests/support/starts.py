@@ -7,6 +7,7 @@ import subprocess
 from support import claude
 from support.files import read_json
 from support.platforms import needs
+from support.sites import Reply, Site
 from support.tools import require
 
 
@@ -35,6 +36,41 @@ def start(project, *launcher):
             finally:
                 process.terminate()
     raise AssertionError("Claude Code did not start")
+
+
+def printed(project, *arguments):
+    """The stdout and stderr of a whole `claude -p`, which must succeed. The model says "ok"."""
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    events = {
+        "message_start": {"message": {"id": "m", "model": "m", "content": [], "usage": usage}},
+        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
+        "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": "ok"}},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage},
+        "message_stop": {},
+    }
+    stream = "".join(
+        f"event: {kind}\ndata: {json.dumps({'type': kind} | rest)}\n\n"
+        for kind, rest in events.items()
+    )
+    model = Site()
+    answer = Reply(200, {"Content-Type": "text/event-stream"}, stream.encode())
+    model.put("/v1/messages?beta=true", answer)
+    variables = claude.QUIET | {"ANTHROPIC_API_KEY": "none", "ANTHROPIC_BASE_URL": model.url}
+    try:
+        done = subprocess.run(
+            [require("claude"), "-p", "hello", *arguments],
+            cwd=project.path,
+            env=project.machine.variables(variables),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+    finally:
+        model.stop()
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout, done.stderr
 
 
 def message(output):

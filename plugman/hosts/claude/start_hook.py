@@ -1,19 +1,22 @@
-"""The `SessionStart` hook that runs the start-up check.
+"""The `SessionStart` hook that runs the start-up check, and the `SessionEnd` hook beside it.
 
-It is the same text in every settings file, because Claude Code runs identical handlers once.
+Plain `claude -p` shows nothing of the first, and only a failure of the second, on stderr. So there
+the first leaves its message in a file, and the second fails with it. The run's status stays.
+
+They are the same text in every settings file, because Claude Code runs identical handlers once.
 """
 
-import json
 from contextlib import suppress
 from pathlib import Path
 
+from plugman.hosts.base import SEED_ALIAS_PREFIX
 from plugman.hosts.claude.scope import Scope
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, read_settings
 from plugman.store.config import syncs_automatically
 from plugman.store.environment import Environment
-from plugman.store.launcher import Launcher, shell_command
+from plugman.store.launcher import SHELL_NOTICE, Launcher, shell_command
 from plugman.system.json_edit import edit_json, read_json
 
 _ARGUMENTS = "hook session-start"
@@ -22,14 +25,35 @@ _MISSING = (
     "have the plugins that your team has. Install plugman with pipx, as its README says, then run "
     "`plugman sync` and /reload-plugins."
 )
-_HANDLER = {
-    "type": "command",
-    "command": f"{shell_command(_ARGUMENTS)}; "
-    '[ ! -f plugman.toml ] || [ "$PLUGMAN_AUTO_SYNC" = 0 ] || '
-    f"echo '{json.dumps({'systemMessage': _MISSING})}'",
-    "timeout": 15,
+_OTHER_SEED = (
+    "This project locks its plugins with plugman, and the seed here may not load that set. Build "
+    "it again with `plugman seed build`. If it is of this lock, pass its settings.json to "
+    "`claude --settings`."
+)
+_START = "; ".join(
+    [
+        shell_command(_ARGUMENTS),
+        '[ -f plugman.toml ] && [ "$PLUGMAN_AUTO_SYNC" != 0 ] || exit 0',
+        f"m='{_MISSING}'",
+        # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
+        f"for d in $CLAUDE_CODE_PLUGIN_SEED_DIR; do m='{_OTHER_SEED}'",
+        'cmp -s plugman.lock "$d/seeded.lock" 2>/dev/null && '
+        f"! grep -qs '@{SEED_ALIAS_PREFIX}[0-9a-f]*\": *false' {LOCAL_SETTINGS} && exit; done",
+        """printf '{"systemMessage": "%s"}' "$m\"""",
+        f"f={SHELL_NOTICE}",
+        '[ "${CLAUDE_CODE_ENTRYPOINT:-cli}" = cli ] || '
+        """{ mkdir -p "${f%/*}" && printf '\\n%s' "$m" >"$f"; } 2>/dev/null || :""",
+    ]
+)
+# Short, because the host prints it before the message.
+_END = f'f={SHELL_NOTICE}; [ ! -f "$f" ] || {{ cat "$f" >&2; rm "$f"; exit 1; }}'
+_GROUPS = {
+    "SessionStart": {
+        "matcher": "startup|resume|clear",
+        "hooks": [{"type": "command", "command": _START, "timeout": 15}],
+    },
+    "SessionEnd": {"hooks": [{"type": "command", "command": _END}]},
 }
-_GROUP = {"matcher": "startup|resume|clear", "hooks": [_HANDLER]}
 
 
 class StartCheck:
@@ -65,27 +89,37 @@ def ejected_file(environment: Environment) -> Path:
 
 
 def has_hook(settings: Path) -> bool:
-    return _GROUP in (_groups(read_settings(settings)) or [])
+    """This version's."""
+    values = read_settings(settings)
+    return all(group in (_groups(values, event) or []) for event, group in _GROUPS.items())
+
+
+def has_any_hook(settings: Path) -> bool:
+    groups = _groups(read_settings(settings), "SessionStart") or []
+    return _without_ours(groups) != groups
 
 
 def is_only_hook(hooks: object) -> bool:
-    return hooks == {"SessionStart": [_GROUP]}
+    return hooks == {event: [group] for event, group in _GROUPS.items()}
 
 
 def require_editable(settings: Path) -> None:
-    if _groups(read_json(settings)) is None:
-        raise Invalid(
-            f"`hooks` in `{settings}` must be an object, and its `SessionStart` a list",
-            "fix that file; plugman has left it as it is",
-        )
+    values = read_json(settings)
+    for event in _GROUPS:
+        if _groups(values, event) is None:
+            raise Invalid(
+                f"`hooks` in `{settings}` must be an object, and its `{event}` a list",
+                "fix that file; plugman has left it as it is",
+            )
 
 
 def add_hook(settings: Path) -> None:
     """Another version's hook is replaced."""
 
     def change(values: Json) -> None:
-        if _GROUP not in (groups := _groups(values) or []):
-            values.setdefault("hooks", {})["SessionStart"] = [*_without_ours(groups), _GROUP]
+        for event, group in _GROUPS.items():
+            if group not in (groups := _groups(values, event) or []):
+                values.setdefault("hooks", {})[event] = [*_without_ours(groups), group]
 
     require_editable(settings)
     edit_json(settings, change)
@@ -95,14 +129,15 @@ def remove_hook(settings: Path) -> None:
     """A file that held nothing else goes too."""
 
     def change(values: Json) -> None:
-        groups = _groups(values) or []
-        if (kept := _without_ours(groups)) == groups:
-            return
-        values["hooks"]["SessionStart"] = kept
-        if not kept:
-            del values["hooks"]["SessionStart"]
-        if not values["hooks"]:
-            del values["hooks"]
+        for event in _GROUPS:
+            groups = _groups(values, event) or []
+            if (kept := _without_ours(groups)) == groups:
+                continue
+            values["hooks"][event] = kept
+            if not kept:
+                del values["hooks"][event]
+            if not values["hooks"]:
+                del values["hooks"]
 
     had_content = bool(read_json(settings))
     edit_json(settings, change)
@@ -112,10 +147,10 @@ def remove_hook(settings: Path) -> None:
             settings.parent.rmdir()
 
 
-def _groups(settings: Json) -> list[object] | None:
+def _groups(settings: Json, event: str) -> list[object] | None:
     """None if the settings have something else in their place."""
     hooks = settings.get("hooks", {})
-    groups = hooks.get("SessionStart", []) if isinstance(hooks, dict) else None
+    groups = hooks.get(event, []) if isinstance(hooks, dict) else None
     return groups if isinstance(groups, list) else None
 
 
@@ -131,4 +166,5 @@ def _without_ours(groups: list[object]) -> list[object]:
 
 
 def _is_ours(handler: object) -> bool:
-    return f'/plugman" {_ARGUMENTS} ' in str(as_object(handler).get("command"))
+    command = str(as_object(handler).get("command"))
+    return f'/plugman" {_ARGUMENTS} ' in command or SHELL_NOTICE in command
