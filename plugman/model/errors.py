@@ -1,6 +1,6 @@
 """Failures that a user can act on. Any other exception that reaches the CLI is a bug."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class PlugmanError(Exception):
@@ -58,3 +58,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> tuple[str, ...]:
 
     close = get_close_matches(word, list(known), n=3)
     return (f"did you mean {' or '.join(f'`{name}`' for name in close)}?",) if close else ()
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and each one that led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,11 +1,13 @@
 """Turning a connection error into a `Trouble`: a stage, a cause and a fix."""
 
+import ssl
+
 import httpx2
 from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from plugman.model import shell
-from plugman.model.errors import PlugmanError
+from plugman.model.errors import PlugmanError, causes_of
 from plugman.model.text import shorten
 from plugman.runtime.servers import Server, Stage, State, Trouble
 from plugman.store.config import OWN_AUTHORITY
@@ -36,7 +38,7 @@ def diagnose(
         return "failed", error.trouble
     if isinstance(error, PlugmanError):
         return "failed", Trouble(stage, error.message, f"tell the author of {server.origin}")
-    if "CERTIFICATE_VERIFY_FAILED" in f"{error} {error.__cause__}":
+    if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes_of(error)):
         cause = "its certificate is not trusted, has expired or is for another name"
         return "failed", Trouble(stage, cause, OWN_AUTHORITY)
     if isinstance(error, OAuthError):

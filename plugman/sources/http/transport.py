@@ -15,7 +15,7 @@ from requests.adapters import HTTPAdapter
 
 from plugman import __version__
 from plugman.model import urls
-from plugman.model.errors import Invalid, Unreachable
+from plugman.model.errors import Invalid, Unreachable, causes_of
 from plugman.sources.network import TIMEOUT_HINT, StallDetector, TooSlow, timeout_seconds
 from plugman.store.config import OWN_AUTHORITY
 
@@ -108,7 +108,7 @@ class Transport(HTTPAdapter):
         return {**requests.utils.get_environ_proxies(url), **self._proxies}
 
     def _explained(self, error: requests.RequestException) -> Unreachable:
-        causes = list(_causes(error))
+        causes = list(causes_of(error))
         if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
             return Unreachable(
                 "its certificate is not trusted, has expired or is for another name",
@@ -127,9 +127,3 @@ class Transport(HTTPAdapter):
         reasons = [each.strerror for each in causes if isinstance(each, OSError) and each.strerror]
         reason = reasons[-1].lower() if reasons else "the connection broke"
         return Dropped(reason, "check the URL and your network")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
