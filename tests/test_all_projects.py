@@ -3,6 +3,8 @@
 import json
 import shutil
 
+from support.files import remove_tree
+
 
 def test_it_says_who_has_what_and_one_bad_project_costs_only_itself(world, market, project):
     market.release("a", "1.0.0")
@@ -13,7 +15,7 @@ def test_it_says_who_has_what_and_one_bad_project_costs_only_itself(world, marke
     project.ok("install", "a")
     shutil.copy(project.lock, pulled.lock)
     broken.lock.write_text("[")
-    shutil.rmtree(gone.path)
+    remove_tree(gone.path)
     ban = {"id": "a@m", "versions": "1", "reason": "leaks"}
     (policy := world.folder / "policy.json").write_text(json.dumps({"blockedPlugins": [ban]}))
     world.machine.environment["PLUGMAN_POLICY"] = str(policy)

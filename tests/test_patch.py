@@ -25,10 +25,10 @@ def test_git_applies_every_patch(tmp_path):
             at = chance.randrange(len(lines) + 1)
             lines[at : at + chance.randrange(3)] = chance.choices(range(kinds), k=at % 3)
         wanted[name] = text(lines)
-        (tmp_path / name).write_text(old)
+        (tmp_path / name).write_text(old, newline="\n")
         if changes := list(hunks(old.splitlines(True), wanted[name].splitlines(True))):
             patch += [f"--- a/{name}", f"+++ b/{name}", *changes]
-    (tmp_path / "patch").write_text("".join(f"{line}\n" for line in patch))
+    (tmp_path / "patch").write_text("".join(f"{line}\n" for line in patch), newline="\n")
 
     git(tmp_path, "apply", "patch")
 

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from support import claude, released
-from support.files import Executable, Link, read, read_json
+from support.files import Executable, Link, read, read_json, remove_tree
 from support.mirrors import loaded_from
 from support.waiting import wait_until
 from support.world import Project
@@ -29,7 +29,7 @@ def old(world):
 
 @pytest.fixture
 def offline(old, world):
-    shutil.rmtree(world.served)
+    remove_tree(world.served)
     old.machine.environment |= OFFLINE
     return old
 

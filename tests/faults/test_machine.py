@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -10,7 +9,7 @@ import subprocess
 import pytest
 
 from support.faults import host_view, leftovers, processes_of, sabotaged
-from support.files import Executable, Link, read, read_json, skill, write
+from support.files import Executable, Link, read, read_json, remove_tree, skill, write
 from support.platforms import needs
 from support.tools import require
 from support.waiting import wait_until
@@ -103,7 +102,7 @@ DAMAGE = {
     "no packs": ("objects/pack/*.pack", os.unlink),
     "flipped indexes": ("objects/pack/*.idx", flip),
     "empty indexes": ("objects/pack/*.idx", lambda path: path.write_bytes(b"")),
-    "no objects": ("objects", shutil.rmtree),
+    "no objects": ("objects", remove_tree),
     "no HEAD": ("HEAD", os.unlink),
     "bad HEAD": ("HEAD", lambda path: path.write_text("?")),
     "bad config": ("config", lambda path: path.write_text("[?")),

@@ -10,7 +10,7 @@ import pytest
 
 from support.claude import session
 from support.faults import sabotaged
-from support.files import read, read_json, write
+from support.files import read, read_json, remove_tree, write
 from support.tools import require
 
 DAY = 86400
@@ -98,7 +98,7 @@ def test_a_lock_that_is_not_installed_yet_keeps_its_cache_entry(world, market, p
     market.publish("a", "2.0.0")
     other.ok("install", "a@m")
     shutil.copy(other.lock, project.lock)
-    shutil.rmtree(other.path)
+    remove_tree(other.path)
     project.ok("cache", "prune", "--grace", "0d")
     project.ok("sync", "--offline")
 
@@ -107,7 +107,7 @@ def test_a_deleted_project_is_unregistered_and_its_data_stays(world, project):
     (id,) = (id for id, on in project.switches().items() if on)
     data = project.machine.claude_home / "plugins/data" / id.replace("@", "-")
     write(data, {"notes": "mine"})
-    shutil.rmtree(project.path)
+    remove_tree(project.path)
     elsewhere = world.project()
     assert f"Would unregister `{project.path}`" in elsewhere.ok("cache", "prune", "--dry-run").out
     assert registered(project) == (1, 1)
@@ -165,7 +165,7 @@ def test_the_hosts_lists_are_rewritten_once_however_many_projects_are_gone(world
         other = world.project()
         write(other.path, {f.name: f.read_bytes() for f in (project.manifest, project.lock)})
         other.ok("sync")
-        shutil.rmtree(other.path)
+        remove_tree(other.path)
     assert registered(project) == (5, 5)
     seen = json.loads(sabotaged(project, "trace", 0, "cache", "prune").err.splitlines()[-1])
     written = {path for path in seen["paths"] if re.search(r"/plugins/\.\w+\.json\..*tmp$", path)}

@@ -8,7 +8,7 @@ import pytest
 
 from plugman.model.tree.digest import fingerprint
 from support.daemons import integrity, packed
-from support.files import hooks, read_json, write
+from support.files import hooks, read_json, remove_tree, write
 from support.sites import Site
 from support.tools import ROOT
 from support.upstream import plugin_files
@@ -80,7 +80,7 @@ def folder_market(project, version="1.0.0"):
 
 def replaced(project):
     """Another repository, made at the same path."""
-    shutil.rmtree(project.path)
+    remove_tree(project.path)
     project.path.mkdir()
     project.git("init", "--quiet")
     return project
@@ -224,7 +224,7 @@ class TestAnotherPublisherGetsNothing:
         old, clone = world.project(), world.project()
         save(use(old, folder_market(old)), host_id(old))
         write(clone.path, {".claude/settings.local.json": old.settings.read_text()})
-        shutil.rmtree(old.path)
+        remove_tree(old.path)
         assert values(use(clone, folder_market(clone))) == NOTHING
 
     def test_from_another_npm_registry(self, world):
@@ -299,7 +299,7 @@ class TestTheSamePublisherKeepsThem:
     def test_when_plugman_s_home_is_deleted(self, project):
         project.ok("install", "a@m")
         save(project, host_id(project))
-        shutil.rmtree(project.machine.plugman_home)
+        remove_tree(project.machine.plugman_home)
         project.ok("sync")
         assert values(project) == ALL
 
@@ -322,7 +322,7 @@ class TestCopies:
     def test_go_with_the_plugin_or_the_project(self, projects):
         one, two = projects
         one.ok("remove", "a")
-        shutil.rmtree(two.path)
+        remove_tree(two.path)
         one.ok("cache", "prune")
         assert (values(one), values(two)) == (NOTHING, NOTHING)
         assert values(one, "a@plugman-user") == ALL

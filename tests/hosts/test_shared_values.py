@@ -1,13 +1,12 @@
 """Options, secrets and data that are set or written once serve every project."""
 
 import os
-import shutil
 
 import pytest
 
 from support import claude
 from support.faults import sabotaged
-from support.files import hooks, read_json, write
+from support.files import hooks, read_json, remove_tree, write
 from support.tools import ROOT
 from support.values import (
     ALL,
@@ -135,7 +134,7 @@ def test_they_outlast_every_project(world, market, pair):
     one, two = pair
     save(one, host_id(one))
     one.ok("remove", "a")
-    shutil.rmtree(two.path)
+    remove_tree(two.path)
     one.ok("cache", "prune")
     assert (values(one), values(two), len(holders(one))) == (NOTHING, NOTHING, 1)
     assert values(use(world.project(), market.source)) == ALL
@@ -199,6 +198,7 @@ def test_a_disk_with_no_links_passes_copies_of_the_data(world, market):
     assert (values(one)[2], values(two)[2]) == ("of one", "of the other")
 
 
+@pytest.mark.needs("links")
 def test_data_that_two_projects_have_written_stays_apart(pair):
     for project in pair:
         notes(project, host_id(project)).parent.unlink()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support.daemons import Verdaccio
-from support.files import read, read_json
+from support.files import read, read_json, remove_tree
 from support.launched import PATIENT, NodeToy, disconnect, publish_plugin, tools_in_claude
 from support.mirrors import flip, loaded_from
 from support.world import edit
@@ -50,7 +50,7 @@ def test_claude_code_runs_the_old_dependency_with_both_registries_gone(
     registry.stop()
     python.registry.stop()
     market.go_down()
-    shutil.rmtree(builder.machine.plugman_home)
+    remove_tree(builder.machine.plugman_home)
 
     seed = (world.folder / "built").rename(world.folder / "moved seed")
     before = read(seed)

@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 
 import pytest
 
-from support.files import Executable, write
+from support.files import Executable, remove_tree, write
 from support.tools import PATH, require
 from support.upstream import plugin_files
 
@@ -66,7 +65,7 @@ def test_a_git_without_refetch(world, market, new_site):
 
 
 def as_sha256(repo):
-    shutil.rmtree(repo.path / ".git")
+    remove_tree(repo.path / ".git")
     repo.git("init", "--quiet", "--initial-branch=main", "--object-format=sha256")
 
 

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from support.faults import sabotaged
 
 
@@ -18,6 +20,7 @@ def test_a_home_with_a_later_layout_is_not_written_to(market, project):
     assert not list(home.glob("cache/*/*"))
 
 
+@pytest.mark.needs("change times")
 def test_a_sync_with_nothing_to_do_takes_no_lock(market, project):
     market.publish("a")
     project.ok("install", "a@m")

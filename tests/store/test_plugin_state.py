@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.faults import Snapshot, sabotaged, thorough
-from support.files import Link, hooks, read, read_json, skill, write
+from support.files import Link, hooks, read, read_json, remove_tree, skill, write
 from support.reports import found
 from support.world import World
 
@@ -248,7 +247,7 @@ def test_what_was_set_aside_has_the_grace_period_and_is_named(project, folder):
 def test_the_state_of_a_deleted_project_is_named(world, project, folder):
     write(folder, {"notes.md": "edited"})
     (aside,) = set_aside(project.ok("sync"))
-    shutil.rmtree(project.path)
+    remove_tree(project.path)
     assert world.project().ok("cache", "prune", "--grace", "0d", "--json").json["state"] == [
         {"kind": "state", "path": str(folder), "files": [*STATE]},
         {"kind": "set-aside", "path": str(aside), "files": ["notes.md"]},

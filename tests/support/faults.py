@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from support.files import read, read_json
+from support.files import read, read_json, remove_tree
 from support.platforms import needs
 from support.world import Result
 
@@ -64,7 +64,7 @@ class Snapshot:
 
     def restore(self):
         for folder, copy in self._copies.items():
-            shutil.rmtree(folder)
+            remove_tree(folder)
             shutil.copytree(copy, folder, symlinks=True)
 
 

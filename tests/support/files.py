@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.system import atomic
 from support.platforms import needs
 
 
@@ -40,6 +41,12 @@ def write(folder, files):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         elif content is not None:
             path.write_text(json.dumps(content, indent=2) + "\n", newline="\n")
+
+
+def remove_tree(folder):
+    """`shutil.rmtree`, for one that may hold git's read-only files, which Windows keeps."""
+    assert folder.is_dir()
+    atomic.remove(folder, must=True)
 
 
 def read(folder):

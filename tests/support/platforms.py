@@ -53,6 +53,7 @@ _FEATURES = {
     "fifos": ("named pipes and sockets as files", not WINDOWS),
     "names": ("file names with `:`, quotes or control characters", not WINDOWS),
     "users": ("Unix's database of users", not WINDOWS),
+    "change times": ("a record of when a file last changed", not WINDOWS),
     "linux": ("Linux's namespaces", sys.platform == "linux"),
 }
 

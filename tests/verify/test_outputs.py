@@ -9,11 +9,12 @@ import yaml
 from plugman.model.diagnostics import CODES
 from support.action import Runner
 from support.files import Executable, hooks, read_json, write
+from support.platforms import has
 from support.reports import forge, validate
 from support.tools import ROOT
 from support.world import PLUGMAN, edit
 
-HOSTILE = "x\n::error::100% [a](b) {0}\x1b[2J"
+HOSTILE = "x\n::error::100% [a](b) {0}\x1b[2J" if has("names") else "100% [a](b) {0}"
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,7 @@ def test_sarif_fits_its_schema_and_points_at_the_entry(installed):
     assert r"\[a\](b) {{0}}" in results[1]["message"]["text"]
 
 
+@pytest.mark.needs("names")
 def test_a_file_s_name_cannot_forge_an_annotation(installed):
     lines = installed.fails("verify", "--format", "github").out.splitlines()
 

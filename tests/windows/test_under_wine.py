@@ -9,6 +9,7 @@ import pytest
 from support import mcp_server
 from support.files import Executable, Link, hooks, read, skill, write
 from support.launched import PATIENT, PythonIndex, PythonToy
+from support.mcp_remote import HttpServer
 from support.mirrors import running
 from support.sites import Authority, Site
 from support.upstream import needs, plugin_files
@@ -120,13 +121,25 @@ def test_a_signed_mirror_goes_both_ways_and_is_served_under_a_private_ca(project
     assert client.copy_of("kit").name == project.folder_of("kit@m").name
 
 
-def test_the_runtime_starts_a_batch_file_and_a_locked_package(project, market, windows):
+@pytest.fixture
+def private(world):
+    """An MCP server over HTTPS, and the variable that adds its CA."""
+    authority, server = Authority(world.folder), HttpServer()
+    server.tls = authority.tls
+    with server:
+        yield server.declaration, {"PLUGMAN_CA_BUNDLE": windows_path(authority.bundle)}
+
+
+def test_the_runtime_reaches_a_batch_file_a_locked_package_and_a_private_server(
+    project, market, windows, private
+):
+    web, trust = private
     with running(PythonIndex()) as index:
         toy = PythonToy(index)
         toy.connect(project.machine)
         plain = {"command": "${CLAUDE_PLUGIN_ROOT}/serve.cmd", "args": ["a&b"]}
         files = {
-            ".mcp.json": {"mcpServers": {"plain": plain, "toy": toy.server}},
+            ".mcp.json": {"mcpServers": {"plain": plain, "toy": toy.server, "web": web}},
             "serve.cmd": f'@python -S "{windows_path(mcp_server.__file__)}" %*\r\n',
         }
         market.publish("kit", files=files)
@@ -134,12 +147,13 @@ def test_the_runtime_starts_a_batch_file_and_a_locked_package(project, market, w
         project.ok("mirror", "build", "mirror", "--platform", "windows-x86_64", "--python", "3.12")
     there, variables = windows(project), {"PLUGMAN_MIRROR": windows_path(project.path / "mirror")}
     there.ok("sync", env=variables)
-    servers = there.ok("mcp", "list", "--json", env=variables | PATIENT).json["servers"]
-    assert [each["state"] for each in servers] == ["connected", "connected"], servers
+    servers = there.ok("mcp", "list", "--json", env=variables | PATIENT | trust).json["servers"]
+    assert [each["state"] for each in servers] == ["connected"] * 3, servers
     assert servers[1]["tools"] == ["100_100_arg"]
     assert json.loads(there.ok("mcp", "call", "plain", "about", env=variables | PATIENT).out)[
         "args"
     ] == ["a&b"]
+    assert "PLUGMAN_CA_BUNDLE" in there.fails("mcp", "call", "web", "echo", env=variables).err
     assert "Do it." in there.ok("skills", "show", "kit:v1-0-0").out
 
 
