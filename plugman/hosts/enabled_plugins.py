@@ -118,7 +118,8 @@ class EnabledPlugins:
                 ids.get(split_id(id).name),
             )
             for id, on in wanted.items()
-            if table.get(id) is not on
+            # A missing alias changes nothing that this home loads.
+            if table.get(id) is not on and (id in table or not is_seed_alias(id))
         ]
         messages = [f"`{id}` does not belong in `{path}`" for id in self.stale(wanted)]
         if declared is not None and would_change(
@@ -131,8 +132,9 @@ class EnabledPlugins:
         return wanted.get(f"{split_id(id).name}@{self._environment.name}", False)
 
     def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
-        """Whether every mask is still needed."""
-        return self._state.masked.keys() <= wanted.keys()
+        """Whether every mask is still needed, and has its alias."""
+        aliases = set(filter(is_seed_alias, wanted))
+        return self._state.masked.keys() <= wanted.keys() and aliases <= self.read().keys()
 
     def write(
         self, wanted: Mapping[str, bool], *, tidy: bool, declared: bool | None = None

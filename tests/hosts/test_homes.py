@@ -169,6 +169,15 @@ class TestSeededImage:
             masking.ok(command, "a")
             assert aliases() == expected
 
+    def test_a_mask_without_its_alias_verifies_and_gains_it(self, masking):
+        before = masking.switches()
+        earlier = {id: on for id, on in before.items() if "plugman-seed-" not in id}
+        settings = read_json(masking.settings) | {"enabledPlugins": earlier}
+        write(masking.settings.parent, {masking.settings.name: settings})
+        masking.ok("verify", "--strict")
+        masking.ok("sync")
+        assert masking.switches() == before != earlier
+
     def test_only_a_seed_of_another_lock_is_told(self, world, market, masking):
         image = image_of(world, masking)
         assert told(image) == ""
