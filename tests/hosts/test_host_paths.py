@@ -5,8 +5,10 @@ import re
 
 import pytest
 
+from plugman.hosts.claude.caveats import in_file_rule
 from support.files import Executable, hooks, read_json, write
 from support.platforms import needs
+from support.tools import require
 
 SEARCH = Executable(
     '#!/bin/sh\ncat "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/plugins/cache/*/a/*/mark > "$HOME/found"\n'
@@ -91,12 +93,14 @@ def test_doctor_gives_the_rule_to_add(market, project, rule, added):
     said = project.ok("install", "a@m").err
 
     if added:
-        rules.append(added.replace("ENVS", str(project.machine.plugman_home / "envs")))
+        envs = project.machine.plugman_home / "envs"
+        rules.append(added.replace("/ENVS", in_file_rule(envs)).replace("ENVS", envs.as_posix()))
         fix = f"add `{json.dumps(rules[-1])}` to `permissions.allow`"
         assert fix in said
         assert fix in project.fails("doctor").out
         assert project.ok("sync").err == ""
         write(home, {"settings.json": {"permissions": {"allow": rules}}})
+    require("claude")
     project.ok("doctor")
 
 

@@ -3,9 +3,11 @@
 import shutil
 import subprocess
 import sys
+from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 
+from plugman.hosts.claude.caveats import in_file_rule
 from plugman.model.errors import Invalid
 from plugman.model.shell import quote_for_windows
 from plugman.system.windows_paths import check_names
@@ -20,6 +22,11 @@ from support.upstream import git, plugin_files
 def test_a_name_that_windows_cannot_hold_is_refused(path):
     with pytest.raises(Invalid, match="Windows cannot hold"):
         check_names([path])
+
+
+def test_a_permission_rule_spells_a_drive_as_claude_code_does():
+    assert in_file_rule(PureWindowsPath(r"C:\Users\me")) == "//c/Users/me"
+    assert in_file_rule(PurePosixPath("/home/me")) == "//home/me"
 
 
 def test_names_that_only_resemble_those_are_allowed():

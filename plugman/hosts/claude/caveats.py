@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from plugman.hosts.base import Caveat, Target
 from plugman.hosts.claude.cache_links import version_folder
@@ -118,8 +118,8 @@ def _translate(
 ) -> str:
     if "@" not in text and "claude" not in text and "plugins" not in text:
         return text
-    # In a rule for files, one slash is the project's root.
-    folder = ("/" if _FILE_RULE.match(text) else "") + environment.folder.parent.as_posix()
+    envs = environment.folder.parent
+    folder = in_file_rule(envs) if _FILE_RULE.match(text) else envs.as_posix()
     cache = f"(?:{_spellings(files.cache)})"
     for plugin in plugins:
         name, marketplace = map(re.escape, plugin.id)
@@ -132,9 +132,14 @@ def _translate(
     return folder.join(re.split(rf"(?:{wide})(?=/\*\*?(?:/\*)?\)$)", text))
 
 
+def in_file_rule(folder: PurePath) -> str:
+    """There one slash is the project's root, and Windows's `C:` is `/c`."""
+    return "/" + re.sub(r"^(\w):", lambda drive: f"/{drive[1].lower()}", folder.as_posix())
+
+
 def _spellings(folder: Path) -> str:
     """A pattern for the folder as a permission rule would write it."""
-    absolute = f"/?{re.escape(folder.as_posix())}"
+    absolute = f"{re.escape(in_file_rule(folder))}|{re.escape(folder.as_posix())}"
     if not folder.is_relative_to(Path.home()):
         return absolute
     return f"{absolute}|~/{re.escape(folder.relative_to(Path.home()).as_posix())}"
