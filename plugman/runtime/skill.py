@@ -73,7 +73,7 @@ class Skill:
     ) -> Rendered:
         """`arguments` is the line as typed, or its words. `variables` adds to the plugin's."""
         markdown = self.markdown
-        folder = {"CLAUDE_SKILL_DIR": str(self.path.parent)} if self.path else {}
+        folder = {"CLAUDE_SKILL_DIR": self.path.parent.as_posix()} if self.path else {}
         values = {**self.variables, **folder, **(variables or {})}
         prompt = _fill(markdown, values, *split_arguments(arguments))
         if self.kind == "skill" and self.path:

@@ -123,7 +123,9 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
     for plugin in plugins:
         source = "builtin" if plugin.id.marketplace == BUILTIN else "plugin"
         # A prompt goes to a model, so it is given no secret.
-        variables = plugin.variables | plugin.option_values(secrets=False)
+        # As in Claude Code, since a shell would read a backslash as an escape.
+        folders = {key: Path(folder).as_posix() for key, folder in plugin.variables.items()}
+        variables = folders | plugin.option_values(secrets=False)
         for kind, name, inner, markdown in (*plugin.skills, *plugin.commands, *plugin.workflows):
             yield Skill(name, source, kind, markdown, plugin.root / inner, variables)
 
@@ -158,6 +160,6 @@ def _read(source: Source, kind: str, name: str, path: Path, host: ClaudeSettings
     if markdown is None:
         raise OSError(f"it {UNNAMED}")
     name = markdown.fields["name"] if kind == "workflow" else name
-    variables = {"CLAUDE_PROJECT_DIR": str(host.root)}
+    variables = {"CLAUDE_PROJECT_DIR": host.root.as_posix()}
     visibility = str(host.skill_overrides.get(name, "on"))
     return Skill(name, source, kind, markdown, path, variables, visibility)

@@ -83,7 +83,7 @@ def test_show_gives_the_prompt_and_its_settings_and_runs_nothing(install, projec
         "Ship $0 from ${CLAUDE_PLUGIN_ROOT} with $1. !`touch ran`\n```!\ntouch ran too\n```\n"
     )
     install(files={"skills/ship/SKILL.md": text})
-    root = project.folder_of("kit@m")
+    root = project.folder_of("kit@m").as_posix()
     shown = project.ok("skills", "show", "kit:ship", "two words", "--force", "--json").json
     assert f"Ship two words from {root} with --force. !`touch ran`" in shown["prompt"]
     assert shown["allowed_tools"] == ["Read", f"Bash({root}/skills/ship/go *)"]

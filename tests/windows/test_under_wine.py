@@ -140,6 +140,9 @@ def test_the_runtime_reaches_a_batch_file_a_locked_package_and_a_private_server(
         plain = {"command": "${CLAUDE_PLUGIN_ROOT}/serve.cmd", "args": ["a&b"]}
         files = {
             ".mcp.json": {"mcpServers": {"plain": plain, "toy": toy.server, "web": web}},
+            "skills/run/SKILL.md": skill(
+                body="Do it. ${CLAUDE_PLUGIN_ROOT}/go ${CLAUDE_SKILL_DIR}/go"
+            ),
             "serve.cmd": f'@python -S "{windows_path(mcp_server.__file__)}" %*\r\n',
         }
         market.publish("kit", files=files)
@@ -154,7 +157,8 @@ def test_the_runtime_reaches_a_batch_file_a_locked_package_and_a_private_server(
         "args"
     ] == ["a&b"]
     assert "PLUGMAN_CA_BUNDLE" in there.fails("mcp", "call", "web", "echo", env=variables).err
-    assert "Do it." in there.ok("skills", "show", "kit:v1-0-0").out
+    assert "Do it." in (shown := there.ok("skills", "show", "kit:run").out)
+    assert f"Z:{there.copy_of('kit')}/go Z:{there.copy_of('kit')}/skills/run/go" in shown
 
 
 def test_a_batch_file_gets_each_argument_whole_and_none_runs_from_the_project(project, windows):
