@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from support.tools import require
+
 
 def advised(result):
     return [
@@ -35,6 +37,7 @@ def test_a_forgotten_global_is_pointed_out(world, market):
 
 
 def test_the_advice_after_an_edit_of_the_manifest_works(market, project):
+    require("claude")
     market.stage("a")
     market.publish("b")
     project.ok("install", "a", "b")

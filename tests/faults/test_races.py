@@ -65,8 +65,8 @@ def test_across_projects_that_share_a_cache(world, market, names, seed):
 
 def test_a_waiting_process_says_what_it_waits_for(project, names):
     project.ok("install", names[0])
-    (path,) = project.machine.plugman_home.glob("locks/plugman-*.lock")
-    with FileLock(path):
+    (environment,) = project.machine.plugman_home.glob("envs/plugman-*")
+    with FileLock(project.machine.plugman_home / f"locks/{environment.name}.lock"):
         process = subprocess.Popen(
             [*PLUGMAN, "install", names[1]],
             cwd=project.path,

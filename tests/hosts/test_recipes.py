@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from support.files import hooks
-from support.tools import ROOT
+from support.tools import ROOT, require
 from support.world import Project
 
 
@@ -36,6 +36,7 @@ def test_a_dev_container_and_its_rebuild(world, project):
 
 
 def test_a_ci_job(world, project):
+    require("claude")
     (job,) = yaml.safe_load(recipe("yaml"))["jobs"].values()
     lines = [shlex.split(step.get("run", "")) for step in job["steps"]]
     *checks, start = (line[1:] for line in lines if line[:1] == ["plugman"])

@@ -9,6 +9,7 @@ import pytest
 from support.faults import processes_of
 from support.files import write
 from support.mirrors import Nginx, inside, running
+from support.platforms import needs
 from support.publishers import Publisher, hours_pass
 from support.starts import check, start
 from support.waiting import wait_until
@@ -32,6 +33,7 @@ def listed(publisher):
 
 def settle(project):
     """Sync until the fast path has its note."""
+    needs("change times")
     project.ok("sync")
     wait_until(lambda: project.ok("sync") and any(project.machine.plugman_home.glob("settled/*")))
 

@@ -5,6 +5,7 @@ import pytest
 from support.files import write
 from support.launched import PythonIndex, disconnect, publish_plugin
 from support.sites import Site
+from support.tools import require
 from support.world import CLOSED
 
 
@@ -26,6 +27,7 @@ def test_a_clone_s_npmrc_cannot_have_npm_send_a_variable(market, project, strang
 
 
 def test_a_clone_s_token_from_a_variable_goes_only_to_a_trusted_origin(market, project, stranger):
+    require("npm")
     publish_plugin(market, s={"command": "npx", "args": ["b"]})
     token = f"{stranger.url.removeprefix('http:')}/:_authToken=${{SECRET}}"
     write(project.path, {".npmrc": f"registry={stranger.url}/\n{token}\n"})

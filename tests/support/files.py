@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ def write(folder, files):
     """Text, bytes, a Link or an Executable is written as such, None deletes, the rest is JSON."""
     for name, content in files.items():
         path = Path(folder) / name
+        if re.search(r'[\x00-\x1f<>:"|?*]', os.path.splitdrive(path)[1]):
+            needs("names")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         if isinstance(content, Link):

@@ -19,9 +19,14 @@ CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.symlink", "os.chmod", "os.u
 
 
 def is_step(event, arguments):
-    path = str(arguments[0]) if arguments else ""
+    path = str(arguments[0]).replace(os.sep, "/") if arguments else ""
     if event == "open":
-        is_ours = "__pycache__" not in path and not path.startswith("/dev/") and not path.isdigit()
+        is_ours = (
+            "__pycache__" not in path
+            and not path.startswith("/dev/")
+            and path != os.devnull
+            and not path.isdigit()
+        )
         return is_ours and arguments[2] & (os.O_WRONLY | os.O_RDWR) and "/locks/" not in path
     if event == "os.mkdir":
         return not os.path.exists(path) and os.path.exists(os.path.dirname(path))
@@ -96,7 +101,8 @@ def trace(_):
 
     def note(path, listed=False):
         if isinstance(path, str | os.PathLike):
-            seen["paths"].append(os.path.join(path, "") if listed else os.fspath(path))
+            text = os.path.join(path, "") if listed else os.fspath(path)
+            seen["paths"].append(text.replace(os.sep, "/"))
 
     def hear(event, arguments):
         if event in ("open", "os.scandir", "os.listdir"):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from support.faults import sabotaged
+from support.platforms import needs
 
 
 def traced(project, *arguments, **options):
@@ -21,6 +22,7 @@ def is_fast(seen):
 
 def settle(project):
     """Sync until there is a note that nothing is left to do."""
+    needs("change times")
     for _ in range(5):
         if is_fast(traced(project, "sync")[1]):
             return
@@ -29,5 +31,6 @@ def settle(project):
 
 
 def newest_note(machine):
+    needs("change times")
     notes = machine.plugman_home.glob("settled/*")
     return marshal.loads(max(notes, key=lambda each: each.stat().st_mtime_ns).read_bytes())
