@@ -1,7 +1,7 @@
 """What a command works with: the project's state, and the policy that applies to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from plugman.hosts.base import Host, Target
 from plugman.hosts.factory import hosts_of
 from plugman.model.errors import PlugmanError
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import LOCK_NAME, parse_lock
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from plugman.policy.policy import Policy
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectPolicy:
     """The policy in force in a folder. It is read once, on first use."""
 
@@ -63,7 +64,7 @@ class ProjectPolicy:
         return Bans.of(self.documents)
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectState:
     """A project's manifest and lockfile at one moment, with the options of the command.
 

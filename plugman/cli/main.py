@@ -1,4 +1,4 @@
-"""The entry point. `hook` and a plain `sync` run all day, so they go ahead of click."""
+"""The entry point. `hook` and the plainest commands go ahead of click, which is slow to load."""
 
 import gc
 import sys
@@ -9,11 +9,16 @@ _SIMPLE_FLAGS = {"-q", "--quiet", "--offline"}
 def main() -> None:
     if sys.platform == "win32":
         _write_utf8()
-    # Loading modules makes many objects and little garbage.
-    gc.set_threshold(50_000)
+    # Loading modules and installing make many objects and little garbage.
+    gc.set_threshold(200_000)
     words = sys.argv[1:]
-    if [word for word in words if word not in _SIMPLE_FLAGS] == ["sync"]:
-        _sync(quiet="-q" in words or "--quiet" in words, offline="--offline" in words)
+    plain = [word for word in words if word not in _SIMPLE_FLAGS]
+    quiet, offline = "-q" in words or "--quiet" in words, "--offline" in words
+    is_install = plain[:1] == ["install"] and not any(word.startswith("-") for word in plain)
+    if plain == ["sync"] and _recalled(quiet=quiet, offline=offline):
+        return
+    if plain in (["sync"], ["verify"]) or is_install:
+        _run(*plain, quiet=quiet, offline=offline)
     elif words[:1] == ["hook"]:
         from plugman.cli.hooks import run_hook
 
@@ -33,7 +38,8 @@ def _write_utf8() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
-def _sync(*, quiet: bool, offline: bool) -> None:
+def _recalled(*, quiet: bool, offline: bool) -> bool:
+    """Answer for `sync` from the fast path's note, if there is one."""
     from plugman.store.fast_path import recall
 
     answer = recall(offline=offline)
@@ -43,12 +49,25 @@ def _sync(*, quiet: bool, offline: bool) -> None:
         from plugman.cli.replay import replay
 
         replay(answer, quiet=quiet)
-    else:
-        from plugman.cli.session import Flags, perform, reporting_failure
+    return answer is not None
 
-        with reporting_failure():
-            from plugman.cli.summary import show_result
+
+def _run(command: str, *ids: str, quiet: bool, offline: bool) -> None:
+    from plugman.cli.session import Flags, perform, reporting_failure
+
+    flags = Flags(quiet=quiet, offline=offline)
+    with reporting_failure():
+        if command == "verify":
+            from plugman.cli.reports import show_report
+            from plugman.ops.verify.verify import verify
+
+            return perform(lambda state, out: show_report(out, verify(state), state.project), flags)
+        from plugman.cli.summary import show_result
+
+        if command == "sync":
             from plugman.ops.sync import sync
 
-            flags = Flags(quiet=quiet, offline=offline)
-            perform(lambda state, terminal: show_result(terminal, sync(state)), flags)
+            return perform(lambda state, out: show_result(out, sync(state)), flags)
+        from plugman.ops.install import install
+
+        return perform(lambda state, out: show_result(out, install(state, ids)), flags)

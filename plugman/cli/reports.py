@@ -97,6 +97,13 @@ def show_sarif(terminal: Terminal, report: Report, project: Project) -> None:
 FORMATS = {"text": show_text, "json": show_json, "sarif": show_sarif, "github": show_github}
 
 
+def show_report(terminal: Terminal, report: Report, project: Project, format: str = "text") -> None:
+    """Exits 1 if it holds an error."""
+    FORMATS["json" if terminal.wants_json else format](terminal, report, project)
+    if report.errors:
+        raise SystemExit(1)
+
+
 def _sarif_text(text: str) -> Json:
     """In a SARIF message, square brackets make a link and braces a placeholder."""
     text = re.sub(r"[\\\[\]]", r"\\\g<0>", printable(mask_logins(text)))

@@ -28,6 +28,7 @@ class Verbatim(Styled):
 
 Piece = str | Styled
 
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow", "!": "yellow"}
 
 # Not one that names its project already, nor one for whoever keeps a mirror.
@@ -39,8 +40,8 @@ _PERSONAL_COMMAND = (
 # GitHub's runner obeys `::name::` at the start of a line. It, Azure Pipelines and TeamCity obey
 # `##[`, `##vso[` and `##teamcity[` anywhere. .NET's comparisons skip some characters beyond ASCII.
 _SKIPPED = r"[^\x00-\x7f]"
-_LINE_COMMAND = re.compile(rf"^((?: |{_SKIPPED})*):(?={_SKIPPED}*:.*:{_SKIPPED}*:)")
-_INLINE_COMMAND = re.compile(rf"#(?={_SKIPPED}*#(?:[a-z]|{_SKIPPED})*\[)")
+_LINE_COMMAND = rf"^((?: |{_SKIPPED})*):(?={_SKIPPED}*:.*:{_SKIPPED}*:)"
+_INLINE_COMMAND = rf"#(?={_SKIPPED}*#(?:[a-z]|{_SKIPPED})*\[)"
 
 
 class Terminal(Reporter):
@@ -73,7 +74,7 @@ class Terminal(Reporter):
 
     def json(self, value: Any) -> None:
         # A parser reads the same value from the escape.
-        text = _INLINE_COMMAND.sub(r"\\u0023", json.dumps(value, indent=2))
+        text = re.sub(_INLINE_COMMAND, r"\\u0023", json.dumps(value, indent=2))
         _emit(f"{text}\n", sys.stdout)
 
     def result(self, value: Any, summary: str) -> None:
@@ -190,7 +191,7 @@ def plain(piece: Piece) -> str:
 
 def defused(line: str) -> str:
     """Spell the first character of each CI logging command as an escape."""
-    return _INLINE_COMMAND.sub(r"\\x23", _LINE_COMMAND.sub(r"\1\\x3a", line))
+    return re.sub(_INLINE_COMMAND, r"\\x23", re.sub(_LINE_COMMAND, r"\1\\x3a", line))
 
 
 def _emit(text: str, stream: TextIO) -> None:
@@ -199,10 +200,6 @@ def _emit(text: str, stream: TextIO) -> None:
 
 
 def _painted(piece: Piece) -> str:
-    import click
-
     if isinstance(piece, str) or not piece.style:
         return plain(piece)
-    if piece.style in ("bold", "dim"):
-        return click.style(plain(piece), bold=piece.style == "bold", dim=piece.style == "dim")
-    return click.style(plain(piece), fg=piece.style)
+    return f"\x1b[{_STYLES[piece.style]}m{plain(piece)}\x1b[0m"

@@ -5,12 +5,12 @@ must load the old set or the new one, and never two copies of a plugin.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection
 from plugman.model.reporter import Reporter
@@ -23,7 +23,7 @@ from plugman.system.inputs import Inputs, being_recorded
 SEED_ALIAS_PREFIX = "plugman-seed-"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Target:
     project: Project
     environment: Environment

@@ -1,9 +1,10 @@
 """What a command changed."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, NamedTuple
 
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile, PluginEntry
 from plugman.model.lock.selection import Selection
@@ -29,7 +30,7 @@ class PluginChange(NamedTuple):
         return before.tag if before.tag == after.tag and before.commit != after.commit else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Changes:
     lock: Lockfile
     moves: Sequence[PluginChange] = ()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from plugman.installer.provenance import (
 )
 from plugman.model.artifact import Artifact
 from plugman.model.errors import Gone, Invalid, NotMirrored, Offline, PlugmanError, Unreachable
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
@@ -94,7 +95,7 @@ class _Fetched(NamedTuple):
     """What confirmed the entry's provenance, if that was checked just now."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fetcher:
     """Gets plugins from the cache, else from a seed, else from the policy-checked index."""
 

@@ -1,11 +1,11 @@
 """A marketplace's catalog. Entries are checked one by one, when they are asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from plugman.model.documents import Json, as_list, as_object, canonical_json, parse_json_object
 from plugman.model.errors import Invalid
+from plugman.model.frozen import frozen
 from plugman.model.ids import check_name
 from plugman.model.sources import PluginSource, RelativeSource, parse_plugin_source
 
@@ -44,7 +44,7 @@ DECLARING_KEYS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CatalogEntry:
     name: str
     source: PluginSource
@@ -63,7 +63,7 @@ class CatalogEntry:
         return canonical_json(declared)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Catalog:
     name: str
     entries: Mapping[str, Json]

@@ -11,6 +11,7 @@ from plugman.model.errors import Invalid
 Json = dict[str, Any]
 
 _CONTAINERS = (dict, list)
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class Conflicted(Invalid):
@@ -71,7 +72,7 @@ def parse_toml(data: bytes, where: str) -> Json:
 
 def canonical_json(value: Any) -> str:
     """ASCII text that does not depend on key order or spacing."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return _CANONICAL.encode(value)
 
 
 def pretty_json(value: Any) -> bytes:

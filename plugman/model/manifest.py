@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Any
 
 from plugman import __version__
 from plugman.model.documents import Json, parse_toml
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.plugin.filter import Filter
 from plugman.model.plugin.patch import patch_path
@@ -32,7 +33,7 @@ _AGE = re.compile(r"([0-9]{1,5}) ?([hdw])")
 _SECONDS = {"h": 3600, "d": 86400, "w": 604800}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PluginSpec:
     range: str = ANY
     markers: str | None = None
@@ -59,7 +60,7 @@ class PluginSpec:
             ) from None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Manifest:
     marketplaces: Mapping[str, MarketplaceSource] = field(default_factory=dict)
     plugins: Mapping[PluginId, PluginSpec] = field(default_factory=dict)

@@ -1,12 +1,12 @@
 """A catalog entry at an exact revision: all that is needed to fetch a plugin."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
 from plugman.model import urls
 from plugman.model.errors import Invalid
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.sources import MarketplaceSource, PluginSource, Source
 from plugman.model.tree.integrity import is_integrity
@@ -34,7 +34,7 @@ class Revision(NamedTuple):
         return self.commit or self.release or self.integrity
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ResolvedSource:
     id: PluginId
     marketplace: MarketplaceSource

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable
 from urllib.parse import quote as percent_encode
 
-_PLAIN = re.compile(r"[\w./:][\w./:@+=-]*|--?[a-z-]+", re.ASCII)
+_PLAIN = r"(?a)[\w./:][\w./:@+=-]*|--?[a-z-]+"
 # What ends double quotes, or acts inside them, in cmd.exe, PowerShell or Git Bash.
-_ACTIVE = re.compile('["$`\u201c-\u201e\r\n]')
+_ACTIVE = '["$`\u201c-\u201e\r\n]'
 
 
 def quote(word: str) -> str:
@@ -21,7 +21,7 @@ def join(words: Iterable[str]) -> str:
 
 def quote_for_windows(word: str) -> str:
     """Its three shells share only double quotes. What those cannot hold is spelled as in a URL."""
-    if _PLAIN.fullmatch(word):
+    if re.fullmatch(_PLAIN, word):
         return word
-    inert = _ACTIVE.sub(lambda found: percent_encode(found[0]), word)
+    inert = re.sub(_ACTIVE, lambda found: percent_encode(found[0]), word)
     return '"' + re.sub(r"\\+\Z", r"\g<0>\g<0>", inert) + '"'

@@ -8,13 +8,14 @@ kind is a subclass of `BaseSource`, a case in its parser below, and a backend in
 import json
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from urllib.parse import quote
 
 from plugman.model import urls
 from plugman.model.documents import Json, as_object, canonical_json
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.frozen import frozen
 from plugman.model.ids import check_name
 from plugman.model.text import without_secrets
 from plugman.model.tree.integrity import from_hex
@@ -124,7 +125,7 @@ class BaseSource(ABC):
         return {key: value for key, value in self.to_json().items() if key != "plugin"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GitSource(BaseSource):
     revision_fields = ("commit",)
 
@@ -181,7 +182,7 @@ class GitSource(BaseSource):
         return f"{self.repo or self.url}{ref}{f' ({self.path})' if self.path else ''}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LocalSource(BaseSource):
     """A marketplace on this machine. A relative path starts at the project."""
 
@@ -209,7 +210,7 @@ class LocalSource(BaseSource):
         return self.path or f"a {self.kind} outside the project"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RelativeSource(BaseSource):
     """A plugin inside its marketplace."""
 
@@ -232,7 +233,7 @@ class RelativeSource(BaseSource):
         return f"./{self.path}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NpmSource(BaseSource):
     revision_fields = ("release", "integrity")
     is_package = True
@@ -261,7 +262,7 @@ class NpmSource(BaseSource):
         return f"npm:{self.package}{version}{f' ({self.registry})' if self.registry else ''}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HttpSource(BaseSource):
     """One file at a URL."""
 
@@ -282,7 +283,7 @@ class HttpSource(BaseSource):
         return self.url
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ArchiveSource(HttpSource):
     """A plugin or a marketplace in a zip file."""
 
@@ -301,7 +302,7 @@ class ArchiveSource(HttpSource):
         return {"source": "url", "url": self.url}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UrlSource(HttpSource):
     """A catalog at a URL."""
 
@@ -323,7 +324,7 @@ class UrlSource(HttpSource):
         return _present(source="url", url=self.url, headers=headers)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InlineSource(BaseSource):
     """A catalog that is written out in the manifest or in Claude Code's settings."""
 

@@ -3,18 +3,18 @@
 import re
 
 # A password may hold an unescaped `@`, so this runs to the last one before the path.
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_CREDENTIALS = r"(?<=://)[^/\s]+@"
 # To a web client the host ends at any of these marks, so what precedes one is not a user name.
-_HOST_FIRST = re.compile(r"(?:[^?#\\]*@)?((?:\[[^\]@]*\]|[^@:?#\\]+)(?::[0-9]*)?[?#\\])")
-_PLAIN_SSH_USER = re.compile(r"[\w.-]+@")
+_HOST_FIRST = r"(?:[^?#\\]*@)?((?:\[[^\]@]*\]|[^@:?#\\]+)(?::[0-9]*)?[?#\\])"
+_PLAIN_SSH_USER = r"[\w.-]+@"
 # Holds nothing that a shell would act on, or that would end a URL's host.
 _PLAIN_CREDENTIALS = re.compile(r"(?<=://)(?:[A-Za-z0-9._~+=:@-]|%[0-9A-Fa-f]{2})+@")
 MASK = "***@"
 TRUE_WORDS = ("1", "true", "yes", "on", "y", "t")
 FALSE_WORDS = ("0", "false", "no", "off", "n", "f")
-_SECRET_PARAMETER = re.compile(
-    r"x-(amz|goog)-.*|.*(token|secret|password|signature|credential|api[-_]?key)|sig|key|auth|jwt",
-    re.IGNORECASE,
+_SECRET_PARAMETER = (
+    r"(?i)x-(amz|goog)-.*|.*(token|secret|password|signature|credential|api[-_]?key)"
+    r"|sig|key|auth|jwt"
 )
 
 
@@ -34,17 +34,17 @@ def without_logins(text: str, replacement: str = "") -> str:
     """Drop the credentials from every URL, whatever they hold. For URLs, never for commands."""
 
     def strip(found: re.Match[str]) -> str:
-        if host := _HOST_FIRST.match(found[0]):
+        if host := re.match(_HOST_FIRST, found[0]):
             return f"{host[1]}{MASK}"
         return found[0] if _is_ssh_user(found) else replacement
 
-    return _CREDENTIALS.sub(strip, text)
+    return re.sub(_CREDENTIALS, strip, text)
 
 
 def _is_ssh_user(found: re.Match[str]) -> bool:
     """An SSH user name is part of the URL, and no secret."""
     over_ssh = found.string.endswith("ssh://", 0, found.start())
-    return over_ssh and _PLAIN_SSH_USER.fullmatch(found[0]) is not None
+    return over_ssh and re.fullmatch(_PLAIN_SSH_USER, found[0]) is not None
 
 
 def without_secrets(url: str) -> str:
@@ -58,7 +58,7 @@ def without_secrets(url: str) -> str:
 def secret_parameters(url: str) -> list[str]:
     """Each `name=value` of its query that holds a credential."""
     query = url.partition("?")[2].split("&")
-    return [each for each in query if _SECRET_PARAMETER.fullmatch(each.partition("=")[0])]
+    return [each for each in query if re.fullmatch(_SECRET_PARAMETER, each.partition("=")[0])]
 
 
 def parse_boolean(text: str, *, initials: bool = False) -> bool | None:

@@ -12,16 +12,16 @@ COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
 _REPO = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*/(?!\.\.?$)[A-Za-z0-9_.-]+")
 _URL = re.compile(r"([a-z+]+)://(?:[^/@]*@)?(\[[0-9A-Fa-f:.]+\]|\w[\w.-]*)(:[0-9]+)?(/.*)?")
-_UNESCAPED_USERINFO = re.compile(
+_UNESCAPED_USERINFO = (
     r"[a-z+]+://[^/@:\[]*:(?![0-9]*[/?#])[^@]*[/?#\s][^@]*@|[a-z+]+://[^/?#\\]*[?#\\][^/]*@"
 )
 # Except over HTTP, git decodes a URL before it looks for the host, and takes brackets for one.
-_GIT_USERINFO = re.compile(r"(?!https?:)[a-z+]+://([^/]*)@")
-_SCP = re.compile(r"(?:\w[\w.-]*@)?(\w[\w.-]+):(?![:-]|//)(.+)")
-_PACKAGE = re.compile(r"(@[\w~-][\w.~-]*/)?[\w~-][\w.~-]*", re.ASCII)
+_GIT_USERINFO = r"(?!https?:)[a-z+]+://([^/]*)@"
+_SCP = r"(?:\w[\w.-]*@)?(\w[\w.-]+):(?![:-]|//)(.+)"
+_PACKAGE = r"(?a)(@[\w~-][\w.~-]*/)?[\w~-][\w.~-]*"
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]")
-_LOOPBACK = re.compile(r"localhost|127(\.(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}|\[::1\]")
-_BAD_REF = re.compile(r"^[-+/.]|[\s~^:?*\[\\]|\.\.|@\{|//|[/.]$")
+_LOOPBACK = r"localhost|127(\.(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}|\[::1\]"
+_BAD_REF = r"^[-+/.]|[\s~^:?*\[\\]|\.\.|@\{|//|[/.]$"
 
 
 def is_repo(text: str) -> bool:
@@ -39,12 +39,12 @@ def is_local(url: str) -> bool:
 
 def check_credentials(text: str) -> str:
     """Refuse credentials that git could take for the host, without quoting them."""
-    if _UNESCAPED_USERINFO.match(text):
+    if re.match(_UNESCAPED_USERINFO, text):
         raise Invalid(
             "the credentials in that URL hold a `/`, `\\`, `?`, `#` or space",
             "percent-encode them, such as `%2F` for `/`",
         )
-    if (userinfo := _GIT_USERINFO.match(text)) and re.search(r"[/\[]", unquote(userinfo[1])):
+    if (userinfo := re.match(_GIT_USERINFO, text)) and re.search(r"[/\[]", unquote(userinfo[1])):
         raise Invalid("the user name in that URL holds a `/` or `[`")
     return text
 
@@ -53,7 +53,7 @@ def check_git_url(text: str) -> str:
     """The URL without its credentials."""
     check_credentials(text)
     url = without_secrets(text) if text.startswith("http") else without_logins(text)
-    if url.isprintable() and (is_local(url) or _SCP.fullmatch(url)):
+    if url.isprintable() and (is_local(url) or re.fullmatch(_SCP, url)):
         return url
     return _check_url(url, secure=("https", "ssh", "git+ssh"), plain=("http", "git"))
 
@@ -76,17 +76,17 @@ def origin_of(url: str) -> str:
 
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
-    return _LOOPBACK.fullmatch(f"[{host}]" if ":" in host else host) is not None
+    return re.fullmatch(_LOOPBACK, f"[{host}]" if ":" in host else host) is not None
 
 
 def check_package(name: str) -> str:
-    if len(name) > 214 or not _PACKAGE.fullmatch(name):
+    if len(name) > 214 or not re.fullmatch(_PACKAGE, name):
         raise Invalid(f"`{without_logins(name)[:214]}` is not the name of an npm package")
     return name
 
 
 def check_ref(ref: str) -> str:
-    if not ref or not ref.isprintable() or _BAD_REF.search(ref):
+    if not ref or not ref.isprintable() or re.search(_BAD_REF, ref):
         raise Invalid(f"`{ref}` is not a git branch or tag name")
     return ref
 
@@ -101,7 +101,7 @@ def repository_of(url: str) -> str:
     """`host/path`, the same for the HTTPS and SSH spellings of one repository."""
     if match := _URL.fullmatch(url):
         host, path = match[2] + (match[3] or ""), match[4] or ""
-    elif not is_local(url) and (match := _SCP.fullmatch(url)):
+    elif not is_local(url) and (match := re.fullmatch(_SCP, url)):
         host, path = match[1], match[2]
     else:
         host, path = "", url.removeprefix("file://")
@@ -113,6 +113,6 @@ def _check_url(url: str, secure: tuple[str, ...], plain: tuple[str, ...]) -> str
     match = _URL.fullmatch(url) if url.isprintable() else None
     if not match or match[1] not in secure + plain or "://-" in url:
         raise Invalid(f"`{url}` is not a URL that plugman fetches from", "use `https://`")
-    if match[1] in plain and not _LOOPBACK.fullmatch(match[2]):
+    if match[1] in plain and not re.fullmatch(_LOOPBACK, match[2]):
         raise Invalid(f"`{url}` is not encrypted, and not on this machine", "use `https://`")
     return url

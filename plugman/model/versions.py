@@ -17,13 +17,11 @@ ANY = "*"
 _NUMBER = r"(0|[1-9][0-9]{0,15})"
 _PART = r"(?:0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 _BUILD = r"\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*"
-_VERSION = re.compile(
-    rf"v?{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_PART}(?:\.{_PART})*))?(?:{_BUILD})?"
-)
+_VERSION = rf"v?{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_PART}(?:\.{_PART})*))?(?:{_BUILD})?"
 # npm lets some of these through with a meaning that a pip user would not expect.
-_PIP_SYNTAX = re.compile(r"==|~=|!=|,")
-_TERM = re.compile(r"[<>=~^]+ *[^ ]*|[^ ]+")
-_NUMBER_AFTER_X = re.compile(r"^[^-]*[xX*]\.[0-9]")
+_PIP_SYNTAX = r"==|~=|!=|,"
+_TERM = r"[<>=~^]+ *[^ ]*|[^ ]+"
+_NUMBER_AFTER_X = r"^[^-]*[xX*]\.[0-9]"
 
 Precedence = tuple[int, int, int, bool, tuple[tuple[bool, int, str], ...]]
 _LOWEST: Precedence = (-1, 0, 0, False, ())
@@ -32,7 +30,7 @@ _LOWEST: Precedence = (-1, 0, 0, False, ())
 @cache
 def precedence(version: str | None) -> Precedence:
     """A sort key in semver's order. Whatever is not semver sorts first."""
-    match = version and len(version) <= limits.RANGE_LENGTH and _VERSION.fullmatch(version)
+    match = version and len(version) <= limits.RANGE_LENGTH and re.fullmatch(_VERSION, version)
     if not match:
         return _LOWEST
     parts = match[4].split(".") if match[4] else []
@@ -100,7 +98,7 @@ _Comparators = tuple[tuple[str, Precedence], ...]
 @cache
 def _comparators(text: str) -> tuple[_Comparators, ...] | None:
     """The alternatives of a range, each reduced by `node-semver` to plain comparisons."""
-    if len(text) > limits.RANGE_LENGTH or not text.isascii() or _PIP_SYNTAX.search(text):
+    if len(text) > limits.RANGE_LENGTH or not text.isascii() or re.search(_PIP_SYNTAX, text):
         return None
     try:
         alternatives = [
@@ -114,14 +112,14 @@ def _comparators(text: str) -> tuple[_Comparators, ...] | None:
 
 
 def _terms(alternative: str) -> list[str]:
-    return [alternative] if " - " in alternative else _TERM.findall(alternative)
+    return [alternative] if " - " in alternative else re.findall(_TERM, alternative)
 
 
 def _reduce(term: str) -> Iterator[tuple[str, Precedence]]:
     """`node-semver` follows an older npm, and is brought up to npm 7.8 here."""
     import nodesemver
 
-    if " - " not in term and term[0] not in "^~" and _NUMBER_AFTER_X.search(term):
+    if " - " not in term and term[0] not in "^~" and re.search(_NUMBER_AFTER_X, term):
         raise ValueError(term)
     for comparator in nodesemver.make_range(term, loose=False).set[0]:
         if comparator.semver == nodesemver.ANY:

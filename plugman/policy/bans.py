@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from plugman.model.bans import Aliases, Ban
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import EditablePlugin, PluginEntry
 from plugman.model.lock.selection import Selection, Withheld
@@ -23,7 +24,7 @@ class Allowlist(NamedTuple):
     origin: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bans:
     blocked: Sequence[Ban] = ()
     allowlists: Sequence[Allowlist] = ()

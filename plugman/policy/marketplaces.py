@@ -32,8 +32,8 @@ _ALSO_EXACT = {
     "npm": ("registry",),
     "settings": ("plugins",),
 }
-_URL = re.compile(r"[A-Za-z+]+://(?:[^/]*@)?(\[[^\]]*\]|[^/:?#]*)(?::[0-9]*)?([^#]*)")
-_SCP = re.compile(r"([^/@:]+@)?([^/@:]+):(.*)")
+_URL = r"[A-Za-z+]+://(?:[^/]*@)?(\[[^\]]*\]|[^/:?#]*)(?::[0-9]*)?([^#]*)"
+_SCP = r"([^/@:]+@)?([^/@:]+):(.*)"
 _GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com", "codeload.github.com")
 _LOOK_ALIKES = str.maketrans("01l", "oii", "-_.")
 
@@ -133,9 +133,9 @@ def _url_of(source: Json) -> str:
 
 
 def _host_and_path(url: str, *, needs_user: bool = False) -> tuple[str, str]:
-    if match := _URL.match(url):
+    if match := re.match(_URL, url):
         return match[1].lower(), match[2]
-    if (match := _SCP.fullmatch(url)) and (match[1] or not needs_user):
+    if (match := re.fullmatch(_SCP, url)) and (match[1] or not needs_user):
         return match[2].lower(), match[3]
     return "", url
 
@@ -157,7 +157,7 @@ def _skeleton(name: str) -> str:
 _RESERVED = frozenset(map(_skeleton, RESERVED))
 _BRAND = f"(?:{_skeleton('claude')}|anthropics?)"
 _OFFICIAL = _skeleton("official")
-_IMITATION = re.compile(
+_IMITATION = (
     f"{_OFFICIAL}{_BRAND}|{_BRAND}(?:code)?{_OFFICIAL}"
     f"|^{_BRAND}(?:{_skeleton('plugins')}|{_skeleton('marketplace')}"
     f"|{_skeleton('director')}(?:y|{_skeleton('ies')}))"
@@ -171,6 +171,6 @@ def name_fault(name: str, source: MarketplaceSource) -> str | None:
         return None
     if name.lower() in RESERVED:
         return f"the name `{name}` is reserved for the `anthropics` organisation, not {source}"
-    if _skeleton(name) in _RESERVED or _IMITATION.search(_skeleton(name)):
+    if _skeleton(name) in _RESERVED or re.search(_IMITATION, _skeleton(name)):
         return f"the name `{name}` imitates an official marketplace, but its source is {source}"
     return None

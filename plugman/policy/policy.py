@@ -4,10 +4,11 @@ Each question is answered with the reason for a refusal, or with None.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from plugman.model.documents import Json
 from plugman.model.errors import PlugmanError
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.policy_documents import PolicyDocuments
@@ -23,7 +24,7 @@ class PolicyViolation(PlugmanError):
         return PolicyViolation(self.message, *self.hints, *hints, details=self.details)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Policy:
     layers: Sequence[Rules] = ()
     personal: Sequence[Rules] = ()

@@ -16,8 +16,8 @@ Variables = Mapping[str, str]
 
 _KEYS = ("serverName", "serverCommand", "serverUrl")
 _ALLOWABLE_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_URL = re.compile(r"([^:/]*)://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)(?::([^/?#]*))?([^#]*)")
-_URL_STRUCTURE = re.compile(r"[/\\?#@*]|^\.*$")
+_URL = r"([^:/]*)://(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)(?::([^/?#]*))?([^#]*)"
+_URL_STRUCTURE = r"[/\\?#@*]|^\.*$"
 _DEFAULT_PORTS = {"http": "80", "https": "443", "ws": "80", "wss": "443"}
 
 
@@ -72,12 +72,12 @@ def _matches(
 def _is_reshaped(pattern: str, variables: Variables) -> bool:
     """Whether a variable would give the pattern another scheme, host or path than it shows."""
     names = (name for name, _ in REFERENCE.findall(pattern))
-    return any(_URL_STRUCTURE.search(variables[name]) for name in names if name in variables)
+    return any(re.search(_URL_STRUCTURE, variables[name]) for name in names if name in variables)
 
 
 def _fits(url: str, pattern: str) -> bool:
     """Part by part, so that a `*` in the host never reaches into the path or the credentials."""
-    actual, wanted = _URL.match(url.strip().replace("\\", "/")), _URL.match(pattern)
+    actual, wanted = re.match(_URL, url.strip().replace("\\", "/")), re.match(_URL, pattern)
     if actual is None or wanted is None:
         return _glob(url, pattern)
     scheme, usual_port = actual[1].lower(), _DEFAULT_PORTS.get(actual[1].lower(), "")

@@ -1,12 +1,13 @@
 """The `PluginIndex` and `Backend` interfaces, and the values that they exchange."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from plugman.model.artifact import Artifact
 from plugman.model.catalog import Catalog, CatalogEntry
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.packages.locked import LockedPackage
 from plugman.model.packages.request import PackageRequest
@@ -23,7 +24,7 @@ Revisions = list[tuple[str | None, Revision]]
 """Revisions, each with the version that its tag or registry claims for it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FetchOptions:
     """The settings with which one command fetches."""
 
@@ -108,7 +109,7 @@ class Backend(Protocol[_S]):
         return []
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pinned(ResolvedSource):
     """With its locked digest, by which a mirror can serve a commit that it never saw."""
 

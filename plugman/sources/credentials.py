@@ -11,10 +11,9 @@ from plugman.model.sources import Headers, MarketplaceSource
 from plugman.model.text import without_secrets
 
 # Claude Code drops these from a catalog entry too: they route a request, or say who sent it.
-_NOT_FOR_AN_ENTRY = re.compile(
-    r"host|cookie2?|forwarded|via|connection|upgrade|te|content-length|transfer-encoding"
-    r"|(proxy|x-forwarded|x-original|x-rewrite|x-http-method|x-method)(-.*)?|.*-(real|client)-ip",
-    re.IGNORECASE,
+_NOT_FOR_AN_ENTRY = (
+    r"(?i)host|cookie2?|forwarded|via|connection|upgrade|te|content-length|transfer-encoding"
+    r"|(proxy|x-forwarded|x-original|x-rewrite|x-http-method|x-method)(-.*)?|.*-(real|client)-ip"
 )
 
 
@@ -60,6 +59,7 @@ class Credentials:
         allowed = {
             name: value
             for name, value in as_object(headers).items()
-            if isinstance(value, str) and not _NOT_FOR_AN_ENTRY.fullmatch(name.replace("_", "-"))
+            if isinstance(value, str)
+            and not re.fullmatch(_NOT_FOR_AN_ENTRY, name.replace("_", "-"))
         }
         self._entry_headers.setdefault(without_secrets(written), allowed)

@@ -4,7 +4,6 @@ envs/<name>/aside/<plugin>/<date>-<time>-<random>/   each file at the path that 
 """
 
 import os
-import shutil
 import stat
 import time
 from collections.abc import Sequence
@@ -34,6 +33,8 @@ def set_aside(
     """Move these out of a plugin's folder. After a kill each is whole, here or there."""
     if not paths:
         return
+    import shutil
+
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     destination = environment.folder / _AREA / plugin / name
     # Said first, so that not even a kill moves a file in silence.

@@ -17,8 +17,8 @@ from plugman.store.node_cache import records_from_json
 from plugman.system.folders import HAS_CHANGE_TIMES, changed_at, read_tree, records_on_disk, survey
 
 # Whole paths, not folders: a host would load `skills/__pycache__/SKILL.md` like any other skill.
-_CODE = re.compile(r"(.*/)?__pycache__/[^/]+\.pyc|\.mcpb-cache/.+")
-_MARKER = re.compile(r"(.*/)?\.DS_Store|\.in_use/[0-9]+|\.orphaned_at")
+_CODE = r"(.*/)?__pycache__/[^/]+\.pyc|\.mcpb-cache/.+"
+_MARKER = r"(.*/)?\.DS_Store|\.in_use/[0-9]+|\.orphaned_at"
 
 
 class Receipt(NamedTuple):
@@ -85,9 +85,9 @@ def written_since(folder: Path) -> list[str]:
 
 
 def is_by_product(path: str) -> bool:
-    return is_cached_code(path) or _MARKER.fullmatch(path) is not None
+    return is_cached_code(path) or re.fullmatch(_MARKER, path) is not None
 
 
 def is_cached_code(path: str) -> bool:
     """Whether Python or the host may run it in place of a locked file."""
-    return _CODE.fullmatch(path) is not None
+    return re.fullmatch(_CODE, path) is not None

@@ -8,12 +8,11 @@ plugins/store/      one file for each mod's `$.store`, which counts as one value
 
 import json
 import re
-import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +97,9 @@ class SavedValues:
         self.id = id
         self._files = files
 
-    @cached_property
+    @property
     def data(self) -> Path:
-        return self._files.data_folder(self.id)
+        return _data_folder(self._files, self.id)
 
     @property
     def is_linked(self) -> bool:
@@ -151,6 +150,8 @@ class SavedValues:
         """`other` must have no data, if that is among the keys."""
         other.write({key: value for key, value in self.read().items() if key in keys})
         if DATA in keys:
+            import shutil
+
             other.delete([DATA])
             with staging(other.data.parent) as staged:
                 shutil.copytree(self.data, staged, symlinks=True, dirs_exist_ok=True, ignore=_pipes)
@@ -173,6 +174,11 @@ class SavedValues:
 
     def link_to(self, shared: "SavedValues", *, bring_data: bool) -> bool:
         """Put a link in the place of its data folder. False if the disk will not have that."""
+        # Mostly nothing is in its place.
+        with suppress(OSError):
+            self.data.symlink_to(shared.data.name, target_is_directory=True)
+            shared.data.mkdir(exist_ok=True)
+            return True
         with staging(self.data.parent) as staged:
             try:
                 (staged / DATA).symlink_to(shared.data.name, target_is_directory=True)
@@ -200,10 +206,16 @@ class SavedValues:
                 rename(self.data, staged / DATA)
 
 
+# Each is asked for many times, and pathlib is slow to join.
+_data_folder = cache(ClaudeFiles.data_folder)
+
+
+@cache
 def _tables(files: ClaudeFiles) -> dict[str, Path]:
     return {OPTIONS: files.user_settings, SECRETS: files.credentials}
 
 
+@cache
 def _store_file(files: ClaudeFiles, id: str) -> Path:
     readable = re.sub(r"[^A-Za-z0-9_-]", "_", id)
     return files.plugins.joinpath("store", f"{readable}-{fingerprint(id, 12)}.json")

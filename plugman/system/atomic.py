@@ -1,10 +1,13 @@
 """Atomic writes: a reader sees a file or folder whole or not at all."""
 
 import os
+import re
 import stat
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from plugman.system.links import is_link
@@ -12,6 +15,7 @@ from plugman.system.links import is_link
 # A virus scanner on Windows may hold a new file open for a moment.
 _RETRY_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _THREADS = 8
+_MANY_FOLDERS, _LITTLE_KILOBYTES = 4, 64_000
 # As Linux and macOS both number it.
 _EXCHANGE = 2
 _AT_FDCWD = -100
@@ -22,7 +26,8 @@ STAGED_FILES = ".*.tmp"
 
 def read_if_present(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -52,8 +57,10 @@ def write_file(path: Path, data: bytes | None, *, private: bool = False) -> None
 
 def clear_leftovers(path: Path) -> None:
     """Delete the temporary files of killed writes to this file. The caller holds its file lock."""
-    for staged in path.parent.glob(f".{path.name}.*-*.tmp"):
-        staged.unlink(missing_ok=True)
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for name in os.listdir(path.parent):
+            if name.startswith(f".{path.name}.") and fnmatch(name, f".{path.name}.*-*.tmp"):
+                path.with_name(name).unlink(missing_ok=True)
 
 
 def rename(source: Path, target: Path) -> None:
@@ -158,8 +165,10 @@ def overlay(staged: Path, target: Path, *, keep_extras: bool = False) -> None:
     rename(staged, target)
 
 
-def flush(folders: Iterable[Path]) -> None:
-    """Fsync many files at once, since the filesystem then commits them together."""
+def flush(folders: Collection[Path]) -> None:
+    """Make their files durable. They are all on one disk."""
+    if len(folders) >= _MANY_FOLDERS and _flush_disk(next(iter(folders))):
+        return
     from concurrent.futures import ThreadPoolExecutor
 
     files = [
@@ -169,16 +178,35 @@ def flush(folders: Iterable[Path]) -> None:
         for name in names
         if not os.path.islink(path := os.path.join(parent, name))
     ]
+    # All at once, since the filesystem then commits them together.
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(fsync, filter(None, (files[n::_THREADS] for n in range(_THREADS)))))
 
 
+def _flush_disk(folder: Path) -> bool:
+    """Flush a whole disk in one call, unless that would wait long for other programs' writes."""
+    # A filesystem with no device, such as FUSE, may not pass the call on.
+    if sys.platform != "linux" or os.major(folder.stat().st_dev) == 0:
+        return False
+    import ctypes
+
+    memory = read_if_present(Path("/proc/meminfo")) or b""
+    waiting = re.findall(rb"(?m)^(?:Dirty|Writeback): +(\d+) kB", memory)
+    if not waiting or sum(map(int, waiting)) > _LITTLE_KILOBYTES:
+        return False
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        return not ctypes.CDLL(None).syncfs(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def remove(path: Path, *, must: bool = False) -> None:
     """Delete as much as can be deleted, following no link. With `must`, less is an error."""
-    import shutil
-
     if not _is_folder(path):
         return path.unlink(missing_ok=True)
+    import shutil
+
     try:
         shutil.rmtree(path)
     except OSError:

@@ -41,8 +41,8 @@ NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}
 _running: dict["Popen[bytes]", tuple[Sequence[str], float]] = {}
 """The arguments and start time of each process."""
 _WATCH_SECONDS = 0.5
-_PROGRESS = re.compile(
-    r"(remote: )?(warning:|hint:|Total \d|\w+ objects:|Resolving deltas:|From | [ *+=!t-] )", re.I
+_PROGRESS = (
+    r"(?i)(remote: )?(warning:|hint:|Total \d|\w+ objects:|Resolving deltas:|From | [ *+=!t-] )"
 )
 
 
@@ -59,7 +59,7 @@ class GitResult(NamedTuple):
     def reason(self) -> str:
         """The line of git's stderr that best says what went wrong."""
         lines = [line for line in self.complaint.splitlines() if line.strip()]
-        serious = [line for line in lines if not _PROGRESS.match(line)]
+        serious = [line for line in lines if not re.match(_PROGRESS, line)]
         return (serious or lines or ["git failed"])[0].removeprefix("fatal: ")
 
 

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import examples, in_project
-from plugman.cli.reports import FORMATS
+from plugman.cli.reports import FORMATS, show_report
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.ops.audit.audit import audit
@@ -29,6 +29,4 @@ def command(
     if "" in databases:
         raise click.BadParameter("it names nothing", param_hint="--db")
     report = audit(state, databases)
-    FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)
-    if report.errors:
-        raise SystemExit(1)
+    show_report(terminal, report, state.project, format)

@@ -1,7 +1,7 @@
 import click
 
 from plugman.cli.options import examples, in_project, policy_option
-from plugman.cli.reports import FORMATS
+from plugman.cli.reports import FORMATS, show_report
 from plugman.cli.terminal import Terminal
 from plugman.context import ProjectState
 from plugman.ops.verify.verify import verify
@@ -22,6 +22,4 @@ def command(
     It changes nothing, and exits 1 if it finds a problem.
     """
     report = verify(state, upstream=upstream, strict=strict)
-    FORMATS["json" if terminal.wants_json else format](terminal, report, state.project)
-    if report.errors:
-        raise SystemExit(1)
+    show_report(terminal, report, state.project, format)

@@ -8,11 +8,12 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from plugman.model.documents import canonical_json
+from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock import format1
 from plugman.model.packages.locked import LockedPackage
@@ -33,10 +34,11 @@ Renames: TypeAlias = tuple[tuple[PluginId, PluginId], ...]
 _PLAIN_KINDS = ("hook", "mcp", "lsp", "bundle", "monitor", "mod")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class PluginEntry(ABC):
     """A plugin of any kind. What it runs follows from its files, and has no part in `==`."""
 
+    _: KW_ONLY
     resolved: ResolvedSource
     version: str | None
     namespace: str
@@ -106,10 +108,11 @@ class PluginEntry(ABC):
         return cls(**{each.name: getattr(other, each.name) for each in fields(PluginEntry)}, **own)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class EditablePlugin(PluginEntry):
     """A plugin that loads live from its author's folder, so there is nothing to check it by."""
 
+    _: KW_ONLY
     folder: Path
 
     @property
@@ -121,10 +124,11 @@ class EditablePlugin(PluginEntry):
         return f"editable-{short(self.identity)}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen
 class LockedPlugin(PluginEntry):
     """One lock entry."""
 
+    _: KW_ONLY
     digest: str
     renames: Renames = ()
     """Dependencies that the plugin declares under another id than the one that is locked."""

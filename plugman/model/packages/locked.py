@@ -7,7 +7,6 @@ lockfile-spec.md specifies them.
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +14,7 @@ from plugman.model import limits
 from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
+from plugman.model.frozen import frozen
 from plugman.model.packages.request import PackageRequest, parse_launch
 from plugman.model.text import count
 from plugman.model.tree.digest import fingerprint
@@ -95,7 +95,7 @@ class PythonTarget(NamedTuple):
     """Those of the wheels that it can load, the best first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LockedPackage:
     request: PackageRequest
     """As the server's command has it."""

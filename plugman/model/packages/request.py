@@ -31,21 +31,18 @@ _VALUED = {
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _EXTRAS = r"(?P<extras>\[[A-Za-z0-9._, -]+\])?"
-_NPM = re.compile(
-    rf"(?P<name>(@{_NAME}/)?{_NAME})(@(?P<version>[A-Za-z0-9^~<>=*][A-Za-z0-9^~<>=*|. +-]*))?"
+_NPM = rf"(?P<name>(@{_NAME}/)?{_NAME})(@(?P<version>[A-Za-z0-9^~<>=*][A-Za-z0-9^~<>=*|. +-]*))?"
+_PYPI = rf"(?P<name>{_NAME}){_EXTRAS} *(?P<version>[<>=!~][A-Za-z0-9<>=!~*,. +-]+)?"
+_SPECS = {"npm": _NPM, "pypi": _PYPI}
+GIT = (
+    rf"(?a)((?P<name>{_NAME}){_EXTRAS} *@ *)?git\+(?P<url>(https?://|ssh://(git@)?)[\w.-]+(:[0-9]+)?/[\w./~-]+)"
+    r"(@(?P<ref>\w[\w./+-]*))?(#subdirectory=(?P<folder>\w[\w./-]*))?"
 )
-_PYPI = re.compile(rf"(?P<name>{_NAME}){_EXTRAS} *(?P<version>[<>=!~][A-Za-z0-9<>=!~*,. +-]+)?")
-GIT = re.compile(
-    rf"((?P<name>{_NAME}){_EXTRAS} *@ *)?git\+(?P<url>(https?://|ssh://(git@)?)[\w.-]+(:[0-9]+)?/[\w./~-]+)"
-    r"(@(?P<ref>\w[\w./+-]*))?(#subdirectory=(?P<folder>\w[\w./-]*))?",
-    re.ASCII,
-)
-_ARCHIVE = re.compile(r"\.(tgz|tar|gz|zip|whl|py)$")
+_ARCHIVE = r"\.(tgz|tar|gz|zip|whl|py)$"
 # With one of these in its `env`, a server's package may be another than the user's registry has.
-_CHOOSES_PACKAGES = re.compile(
-    r"(npm_config|bun_config|yarn|uv|pipx?)_.*"
-    r"(registry|config|index|links|constraint|override|exclude|prerelease|resolution|python)",
-    re.IGNORECASE,
+_CHOOSES_PACKAGES = (
+    r"(?i)(npm_config|bun_config|yarn|uv|pipx?)_.*"
+    r"(registry|config|index|links|constraint|override|exclude|prerelease|resolution|python)"
 )
 
 
@@ -77,12 +74,12 @@ class PackageRequest(NamedTuple):
     @property
     def wanted(self) -> dict[str, str]:
         """The range, tag or specifier for each package that comes from a registry, by name."""
-        matches = map((_NPM if self.kind == "npm" else _PYPI).fullmatch, self.specs)
+        matches = (re.fullmatch(_SPECS[self.kind], each) for each in self.specs)
         return {self.normal(each["name"]): each["version"] or "" for each in matches if each}
 
     @property
     def git(self) -> re.Match[str] | None:
-        return GIT.fullmatch(self.specs[0])
+        return re.fullmatch(GIT, self.specs[0])
 
     def normal(self, name: str) -> str:
         return name if self.kind == "npm" else re.sub(r"[-_.]+", "-", name).lower()
@@ -91,7 +88,7 @@ class PackageRequest(NamedTuple):
         versions = {self.normal(name): version for name, version in choices}
 
         def chosen(spec: str) -> str:
-            found = (_NPM if self.kind == "npm" else _PYPI).fullmatch(spec)
+            found = re.fullmatch(_SPECS[self.kind], spec)
             if not found or (version := versions.get(self.normal(found["name"]))) is None:
                 return spec
             if self.kind == "npm":
@@ -157,7 +154,7 @@ def launch_of(server: Json) -> Launch | None:
     command = [server.get("command"), *as_list(server.get("args"))]
     if "url" in server or not all(isinstance(word, str) for word in command):
         return None
-    if any(map(_CHOOSES_PACKAGES.match, as_object(server.get("env")))):
+    if any(re.match(_CHOOSES_PACKAGES, name) for name in as_object(server.get("env"))):
         return None
     return parse_launch(list(map(str, command)))
 
@@ -190,8 +187,8 @@ def _is_valid(request: PackageRequest) -> bool:
     if kind == "pypi" and request.git and program:
         specs = specs[1:]
     return (
-        all((_NPM if kind == "npm" else _PYPI).fullmatch(each) for each in specs)
-        and not any(_ARCHIVE.search(each) for each in specs)
+        all(re.fullmatch(_SPECS[kind], each) for each in specs)
+        and not any(re.search(_ARCHIVE, each) for each in specs)
         and re.fullmatch(f"({_NAME})?", program) is not None
         and re.fullmatch(r"(bun)?" if kind == "npm" else r"(3\.[0-9]{1,2})?", runtime) is not None
     )

@@ -24,20 +24,19 @@ from plugman.model.tree.digest import Records
 from plugman.model.tree.links import find
 
 _ENTRY = "(its catalog entry)"
-_DOCUMENT = re.compile(
-    r".*\.(md|mdx|markdown|rst|adoc|png|jpe?g|gif|webp|ico|svg|pdf)"
+_DOCUMENT = (
+    r"(?i).*\.(md|mdx|markdown|rst|adoc|png|jpe?g|gif|webp|ico|svg|pdf)"
     r"|(licen[cs]e|notice|copying|readme|changelog|authors|codeowners)(-\w+)?(\.txt)?"
-    r"|marketplace\.json|\.git(ignore|attributes|keep)",
-    re.IGNORECASE,
+    r"|marketplace\.json|\.git(ignore|attributes|keep)"
 )
 # Programs keep settings and lists in these, so they are prose only where there is no program.
-_TEXT = re.compile(r"(?!requirements|constraints|cmakelists).*\.txt", re.IGNORECASE)
+_TEXT = r"(?i)(?!requirements|constraints|cmakelists).*\.txt"
 _MANIFESTS = ("plugin.json", "package.json", "hooks.json", ".mcp.json", ".lsp.json")
 # These name a README in order to publish it, but they can also name what to run.
 _PACKAGING = ("package.json", "pyproject.toml", "Cargo.toml")
 _NODE_ENTRY_POINTS = ("scripts", "bin", "main", "module", "exports", "imports", "config")
-_PUBLISHED_DOCUMENT = re.compile(
-    r"""^(?:readme|license(?:-files?)?) *= *(?:\{ *file *= *|\[)?["'][\w./*-]+["']""", re.MULTILINE
+_PUBLISHED_DOCUMENT = (
+    r"""(?m)^(?:readme|license(?:-files?)?) *= *(?:\{ *file *= *|\[)?["'][\w./*-]+["']"""
 )
 # These only describe, or name Markdown, which the scanner reads.
 _INERT_KEYS = frozenset(
@@ -46,9 +45,9 @@ _INERT_KEYS = frozenset(
 
 # A word in one of these is no argument, so it does not hand a folder to a program.
 _NOT_COMMANDS = ("allowed-tools", "executable", "unreadable")
-_ONLY_PRINTS = re.compile(r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++""")
-_PRINTS_JSON = re.compile(r"[\s\ufeff\ufffd]*+\{")
-_COMMENT = re.compile(r"^[ \t]*+(?:#|//) .*", re.MULTILINE)
+_ONLY_PRINTS = r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++"""
+_PRINTS_JSON = r"[\s\ufeff\ufffd]*+\{"
+_COMMENT = r"(?m)^[ \t]*+(?:#|//) .*"
 
 
 class RunnableCode:
@@ -94,7 +93,7 @@ class RunnableCode:
         """Each with why it counts as code, if it does."""
         documents = dict[str, str | None].fromkeys(filter(self._looks_like_prose, self._records))
         for path in documents if self.has_code else ():
-            if not _DOCUMENT.fullmatch(posixpath.basename(path)):
+            if not re.fullmatch(_DOCUMENT, posixpath.basename(path)):
                 documents[path] = "a program may read its settings from a text file"
         prose = {path for path, reason in documents.items() if reason is None}
         by_reference = self._index(prose)
@@ -136,7 +135,7 @@ class RunnableCode:
 
     def _prints_prose(self, run: Run, whole: Json, text: str) -> bool:
         """Whether `text` only shows files to the model. The host obeys JSON that a hook prints."""
-        if not _ONLY_PRINTS.fullmatch(text) or run.kind not in ("hook", "shell"):
+        if not re.fullmatch(_ONLY_PRINTS, text) or run.kind not in ("hook", "shell"):
             return False
         if run.kind == "shell":
             return True
@@ -148,7 +147,7 @@ class RunnableCode:
 
     @cached_property
     def _json_references(self) -> set[str]:
-        return set(self._index(p for p in self._records if _PRINTS_JSON.match(self._text(p))))
+        return set(self._index(p for p in self._records if re.match(_PRINTS_JSON, self._text(p))))
 
     def _code_in(self, path: str) -> str:
         name, text = posixpath.basename(path), self._text(path)
@@ -156,7 +155,9 @@ class RunnableCode:
             with suppress(Invalid):
                 package = parse_json_object(text.encode(), path)
                 return "\n".join(_strings([package.get(key) for key in _NODE_ENTRY_POINTS]))
-        return _COMMENT.sub("", _PUBLISHED_DOCUMENT.sub("", text) if name in _PACKAGING else text)
+        return re.sub(
+            _COMMENT, "", re.sub(_PUBLISHED_DOCUMENT, "", text) if name in _PACKAGING else text
+        )
 
     def _text(self, path: str) -> str:
         return self._plugin.tree[self._real(path)].read().decode(errors="replace")
@@ -171,7 +172,7 @@ class RunnableCode:
         name, file = posixpath.basename(path), self._plugin.tree[self._real(path)]
         return (
             file.kind == "file"
-            and bool(_DOCUMENT.fullmatch(name) or _TEXT.fullmatch(name))
+            and bool(re.fullmatch(_DOCUMENT, name) or re.fullmatch(_TEXT, name))
             and not next(iter(file.chunks()), b"").startswith(b"#!")
         )
 

@@ -1,11 +1,11 @@
 """`include` and `exclude`: the step of a transform that leaves components out."""
 
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from plugman.model.documents import Json
 from plugman.model.errors import Invalid, did_you_mean
+from plugman.model.frozen import frozen
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.transform import Edits
 
@@ -15,7 +15,7 @@ KINDS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Filter:
     include: tuple[str, ...] = ()
     """Empty for everything."""

@@ -20,8 +20,8 @@ _RUN = re.compile(
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3"
     "\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
 )
-_SHAPING = re.compile("[\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]?[\u200c\u200d]?")
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
+_SHAPING = "[\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]?[\u200c\u200d]?"
+_UNSPACED_SCRIPT = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 _DIRECTION_MARKS = ("\u200e", "\u200f", "\u061c")
 _PLAIN_ASCII = bytes(range(32, 127)) + b"\t\r\n"
 _NEARBY = 40
@@ -89,11 +89,11 @@ def _is_ordinary(text: str, run: re.Match[str]) -> bool:
     if found == "\ufeff":
         return start == 0
     if found == "\u200b":
-        return _UNSPACED_SCRIPT.search(before + after) is not None
+        return re.search(_UNSPACED_SCRIPT, before + after) is not None
     if found in _DIRECTION_MARKS:
         around = text[max(0, start - _NEARBY) : end + _NEARBY].replace(found, "")
         return any(unicodedata.bidirectional(each) in ("R", "AL") for each in around)
     if found in _FLAG_TAGS:
         return before == "\N{WAVING BLACK FLAG}"
     is_keycap = after == "\N{COMBINING ENCLOSING KEYCAP}"
-    return _SHAPING.fullmatch(found) is not None and (is_keycap or not before.isascii())
+    return re.fullmatch(_SHAPING, found) is not None and (is_keycap or not before.isascii())

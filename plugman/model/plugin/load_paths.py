@@ -7,6 +7,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from plugman.model.documents import Json, as_list, as_object
@@ -105,6 +106,7 @@ class _Paths:
         return {written, resolved}
 
 
+@lru_cache(maxsize=1024)
 def _normal(path: str) -> str:
     return unicodedata.normalize("NFC", posixpath.normpath(f"/{path}")).lower().lstrip("/")
 

@@ -26,10 +26,10 @@ BUN_TEXT, BUN_BINARY = "bun.lock", "bun.lockb"
 LOCKFILES = (BUN_TEXT, BUN_BINARY, "npm-shrinkwrap.json", "package-lock.json")
 
 _DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
-_FROM_REGISTRY = re.compile(r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*")
-_FROM_GIT = re.compile(r"(github|gitlab|bitbucket):.*|git(\+ssh|\+https)?://.*|\w[\w-]*/[\w.#-]+")
+_FROM_REGISTRY = r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*"
+_FROM_GIT = r"(github|gitlab|bitbucket):.*|git(\+ssh|\+https)?://.*|\w[\w-]*/[\w.#-]+"
 _UNSUPPORTED_LOCKFILES = ("yarn.lock", "pnpm-lock.yaml")
-_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])')
+_STRING_OR_TRAILING_COMMA = r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[}\]])'
 
 
 class LockfileError(Invalid):
@@ -203,7 +203,7 @@ def _check_declared(declaring: Json, folder: str | None) -> None:
         for name, spec in as_object(declaring.get(field)).items():
             # No manager fetches an optional peer. One that is present has an entry of its own.
             is_optional_peer = field == "peerDependencies" and name in optional_peers
-            if not (is_optional_peer and _FROM_GIT.fullmatch(str(spec))):
+            if not (is_optional_peer and re.fullmatch(_FROM_GIT, str(spec))):
                 _check_spec(name, spec, folder)
 
 
@@ -211,7 +211,7 @@ def _check_spec(name: str, spec: Any, folder: str | None) -> None:
     kind, _, path = str(spec).partition(":")
     if folder is not None and kind in ("file", "workspace", "catalog"):
         _inside(path, folder)
-    elif not _FROM_REGISTRY.fullmatch(str(spec)):
+    elif not re.fullmatch(_FROM_REGISTRY, str(spec)):
         raise _not_from_registry(name)
 
 
@@ -228,7 +228,7 @@ def _document(root: Folder, path: str) -> Json:
         raise Invalid(f"`{path}` is missing")
     text = decode(file.read(), path)
     if path == BUN_TEXT:
-        text = _STRING_OR_TRAILING_COMMA.sub(lambda match: match[1] or "", text)
+        text = re.sub(_STRING_OR_TRAILING_COMMA, lambda match: match[1] or "", text)
     return parse_json_object(text, path)
 
 

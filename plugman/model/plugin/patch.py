@@ -1,10 +1,9 @@
 """`patch`: the step of a transform that applies a project's own edits."""
 
-from dataclasses import dataclass
-
 from plugman.model import limits
 from plugman.model.documents import Json, canonical_json, decode
 from plugman.model.errors import Invalid
+from plugman.model.frozen import frozen
 from plugman.model.plugin.bundles import remote_bundles
 from plugman.model.plugin.node_lock import lockfile_of
 from plugman.model.plugin.plugin import Plugin
@@ -15,7 +14,7 @@ from plugman.model.tree.paths import inner_path
 PATCH_BYTES = 4 * limits.MIB
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Patch:
     text: str
     """A unified diff, with LF line endings."""

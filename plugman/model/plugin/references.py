@@ -18,24 +18,22 @@ WORD = re.compile(r"[\w.@+-]+")
 
 _ROOT = r"""plugin_root\}?"?"""
 # A shell or interpreter that is handed text can get it from any file, under a computed name.
-_RUNS_ANY_FILE = re.compile(
-    r"""\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
+_RUNS_ANY_FILE = (
+    r"""(?m)\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
     r"|(?:\||xargs)[ \t]*+(?:python[\d.]*+|node|perl|ruby)(?: -)?[ \t]*+(?:$|[;)|&>])"
     rf"""|{_ROOT}/"?(?:\*(?!\.)|\$\(|`|\$\{{?\w++\}}?+"?+(?![./]))"""
-    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}+/?+"?+(?![\w./-])""",
-    re.MULTILINE,
+    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}+/?+"?+(?![\w./-])"""
 )
-_LISTS = re.compile(
-    r"(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
-    r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\(",
-    re.MULTILINE,
+_LISTS = (
+    r"(?m)(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
+    r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\("
 )
-_EVALUATES = re.compile(
+_EVALUATES = (
     r"""(?<![\w.])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
 )
 # A variable before a suffix stands for any name, as `*` does.
-_WILDCARD = re.compile(r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)""")
-_SEGMENT = re.compile(rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))""")
+_WILDCARD = r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)"""
+_SEGMENT = rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))"""
 
 
 # What only looks like running any file: the text cannot be that of one of the plugin's files.
@@ -91,7 +89,9 @@ def runs_any_file(code: str) -> str | None:
 
 def _first_evaluation(code: str) -> str | None:
     lower = code.lower()
-    found = _RUNS_ANY_FILE.search(lower) or (_LISTS.search(lower) and _EVALUATES.search(lower))
+    found = re.search(_RUNS_ANY_FILE, lower) or (
+        re.search(_LISTS, lower) and re.search(_EVALUATES, lower)
+    )
     if not found:
         return None
     # A few letters are longer in lower case.
@@ -105,10 +105,10 @@ def references_in(code: str, names: Collection[str], *, is_command: bool = False
     if runs_any_file(code) is not None:
         yield "*"
     code = code.lower()
-    lists = bool(_LISTS.search(code))
-    for match in _WILDCARD.finditer(code):
+    lists = bool(re.search(_LISTS, code))
+    for match in re.finditer(_WILDCARD, code):
         yield f"*{match[3]}" if match[3] else f"{match[1].rstrip('.')}{match[2]}*"
-    for match in _SEGMENT.finditer(code):
+    for match in re.finditer(_SEGMENT, code):
         before, word, after = match.groups()
         yield word
         below = WORD.match(code, match.end() + 1) if after == "/" else None

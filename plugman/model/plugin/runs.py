@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -37,8 +36,7 @@ class DeclaredServer(NamedTuple):
         return cls(plugin, name, tuple(map(str, words)))
 
 
-@dataclass(frozen=True, order=True, slots=True)
-class Run:
+class Run(NamedTuple):
     """One thing that a plugin runs, or is allowed to. `str` gives its readable line."""
 
     kind: str

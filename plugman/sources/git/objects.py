@@ -6,7 +6,6 @@ repository's own configuration names no remote, so reading never goes to the net
 
 import hashlib
 import io
-import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -117,7 +116,7 @@ class Objects:
         left = int(header[2])
         if left > limits.PLUGIN_BYTES:
             raise too_large()
-        content = io.BytesIO() if left <= 4 * limits.MIB else tempfile.TemporaryFile()  # noqa: SIM115
+        content = io.BytesIO() if left <= 4 * limits.MIB else _temporary_file()
         # Git does not check what it reads, and a first install has no digest to check it against.
         algorithm = "sha1" if len(header[0]) == 40 else "sha256"
         hasher = hashlib.new(algorithm, b"%s %s\0" % (header[1], header[2]), usedforsecurity=False)
@@ -134,3 +133,9 @@ class Objects:
             _cache.add(self, name, content.getvalue())
         content.seek(0)
         return Object(header[0].decode(), content)
+
+
+def _temporary_file() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.TemporaryFile()

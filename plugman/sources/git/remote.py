@@ -30,32 +30,29 @@ _SETTINGS = (
     "gc.auto=0",
     "protocol.ext.allow=never",
 )
-_NOT_THERE = re.compile(
-    r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref", re.IGNORECASE
-)
-_AUTH_FAILED = re.compile(
+_NOT_THERE = r"(?i)couldn't find remote ref|not our ref|unadvertised object|no such remote ref"
+_AUTH_FAILED = (
     r"could not read (Username|Password)|Authentication failed|Permission denied \(|Host key verif"
 )
 # What GitHub tells an account that may not see a private repository.
-_HIDDEN = re.compile(r"Repository not found|returned error: 403")
-_OTHER_FORMAT = re.compile(r"mismatched algorithms|support this repository's object format")
-_UNSAFE_OWNER = re.compile(r"git config --global --add safe\.directory .+")
-_FORBIDDEN_TRANSPORT = re.compile(r"transport '(\w+)' not allowed")
+_HIDDEN = r"Repository not found|returned error: 403"
+_OTHER_FORMAT = r"mismatched algorithms|support this repository's object format"
+_UNSAFE_OWNER = r"git config --global --add safe\.directory .+"
+_FORBIDDEN_TRANSPORT = r"transport '(\w+)' not allowed"
 _SSH_PROBE_SECONDS = 10
-_RETRYABLE = re.compile(
+_RETRYABLE = (
     r"returned error: (408|429|50[0234])|RPC failed; (curl|HTTP (408|429|50[0234]))|early EOF"
     r"|unexpected disconnect|Connection reset|Empty reply|transfer closed|non-properly terminated"
 )
-_OUR_COPY_IS_DAMAGED = re.compile(
-    r"^(error|fatal): (not a git repository|bad (object|config|shallow)|.* is corrupt|inflate:"
+_OUR_COPY_IS_DAMAGED = (
+    r"(?m)^(error|fatal): (not a git repository|bad (object|config|shallow)|.* is corrupt|inflate:"
     r"|packfile |index file |.*(not point to a valid object|reference broken)|non-monotonic index"
-    r"|unable to (read|parse) \w*\s?[0-9a-f]{40}|wrong index|invalid shallow)",
-    re.MULTILINE,
+    r"|unable to (read|parse) \w*\s?[0-9a-f]{40}|wrong index|invalid shallow)"
 )
 # Windows explains its codes in the user's language.
-_UNTRUSTED = re.compile(r" certificate\s|SSL peer|_UNTRUSTED_ROOT", re.IGNORECASE)
+_UNTRUSTED = r"(?i) certificate\s|SSL peer|_UNTRUSTED_ROOT"
 # Git redraws this every second, however little arrives.
-_OWN_METER = re.compile(rb"Receiving objects:[^\r\n]*.?")
+_OWN_METER = rb"Receiving objects:[^\r\n]*.?"
 
 
 class Dumb(Unreachable):
@@ -92,7 +89,7 @@ class Remote:
         reporter = self._options.reporter
         with reporter.activity(f"Fetching {self._url}"):
             outcome = self._try(arguments, stdin)
-            is_untrusted = not outcome.ok and _UNTRUSTED.search(outcome.complaint)
+            is_untrusted = not outcome.ok and re.search(_UNTRUSTED, outcome.complaint)
             if is_untrusted and (bundle := extra_bundle(self._options.home)):
                 # Git would use the bundle instead of the system's, so it gets it only now.
                 self._variables["GIT_SSL_CAINFO"] = str(bundle)
@@ -103,15 +100,15 @@ class Remote:
                 outcome = self._try(arguments, stdin)
             for pause in RETRY_DELAYS:
                 said = outcome.complaint
-                if outcome.ok or not _RETRYABLE.search(said) or _NOT_THERE.search(said):
+                if outcome.ok or not re.search(_RETRYABLE, said) or re.search(_NOT_THERE, said):
                     break
                 reporter.detail(f"{self._failure(outcome).message}; trying again")
                 time.sleep(pause)
                 outcome = self._try(arguments, stdin)
-            if not outcome.ok and _AUTH_FAILED.search(outcome.complaint) and git.is_attended():
+            if not outcome.ok and re.search(_AUTH_FAILED, outcome.complaint) and git.is_attended():
                 with reporter.attention():
                     outcome = self._try(arguments, stdin, prompts=True)
-        if not outcome.ok and _OUR_COPY_IS_DAMAGED.search(outcome.complaint):
+        if not outcome.ok and re.search(_OUR_COPY_IS_DAMAGED, outcome.complaint):
             raise Corrupt
         if not outcome.ok:
             raise self._failure(outcome)
@@ -120,7 +117,7 @@ class Remote:
     def _switch_to_ssh(self, complaint: str) -> bool:
         """Claude Code reaches `owner/repo` by SSH if it can, so some users have no other login."""
         repo = GitSource(self._url).repo
-        wants_login = _AUTH_FAILED.search(complaint) or _HIDDEN.search(complaint)
+        wants_login = re.search(_AUTH_FAILED, complaint) or re.search(_HIDDEN, complaint)
         if not repo or not wants_login or self._has_tried_ssh:
             return False
         self._has_tried_ssh = True
@@ -174,7 +171,7 @@ class Remote:
             if received > limits.GIT_FETCH_BYTES:
                 limit = limits.GIT_FETCH_BYTES // limits.MIB
                 raise Invalid(f"{self._url} sends more than the limit of {limit:,} MiB")
-            total = received + len(output) + len(_OWN_METER.sub(b"", complaint))
+            total = received + len(output) + len(re.sub(_OWN_METER, b"", complaint))
             try:
                 detector.note(abs(total - last), time.monotonic() - since)
             except TooSlow as slow:
@@ -190,26 +187,26 @@ class Remote:
         )
         message = f"could not fetch {self._url}: {reason}"
         check = f"check the URL and your access with `git ls-remote {shell.quote(self._url)}`"
-        if _NOT_THERE.search(outcome.complaint):
+        if re.search(_NOT_THERE, outcome.complaint):
             return Gone(message, "check the `ref` or `sha`")
         if "dumb http" in outcome.complaint:
             return Dumb(message)
-        if _OTHER_FORMAT.search(outcome.complaint):
+        if re.search(_OTHER_FORMAT, outcome.complaint):
             return OtherObjectFormat(message)
-        if (allow := _UNSAFE_OWNER.search(outcome.complaint)) and urls.is_local(self._url):
+        if (allow := re.search(_UNSAFE_OWNER, outcome.complaint)) and urls.is_local(self._url):
             return Unreachable(
                 f"git will not read `{self._url}`, because another user owns it",
                 f"if you trust them, run `{allow[0].strip()}`",
             )
-        if transport := _FORBIDDEN_TRANSPORT.search(outcome.complaint):
+        if transport := re.search(_FORBIDDEN_TRANSPORT, outcome.complaint):
             setting = f"`protocol.{transport[1]}.allow`"
             return Unreachable(message, f"see git's {setting} and `GIT_ALLOW_PROTOCOL`")
-        if _AUTH_FAILED.search(outcome.complaint):
+        if re.search(_AUTH_FAILED, outcome.complaint):
             is_web = self._url.startswith("http") and "Host key" not in outcome.complaint
             need = "set up a git credential helper" if is_web else "set up ssh for this host"
             if is_web and self._has_tried_ssh:
                 need += ", or an ssh key: SSH was tried too"
             return Unreachable(message, need, check)
-        if _UNTRUSTED.search(outcome.complaint) and not urls.is_local(self._url):
+        if re.search(_UNTRUSTED, outcome.complaint) and not urls.is_local(self._url):
             return Unreachable(message, OWN_AUTHORITY, check)
         return Unreachable(message, check)

@@ -84,6 +84,7 @@ class Repository:
         self._deepened = False
         self._misses = 0
         self._present: set[str] = set()
+        self._is_new = not (self.folder / "HEAD").exists()
         self._create()
         self._config = read_if_present(self.folder / "config")
 
@@ -134,7 +135,7 @@ class Repository:
 
     def fetch_blobs(self, oids: Iterable[str]) -> None:
         with self._lock:
-            missing = self.objects.missing(wanted) if (wanted := set(oids) - self._present) else []
+            missing = self._missing(wanted := set(oids) - self._present)
             try:
                 if missing:
                     self._fetch([self._filter, "--stdin", "plugman"], missing)
@@ -186,6 +187,12 @@ class Repository:
     @property
     def _filter(self) -> str:
         return "--no-filter" if (self.folder / "unfiltered").exists() else _NO_BLOBS
+
+    def _missing(self, oids: set[str]) -> list[str]:
+        # A new copy has every blob or none, so one answers for all.
+        if not oids or (self._is_new and not self.objects.get(min(oids))):
+            return sorted(oids)
+        return self.objects.missing(oids)
 
     def _fetch_ref(self, ref: str, local: str, whole: bool) -> None:
         """A branch outranks a tag of its name, as in `git clone` and unlike in `git fetch`."""

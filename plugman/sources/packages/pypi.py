@@ -103,7 +103,7 @@ class PythonIndex:
         cache = self._cache(wheel.name, wheel.version)
         if path := cache.find(wheel.integrity):
             return path
-        if git := GIT.fullmatch(wheel.url or ""):
+        if git := re.fullmatch(GIT, wheel.url or ""):
             path = self._made_wheel(self._checkout(git, git["ref"]), wheel.name, wheel.version)[0]
         elif (url := self._locate(wheel)).startswith("file:"):
             path = cache.put(partial(_copy, Path(url2pathname(urlsplit(url).path)))).path
