@@ -29,7 +29,8 @@ from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.plugin.validation import check_loadable
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import LocalSource, RelativeSource, parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import LocalSource, RelativeSource
 from plugman.model.tree.archives import read_tar, read_zip
 from plugman.model.tree.files import File
 from plugman.model.tree.links import extract

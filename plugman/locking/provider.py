@@ -122,7 +122,7 @@ class MarketplaceProvider:
             if commit := self._approved_commit(id):
                 return [
                     f"the catalog approves only commit {commit[:12]} of {id}, and a dependency "
-                    f"cannot move it; to choose for yourself, run `plugman install '{id}@RANGE'`"
+                    f'cannot move it; to choose for yourself, run `plugman install "{id}@RANGE"`'
                 ]
         return []
 

@@ -7,7 +7,8 @@ from plugman.model.documents import Json, as_list, as_object, canonical_json, pa
 from plugman.model.errors import Invalid
 from plugman.model.frozen import frozen
 from plugman.model.ids import check_name
-from plugman.model.sources import PluginSource, RelativeSource, parse_plugin_source
+from plugman.model.source_parsers import parse_plugin_source
+from plugman.model.sources import PluginSource, RelativeSource
 
 CATALOG_PATH = ".claude-plugin/marketplace.json"
 # Codex, Copilot, Cursor and Open Plugins.

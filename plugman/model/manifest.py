@@ -14,7 +14,8 @@ from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId, Requirement, check_name
 from plugman.model.plugin.filter import Filter
 from plugman.model.plugin.patch import patch_path
-from plugman.model.sources import MarketplaceSource, parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import MarketplaceSource
 from plugman.model.versions import ANY, parse_range
 
 MANIFEST_NAME = "plugman.toml"

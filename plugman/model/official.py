@@ -2,7 +2,7 @@
 
 from plugman.model.errors import Invalid
 from plugman.model.ids import check_name
-from plugman.model.sources import parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
 
 WELL_KNOWN = {
     name: parse_marketplace_source({"source": "github", "repo": f"anthropics/{repo}"})

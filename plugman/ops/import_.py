@@ -24,11 +24,8 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.lock.graph import reachable
 from plugman.model.official import WELL_KNOWN
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    GitSource,
-    MarketplaceSource,
-    parse_marketplace_source,
-)
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import GitSource, MarketplaceSource
 from plugman.model.tree.digest import Difference, differences, records_of
 from plugman.model.tree.files import Tree
 from plugman.model.versions import SearchDepth, is_version

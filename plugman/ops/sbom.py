@@ -16,7 +16,7 @@ from plugman.model.artifact import Artifact
 from plugman.model.documents import Json, as_list, canonical_json
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.consistency import inconsistencies
+from plugman.model.lock.consistency import require_consistent
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.plugin.filter import Filter
 from plugman.model.plugin.patch import Patch
@@ -28,12 +28,7 @@ _ALGORITHMS = {"sha1": "SHA-1", "sha256": "SHA-256", "sha384": "SHA-384", "sha51
 
 def sbom(state: ProjectState) -> Json:
     manifest, lock = state.require_locked()
-    if problems := inconsistencies(manifest, lock):
-        raise PlugmanError(
-            "`plugman.lock` is out of date, so a bill made from it would be wrong",
-            "run `plugman lock` first",
-            details=[problem.message for problem in problems],
-        )
+    require_consistent(manifest, lock, "a bill made from it")
     lock = with_scanned_runs(lock, recompute(state.environment, lock.values()))
     if unscanned := of_other_scanners(lock):
         state.reporter.warn(

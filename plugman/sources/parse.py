@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from plugman.model import urls
 from plugman.model.errors import Invalid, UsageError
-from plugman.model.sources import VARIABLE, LocalSource, MarketplaceSource, parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import VARIABLE, LocalSource, MarketplaceSource
 from plugman.sources.layout import is_zip
 
 KINDS = ("github", "git", "npm", "archive", "url", "directory", "file")

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
-from plugman.model.sources import MarketplaceSource, parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
 from plugman.store.managed_folders import managed_folders, settings_files
 from plugman.system.json_edit import read_json

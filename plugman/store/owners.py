@@ -85,7 +85,8 @@ class Owners:
 
     def current(self, name: str) -> Owner | None:
         """The one whose values a plugin of this name gets."""
-        return next((each for each in self.all if each.id == self.host_id(name)), None)
+        id = self.host_id(name)
+        return next((each for each in self.all if each.id == id), None)
 
     def save(self) -> None:
         record = {"format": _FORMAT, "owners": [vars(each) for each in self.all]}

@@ -7,7 +7,8 @@ from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId
 from plugman.model.manifest import BUILTIN, declarable
-from plugman.model.sources import MarketplaceSource, parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
+from plugman.model.sources import MarketplaceSource
 from plugman.store.claude_files import SHARED_SETTINGS, enabled_plugins, read_settings
 from plugman.store.environment import is_environment_name
 from plugman.store.project import Project

@@ -12,7 +12,8 @@ import pytest
 
 from plugman.model import limits
 from plugman.model.errors import Invalid
-from plugman.model.sources import GitSource, parse_plugin_source
+from plugman.model.source_parsers import parse_plugin_source
+from plugman.model.sources import GitSource
 from plugman.model.text import without_logins
 from plugman.sources.git.repository import Repository
 from plugman.sources.git.submodules import checked_url

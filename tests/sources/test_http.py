@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from plugman.model.errors import Gone, Invalid, Offline, Unreachable
-from plugman.model.sources import parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
 from plugman.sources.http.cache import HttpCache
 from plugman.sources.http.client import HttpClient, HttpRequest
 from plugman.sources.upstream import Upstream

@@ -7,7 +7,7 @@ from plugman.model.ids import PluginId
 from plugman.model.official import RESERVED
 from plugman.model.plugin.runs import DeclaredServer
 from plugman.model.policy_documents import PolicyDocuments, SettingsDocument
-from plugman.model.sources import parse_marketplace_source
+from plugman.model.source_parsers import parse_marketplace_source
 from plugman.policy.marketplaces import name_fault
 from plugman.policy.policy import Policy
 

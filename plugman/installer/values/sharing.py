@@ -182,7 +182,7 @@ class Group:
 
     def _hand_out(self, member: Member) -> _Steps:
         owner, values = member.owner, self._values_of(member.owner)
-        shared, now, receives = self._read(self.shared), self._read(values), self.receives(member)
+        shared, now = self._read(self.shared), self._read(values)
         before = dict(owner.shared), list(owner.own)
         changes: Json = {}
         for key in sorted({*shared, *now, *owner.shared} - {DATA, *owner.own}):
@@ -192,7 +192,7 @@ class Group:
             if is_apart and (mine != was or key in owner.from_before_sharing):
                 owner.own.append(key)
                 continue
-            if receives:
+            if self.receives(member):
                 value = shared.get(key)
             else:
                 # It gains nothing, and keeps a copy only while it is installed.

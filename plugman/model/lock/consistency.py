@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from plugman.model.diagnostics import Diagnostic
+from plugman.model.errors import PlugmanError
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.graph import crossings, reachable, show_chain
 from plugman.model.manifest import Manifest, PluginSpec
@@ -36,6 +37,16 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
             if chain[-1].marketplace not in lock[root].trusts
         )
     return problems
+
+
+def require_consistent(manifest: Manifest, lock: Lockfile, result: str) -> None:
+    """`result` names what would be made from the lock."""
+    if problems := inconsistencies(manifest, lock):
+        raise PlugmanError(
+            f"`plugman.lock` is out of date, so {result} would be wrong",
+            "run `plugman lock` first",
+            details=[problem.message for problem in problems],
+        )
 
 
 def source_mismatch(manifest: Manifest, locked: LockedPlugin) -> str | None:

@@ -23,7 +23,7 @@ from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.runs import Run
 from plugman.model.plugin.transform import Transform
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import parse_locked_source, parse_plugin_source
+from plugman.model.source_parsers import parse_locked_source, parse_plugin_source
 from plugman.model.tree.digest import DIGEST
 
 LOCK_NAME = "plugman.lock"

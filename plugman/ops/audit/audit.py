@@ -11,7 +11,7 @@ from plugman.model.advisories import ECOSYSTEMS, Advisory, alias_groups, first_f
 from plugman.model.diagnostics import Diagnostic, Report
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Offline, PlugmanError
-from plugman.model.lock.consistency import inconsistencies
+from plugman.model.lock.consistency import require_consistent
 from plugman.model.lock.graph import show_chain
 from plugman.model.text import count, shorten
 from plugman.model.versions import is_version
@@ -44,12 +44,7 @@ def audit(state: ProjectState, databases: Sequence[str]) -> Report:
     """With no database, OSV's service is asked."""
     state = state.merged
     manifest, lock = state.require_locked()
-    if problems := inconsistencies(manifest, lock):
-        raise PlugmanError(
-            "`plugman.lock` is out of date, so an audit of it would be wrong",
-            "run `plugman lock` first",
-            details=[problem.message for problem in problems],
-        )
+    require_consistent(manifest, lock, "an audit of it")
     fetcher, report = Fetcher.of(state), Report(checked=len(lock))
     _refresh_revocations(state, report)
     items = list(items_of(fetcher, lock, manifest.plugins, report))

@@ -15,13 +15,8 @@ from plugman.model.ids import PluginId, check_name
 from plugman.model.packages.locked import LockedPackage
 from plugman.model.packages.request import PackageRequest
 from plugman.model.resolved_source import ResolvedSource, Revision
-from plugman.model.sources import (
-    MarketplaceSource,
-    PluginSource,
-    Source,
-    parse_marketplace_source,
-    parse_plugin_source,
-)
+from plugman.model.source_parsers import parse_marketplace_source, parse_plugin_source
+from plugman.model.sources import MarketplaceSource, PluginSource, Source
 from plugman.model.versions import SearchDepth
 from plugman.sources.base import Content, FetchOptions, Marketplace, Mirrored, Pinned, Release
 from plugman.sources.mirror.records import (
