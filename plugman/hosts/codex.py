@@ -6,7 +6,6 @@ It therefore loads the plugins of the project that synced last, together with th
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from plugman.store.receipt import is_by_product
 from plugman.system.atomic import read_if_present, remove, write_file
 from plugman.system.folders import changed_at, read_tree, survey
 from plugman.system.inputs import Inputs
-from plugman.system.programs import find_program, invocation, safe_environment
+from plugman.system.programs import find_program, run_captured, safe_environment
 
 _CATALOG = ".agents/plugins/marketplace.json"
 _TIMEOUT_SECONDS = 120
@@ -189,20 +188,8 @@ class Codex(Host):
 
     def _run(self, *arguments: str) -> str:
         assert self._program
-        line, environment = invocation([self._program, "plugin", *arguments])
-        try:
-            done = subprocess.run(
-                line,
-                cwd=self._environment.folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise PlugmanError(f"`codex plugin {arguments[0]}` did not finish") from None
+        line = [self._program, "plugin", *arguments]
+        done = run_captured(line, self._environment.folder, _TIMEOUT_SECONDS)
         if done.returncode:
             raise PlugmanError(
                 f"`codex plugin {' '.join(arguments[:2])}` failed",

@@ -1,7 +1,6 @@
 """Setting a plugin's options, for the runtime and for Claude Code alike."""
 
 import json
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -20,7 +19,9 @@ from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, Owners, values_of
 from plugman.store.saved_values import HAS_KEYCHAIN, value_key
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, run_captured
+
+_HOST_SECONDS = 120
 
 
 class Setting(NamedTuple):
@@ -192,8 +193,5 @@ def _hand_to_keychain(member: Member, option: Option, value: Any) -> bool:
     if not (claude := find_program("claude")) or option.server is not None:
         return False
     line = [claude, "plugin", "configure", member.owner.id, "--values-stdin"]
-    given = json.dumps({option.key: as_text(value)}).encode()
-    done = subprocess.run(
-        line, input=given, capture_output=True, cwd=folder, env=safe_environment()
-    )
+    done = run_captured(line, folder, _HOST_SECONDS, stdin=json.dumps({option.key: as_text(value)}))
     return done.returncode == 0

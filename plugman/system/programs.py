@@ -1,4 +1,4 @@
-"""Finding programs on `PATH`, and never in the current folder, which may be a cloned project.
+"""Running programs from `PATH`, and never from the current folder, which may be a cloned project.
 
 `shutil.which` and a start by bare name both look there: always on Windows, and elsewhere through
 an empty or relative entry of `PATH`.
@@ -8,8 +8,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from plugman.model.errors import PlugmanError
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 _BATCH_LINE = "PLUGMAN_BATCH_LINE"
 _LONGEST_BATCH_LINE = 8000
@@ -49,6 +53,35 @@ def invocation(
     shell = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
     # cmd.exe expands a variable once, so a `%` in its value stays.
     return [shell, "/d", "/v:off", "/c", f"%{_BATCH_LINE}%"], variables | {_BATCH_LINE: text}
+
+
+def run_captured(
+    line: Sequence[str],
+    folder: os.PathLike[str] | None,
+    seconds: int,
+    environment: Mapping[str, str] | None = None,
+    *,
+    stdin: str = "",
+    too_slow: type[PlugmanError] = PlugmanError,
+) -> "CompletedProcess[str]":
+    """Run a program to its end, or raise `too_slow`."""
+    import subprocess
+
+    command, variables = invocation(line, environment)
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=variables,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        name = os.path.splitext(os.path.basename(line[0]))[0]
+        raise too_slow(f"`{name}` did not finish in {seconds} seconds") from None
 
 
 def _quoted_for_batch(word: str) -> str:

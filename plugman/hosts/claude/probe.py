@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import PlugmanError
-from plugman.system.programs import find_program, invocation
+from plugman.system.programs import find_program, run_captured, safe_environment
 
 _SECONDS = 60
 _HINT = "check that `claude --print /cost` works here"
@@ -66,7 +66,7 @@ def _first_event(folder: Path) -> Json:
         }
         settings = {"disableAllHooks": True, "apiKeyHelper": "", "env": variables | _NO_TRAFFIC}
         done = _run([*_ARGUMENTS, "--settings", json.dumps(settings)], folder, variables)
-    for line in done.stdout.splitlines():
+    for line in done.stdout.split("\n"):
         with suppress(ValueError):
             event = as_object(json.loads(line))
             if (event.get("type"), event.get("subtype")) == ("system", "init"):
@@ -76,24 +76,14 @@ def _first_event(folder: Path) -> Json:
 
 def _run(
     arguments: list[str], folder: Path, variables: dict[str, str]
-) -> subprocess.CompletedProcess[bytes]:
+) -> subprocess.CompletedProcess[str]:
     program = find_program("claude")
     if program is None:
         raise PlugmanError("`claude` was not found", "install it and put it on `PATH`")
-    command, environment = invocation([program, *arguments])
-    try:
-        return subprocess.run(
-            command,
-            cwd=folder,
-            env=environment | variables | _NO_TRAFFIC,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise PlugmanError(f"Claude Code did not answer in {_SECONDS} s", _HINT) from None
+    environment = safe_environment() | variables | _NO_TRAFFIC
+    return run_captured([program, *arguments], folder, _SECONDS, environment)
 
 
-def _failure(done: subprocess.CompletedProcess[bytes]) -> PlugmanError:
-    said = done.stderr.decode(errors="replace").strip()[-500:] or "no reason given"
+def _failure(done: subprocess.CompletedProcess[str]) -> PlugmanError:
+    said = done.stderr.strip()[-500:] or "no reason given"
     return PlugmanError(f"Claude Code did not start: {said}", _HINT)

@@ -1,7 +1,6 @@
 """Checks what plugins need of this machine: programs, host files, policy, seeds and a mirror."""
 
 import os
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +20,7 @@ from plugman.model.reporter import Reporter
 from plugman.model.text import count
 from plugman.store.config import Config
 from plugman.store.seeds import INDEX, seed_folders
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.programs import find_program, run_captured
 
 # `--config-env`, which keeps credentials off git's command line.
 _OLDEST_GIT = (2, 31)
@@ -167,8 +166,7 @@ def _version_of(program: str) -> str | None:
     found = find_program(program)
     if found is None:
         return None
-    command = [found, "--version"]
-    done = subprocess.run(command, env=safe_environment(), capture_output=True, text=True)
+    done = run_captured([found, "--version"], None, 60)
     return done.stdout.strip() if done.returncode == 0 else None
 
 

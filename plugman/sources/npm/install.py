@@ -7,7 +7,6 @@ token or variable of the user's, no git, and of all configuration only the plugi
 import json
 import os
 import re
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from plugman.model.tree.links import find_file
 from plugman.sources.npm.local_registry import LocalRegistry
 from plugman.sources.npm.npmrc import peer_flags
 from plugman.system.folders import read_tree, write_tree
-from plugman.system.programs import find_program, invocation, safe_environment
+from plugman.system.programs import find_program, run_captured, safe_environment
 
 _LONGEST_SECONDS = 1800
 _CONFIGURATION = (".npmrc", "bunfig.toml", ".bunfig.toml", ".env", "yarn.lock", "pnpm-lock.yaml")
@@ -102,23 +101,13 @@ def _run(lockfile: str, arguments: list[str], folder: Path, local: LocalRegistry
     manager = manager_of(lockfile)
     if (program := find_program(manager)) is None:
         raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
-    line, environment = invocation([program, *arguments], _environment(folder.parent, local))
-    try:
-        done = subprocess.run(
-            line,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_LONGEST_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise PlugmanError(f"`{manager}` did not finish in {_LONGEST_SECONDS} seconds") from None
+    environment = _environment(folder.parent, local)
+    done = run_captured([program, *arguments], folder, _LONGEST_SECONDS, environment)
     # A manager passes over an optional package that it cannot get, and the gap would be cached.
     for failure in local.failures:
         raise failure
     if done.returncode:
-        said = done.stderr.decode(errors="replace").replace(local.registry, "")
+        said = done.stderr.replace(local.registry, "")
         # Asking for what is not locked gets a 404 from the local registry, which would mislead.
         if lacking := _NOT_LOCKED.findall(said) or local.looked_up:
             raise LockfileError.stale(lockfile, lacking)

@@ -10,7 +10,7 @@ from plugman.model.errors import Offline, PlugmanError, Unreachable
 from plugman.model.text import without_logins
 from plugman.sources.base import FetchOptions
 from plugman.sources.network import timeout_seconds
-from plugman.system.programs import find_program, invocation
+from plugman.system.programs import find_program, run_captured, safe_environment
 
 _FIRST_ANSWER_SECONDS = 10
 _LONGEST_SECONDS = 900
@@ -37,20 +37,7 @@ def run_resolver(
     line: Sequence[str], folder: Path, variables: Mapping[str, str]
 ) -> subprocess.CompletedProcess[str]:
     """Its `stderr` is fit to be shown."""
-    line, environment = invocation(line)
-    try:
-        done = subprocess.run(
-            line,
-            cwd=folder,
-            env={**environment, **variables},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_LONGEST_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        name = Path(line[0]).stem
-        raise Unreachable(f"`{name}` did not finish in {_LONGEST_SECONDS} seconds") from None
+    environment = {**safe_environment(), **variables}
+    done = run_captured(line, folder, _LONGEST_SECONDS, environment, too_slow=Unreachable)
     done.stderr = without_logins(done.stderr)
     return done
