@@ -122,9 +122,9 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
                     host.warnings.append(f"left out `{path}`: {error.strerror or error}")
     for plugin in plugins:
         source = "builtin" if plugin.id.marketplace == BUILTIN else "plugin"
-        # A prompt goes to a model, so it is given no secret.
         # As in Claude Code, since a shell would read a backslash as an escape.
         paths = {key: Path(folder).as_posix() for key, folder in plugin.variables.items()}
+        # A prompt goes to a model, so it is given no secret.
         variables = paths | plugin.option_values(secrets=False)
         for kind, name, inner, markdown in (*plugin.skills, *plugin.commands, *plugin.workflows):
             yield Skill(name, source, kind, markdown, plugin.root / inner, variables)

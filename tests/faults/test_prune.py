@@ -20,7 +20,10 @@ def age(project, days):
     """As if nothing had touched plugman's home for this long."""
     for path in project.machine.plugman_home.rglob("*"):
         moment = path.lstat().st_mtime - days * DAY
-        os.utime(path, (moment, moment), follow_symlinks=False)
+        if not path.is_symlink():
+            os.utime(path, (moment, moment))
+        elif os.utime in os.supports_follow_symlinks:
+            os.utime(path, (moment, moment), follow_symlinks=False)
 
 
 def versions(project, pattern):

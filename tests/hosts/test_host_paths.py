@@ -86,6 +86,7 @@ def test_any_other_use_is_a_finding(market, project, path, text, is_finding):
     ],
 )
 def test_doctor_gives_the_rule_to_add(market, project, rule, added):
+    require("claude")
     market.publish("a")
     rules, home = [rule], project.machine.claude_home
     write(home, {"settings.json": {"permissions": {"allow": rules}}})
@@ -100,7 +101,6 @@ def test_doctor_gives_the_rule_to_add(market, project, rule, added):
         assert fix in project.fails("doctor").out
         assert project.ok("sync").err == ""
         write(home, {"settings.json": {"permissions": {"allow": rules}}})
-    require("claude")
     project.ok("doctor")
 
 

@@ -72,6 +72,7 @@ def test_a_second_project_and_a_worktree_have_them_after_either_installer(world,
     start(one, 4)
 
 
+@pytest.mark.needs("links")
 @pytest.mark.parametrize("versions", ["the same", "two"])
 def test_config_set_reaches_every_project_at_once(world, market, versions):
     one = use(world.project(), market.source)

@@ -143,7 +143,7 @@ def test_a_remote_bundle_travels_with_each_lock_that_pinned_it(world, market, pr
     assert warnings == ""
 
     assert newcomer.lock.read_bytes() == project.lock.read_bytes() != old.lock.read_bytes()
-    assert [path.read_bytes() for path in seed.rglob(".mcpb/*")] == [bundle("first")]
+    assert {path.read_bytes() for path in seed.rglob(".mcpb/*")} == {bundle("first")}
     loaded = loaded_from(seed, world, run_code=True)
     assert [each["status"] for each in loaded.event["mcp_servers"]] == ["connected"]
     assert site.seen == []

@@ -8,10 +8,12 @@ import tracemalloc
 
 import pytest
 
+from plugman.model.shell import quote_for_windows
 from plugman.model.sources import GitSource
 from plugman.model.versions import SearchDepth
 from plugman.sources.upstream import Upstream
 from support.mirrors import inside
+from support.platforms import WINDOWS
 from support.world import edit
 
 
@@ -20,7 +22,7 @@ def test_the_hint_passes_an_address_as_one_word(world, name):
     market, url = world.market(), f"https://github.com/acme/{name}.git"
     market.list("a", {"source": "url", "url": url})
     hint = re.search("`(git ls-remote .*)`", world.project(market).fails("install", "a@m").err)
-    assert hint[1] == shlex.join(["git", "ls-remote", url])
+    assert hint[1] == f"git ls-remote {(quote_for_windows if WINDOWS else shlex.quote)(url)}"
 
 
 @pytest.mark.parametrize(

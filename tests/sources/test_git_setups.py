@@ -133,6 +133,7 @@ def test_a_folder_of_another_user_says_how_to_trust_it(world, market, with_a_ran
     env = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
     said = with_a_range.fails("install", "a@m@^1", env=env).err
     assert "another user owns it" in said
-    assert f"safe.directory {market.path}/.git" in said
-    world.machine.git_config("safe.directory", f"{market.path}/.git")
+    folder = re.search(r"safe\.directory '?(.*?)'?`", said)[1]
+    assert (market.path / ".git").samefile(folder)
+    world.machine.git_config("safe.directory", folder)
     with_a_range.ok("install", "a@m@^1", env=env)

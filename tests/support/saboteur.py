@@ -108,7 +108,9 @@ def trace(_):
         if event in ("open", "os.scandir", "os.listdir"):
             note(arguments[0], event != "open")
         elif event == "subprocess.Popen":
-            seen["programs"].append(arguments[1])
+            # On Windows, it is one string by now.
+            line = arguments[1]
+            seen["programs"].append(line.split() if isinstance(line, str) else line)
 
     os.stat, os.lstat = spy(os.stat), spy(os.lstat)
     sys.addaudithook(hear)

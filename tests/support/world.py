@@ -124,8 +124,7 @@ class Machine:
             "npm_config_globalconfig": str(self._npmrc),
             "PLUGMAN_OSV_API": CLOSED,
             "UV_DEFAULT_INDEX": f"{CLOSED}/simple",
-            **self.environment,
-            **(extra or {}),
+            **{name: str(value) for name, value in (self.environment | (extra or {})).items()},
         }
 
     def git_config(self, key, value):
@@ -158,9 +157,7 @@ class Project:
             )
             result = Result(done.returncode, done.stdout, done.stderr)
         else:
-            result = Result(
-                *forker.run(words, str(self.path), {k: str(v) for k, v in variables.items()}, stdin)
-            )
+            result = Result(*forker.run(words, str(self.path), variables, stdin))
         assert "Traceback" not in result.err, result.err
         return result
 
