@@ -1,15 +1,21 @@
 """Unloading banned plugins: the one change that stands even if its command fails.
 
-It works on the active set alone, so it needs no manifest, lockfile, cache or network.
+It works on the active set and seeds' aliases, so it needs no manifest, lockfile, cache or network.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from plugman.context import ProjectState
-from plugman.hosts.base import Host
+from plugman.hosts.base import Host, seed_alias
 from plugman.hosts.factory import hosts_of
-from plugman.installer.bans import ban_problems, obeying_bans, readable_bans, warn_of_bans
+from plugman.installer.bans import (
+    ban_problems,
+    obeying_bans,
+    readable_bans,
+    warn_of_bans,
+    withheld_entries,
+)
 from plugman.installer.transaction import changing
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -25,6 +31,7 @@ def unloading_banned(state: ProjectState) -> Iterator[list[PluginId]]:
     with unloading_on_failure(state):
         unloaded = _unload(state)
         _unload_elsewhere(state)
+        _unload_aliases(state)
         yield unloaded
 
 
@@ -37,6 +44,8 @@ def unloading_on_failure(state: ProjectState) -> Iterator[None]:
         with suppress(PlugmanError, OSError):
             _unload(state)
             warn_of_bans(state.reporter, obeying_bans(state, state.environment.active()))
+        with suppress(PlugmanError, OSError):
+            _unload_aliases(state)
         raise
 
 
@@ -45,7 +54,34 @@ def has_nothing_to_unload(state: ProjectState) -> bool:
     others = _others_loaded_here(state)
     for other in others:
         _warn_of_other(other)
-    return all(map(_is_unloaded, [state, *others]))
+    return all(map(_is_unloaded, [state, *others])) and not _banned_aliases(state)
+
+
+def _unload_aliases(state: ProjectState) -> None:
+    """Claude Code applies no ban to a seed's alias, which another home may have switched on."""
+    if banned := _banned_aliases(state):
+        from plugman.hosts.claude.seed_aliases import SeedAliases
+
+        SeedAliases(state.target).switch_off(sorted(banned))
+        for why in banned.values():
+            hint = "a running session keeps it until /reload-plugins or a restart"
+            state.reporter.warn(f"switched off the seed's copy: {why}", hint)
+
+
+def _banned_aliases(state: ProjectState) -> dict[str, str]:
+    """Those that are on, each with the reason."""
+    if state.project.is_global or not readable_bans(state):
+        return {}
+    from plugman.hosts.claude.seed_aliases import SeedAliases
+
+    aliases = SeedAliases(state.target)
+    on = aliases.enabled()
+    return {
+        alias: each.why
+        for lock in (aliases.locks() if on else ())
+        for id, each in withheld_entries(state, lock).items()
+        if (alias := str(seed_alias(id))) in on
+    }
 
 
 def _unload_elsewhere(state: ProjectState) -> None:

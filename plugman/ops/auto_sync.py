@@ -10,6 +10,7 @@ from plugman.hosts.claude.start_hook import ejected_file, has_any_hook
 from plugman.hosts.claude.trust import is_trusted
 from plugman.installer.bans import warn_of_bans
 from plugman.installer.changes import Changes
+from plugman.installer.unloading import unloading_on_failure
 from plugman.model.errors import PlugmanError
 from plugman.ops.sync import install_lock, sync
 from plugman.store.checkout import Checkout
@@ -37,10 +38,11 @@ def auto_sync(state: ProjectState) -> Synced | None:
     if not known and not is_trusted(root):
         if state.project.is_global:
             return None
-        raise PlugmanError(
-            f"you have neither synced `{root}` nor trusted it in Claude Code",
-            "`plugman.lock` lists what its plugins run",
-        )
+        with unloading_on_failure(state):
+            raise PlugmanError(
+                f"you have neither synced `{root}` nor trusted it in Claude Code",
+                "`plugman.lock` lists what its plugins run",
+            )
     # The hosts' advice is about a plain start, which `plugman run` is not.
     is_launched = os.environ.get(LAUNCHED) == state.environment.name
     changes = install_lock(state) if is_launched else sync(state)

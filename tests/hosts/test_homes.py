@@ -7,6 +7,8 @@ import pytest
 from support import mcp_server
 from support.files import Link, hooks, read_json, write
 from support.starts import check
+from support.terminal import trust
+from support.values import host_id
 from support.world import Project
 
 
@@ -107,6 +109,11 @@ def image_of(world, project):
     return image
 
 
+def manage(world, image, settings):
+    write(folder := world.new_folder("managed"), {"managed-settings.json": settings})
+    image.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"] = str(folder)
+
+
 def told(image):
     return check(image, image.settings, PATH="/usr/bin:/bin")
 
@@ -165,9 +172,42 @@ class TestSeededImage:
         assert aliases() == [True]
         for command in (["list"], ["import", "--local"], ["doctor"]):
             assert "plugman-seed-" not in masking.run(*command).text
-        for command, expected in (("disable", []), ("enable", [True]), ("remove", [])):
-            masking.ok(command, "a")
-            assert aliases() == expected
+        for off, on in (
+            ("disable a", "enable a"),
+            ("disable --local a", "enable --local a"),
+            ("eject", "sync"),
+        ):
+            for command, expected in ((off, []), (on, [True])):
+                masking.ok(*command.split())
+                assert aliases() == expected, command
+        masking.claude_cli("plugin", "disable", host_id(masking), "--scope", "local")
+        for command, expected in (("sync", []), ("enable --local a", [True]), ("remove a", [])):
+            masking.ok(*command.split())
+            assert aliases() == expected, command
+
+    @pytest.mark.parametrize(
+        "ban", [{"enabledPlugins": {"a@m": False}}, {"blockedPlugins": [{"id": "a@m"}]}]
+    )
+    @pytest.mark.parametrize("trouble", ["untrusted", "stale lock", None])
+    def test_a_ban_reaches_the_alias_even_if_nothing_syncs(self, world, masking, ban, trouble):
+        image = image_of(world, masking)
+        manage(world, image, ban)
+        if trouble != "untrusted":
+            trust(image)
+        if trouble == "stale lock":
+            image.want('"b@m" = "*"')
+
+        said = check(image, image.settings, PATH=f"{world.launcher()}:/usr/bin:/bin")
+
+        assert "a@m 1.0.0 is banned" in (image.run("sync").err if "still sync" in said else said)
+        assert image.claude().names == []
+
+    def test_with_no_plugman_the_user_is_told_of_an_unmanaged_alias(self, world, masking):
+        image = image_of(world, masking)
+        (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
+        for ids, is_told in ((["aa@m"], False), (["a@m"], True), (["a@m", alias], False)):
+            manage(world, image, {"enabledPlugins": dict.fromkeys(ids, False)})
+            assert ("Managed settings name" in told(image)) == is_told
 
     def test_a_mask_without_its_alias_verifies_and_gains_it(self, masking):
         before = masking.switches()

@@ -33,6 +33,11 @@ from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.system.inputs import being_recorded
 
 
+def seed_folders() -> list[Path]:
+    seeds = os.environ.get("CLAUDE_CODE_PLUGIN_SEED_DIR", "").split(os.pathsep)
+    return [Path(each).expanduser() for each in seeds if each]
+
+
 class Scope:
     def __init__(self, target: Target, files: ClaudeFiles) -> None:
         self._target = target
@@ -61,13 +66,13 @@ class Scope:
         state = HostState.load(self._environment)
         files, masked = self.merged_files(), self._target.masked
         wanted = switches_for(selection, self._environment, state, files, elsewhere, masked)
-        if not self._project.is_global:
-            wanted |= self._seed_aliases(selection, wanted, state)
         off = self.switched_off(selection)
+        if not self._project.is_global:
+            wanted |= self._seed_aliases(selection, off, wanted, state)
         return wanted | {f"{id.name}@{self._environment.name}": False for id in off}
 
     def _seed_aliases(
-        self, selection: Selection, wanted: dict[str, bool], state: HostState
+        self, selection: Selection, off: list[PluginId], wanted: dict[str, bool], state: HostState
     ) -> dict[str, bool]:
         """One for each enabled plugin whose published id this home or another masks.
 
@@ -81,15 +86,14 @@ class Scope:
                 continue
             if table.get(alias) is False or self._is_seeded(alias):
                 aliases[alias] = False
-            elif each.enabled:
+            elif each.enabled and id not in off:
                 aliases[alias] = True
         return aliases
 
     def _is_seeded(self, alias: str) -> bool:
         """Whether a seed offers it in this home. The host lists a seed only at its next start."""
         name = split_id(alias).marketplace
-        seeds = os.environ.get("CLAUDE_CODE_PLUGIN_SEED_DIR", "").split(os.pathsep)
-        catalogs = [Path(each, "marketplaces", name).expanduser() for each in seeds if each]
+        catalogs = [each / "marketplaces" / name for each in seed_folders()]
         if inputs := being_recorded():
             inputs.add(*catalogs)
         return self._is_listed(name) or any(map(os.path.isdir, catalogs))

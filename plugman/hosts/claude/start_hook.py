@@ -30,15 +30,27 @@ _OTHER_SEED = (
     "it again with `plugman seed build`. If it is of this lock, pass its settings.json to "
     "`claude --settings`."
 )
+_UNMANAGED_ALIAS = (
+    "Managed settings name a plugin that this checkout loads from the seed under an alias, to "
+    "which they do not apply. Pass the settings.json of the seed to `claude --settings`."
+)
+_REMOTE = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
+# An image runs Linux.
+_MANAGED = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {_REMOTE}'
+_ALIAS = f"@{SEED_ALIAS_PREFIX}[0-9a-f]*"
+_ALIASES_ON = f"""grep -os '[^"]*{_ALIAS}": *true' {LOCAL_SETTINGS} | cut -d'"' -f1 | tr '\\n' :"""
 _START = "; ".join(
     [
         shell_command(_ARGUMENTS),
         '[ -f plugman.toml ] && [ "$PLUGMAN_AUTO_SYNC" != 0 ] || exit 0',
         f"m='{_MISSING}'",
-        # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
         f"for d in $CLAUDE_CODE_PLUGIN_SEED_DIR; do m='{_OTHER_SEED}'",
+        f"for a in $({_ALIASES_ON}); do set -- {_MANAGED}",
+        'grep -RqsF "\\"${a%@*}@" "$@" && ! grep -RqsF "$a" "$@" && '
+        f"m='{_UNMANAGED_ALIAS}' && break 2; done",
+        # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
         'cmp -s plugman.lock "$d/seeded.lock" 2>/dev/null && '
-        f"! grep -qs '@{SEED_ALIAS_PREFIX}[0-9a-f]*\": *false' {LOCAL_SETTINGS} && exit; done",
+        f"! grep -qs '{_ALIAS}\": *false' {LOCAL_SETTINGS} && exit; done",
         """printf '{"systemMessage": "%s"}' "$m\"""",
         f"f={SHELL_NOTICE}",
         '[ "${CLAUDE_CODE_ENTRYPOINT:-cli}" = cli ] || '
