@@ -1,6 +1,7 @@
 """All about one plugin, before it is installed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from plugman.context import ProjectState
@@ -10,6 +11,7 @@ from plugman.locking.addresses import plugin_at
 from plugman.locking.marketplaces import Marketplaces
 from plugman.locking.provider import MarketplaceProvider
 from plugman.model.documents import Json
+from plugman.model.errors import Invalid
 from plugman.model.ids import PluginId, PluginRequest
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import PluginSpec
@@ -18,6 +20,7 @@ from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.parts import component_names
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.versions import ANY, SearchDepth, precedence
+from plugman.ops.banned_releases import locked_bans, release_ban
 from plugman.ops.search import searchable
 from plugman.resolver.candidates import Candidates
 from plugman.resolver.complete_search import Conflict, Constraint
@@ -30,6 +33,9 @@ class Info(NamedTuple):
     """The entry that installing it would write."""
     locked: LockedPlugin | None
     versions: Sequence[str]
+    banned: Mapping[str, str]
+    """Those of the versions that cannot be installed, each with the reason."""
+    locked_ban: str | None
     about: Json
     """The descriptive fields of its plugin.json and its entry."""
     components: Mapping[str, Sequence[str]]
@@ -65,8 +71,19 @@ def info(state: ProjectState, text: str) -> Info:
     resolved = resolved_source_of(offered, marketplaces.sources)
     plugin = Plugin(id, index.content(resolved).tree, resolved.entry)
     parts = MarkdownComponents(plugin)
-    versions = {each.version for each in candidates.known(id)}
-    versions |= {each.version for each in index.releases(market, entry, SearchDepth.RELEASES)}
+    known = candidates.known(id)
+    with suppress(Invalid):
+        known.append(provider.current(id))
+    # One version may have several copies, and is banned only if all are.
+    bans: dict[str | None, str | None] = {}
+    for each in known:
+        if bans.get(each.version, True):
+            bans[each.version] = release_ban(state, provider, each)
+    # The provider has no releases of a plugin whose catalog approves one commit.
+    for version, *_ in index.releases(market, entry, SearchDepth.RELEASES):
+        ban = state.policy.bans.judge_release(id, version, None)
+        bans.setdefault(version, ban.verdict(f"{id} {version}") if ban else None)
+    versions = sorted(filter(None, bans), key=precedence, reverse=True)
     kinds = {
         "skills": parts.skills,
         "commands": parts.commands,
@@ -74,10 +91,14 @@ def info(state: ProjectState, text: str) -> Info:
         "output_styles": parts.output_styles,
     }
     locked = state.merged.lock.get(id)
+    if locked and locked.resolved.marketplace != offered.resolved.marketplace:
+        locked = None
     return Info(
         offered,
-        locked if locked and locked.resolved.marketplace == offered.resolved.marketplace else None,
-        sorted(filter(None, versions), key=precedence, reverse=True),
+        locked,
+        versions,
+        {version: why for version in versions if (why := bans[version])},
+        locked_bans(state).get(id) if locked else None,
         entry.fields | (plugin.manifest or {}),
         {kind: [part.name for part in found] for kind, found in kinds.items()},
         standing_characters(parts),

@@ -17,14 +17,19 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.packages.locked import tree_changes
 from plugman.model.text import count
 from plugman.model.versions import SearchDepth, is_prerelease, precedence
+from plugman.ops.banned_releases import locked_bans, release_ban
+from plugman.policy.policy import PolicyViolation
 from plugman.resolver.candidates import Candidates
 from plugman.system.parallel import in_parallel
 
 
 class OutdatedPlugin(NamedTuple):
     locked: LockedPlugin
-    status: Literal["current", "outdated", "held", "renamed", "removed", "error"]
-    """`held` means that there is a newer version, but not within the ranges."""
+    status: Literal["current", "outdated", "held", "banned", "renamed", "removed", "error"]
+    """`held` means that there is a newer version, but not within the ranges.
+
+    `banned` is about the locked release. Neither `allowed` nor `newest` is ever a banned one.
+    """
     allowed: str | None = None
     newest: str | None = None
     remark: str | None = None
@@ -54,8 +59,10 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         if best is None:
             raise candidates.errors.get(id) or Invalid("no version satisfies its ranges any more")
         others = [*provider.releases(id, SearchDepth.RELEASES), *candidates.known(id)]
-        versions = [best.version, *(c.version for c in others if not is_prerelease(c.version))]
-        newest = max(versions, key=precedence)
+        others.sort(key=lambda each: precedence(each.version), reverse=True)
+        newer = (c for c in others if precedence(c.version) > precedence(best.version))
+        stable = (c for c in newer if not is_prerelease(c.version))
+        newest = next((c for c in stable if not release_ban(state, provider, c)), best).version
         offered = provider.examined(best).locked
         if offered.digest == locked.digest:
             # The project's patch and filter would make the same of it.
@@ -72,12 +79,19 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
             locked, "current" if newest == best.version else "held", best.version, newest
         )
 
-    plugins = []
+    plugins, refused = [], set()
     for id in sorted(lock, key=str):
         try:
             plugins.append(examine(lock[id]))
         except PlugmanError as error:
             plugins.append(OutdatedPlugin(lock[id], "error", remark=error.message))
+            if isinstance(error, Invalid | PolicyViolation):
+                refused.add(id)
+    bans = locked_bans(state)
+    for number, plugin in enumerate(plugins):
+        # A source that could not be read is still an error.
+        if (id := plugin.locked.id) in bans and (plugin.status != "error" or id in refused):
+            plugins[number] = plugin._replace(status="banned", remark=bans[id])
     return in_parallel(lambda plugin: _with_packages(fetcher, plugin), plugins)
 
 

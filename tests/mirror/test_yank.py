@@ -155,6 +155,28 @@ def test_audit_fails_on_whatever_a_revocation_unloads(publisher, world):
     assert "error[revoked]: other@ours" in project.fails("audit", "--db", db).out
 
 
+@pytest.mark.parametrize("by", ["version", "digest"])
+def test_info_and_outdated_mark_it_and_offer_another(publisher, world, by):
+    behind = world.project(publisher.market)
+    behind.ok("install", "lib@m@1.0.0")
+    behind = inside(world.teammate(behind), publisher.mirror)
+    digest = publisher.project.lock_entries()["lib@m"]["digest"]
+    publisher.yank("lib@m@1.1.0" if by == "version" else f"lib@m@{digest}")
+
+    def row(project):
+        (lib,) = (x for x in project.ok("outdated", "--json").json["plugins"] if x["id"] == "lib@m")
+        return lib["status"], lib["allowed"], lib["newest"], REASON in (lib["remark"] or "")
+
+    assert row(behind) == ("current", "1.0.0", "1.0.0", False)
+    assert row(publisher.laptop()) == ("banned", "1.0.0", "1.0.0", True)
+    shown = " ".join(publisher.laptop().ok("info", "lib").out.split())
+    assert shown.startswith("lib@m 1.0.0")
+    assert f"1.1.0 (banned), 1.0.0 Bans lib@m 1.1.0 is banned: {REASON}" in shown
+    assert f"Locked 1.1.0, banned: {REASON}" in shown
+    publisher.yank("lib@m@1.0.0")
+    assert row(publisher.laptop()) == ("banned", None, None, True)
+
+
 def test_nothing_brings_it_back(publisher, world):
     seed = world.folder / "seed"
     publisher.project.ok("seed", "build", seed)

@@ -50,8 +50,11 @@ def _rows(found: Info) -> Iterator[tuple[str, Sequence[str]]]:
     )
     yield "Licence", [about["license"] or "not stated"]
     yield "Source", [f"{source}{commit}"]
-    yield "Versions", [", ".join(found.versions)]
-    yield "Locked", [show_version(found.locked) + show_steps(found.locked)] if found.locked else []
+    yield "Versions", [", ".join(v + " (banned)" * (v in found.banned) for v in found.versions)]
+    yield "Bans", list(found.banned.values())
+    if found.locked:
+        ban = f", banned: {found.locked_ban}" if found.locked_ban else ""
+        yield "Locked", [show_version(found.locked) + show_steps(found.locked) + ban]
     yield "Depends on", [str(each) for each in offered.dependencies]
     for kind, names in found.components.items():
         yield kind.replace("_", " ").capitalize(), [", ".join(names)]
@@ -72,7 +75,8 @@ def _as_json(found: Info) -> Json:
         **locked_json(found.offered),
         **_about(found),
         "versions": list(found.versions),
-        "locked": found.locked and locked_json(found.locked),
+        "banned": dict(found.banned),
+        "locked": found.locked and locked_json(found.locked) | {"banned": found.locked_ban},
         **found.components,
         "components": list(found.choices),
         "context": cost_json(found.context_characters),
