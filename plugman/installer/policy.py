@@ -11,7 +11,6 @@ from plugman.model.documents import canonical_json
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile, PluginEntry
 from plugman.model.lock.selection import Selection
-from plugman.model.plugin.lint import unpinned_packages
 from plugman.model.plugin.runs import servers_in
 from plugman.model.sources import MarketplaceSource
 from plugman.policy.marketplaces import name_fault
@@ -101,5 +100,7 @@ def server_violations(policy: Policy, locked: PluginEntry) -> Iterator[Diagnosti
             message = f"policy forbids the MCP server `{server.name}` of {id}: {reason}"
             yield Diagnostic("policy-server", message, id)
     if reason := policy.unpinned_refusal():
+        from plugman.model.plugin.lint import unpinned_packages
+
         for finding in unpinned_packages(locked):
             yield Diagnostic.of(id, "policy-server", f"{finding.detail}; {reason}")

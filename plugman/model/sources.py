@@ -8,6 +8,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from urllib.parse import quote
 
@@ -26,8 +27,6 @@ Headers: TypeAlias = tuple[tuple[str, str], ...]
 
 class BaseSource(ABC):
     """What every kind of source answers. A subclass overrides the defaults that do not fit it."""
-
-    __slots__ = ()
 
     revision_fields: ClassVar[tuple[str, ...]] = ()
     """The fields of a `Revision` that a lock must give for it. The first is the label."""
@@ -134,7 +133,7 @@ class GitSource(BaseSource):
     written: str | None = field(default=None, compare=False, repr=False)
     plugin: str | None = None
 
-    @property
+    @cached_property
     def repo(self) -> str | None:
         """`owner/repo`, if the URL is the one that this shorthand stands for."""
         repo = self.url.removeprefix(urls.GITHUB).removesuffix(".git")

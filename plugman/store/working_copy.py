@@ -133,8 +133,8 @@ class WorkingCopy:
         def publish(staged: Path) -> None:
             # Without a stamp, every `sync` looks at it again.
             self._stamp_file.unlink(missing_ok=True)
-            if set_aside and (paths := self._in_the_way(written, patterns, keep_state)):
-                set_aside(paths)
+            if set_aside and self.folder.exists():
+                set_aside(self._in_the_way(written, patterns, keep_state))
             components = component_files(staged, patterns)
             overlay(staged, self.folder, keep_extras=True)
             receipt.write(self.folder)

@@ -48,12 +48,13 @@ def write_installed(tree: Tree, folder: Path) -> Records:
 
 def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
     require_storable(folder, tree)
+    prefix = os.path.join(folder, "")
     for parent in sorted({path.rpartition("/")[0] for path in tree}):
-        os.makedirs(os.path.join(folder, parent), exist_ok=True)
+        os.makedirs(prefix + parent, exist_ok=True)
     records = {}
     # Links come last, so that nothing is ever written through one.
     for path, file in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
-        target, hasher = os.path.join(folder, path), hashlib.sha256()
+        target, hasher = prefix + path, hashlib.sha256()
         # Where there are no links, one is kept as git keeps it: as a file that holds its target.
         if file.kind == "link" and disk_at(folder.parent).has_links:
             hasher.update(content := file.read())
@@ -98,7 +99,8 @@ def survey(folder: Path) -> dict[str, os.stat_result]:
 
 def read_tree(folder: Path, surveyed: Mapping[str, os.stat_result] | None = None) -> Tree:
     surveyed = survey(folder) if surveyed is None else surveyed
-    return {path: disk_file(os.path.join(folder, path), s.st_mode) for path, s in surveyed.items()}
+    prefix = os.path.join(folder, "")
+    return {path: disk_file(prefix + path, found.st_mode) for path, found in surveyed.items()}
 
 
 def read_as_written(folder: Path, records: Records, staging_area: Path) -> Tree:
@@ -144,7 +146,8 @@ def disk_file(path: str, mode: int) -> File:
 
 def read_chunks(path: str | Path) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
-        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
 
 
 def too_large() -> Invalid:

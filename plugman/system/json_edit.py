@@ -18,8 +18,8 @@ _DECODER = json.JSONDecoder()
 
 def read_json(path: Path) -> Json:
     """An absent or blank file is an empty object. One that does not parse is an error."""
-    value: Json = json.loads(_checked_text(read_if_present(path) or b"", path))
-    return value
+    data = read_if_present(path)
+    return json.loads(_checked_text(data, path)) if data else {}
 
 
 def has_bom(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -64,16 +65,17 @@ def _forbidden_hooks(target: Target, plugins: list[PluginEntry]) -> Iterator[Cav
 def _other_copies(
     environment: Environment, files: ClaudeFiles, plugins: list[PluginEntry]
 ) -> Iterator[Caveat]:
-    from plugman.model.plugin.host_paths import searches_the_cache
-
+    copies = defaultdict[str, list[Path]](list)
+    for folder in sorted(files.cache.glob("*/*/*/")):
+        if folder.parts[-3] != environment.name:
+            copies[folder.parts[-2]].append(folder)
     for plugin in plugins:
-        others = [
-            folder
-            for folder in sorted(files.cache.glob(f"*/{plugin.id.name}/*/"))
-            if folder.parts[-3] != environment.name and folder.name != version_folder(plugin)
-        ]
-        is_there = bool(others) and environment.folder_of(plugin).is_dir()
-        if is_there and searches_the_cache(plugin.id, environment.read(plugin).tree):
+        others = [each for each in copies[plugin.id.name] if each.name != version_folder(plugin)]
+        if not others or not environment.folder_of(plugin).is_dir():
+            continue
+        from plugman.model.plugin.host_paths import searches_the_cache
+
+        if searches_the_cache(plugin.id, environment.read(plugin).tree):
             yield Caveat(
                 f"{plugin.id} looks for itself in Claude Code's cache, and may find another "
                 f"version there: `{others[-1]}`",

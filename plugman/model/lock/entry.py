@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -151,12 +152,12 @@ class LockedPlugin(PluginEntry):
     def shims(self) -> Shims | None:
         return Shims(self.packages) if self.packages else None
 
-    @property
+    @cached_property
     def derivation(self) -> str:
         """Tells apart the working copies of one digest. Empty for the plugin as published."""
         return Transform((*self.transform.steps, *filter(None, [self.shims]))).key
 
-    @property
+    @cached_property
     def cache_name(self) -> str:
         """The name of the folder that holds its published files."""
         version = re.sub(r"[^A-Za-z0-9.-]|^[.-]", "_", (self.version or "unversioned")[:40])

@@ -5,7 +5,6 @@ Every scalar is a string, and the accessors give it the type that its field has.
 """
 
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -71,6 +70,8 @@ def parse_markdown(data: bytes | str) -> Markdown:
         return Markdown(
             {}, text, (SyntaxProblem(1, "the front matter is never closed with `---`"),)
         )
+    import textwrap
+
     block = textwrap.dedent(text[opening.end() : closing.start()])
     body = text[closing.end() :].lstrip("\n")
     if block.startswith("{") and isinstance(whole := _yaml(block), dict):

@@ -1,7 +1,7 @@
 """Where a plugin counts on Claude Code's own folders, or on the id that it has there."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId
@@ -12,18 +12,16 @@ _PROMPTS = ("skills", "commands", "agents")
 _NEVER_RUN = {"node_modules", "test", "tests", "__tests__", "docs", "marketplace.json"}
 # `.claude/plugins/cache`, `"$CLAUDE_DIR"/plugins/cache` and `join(home, ".claude", "plugins", …`.
 _GAP = r"""["'}]{0,3}(?:/|\\{1,2}|, ?| / )["']?"""
-_FOLDER = re.compile(
-    rf"(?:\.claude|(?i:claude\w{{0,8}}dir)){_GAP}plugins{_GAP}"
-    r"(cache|marketplaces|data|installed_plugins\.json)\b([^\s`]{0,200})"
-)
-_COMMAND = re.compile(r"\b(?:(?:un)?install|update|enable|disable|add) +$")
+_INNER = rf"plugins{_GAP}(cache|marketplaces|data|installed_plugins\.json)\b"
+_FOLDER = rf"(?:\.claude|(?i:claude\w{{0,8}}dir)){_GAP}{_INNER}([^\s`]{{0,200}})"
+_COMMAND = r"\b(?:(?:un)?install|update|enable|disable|add) +$"
 
 
 def host_path_findings(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
     """The first use only. A search for itself in the cache is none: plugman links it there."""
     own_id = rf"(?<![\w-]){re.escape(str(id))}(?![\w-])"
     for path, text in _texts(tree, b"plugins", str(id).encode()):
-        folders = (m for m in _FOLDER.finditer(text) if not _is_own_search(id, m))
+        folders = (m for m in _host_folders(text) if not _is_own_search(id, m))
         named = re.finditer(own_id, text) if str(id) in text else ()
         ids = (m for m in named if not _is_in_command(text, m.start()))
         if folder := next(folders, None):
@@ -38,7 +36,12 @@ def host_path_findings(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
 
 def searches_the_cache(id: PluginId, tree: Tree) -> bool:
     texts = (text for _, text in _texts(tree, b"plugins"))
-    return any(_is_own_search(id, m) for text in texts for m in _FOLDER.finditer(text))
+    return any(_is_own_search(id, m) for text in texts for m in _host_folders(text))
+
+
+def _host_folders(text: str) -> Iterable[re.Match[str]]:
+    # A pattern that starts with a plain word is searched for many times faster.
+    return re.finditer(_FOLDER, text) if re.search(_INNER, text) else ()
 
 
 def _is_own_search(id: PluginId, match: re.Match[str]) -> bool:
@@ -47,7 +50,7 @@ def _is_own_search(id: PluginId, match: re.Match[str]) -> bool:
 
 def _is_in_command(text: str, start: int) -> bool:
     """Such as the advice to run `/plugin install ID`."""
-    return _COMMAND.search(text[max(0, start - 20) : start]) is not None
+    return re.search(_COMMAND, text[max(0, start - 20) : start]) is not None
 
 
 def _texts(tree: Tree, *words: bytes) -> Iterator[tuple[str, str]]:

@@ -70,8 +70,8 @@ class _Paths:
 
     def add_file(self, path: str) -> None:
         for each in self._spellings(path):
-            folder, name = posixpath.split(each)
-            self._add(folder, re.escape(name))
+            folder, _, name = each.rpartition("/")
+            self._add(folder, _escape(name))
 
     def add_programs(self, path: str) -> None:
         for folder in self._spellings(path):
@@ -93,17 +93,21 @@ class _Paths:
             pending |= {to for link, to in self._links.items() if link.startswith(prefix)} - seen
 
     def _add(self, folder: str, files: str, folders: str = "") -> None:
-        self.files.add(join(re.escape(folder), files))
-        self.folders.add(join(re.escape(folder), folders))
+        self.files.add(join(_escape(folder), files))
+        self.folders.add(join(_escape(folder), folders))
         while folder:
-            self.folders.add(re.escape(folder))
+            self.folders.add(_escape(folder))
             folder = folder.rpartition("/")[0]
 
     def _spellings(self, path: str) -> set[str]:
         written, resolved = _normal(path), ""
-        for name in written.split("/"):
+        for name in written.split("/") if self._links else [written]:
             resolved = self._links.get(inner := join(resolved, name), inner)
         return {written, resolved}
+
+
+# Nearly every plugin has the same paths.
+_escape = lru_cache(maxsize=1024)(re.escape)
 
 
 @lru_cache(maxsize=1024)

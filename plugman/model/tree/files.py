@@ -23,12 +23,12 @@ class File(NamedTuple):
 
     def read(self) -> bytes:
         """The content of a document. It is cut just past the size that the parsers refuse."""
-        data = bytearray()
+        parts, size = [], 0
         for chunk in self.chunks():
-            data += chunk
-            if len(data) > limits.DOCUMENT_BYTES:
+            parts.append(chunk)
+            if (size := size + len(chunk)) > limits.DOCUMENT_BYTES:
                 break
-        return bytes(data)
+        return b"".join(parts)
 
 
 Folder: TypeAlias = Mapping[str, "File | Folder"]

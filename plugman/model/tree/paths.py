@@ -19,7 +19,7 @@ def inner_path(text: str) -> str:
 
 
 def join(*paths: str) -> str:
-    return "/".join(path for path in paths if path)
+    return "/".join(filter(None, paths))
 
 
 def fold_case(path: str) -> str:
