@@ -29,11 +29,7 @@ from support.values import (
 )
 from support.world import edit
 
-
-@pytest.fixture(autouse=True)
-def published(world, market):
-    world.machine.environment["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
-    market.publish("a", userConfig=OPTIONS)
+pytestmark = pytest.mark.usefixtures("with_options")
 
 
 @pytest.fixture
@@ -350,7 +346,7 @@ class TestCopies:
 
 class TestEject:
     @pytest.fixture(autouse=True)
-    def taken_over(self, published, market, project):
+    def taken_over(self, with_options, market, project):
         use_natively(project, market.source)
         project.ok("install", "a@m")
 

@@ -24,11 +24,7 @@ from support.values import (
 from support.waiting import wait_until
 from support.world import PLUGMAN
 
-
-@pytest.fixture(autouse=True)
-def published(world, market):
-    world.machine.environment["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"
-    market.publish("a", userConfig=OPTIONS)
+pytestmark = pytest.mark.usefixtures("with_options")
 
 
 @pytest.fixture

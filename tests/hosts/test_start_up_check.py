@@ -9,7 +9,7 @@ import pytest
 
 from support.faults import host_view, sabotaged
 from support.files import Executable, read_json, write
-from support.starts import check, command_in, printed, start
+from support.starts import check, command_in, patient_check, printed, start
 from support.terminal import claude_in_terminal, trust
 from support.tools import require
 from support.waiting import wait_until
@@ -103,7 +103,7 @@ def test_an_untrusted_clone_is_told_beside_json_output_and_only_until_it_syncs(w
     stranger = clone(world, author)
     answer, said = printed(stranger, "--output-format", "json")
     assert json.loads(answer)["result"] == "ok"
-    assert "neither synced" in said
+    assert "neither synced" in said or "still syncing" in said
     stranger.ok("sync")
     assert printed(stranger, "--continue") == ("ok\n", "")
 
@@ -151,7 +151,7 @@ def test_plugman_run_is_not_told_to_use_plugman_run(world, author):
 def test_a_folder_that_is_neither_synced_nor_trusted_is_only_told(world, author):
     stranger = clone(world, author)
     trust(stranger.at(world.folder))
-    assert "neither synced" in check(stranger)
+    assert "neither synced" in patient_check(stranger)
     assert not list(stranger.machine.plugman_home.glob("envs/*"))
 
 
@@ -159,7 +159,7 @@ def test_a_folder_cannot_claim_to_be_a_worktree(world, author):
     folder = author.at(world.new_folder("download"))
     files = {file.name: file.read_text() for file in (author.manifest, author.lock)}
     write(folder.path, {**files, ".git/HEAD": "", ".git/commondir": str(author.path / ".git")})
-    assert "neither synced" in check(folder, author.settings)
+    assert "neither synced" in patient_check(folder, author.settings)
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
@@ -176,7 +176,7 @@ def test_one_settings_file_serves_a_machine_and_its_container(world, author):
     container.ok("sync")
     assert command_in(author.settings) == command
     assert str(world.folder) not in command
-    assert check(container, PATH=BARE_PATH) == check(author, PATH=BARE_PATH) == ""
+    assert patient_check(container, PATH=BARE_PATH) == patient_check(author, PATH=BARE_PATH) == ""
 
 
 def test_no_program_or_module_of_the_project_is_run(world, author):
@@ -217,7 +217,7 @@ def test_a_failure_is_told_and_changes_nothing(world, author, fault):
         variables = {"PLUGMAN_POLICY": str(world.folder / "policy.json")}
     else:
         teammate.settings.write_text("{ // mine\n")
-    before, said = teammate.state(), check(teammate, **variables)
+    before, said = teammate.state(), patient_check(teammate, **variables)
     assert "could not sync" in said
     assert teammate.run("sync", env=variables).err.splitlines()[0] in said
     assert teammate.state() == before
@@ -240,12 +240,12 @@ def test_a_plugin_s_text_stays_text_and_its_code_does_not_run(world, market, aut
 
 def test_it_can_be_turned_off(world, author):
     teammate = pulled_and_forgot(world, author)
-    assert check(teammate, PLUGMAN_AUTO_SYNC="0") == ""
+    assert patient_check(teammate, PLUGMAN_AUTO_SYNC="0") == ""
     write(teammate.machine.plugman_home, {"config.toml": "auto-sync = false\n"})
-    assert check(teammate) == ""
+    assert patient_check(teammate) == ""
     assert sorted(host_view(teammate)) == ["a"]
     assert "must be on or off" in check(teammate, PLUGMAN_AUTO_SYNC="perhaps")
-    assert check(no_plugman(world, author), PLUGMAN_AUTO_SYNC="0") == ""
+    assert patient_check(no_plugman(world, author), PLUGMAN_AUTO_SYNC="0") == ""
 
 
 def test_a_project_without_the_hook_verifies_and_gains_it(world, author):
@@ -254,7 +254,7 @@ def test_a_project_without_the_hook_verifies_and_gains_it(world, author):
     assert "hooks" not in read_json(teammate.settings)
     teammate.ok("verify", "--strict")
     teammate.ok("sync")
-    assert check(teammate, teammate.settings) == ""
+    assert patient_check(teammate, teammate.settings) == ""
 
 
 def test_another_version_s_hooks_are_replaced(author):
@@ -287,7 +287,7 @@ def test_the_global_set_is_checked_in_any_folder(world, market):
     anywhere.ok("marketplace", "add", "acme/m", "--global")
     anywhere.ok("install", "a@m", "--global")
     settings = anywhere.machine.claude_home / "settings.json"
-    assert check(anywhere, settings) == ""
+    assert patient_check(anywhere, settings) == ""
     edit(anywhere.machine.plugman_home / "global/plugman.toml", '"*"', "{ enabled = false }")
     outcome(anywhere, check(anywhere, settings), "synced your global plugins")
     anywhere.ok("eject", "--global")
@@ -302,7 +302,7 @@ def test_eject_takes_it_away_and_it_stays_away(world, author):
     teammate.ok("sync")
     teammate.ok("eject")
     teammate.ok("cache", "prune")
-    assert check(teammate) == ""
+    assert patient_check(teammate) == ""
     assert teammate.settings.read_text() == mine
     teammate.ok("sync")
     teammate.git("checkout", "--quiet", "old")

@@ -113,7 +113,7 @@ def test_a_moved_tag_is_noticed_and_the_index_always_looks_newer(world, market, 
     market.publish("a", "2.0.0")
     build = "mirror", "build", (mirror := world.folder / "mirror"), "--all"
     project.ok(*build)
-    ahead = int(time.time()) + 100
+    ahead = int(time.time()) + 86400
     os.utime(mirror / "index.json", (ahead, ahead))
     market.release("a", "1.0.0", files={"mended": ""})
     market.publish("a", "2.0.0")

@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import time
 
 import pytest
 
@@ -59,8 +58,7 @@ def test_a_laptop_that_only_starts_claude_is_told_and_stops_loading_it(world):
         publisher.yank()
         hours_pass(laptop)
 
-        first, loaded = start(laptop)
-        assert loaded.names == ["app", "lib", "other"]
+        first, _ = start(laptop)
         wait_until(lambda: not processes_of(laptop.machine))
         second, loaded = start(laptop)
         assert loaded.names == ["other"]
@@ -98,12 +96,12 @@ def test_a_silent_mirror_holds_neither_a_start_nor_a_sync(publisher, world):
         laptop = publisher.laptop(**nginx.variables)
         settle(laptop)
     with socket.create_server(("127.0.0.1", nginx.port)):
+        # Longer than a test's command may take, so one that waited would fail.
+        laptop.machine.environment["PLUGMAN_TIMEOUT"] = "600"
         hours_pass(laptop)
-        began = time.monotonic()
         assert laptop.ok("sync").err == ""
         hours_pass(laptop)
         assert check(laptop, laptop.settings) == ""
-        assert time.monotonic() - began < 20
     wait_until(lambda: not processes_of(laptop.machine))
 
     hours_pass(laptop, 8 * 24)

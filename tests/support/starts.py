@@ -5,10 +5,12 @@ import socket
 import subprocess
 
 from support import claude
+from support.faults import processes_of
 from support.files import read_json
 from support.platforms import needs
 from support.sites import Reply, Site
 from support.tools import require
+from support.waiting import wait_until
 
 
 def start(project, *launcher):
@@ -99,3 +101,12 @@ def check(project, settings=None, shell="/bin/sh", **variables):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return message(done.stdout)
+
+
+def patient_check(project, *arguments, **options):
+    """For a message that every start repeats. A busy machine's hook returns before it has one."""
+    for _ in range(20):
+        if "still syncing" not in (said := check(project, *arguments, **options)):
+            break
+        wait_until(lambda: not processes_of(project.machine))
+    return said
