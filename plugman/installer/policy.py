@@ -94,12 +94,14 @@ def host_violations(
 
 
 def server_violations(policy: Policy, locked: PluginEntry) -> Iterator[Diagnostic]:
-    id = locked.id
+    id, is_refused = locked.id, False
     for server in servers_in(locked.namespace, locked.runs):
         if reason := policy.server_refusal(server, personal=False):
+            is_refused = True
             message = f"policy forbids the MCP server `{server.name}` of {id}: {reason}"
             yield Diagnostic("policy-server", message, id)
-    if reason := policy.unpinned_refusal():
+    # No packages are locked for a plugin that is refused, so its servers would all seem unpinned.
+    if not is_refused and (reason := policy.unpinned_refusal()):
         from plugman.model.plugin.lint import unpinned_packages
 
         for finding in unpinned_packages(locked):

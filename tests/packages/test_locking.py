@@ -146,6 +146,17 @@ def test_what_cannot_be_locked_is_named(market, project, node, python):
     assert is_locked(project)
 
 
+def test_a_refused_server_does_not_make_its_neighbour_unpinned(world, market, project, node):
+    publish_plugin(market, s=node.server, bad={"command": "bad"})
+    rules = {"forbidUnpinnedPackages": True, "deniedMcpServers": [{"serverName": "bad"}]}
+    write(world.folder, {"policy.json": rules})
+    policy = {"PLUGMAN_POLICY": str(world.folder / "policy.json")}
+    said = project.fails("install", "kit@m", env=policy).err
+    assert "the MCP server `bad`" in said and "unpinned" not in said
+    project.ok("install", "kit@m", "--exclude", "mcp/bad", env=policy)
+    assert is_locked(project)
+
+
 def test_an_excluded_server_has_no_packages(market, project, node):
     publish_plugin(market, s=node.server)
     project.ok("install", "kit@m")
