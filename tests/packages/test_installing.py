@@ -1,6 +1,7 @@
 """Locked packages are installed once per machine, and servers start from those files alone."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -225,6 +226,28 @@ def test_wheels_are_locked_for_every_platform_and_fetched_for_this_one(market, p
     assert "cp312-cp312-win_amd64" in lock and 'sys_platform == "win32"' in lock
     assert not [s for s in index.seen if "win" in s.path and s.path.endswith(".whl")]
     assert tool(project) == "110_100_arg"
+
+
+def test_the_program_may_be_python_itself(market, project, python):
+    arguments = ["-c", "import toy; toy.main()", "arg"]
+    publish_plugin(market, s={"command": "uvx", "args": ["-w", python.name, "python", *arguments]})
+    project.ok("install", "kit@m", "--strict")
+    assert tool(project) == "100_100_arg"
+    # As `start.cmd` does it.
+    line = [sys.executable, "-I", "-S", trees(project)[0] / "start.py", "python", *arguments]
+    variables = project.machine.variables() | {"PLUGMAN_SKIP": "1"}
+    asked = json.dumps({"id": 1, "method": "tools/list"})
+    assert "100_100_arg" in subprocess.check_output(line, input=asked, env=variables, text=True)
+
+
+def test_a_packages_only_program_runs_whatever_its_name(market, project, python):
+    files = {"toy.py": PYTHON_SERVER.replace("NAME", "odd")}
+    about = {"requires": [f"{python.name}-middle"], "entry_points": "[console_scripts]\nx=toy:main"}
+    python.registry.publish("odd", "2.0.0", files, **about)
+    publish_plugin(market, s={"command": "pipx", "args": ["run", "odd"]})
+    project.machine.environment["PIP_CONFIG_FILE"] = os.devnull
+    project.ok("install", "kit@m", "--strict")
+    assert tool(project) == "200_100"
 
 
 def test_a_git_repository_runs_at_its_locked_commit_with_no_build(world, market, project, python):

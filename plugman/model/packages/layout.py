@@ -50,6 +50,9 @@ standard = len(sys.path)
 site.addsitedir(os.path.join(here, {site!r}))
 os.environ["PYTHONPATH"] = os.pathsep.join(sys.path[standard:])  # For its own children.
 sys.argv[: 1 + int(os.environ.pop("PLUGMAN_SKIP"))] = [os.path.join(here, "bin", {program!r})]
+if {is_python}:
+    import subprocess
+    sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 # Both a shell script and a Python one.
@@ -129,17 +132,24 @@ def python_layout(
 ) -> Iterator[Tree]:
     """`site` is where that interpreter looks for a virtual environment's packages."""
     wrapper = _sh(_PYTHON.format(interpreter=shlex.quote(interpreter), version=version))
+    pythons = dict.fromkeys(["bin/python", "bin/python3"], wrapper)
+    yield {"pyvenv.cfg": File.of(b"include-system-site-packages = false\n"), **pythons}
+    provided = []
+    for wheel in wheels:
+        files = dict(_wheel_files(wheel, site))
+        provided.append([path.removeprefix("bin/") for path in files if path.startswith("bin/")])
+        yield files
     program = locked.program
+    # As `pipx run` chooses: the package's only program, if none is named like the package.
+    if locked.request.normal(program) == locked.first.name and len(provided[0]) == 1:
+        program = program if any(program in each for each in provided) else provided[0][0]
+    path = f"bin/{program}"
+    script = _START_PY.format(site=site, program=program, is_python=path in pythons)
     yield {
-        "pyvenv.cfg": File.of(b"include-system-site-packages = false\n"),
-        "bin/python": wrapper,
-        "bin/python3": wrapper,
-        "start": _sh(f'export PATH="$here/bin:$PATH"\nexec "$here/bin/{program}" "$@"'),
-        "start.py": File.of(_START_PY.format(site=site, program=program).encode()),
+        "start": _sh(f'export PATH="$here/bin:$PATH"\nexec "$here"/{shlex.quote(path)} "$@"'),
+        "start.py": File.of(script.encode()),
         "start.cmd": _cmd(f'"{interpreter.replace("%", "%%")}" -I -S "%~dp0start.py"'),
     }
-    for wheel in wheels:
-        yield dict(_wheel_files(wheel, site))
 
 
 def _wheel_files(wheel: Path, site: str) -> Iterator[tuple[str, File]]:

@@ -12,11 +12,13 @@ from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.plugin.runs import DeclaredServer, Run
 
-_LAUNCHERS = {
+LAUNCHERS = {
     **dict.fromkeys(["npx", "npm exec", "npm x", "bunx", "bun x"], "npm"),
     **dict.fromkeys(["pnpx", "pnpm dlx", "yarn dlx"], "npm"),
     **dict.fromkeys(["uvx", "uv tool run", "pipx run"], "pypi"),
 }
+UV_PYTHON = r"python(?:@?(3\.[0-9]+)|3)?"
+"""What `uvx` takes for the interpreter, and not for a package."""
 # Options that have no bearing on what runs.
 _IGNORED = frozenset(
     ["-y", "--yes", "-q", "--quiet", "--silent", "--prefer-offline", "--prefer-online"]
@@ -114,10 +116,10 @@ class Launch(NamedTuple):
 
 def parse_launch(command: Sequence[str]) -> Launch | None:
     words = [re.sub(r"\.cmd$", "", word) for word in command[:1]] + list(command[1:])
-    launcher = next((x for x in _LAUNCHERS if x.split() == words[: len(x.split())]), None)
+    launcher = next((x for x in LAUNCHERS if x.split() == words[: len(x.split())]), None)
     if launcher is None:
         return None
-    kind, at, runtime = _LAUNCHERS[launcher], len(launcher.split()), ""
+    kind, at, runtime = LAUNCHERS[launcher], len(launcher.split()), ""
     given: dict[str, list[str]] = {"from": [], "with": [], "python": []}
     while at < len(words) and words[at].startswith("-") and words[at - 1] != "--":
         option, equals, value = words[at].partition("=")
@@ -138,15 +140,18 @@ def parse_launch(command: Sequence[str]) -> Launch | None:
             at += 1
         elif any(word.startswith("-") for word in rest):
             return None
-    specs = [*(given["from"] or [target]), *given["with"]]
+    named, program = given["from"] or [target], target if given["from"] else ""
+    if words[0].startswith("uv") and not program and (python := re.fullmatch(UV_PYTHON, target)):
+        named, program, runtime = [], "python", python[1] or ""
+    specs = [*named, *given["with"]]
     request = PackageRequest(
         kind,
         tuple(specs if kind == "npm" else map(_as_in_pip, specs)),
-        target if given["from"] else "",
+        program,
         "".join(given["python"][-1:]) or runtime,
         uses_pip=words[0] == "pipx",
     )
-    return Launch(request, words[0], at) if _is_valid(request) else None
+    return Launch(request, words[0], at) if specs and _is_valid(request) else None
 
 
 def launch_of(server: Json) -> Launch | None:

@@ -10,7 +10,13 @@ from plugman.model.diagnostics import Diagnostic
 from plugman.model.documents import as_list, as_object
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import LockedPlugin, PluginEntry
-from plugman.model.packages.request import PackageRequest, launch_of, parse_launch
+from plugman.model.packages.request import (
+    LAUNCHERS,
+    UV_PYTHON,
+    PackageRequest,
+    launch_of,
+    parse_launch,
+)
 from plugman.model.plugin.bundles import read_bundles
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.plugin import Plugin
@@ -21,9 +27,8 @@ from plugman.model.tree.links import find_file
 # Each launcher, and the ecosystem of the packages that it names. Where that is None its arguments
 # are not parsed: it is known to need the network, but not whether it pins what it downloads.
 _LAUNCHERS = {
-    **dict.fromkeys(["npx", "npm exec", "npm x", "bunx", "bun x"], "node"),
-    **dict.fromkeys(["pnpx", "pnpm dlx", "yarn dlx"], "node"),
-    **dict.fromkeys(["uvx", "uv tool run", "uv run", "pipx run"], "python"),
+    **LAUNCHERS,
+    "uv run": "pypi",
     **dict.fromkeys(["npm i", "npm ci", "npm install", "bun install"], None),
     **dict.fromkeys(["pip install", "pip3 install", "go run", "deno run"], None),
     **dict.fromkeys(["docker run", "podman run", "curl", "wget"], None),
@@ -70,7 +75,7 @@ def floating_packages(command: Sequence[str]) -> Iterator[str]:
         for launcher, ecosystem in _LAUNCHERS.items():
             if not ecosystem or launcher.split()[0] != program:
                 continue
-            is_exact = _EXACT_NPM.search if ecosystem == "node" else _is_exact_in_python
+            is_exact = _EXACT_NPM.search if ecosystem == "npm" else _is_exact_in_python
             for package in _packages(words, start, launcher):
                 if not (_LOCAL.match(package) or _AT_COMMIT.search(package) or is_exact(package)):
                     yield package
@@ -91,7 +96,7 @@ def _split(script: str) -> list[str]:
 
 def _packages(words: list[str], start: int, launcher: str) -> list[str]:
     """Empty, unless the program at `start` is given the launcher's subcommand."""
-    is_node, subcommand = _LAUNCHERS[launcher] == "node", launcher.split()[1:]
+    is_node, subcommand = _LAUNCHERS[launcher] == "npm", launcher.split()[1:]
     naming = ("-p", "--package") if is_node else ("--from", "--spec")
     adding = () if is_node else ("--with", "-w")
     named: list[str] = []
@@ -101,7 +106,10 @@ def _packages(words: list[str], start: int, launcher: str) -> list[str]:
         if not word.startswith("-"):
             if not subcommand:
                 # What `uv run` is given to run is the plugin's own.
-                return added if launcher == "uv run" else (named or [word]) + added
+                if launcher == "uv run":
+                    return added
+                is_python = launcher.startswith("uv") and re.fullmatch(UV_PYTHON, word)
+                return (named if named or is_python else [word]) + added
             if word != subcommand.pop(0):
                 return []
             continue
