@@ -28,6 +28,7 @@ from plugman.ops.verify.verify import verify
 from plugman.store.builtin import find_builtin
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.file_locks import host_files_lock
+from plugman.store.node_failures import standing_failure
 
 _OF_A_MARKETPLACE = ("policy-marketplace", "reserved-name")
 
@@ -180,6 +181,11 @@ def _undeclared(state: ProjectState, request: PluginRequest, known: list[PluginI
 def _fix(state: ProjectState, problem: Diagnostic) -> str:
     if problem.code == "manifest-invalid" and state.files.manifest is None:
         return "run `plugman install NAME@MARKETPLACE`, or `plugman import`"
+    if problem.code == "packages-missing" and problem.plugin:
+        locked = state.merged.lock.get(problem.plugin)
+        # Another `sync` would fail in the same way.
+        if locked and (reason := standing_failure(state.home, locked)):
+            return "; ".join(reason)
     if problem.code == "host":
         try:
             for host in state.hosts.values():
