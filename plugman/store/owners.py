@@ -37,6 +37,8 @@ class Owner:
     """The id of the same plugin from Claude Code's own installer, if it inherited from that."""
     in_keyring: bool = False
     """Whether the keyring, which cannot be listed, may hold any of its secrets."""
+    in_keychain: bool = False
+    """Whether Claude Code may have put a secret of it in the macOS Keychain."""
     is_installed: bool = False
     is_unchecked: bool = False
     """Whether its source is still to be asked about the latest version."""

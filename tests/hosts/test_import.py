@@ -2,7 +2,6 @@
 
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from support import claude
 from support.files import read_json, write
 from support.upstream import needs
+from support.values import WITH_KEYCHAIN
 from support.waiting import wait_until
 
 
@@ -267,11 +267,7 @@ def test_secrets_in_the_keychain_are_named(market, user):
     market.stage("plain")
     market.publish("a", userConfig={"token": token})
     install(user, "a@m", "plain@m")
-    as_on_macos = (
-        "import runpy, plugman.store.saved_values as values; values.HAS_KEYCHAIN = True; "
-        "runpy.run_module('plugman', run_name='__main__')"
-    )
-    line = [sys.executable, "-c", as_on_macos, "import"]
+    line = [*WITH_KEYCHAIN, "import"]
     done = subprocess.run(line, cwd=user.path, env=user.machine.variables(), capture_output=True)
     assert (done.returncode, done.stderr.count(b"have to be entered again")) == (0, 1)
     assert b"the secrets of a@m" in done.stderr

@@ -1,6 +1,7 @@
 """A plugin `a`, and its options, secrets and data in Claude Code's files."""
 
 import json
+import sys
 
 from plugman.model.tree.digest import fingerprint
 from support.files import read_json, write
@@ -11,6 +12,13 @@ OPTIONS = {
     "team": {"type": "string", "title": "T", "description": "T"},
 }
 ALL, NOTHING = (TOKEN, "red", "mine"), (None, None, None)
+WITH_KEYCHAIN = [
+    sys.executable,
+    "-c",
+    "import runpy, plugman.store.saved_values as values; values.HAS_KEYCHAIN = True; "
+    "runpy.run_module('plugman', run_name='__main__')",
+]
+"""plugman as on macOS."""
 
 
 def host_id(project):

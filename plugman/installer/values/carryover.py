@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from plugman.hosts.base import Target, is_project_id, split_id
 from plugman.installer.fetch import Fetcher
+from plugman.installer.values import keychain
 from plugman.installer.values.owners import (
     claim_by_marketplace,
     drop_copies,
     is_same_project,
-    may_have_secrets,
     owners_of,
 )
 from plugman.installer.values.publishers import (
@@ -38,7 +38,7 @@ from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plug
 from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, Owners, environments, has_values, values_of
-from plugman.store.saved_values import DATA, HAS_KEYCHAIN, SavedValues, is_secret
+from plugman.store.saved_values import DATA, SavedValues, is_secret
 from plugman.system.json_edit import read_json
 
 
@@ -89,11 +89,18 @@ class Carryover:
                 verdict = known.get(each.locked.identity) if each.name in doubted else True
                 owner = self._choose(owners, group, each, verdict)
                 _record_verdicts(groups.of(each.name, each.publisher), known)
+                if (current := owners.current(each.name)) and current is not owner:
+                    keychain.require_cleared(self._reporter, current, each.locked)
+                uses_keychain = keychain.uses_keychain(self._environment, each.locked)
+                owner.in_keychain |= uses_keychain
                 if parked := self._make_way(owners, owner):
                     self._warn_of_parking(parked, is_explained=owner.publisher != each.publisher)
                 if not owner.is_installed and owner.publisher == each.publisher:
                     self._inherit(owners, former, group, owner, each)
-                    self._warn_of_keychain(group, each)
+                    if uses_keychain:
+                        keychain.warn_of_entering_again(
+                            self._reporter, self._files, each.locked, has_peers=bool(group.peers)
+                        )
             owners.save()
 
     def finish(self, selection: Selection) -> None:
@@ -343,17 +350,6 @@ class Carryover:
                 rivals += (o for o in Owners(environment).all if o.native == str(plugin.locked.id))
         return any(each.publisher not in (plugin.publisher, plugin.claimant) for each in rivals)
 
-    def _warn_of_keychain(self, group: Group, plugin: _Plugin) -> None:
-        if not HAS_KEYCHAIN or not may_have_secrets(self._environment, plugin.locked):
-            return
-        id, records = plugin.locked.id, read_json(self._files.install_records)
-        if group.peers or str(id) in as_object(records.get("plugins")):
-            self._reporter.warn(
-                f"the secrets of {id} have to be entered again: Claude Code has them in the "
-                "Keychain under another id",
-                f"`plugman config get {id}` lists its options; set them there or in `/plugin`",
-            )
-
     def _warn_if_unreadable(self) -> None:
         try:
             SavedValues(self._files, "").read(strict=True)
@@ -374,11 +370,6 @@ class Carryover:
                 f"`{parked.name}` now has another publisher, so it does not get the options, "
                 f"secrets and data saved for {parked.publisher.strip()}",
                 "they come back if that one is installed again",
-            )
-        if HAS_KEYCHAIN:
-            self._reporter.warn(
-                f"any secret of `{parked.name}` in Claude Code's Keychain item is still there",
-                "clear it in `/plugin` before you use the new one",
             )
 
     def _note_secrets_kept(self, owners: Owners, group: Group, owner: Owner) -> None:
