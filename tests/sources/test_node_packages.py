@@ -187,9 +187,9 @@ def test_both_installers_load_a_plugin_with_a_stale_lockfile(
     assert not (installed_natively(world, market, verdaccio) / "node_modules").exists()
     project.ok("install", "a@m")
     assert project.claude().names == ["a"]
+    assert "fix: its `package-lock.json` is out of date" in project.fails("doctor").out
     project.fails("install", "--strict")
     assert "its Node packages are not installed" in project.fails("verify", "--strict").text
-    assert "fix: its `package-lock.json` is out of date" in project.fails("doctor").out
     for command in (["sync"], ["seed", "build", "seed"], ["mirror", "build", "mirror"]):
         assert "out of date" in project.ok(*command).err
     project.ok("seed", "verify", "seed")
