@@ -91,7 +91,8 @@ def command_in(settings):
 def check(project, settings=None, shell="/bin/sh", **variables):
     """Run the hook as the host would."""
     needs("sh")
-    environment = {k: v for k, v in project.machine.variables(variables).items() if v is not None}
+    everything = project.machine.variables(variables)
+    environment = {k: v for k, v in everything.items() if variables.get(k, v) is not None}
     done = subprocess.run(
         [shell, "-c", command_in(settings or project.path / ".claude/settings.json")],
         cwd=project.path,
