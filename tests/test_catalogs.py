@@ -55,7 +55,6 @@ def test_entries_that_share_the_root_load_only_their_own_skills(market, project)
     project.ok("verify")
 
 
-@pytest.mark.needs("modes")
 def test_git_plugin_sources_with_ref_and_sha(world, market, project):
     repo = world.repo("tools")
     first = repo.publish("whole", "1.0.0", files={"run.sh": Executable()}, tag="stable")
@@ -73,7 +72,7 @@ def test_git_plugin_sources_with_ref_and_sha(world, market, project):
         fresh = world.project(market)
         fresh.ok("install", "whole@m")
         assert fresh.lock_entries()["whole@m"]["commit"] == commit
-        assert read(fresh.folder_of("whole@m"))["run.sh"] == Executable()
+        assert read(fresh.folder_of("whole@m"))["run.sh"] == Executable().as_read()
 
     market.list("inner", {"source": "git-subdir", "url": mono.repo, "path": "deep/inner"})
     project.ok("install", "inner@m")
@@ -144,7 +143,7 @@ def test_links_stay_are_copied_in_or_are_left_out_by_name(market, project):
         "roundabout": Link("real.md"),
         "skills/s/back": Link("../../real.md"),
     }
-    assert files["skills/s/go.sh"] == Executable()
+    assert files["skills/s/go.sh"] == Executable().as_read()
     assert result.err.splitlines() == [
         "warning: a@m: left out the link `above`, which loops",
         "warning: a@m: left out the link `absolute`, which leads outside the marketplace",

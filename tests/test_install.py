@@ -37,7 +37,6 @@ def test_official_plugins_install_with_no_earlier_set_up(world):
     assert project.git("status", "--porcelain") == "?? plugman.lock\n?? plugman.toml"
 
 
-@pytest.mark.needs("modes")
 def test_a_teammate_gets_the_same_bytes_after_upstream_moved_on(world, market, project):
     market.publish("a", files={"run.sh": Executable(), "data.bin": bytes(range(256))})
     project.ok("install", "a@m")
@@ -47,7 +46,7 @@ def test_a_teammate_gets_the_same_bytes_after_upstream_moved_on(world, market, p
     teammate.ok("sync")
 
     assert read(teammate.folder_of("a@m")) == read(project.folder_of("a@m"))
-    assert read(teammate.folder_of("a@m"))["run.sh"] == Executable()
+    assert read(teammate.folder_of("a@m"))["run.sh"] == Executable().as_read()
     assert teammate.lock.read_bytes() == project.lock.read_bytes()
 
 

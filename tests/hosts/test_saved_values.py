@@ -207,7 +207,7 @@ class TestAnotherPublisherGetsNothing:
             if kind == "git":
                 for words in (["init"], ["add", "."], ["commit", "-m", "x"]):
                     project.at("m").git(*words)
-                source = {"source": "git", "url": f"file://{project.path}/m"}
+                source = {"source": "git", "url": (project.path / "m").as_uri()}
             return use(project, source)
 
         project = install(world.project())

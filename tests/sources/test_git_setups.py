@@ -42,10 +42,10 @@ def test_configuration_that_is_included_for_the_projects_folder(
     login = f"[http]\nextraHeader = Authorization: {private.demands['Authorization']}\n"
     write(world.machine.home, {"work": login})
     folder = world.folder if covers_the_cache else project.path
-    world.machine.git_config(f"includeIf.gitdir:{folder}/.path", "work")
+    world.machine.git_config(f"includeIf.gitdir:{folder.as_posix()}/.path", "work")
     if not covers_the_cache:
         # Only the user's own files count.
-        elsewhere.git("config", f"includeIf.gitdir:{elsewhere.path}/.path", "~/work")
+        elsewhere.git("config", f"includeIf.gitdir:{elsewhere.path.as_posix()}/.path", "~/work")
         assert "credential helper" in elsewhere.fails("install", "a@m").err
     project.ok("install", "a@m")
     assert project.versions() == {"a@m": "1.0.0"}

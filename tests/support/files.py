@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.system import atomic
-from support.platforms import needs
+from support.platforms import has, needs
 
 
 class Link(NamedTuple):
@@ -16,6 +16,10 @@ class Link(NamedTuple):
 
 class Executable(NamedTuple):
     text: str = "#!/bin/sh\n"
+
+    def as_read(self):
+        """What `read` gives for it on this platform."""
+        return self if has("modes") else self.text.encode()
 
 
 def skill(description="A skill", body="Do it.\n"):

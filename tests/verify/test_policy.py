@@ -1,6 +1,7 @@
 """Policy at work in the commands. Managed settings come from a scratch folder."""
 
 import json
+import os
 import re
 
 import pytest
@@ -133,7 +134,8 @@ def test_a_link_does_not_lead_out_of_an_approved_folder(world, market):
     market.publish("a")
     project, approved = world.project(), world.new_folder("approved")
     (approved / "m").symlink_to(market.path)
-    rules = {"strictKnownMarketplaces": [{"source": "pathPattern", "pathPattern": f"^{approved}/"}]}
+    inside = "^" + re.escape(f"{approved}{os.sep}")
+    rules = {"strictKnownMarketplaces": [{"source": "pathPattern", "pathPattern": inside}]}
     write(project.path, {"policy.json": rules})
 
     result = project.fails("marketplace", "add", approved / "m", "--policy", "policy.json")
