@@ -3,6 +3,7 @@
 An allowlist entry matches narrowly, and a blocklist entry matches every spelling.
 """
 
+import os
 import posixpath
 import re
 from typing import Any
@@ -98,7 +99,9 @@ def blocks(entry: Json, source: Json) -> bool:
 
 
 def _is_inside(path: str, folder: Any) -> bool:
-    path, folder = (posixpath.normpath(f"/./{each}").rstrip("/") for each in (path, folder))
+    # Windows has backslashes, and ignores case.
+    both = (os.path.normcase(str(each)).replace(os.sep, "/") for each in (path, folder))
+    path, folder = (posixpath.normpath(f"/./{each}").rstrip("/") for each in both)
     return f"{path}/".startswith(f"{folder}/")
 
 
