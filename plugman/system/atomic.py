@@ -204,7 +204,11 @@ def _flush_disk(folder: Path) -> bool:
 def remove(path: Path, *, must: bool = False) -> None:
     """Delete as much as can be deleted, following no link. With `must`, less is an error."""
     if not _is_folder(path):
-        return path.unlink(missing_ok=True)
+        try:
+            return path.unlink(missing_ok=True)
+        except PermissionError:
+            _make_writable(path)
+            return path.unlink(missing_ok=True)
     import shutil
 
     try:

@@ -25,6 +25,7 @@ from plugman.system.atomic import (
     discard,
     publish,
     read_if_present,
+    remove,
     rename,
     staging,
     write_file,
@@ -282,7 +283,7 @@ class Repository:
         """Of a git that was stopped. Its locks would block the next one."""
         for pattern in ("*.lock", "refs/**/*.lock", "objects/*/tmp_*"):
             for stale in self.folder.glob(pattern):
-                stale.unlink(missing_ok=True)
+                remove(stale)
 
     def _contact(self, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
         if self._offline:
