@@ -117,6 +117,7 @@ def test_import_gives_the_id_to_add(market, project):
 
 
 def test_hooks_that_managed_settings_forbid_are_named(world, market, project):
+    require("claude")
     market.publish("a", files={"hooks/hooks.json": hooks()})
     market.publish("b")
     write(

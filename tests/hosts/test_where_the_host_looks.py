@@ -124,6 +124,7 @@ def test_the_host_drops_a_settings_file_for_one_invalid_value(project, setting, 
 
 
 class TestAskingTheHost:
+    @pytest.mark.needs("sh")
     def test_it_confirms_and_runs_no_code_of_the_plugin_or_the_clone(self, market, project):
         mark = f"touch {project.machine.home}/ran"
         program = {"command": "sh", "args": ["-c", mark]}

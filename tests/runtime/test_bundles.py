@@ -32,7 +32,7 @@ def test_a_bundle_is_unpacked_configured_and_run(install, project):
     install(mcpServers="./server.mcpb", files={"server.mcpb": packed})
     assert runtime.load(project.path).server("plugin:kit:packed").state == "needs-config"
     project.ok("config", "set", "kit", "folders", ".", "/")
-    assert arguments_of(project) == [str(project.path), "/"]
+    assert arguments_of(project) == [str(project.path), project.path.anchor]
     project.ok("verify")
 
 

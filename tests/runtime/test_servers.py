@@ -45,7 +45,7 @@ def test_scopes_merge_in_order_and_a_managed_file_replaces_them_all(world, proje
     def table(label, names):
         return {"mcpServers": {name: program(label) for name in names}}
 
-    local = {str(project.path): table("local", "de")}
+    local = {project.path.as_posix(): table("local", "de")}
     write(world.machine.home, {".claude.json": table("user", "abcde") | {"projects": local}})
     write(world.machine.claude_home, {"settings.json": {"enableAllProjectMcpServers": True}})
     write(project.path, {".mcp.json": table("far", "bcde"), "sub/.mcp.json": table("near", "cde")})

@@ -67,7 +67,7 @@ LAYOUTS = {
 
 def set_aside(result):
     """The folders that a command said it moved files to."""
-    return [Path(each) for each in re.findall(r"to `([^`]*/aside/[^`]*)`", result.err)]
+    return [Path(each) for each in re.findall(r"to `([^`]*[/\\]aside[/\\][^`]*)`", result.err)]
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ def forge(project, id, **keys):
     lock = tomlkit.parse(project.lock.read_text())
     entry = {**lock["plugins"][id].unwrap(), **keys}
     lock["plugins"][id] = {key: value for key, value in entry.items() if value is not None}
-    project.lock.write_text(tomlkit.dumps(lock))
+    project.lock.write_text(tomlkit.dumps(lock), newline="\n")
 
 
 def validate(document, name):

@@ -75,7 +75,8 @@ class World:
             project.git("init", "--quiet", "--initial-branch=main")
         if markets:
             lines = [f'{m.name} = {{ source = "github", repo = "{m.repo}" }}\n' for m in markets]
-            project.manifest.write_text(f"[marketplaces]\n{''.join(lines)}\n[plugins]\n")
+            text = f"[marketplaces]\n{''.join(lines)}\n[plugins]\n"
+            project.manifest.write_text(text, newline="\n")
         return project
 
     def teammate(self, project):
