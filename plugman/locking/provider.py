@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from plugman.locking.marketplaces import Marketplaces
 from plugman.model.bans import Aliases, Banned
-from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.errors import Invalid, NotMirrored, PlugmanError
 from plugman.model.ids import PluginId, Requirement
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.manifest import PluginSpec
@@ -92,7 +92,12 @@ class MarketplaceProvider:
             if id in self._pinned:
                 return self.locked(id)[0]
             find = partial(self._fetcher.index.current, *self._marketplaces.entry(id))
-            examined = self._examine(str(id), find)
+            try:
+                examined = self._examine(str(id), find)
+            except NotMirrored as error:
+                if error.version is None:
+                    raise
+                return self._candidate(id, error.version, partial(self._examine, str(id), find))
             return self._candidate(id, examined.locked.version, lambda: examined)
 
         return self._memo(("current", id), load)

@@ -40,6 +40,14 @@ class Gone(Unreachable):
 class NotMirrored(Gone):
     """The mirror lacks it, though upstream may well have it."""
 
+    version: str | None = None
+    """The version of the copy that it lacks, if it knows that."""
+
+    def within(self, context: str, *hints: str) -> "NotMirrored":
+        error = NotMirrored(f"{context}: {self.message}", *self.hints, *hints, details=self.details)
+        error.version = self.version
+        return error
+
 
 class Untrusted(PlugmanError):
     """A mirror's signature does not hold. Neither another version nor upstream may stand in."""

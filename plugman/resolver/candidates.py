@@ -8,6 +8,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from plugman.model.bans import Banned
 from plugman.model.errors import Invalid, NotMirrored
@@ -57,7 +58,7 @@ class Candidates:
             # Quietly installing an old release would hide that the plugin is broken.
             if current is None and not isinstance(self.errors[id], Banned):
                 return
-            yield from filter(None, [current])
+            yield from self._usable(filter(None, [current]), ())
         yield from self._usable(self._order(id, ranged), ranges)
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:
@@ -106,7 +107,9 @@ class Candidates:
         if id not in self.errors:
             try:
                 current = self.provider.current(id)
-                self._dependencies[current] = self.provider.dependencies(current)
+                # A copy that the mirror lacks is an obstacle only when its turn comes.
+                with suppress(NotMirrored):
+                    self._dependencies[current] = self.provider.dependencies(current)
             except Invalid as error:
                 self.errors[id] = error
             else:

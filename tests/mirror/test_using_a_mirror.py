@@ -179,3 +179,21 @@ def test_all_that_a_mirror_lacks_is_listed_at_once(company, world):
         "far@m",
         "lib@shared",
     ]
+
+
+def test_a_mirror_of_locks_offers_older_releases_if_the_current_copy_is_out_of_range(
+    company, world
+):
+    newcomer = inside(company.newcomer(world), company.of_lock)
+    for request in ("far@m", "far@m@>=1"):
+        assert "the mirror does not have" in newcomer.fails("install", request).err
+
+    newcomer.ok("install", *REQUESTS)
+    newcomer.ok("update")
+
+    assert newcomer.lock.read_bytes() == company.project.lock.read_bytes()
+    rows = newcomer.ok("outdated", "--json").json["plugins"]
+    assert {x["id"]: x["newest"] for x in rows if x["status"] == "held"} == {
+        "far@m": "2.0.0",
+        "lib@shared": "2.0.0",
+    }

@@ -213,7 +213,8 @@ class Populator:
         if not known.is_of(task.resolved):
             return False
         if not self._writer.holds(task.versions, known.digest):
-            return not store and known.digest not in task.versions.copies
+            is_described = task.is_release or known.version is not None
+            return not store and known.digest not in task.versions.copies and is_described
         copy = task.versions.copies[known.digest]
         if self._fetcher.policy.bans.judge_release(task.resolved.id, copy.version, known.digest):
             return False
@@ -225,6 +226,10 @@ class Populator:
         try:
             content = self._index.content(task.resolved)
             pointer.digest = self._add(task.resolved, content, lambda _: store)
+            if not task.is_release:
+                pointer.version = Plugin(
+                    task.resolved.id, content.tree, task.resolved.entry
+                ).version
         except Banned as error:
             # Clients pass over it, as they would upstream.
             task.table[task.key] = pointer.model_copy(update={"ban": error.message})

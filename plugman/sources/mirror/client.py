@@ -124,7 +124,9 @@ class Mirror:
         digests = [*(each.digest for each in pointers if each and each.is_of(resolved)), locked]
         digest = next((each for each in digests if each in versions.copies), None)
         if digest is None:
-            raise _lacks("this version of it")
+            error = _lacks("this version of it")
+            error.version = next((p.version for p in pointers if p and p.is_of(resolved)), None)
+            raise error
         if locked in versions.copies and versions.copies[locked].is_rebundled(
             versions.copies[digest]
         ):

@@ -65,6 +65,8 @@ class Pointer(BaseModel):
     source: str | None = None
     """The plugin's folder then, if it lies inside its marketplace."""
     digest: _Digest | None = None
+    version: str | None = None
+    """What a current copy declares, so that a range can rule it out without its files."""
     fault: str | None = None
     """Why the plugin is invalid there."""
     ban: str | None = None
