@@ -41,10 +41,10 @@ _CLOCK_REALTIME_COARSE = 5
 def next_tick() -> int:
     """Wait for a time that is after every change so far, and not after any later one."""
     now = time.time_ns()
-    for _ in range(50):
+    for _ in range(200):
         if _file_clock() > now:
             break
-        time.sleep(0.001)
+        time.sleep(0.00025)
     return _file_clock()
 
 

@@ -8,10 +8,12 @@ An `.origins` file beside it has a line for each claim of origin and who confirm
 
 import os
 from contextlib import AbstractContextManager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.errors import Invalid
+from plugman.model.limits import MIB
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import (
@@ -24,7 +26,7 @@ from plugman.model.tree.digest import (
     read_listing,
     records_of,
 )
-from plugman.model.tree.files import Tree
+from plugman.model.tree.files import File, Tree
 from plugman.model.tree.modes import with_locked_modes
 from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.store.home import Home
@@ -50,6 +52,7 @@ class Cache:
         self._reporter = reporter
         self._root = home.cache
         self._staging_area = home.cache / STAGING
+        self._room = 16 * MIB
 
     def folder(self, locked: LockedPlugin) -> Path:
         return self._root.joinpath(locked.id.marketplace, locked.id.name, locked.cache_name)
@@ -156,12 +159,20 @@ class Cache:
     def _intact_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
         try:
             records = self.records(locked)
-            tree = self._tree(locked, records)
+            tree = {path: self._read_once(f) for path, f in self._tree(locked, records).items()}
             is_same_entry = plugin_digest(records, locked.resolved.entry) == locked.digest
             intact = is_same_entry and records_of(tree) == records
         except (Invalid, OSError):
             return None
         return VerifiedTree(tree, records) if intact else None
+
+    def _read_once(self, file: File) -> File:
+        """It is hashed, scanned and copied in turn, so it stays in memory while there is room."""
+        if self._room <= 0:
+            return file
+        first, *more = [*islice(file.chunks(), 2)] or [b""]
+        self._room -= len(first)
+        return file if more else File.of(first, file.kind)
 
     def _listing_file(self, locked: LockedPlugin) -> Path:
         return self._beside(locked, "listing")

@@ -7,6 +7,7 @@ plugins/store/      one file for each mod's `$.store`, which counts as one value
 """
 
 import json
+import os
 import re
 import sys
 from collections import defaultdict
@@ -118,7 +119,9 @@ class SavedValues:
         """Of the names, sizes and times of its files. Empty if there are none."""
         if inputs := being_recorded():
             inputs.add_tree(self.data)
-        files = survey(self.data.resolve()) if self.data.is_dir() else {}
+        if not (self.data.is_dir() and os.listdir(self.data)):
+            return ""
+        files = survey(self.data.resolve())
         listing = sorted((path, s.st_size, s.st_mtime_ns) for path, s in files.items())
         return _hash(listing) if listing else ""
 
@@ -176,6 +179,7 @@ class SavedValues:
         """Put a link in the place of its data folder. False if the disk will not have that."""
         # Mostly nothing is in its place.
         with suppress(OSError):
+            self.data.parent.mkdir(exist_ok=True)
             self.data.symlink_to(shared.data.name, target_is_directory=True)
             shared.data.mkdir(exist_ok=True)
             return True

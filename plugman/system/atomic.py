@@ -169,8 +169,6 @@ def flush(folders: Collection[Path]) -> None:
     """Make their files durable. They are all on one disk."""
     if len(folders) >= _MANY_FOLDERS and _flush_disk(next(iter(folders))):
         return
-    from concurrent.futures import ThreadPoolExecutor
-
     files = [
         path
         for folder in folders
@@ -178,9 +176,14 @@ def flush(folders: Collection[Path]) -> None:
         for name in names
         if not os.path.islink(path := os.path.join(parent, name))
     ]
+    if len(files) <= _THREADS:
+        fsync(files)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
     # All at once, since the filesystem then commits them together.
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(fsync, filter(None, (files[n::_THREADS] for n in range(_THREADS)))))
+        list(pool.map(fsync, (files[n::_THREADS] for n in range(_THREADS))))
 
 
 def _flush_disk(folder: Path) -> bool:
