@@ -46,6 +46,7 @@ def test_the_cache_serves_a_second_project_without_loading_any_backend(world, in
     assert [name for name in modules if name.startswith(backends)] == []
 
 
+@pytest.mark.needs("links")
 def test_sharing_with_a_second_project_saves_no_record_for_each_plugin(world, market):
     for number in range(8):
         market.stage(f"p{number}")

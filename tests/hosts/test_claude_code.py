@@ -219,6 +219,7 @@ class TestDataAndOptions:
 
 
 @pytest.mark.usefixtures("versions")
+@pytest.mark.needs("inheritance")
 class TestWorktreesAndNestedProjects:
     def guest(self, world, project, kind):
         project.commit()

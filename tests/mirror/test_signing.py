@@ -304,7 +304,7 @@ def test_a_client_that_reads_during_a_publish_tries_again(publisher, world):
     publisher.ok("sign")
     site = Site()
     for path in (p for p in publisher.mirror.rglob("*") if p.is_file()):
-        site.put(f"/{path.relative_to(publisher.mirror)}", path.read_bytes())
+        site.put(f"/{path.relative_to(publisher.mirror).as_posix()}", path.read_bytes())
     site.files["/tuf/2.root.json"] = [Reply(404), site.files["/tuf/2.root.json"]]
     # As a bucket that may not be listed answers.
     site.files["/tuf/3.root.json"] = Reply(403)

@@ -54,6 +54,7 @@ _FEATURES = {
     "names": ("file names with `:`, quotes or control characters", not WINDOWS),
     "users": ("Unix's database of users", not WINDOWS),
     "change times": ("a record of when a file last changed", not WINDOWS),
+    "inheritance": ("a host that reads the main checkout's settings in a worktree", not WINDOWS),
     "linux": ("Linux's namespaces", sys.platform == "linux"),
 }
 

@@ -8,14 +8,15 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from support.tools import ROOT
 from support.wine import INSTALLED, Wine, windows_path
 
-GIT_HOOKS = (
+BEYOND_WINE = (
     "tests/test_init.py::test_git_",
     "tests/test_init.py::test_a_rebase_",
     "tests/test_init.py::test_a_new_worktree_",
     "tests/test_init.py::test_a_project_in_a_subfolder_",
     "tests/verify/test_outputs.py::test_the_pre_commit_hook_",
+    "tests/test_editable.py::test_an_edit_that_makes_the_host_drop_",
 )
-"""How the ids start of tests that Windows can run and Wine cannot: its git is Linux's."""
+"""How the ids start of tests that Windows can run and Wine cannot: of git hooks and junctions."""
 
 
 def main(arguments):
@@ -27,7 +28,7 @@ def main(arguments):
             programs.remove(wine.folder / "git")
         # Short, since Windows limits a path to 259 characters.
         line = ["-u", "-X", "utf8", "-m", "pytest", f"--basetemp={windows_path(scratch)}\\t"]
-        line += (f"--deselect={each}" for each in GIT_HOOKS)
+        line += (f"--deselect={each}" for each in BEYOND_WINE)
         # Python under Wine cannot write to a file of Linux's, only to a pipe.
         with Popen(["cat"], stdin=PIPE) as output:
             streams = {"stdin": DEVNULL, "stdout": output.stdin, "stderr": STDOUT}

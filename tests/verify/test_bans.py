@@ -421,6 +421,7 @@ def test_codex_loses_its_copy(policy, installed):
     assert [id.partition("@")[0] for id in plugins] == ["good"]
 
 
+@pytest.mark.needs("inheritance")
 def test_a_sync_in_a_worktree_unloads_what_it_inherits(world, policy, installed):
     installed.commit()
     installed.git("worktree", "add", "--quiet", str(folder := world.folder / "worktree"))
