@@ -99,6 +99,7 @@ def test_the_programs_that_servers_start(market, installed):
     }
 
 
+@pytest.mark.needs("inheritance")
 def test_a_worktree_in_which_another_set_loads(installed):
     installed.commit()
     installed.git("worktree", "add", "--quiet", "tree")

@@ -101,6 +101,7 @@ def test_a_rebase_that_has_stopped_does_not_sync(history):
     assert loaded(history) == ["a", "b"]
 
 
+@pytest.mark.needs("inheritance")
 def test_a_new_worktree_is_synced_and_told(world, history):
     history.ok("init")
     other = history.at(world.new_folder("worktree"))

@@ -24,6 +24,15 @@ def test_light_commands_load_no_heavy_library(installed, command):
     assert not heavy.intersection(seen["modules"])
 
 
+@pytest.mark.parametrize("line", ["sync", "verify", "install -q b@m"])
+def test_a_plain_command_skips_click_and_says_the_same(installed, line):
+    installed.ok(*line.split())
+    result, seen = traced(installed, *line.split())
+    assert "click" not in seen["modules"]
+    through_click = installed.run("--project", ".", *line.split())
+    assert (result.code, result.out) == (through_click.code, through_click.out)
+
+
 def test_a_second_project_starts_no_git(world, installed):
     second = world.project()
     write(
