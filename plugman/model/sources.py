@@ -149,7 +149,7 @@ class GitSource(BaseSource):
 
     @property
     def local_path(self) -> str | None:
-        return self.url.removeprefix("file://") if urls.is_local(self.url) else None
+        return urls.local_path(self.url) if urls.is_local(self.url) else None
 
     @property
     def proposal_ref(self) -> str | None:

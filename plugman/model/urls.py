@@ -1,6 +1,7 @@
 """The rules for URLs and git refs. What passes here is never an option or a command to git."""
 
 import re
+import sys
 from urllib.parse import unquote, urlsplit
 
 from plugman.model.errors import Invalid
@@ -35,6 +36,18 @@ def is_absolute(path: str) -> bool:
 
 def is_local(url: str) -> bool:
     return url.startswith("file://") or is_absolute(url)
+
+
+def local_path(url: str) -> str:
+    """The path that git reads for a local URL."""
+    if not url.startswith("file://"):
+        return url
+    written = unquote(url.removeprefix("file://"), errors="surrogateescape")
+    if sys.platform == "win32":
+        on_drive = re.fullmatch(r"/?([A-Za-z]:.*)", written)
+        return on_drive[1] if on_drive else written if written.startswith("/") else f"//{written}"
+    # Git ignores the host.
+    return "/" + written.partition("/")[2]
 
 
 def check_credentials(text: str) -> str:

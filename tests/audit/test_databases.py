@@ -228,7 +228,7 @@ def test_a_revocation_counts_at_once_and_an_unreadable_mirror_fails(world, insta
     def publish(*command):
         installed.ok("mirror", *command)
         for path in filter(lambda each: each.is_file(), mirror.rglob("*")):
-            site.put(f"/{path.relative_to(mirror)}", path.read_bytes())
+            site.put(f"/{path.relative_to(mirror).as_posix()}", path.read_bytes())
 
     publish("build", mirror, "--lock", ".")
     laptop.ok("sync")

@@ -200,14 +200,16 @@ class TestAnotherPublisherGetsNothing:
         folder_market(replaced(outside), "6.6.6")
         assert values(use(world.project(), source)) == NOTHING
 
-    @pytest.mark.parametrize("kind", ["folder", "git"])
+    @pytest.mark.parametrize("kind", ["folder", "git", "encoded"])
     def test_at_a_deleted_project_s_path(self, world, keyring, kind):
         def install(project):
             source = folder_market(project)
-            if kind == "git":
+            if kind != "folder":
                 for words in (["init"], ["add", "."], ["commit", "-m", "x"]):
                     project.at("m").git(*words)
-                source = {"source": "git", "url": (project.path / "m").as_uri()}
+                url = (project.path / "m").as_uri()
+                url = url.replace("/project", "/%70roject") if kind == "encoded" else url
+                source = {"source": "git", "url": url}
             return use(project, source)
 
         project = install(world.project())

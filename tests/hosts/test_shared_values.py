@@ -188,6 +188,10 @@ def test_a_disk_with_no_links_passes_copies_of_the_data(world, market):
     written(two, "second")
     run(one, "sync")
     assert values(one)[2] == "second"
+    run(two, "remove", "a")
+    assert values(two)[2] is None
+    run(two, "install", "a@m")
+    assert values(two)[2] == "second"
     written(one, "of one")
     written(two, "of the other")
     run(one, "sync")

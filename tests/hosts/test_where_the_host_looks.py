@@ -92,6 +92,7 @@ def test_the_plugin_folder_that_managed_settings_name(world, project):
     assert loads(project)
 
 
+@pytest.mark.needs("sh")
 def test_another_plugin_folder_that_a_policy_helper_names(world, project):
     settings = {"managedSettings": {"env": {"CLAUDE_CODE_PLUGIN_CACHE_DIR": "/elsewhere"}}}
     managed = world.new_folder("managed")
@@ -155,6 +156,7 @@ class TestAskingTheHost:
 
         assert "loads 0 plugins" in project.fails("doctor", "--ask-host").out
 
+    @pytest.mark.needs("sh")
     def test_a_host_that_does_not_start_is_a_failure(self, world, project):
         project.ok("install", "a@m")
         write(tools := world.new_folder("bin"), {"claude": Executable("#!/bin/sh\necho no >&2")})

@@ -11,7 +11,7 @@ from support.mirrors import Nginx, inside, running
 from support.platforms import needs
 from support.publishers import Publisher, hours_pass
 from support.starts import check, start
-from support.waiting import wait_until
+from support.waiting import sync_until_noted, wait_until
 
 REASON = "It leaks tokens"
 
@@ -34,7 +34,7 @@ def settle(project):
     """Sync until the fast path has its note."""
     needs("change times")
     project.ok("sync")
-    wait_until(lambda: project.ok("sync") and any(project.machine.plugman_home.glob("settled/*")))
+    sync_until_noted(project)
 
 
 def refused(project, *arguments, **options):

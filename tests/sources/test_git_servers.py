@@ -37,6 +37,7 @@ def with_submodule(repo, path, url, commit, more=""):
     return repo.commit({".gitmodules": f'[submodule "s"]\npath = {path}\nurl = {url}\n{more}'})
 
 
+@pytest.mark.needs("sh")
 def test_a_login_and_a_private_authority(world, market, new_site, authority):
     server = new_site(authority, world.served)
     world.machine.environment["PLUGMAN_CA_BUNDLE"] = str(authority.bundle)
@@ -153,7 +154,7 @@ def test_a_repository_on_a_static_server(world, market, site):
     market.publish("a")
     market.git("update-server-info")
     for path in filter(os.path.isfile, (market.path / ".git").rglob("*")):
-        site.put(f"/m/{path.relative_to(market.path / '.git')}", path.read_bytes())
+        site.put(f"/m/{path.relative_to(market.path / '.git').as_posix()}", path.read_bytes())
     site.files["/m/info/refs?service=git-upload-pack"] = site.files["/m/info/refs"]
     project = world.project()
     project.manifest.write_text(f'[marketplaces]\nm = {{ source = "git", url = "{site.url}/m" }}')
@@ -266,7 +267,7 @@ def test_nothing_remote_can_point_at_a_local_repository(world, market, project):
     market.list("c", {"source": "url", "url": private.path.as_uri()})
     market.stage("a")
     market.stage("b")
-    with_submodule(market, "plugins/b/taken", private.path, private.commit({"file": "mine"}))
+    with_submodule(market, "plugins/b/taken", private.path.as_posix(), private.commit({"f": "x"}))
     project.ok("install", "a@m")
     assert "submodule `plugins/b/taken`: a remote repository" in project.fails("install", "b@m").err
     assert "a remote catalog cannot point" in project.fails("install", "c@m").err

@@ -5,6 +5,8 @@ import time
 import anyio
 import psutil
 
+from support.platforms import has
+
 
 async def until(condition):
     with anyio.fail_after(20):
@@ -24,3 +26,9 @@ def is_running(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def sync_until_noted(project):
+    """Until it has left the fast path's note, on a platform that has one."""
+    notes = project.machine.plugman_home / "settled"
+    wait_until(lambda: project.ok("sync") and (any(notes.glob("*")) or not has("change times")))

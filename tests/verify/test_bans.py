@@ -20,7 +20,7 @@ from support.files import read_json, write
 from support.reports import found
 from support.tools import require
 from support.upstream import plugin_files
-from support.waiting import wait_until
+from support.waiting import sync_until_noted, wait_until
 
 BAD = {"id": "bad@m", "versions": "1.1.0", "reason": "steals tokens"}
 DIGEST = f"sha256:{'0' * 64}"
@@ -100,8 +100,7 @@ def test_a_malformed_entry_stops_the_command_and_the_others_still_bite(policy, i
 
 
 def test_a_ban_unloads_a_plugin_and_its_dependents_until_it_is_lifted(policy, installed):
-    home = installed.machine.plugman_home
-    wait_until(lambda: installed.ok("sync") and any(home.glob("settled/*")))
+    sync_until_noted(installed)
     policy(blockedPlugins=[BAD])
     assert "still loads" in installed.ok("list").err
     assert "it loads until you run `plugman sync`" in installed.fails("doctor").text

@@ -221,7 +221,7 @@ class Group:
         mine, shared, was = values.data_hash(), self.shared.data_hash(), owner.shared.get(DATA)
         if mine not in ("", shared, was) and shared not in ("", was):
             return  # Both have been written, so the project keeps its own.
-        if (owner.is_installed or mine) and (mine, shared) != (was, was):
+        if (mine, shared) != (was, was) if owner.is_installed else mine:
             yield partial(self._join_data, member, is_newer=mine not in ("", shared, was))
 
     def _join_data(self, member: Member, *, is_newer: bool) -> None:

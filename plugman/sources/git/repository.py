@@ -174,6 +174,8 @@ class Repository:
 
     def discard(self) -> NoReturn:
         """It holds nothing that cannot be fetched again."""
+        # Windows moves no folder that a process is in.
+        self.objects.restart()
         discard(self.folder, self.folder.parent / STAGING, self._options.home.path)
         raise StartOver(f"the local copy of {self.url}")
 
