@@ -122,6 +122,7 @@ def test_a_tree_that_git_itself_would_not_check_out(world, market, installed, na
 
 
 @pytest.mark.parametrize("pair", [("A.md", "a.md"), ("Dir/x", "dir/y"), ("e\u0301", "\u00e9")])
+@pytest.mark.needs("case")
 def test_names_that_collide_on_a_case_blind_disk(market, installed, pair):
     market.publish("twins", files=dict.fromkeys(pair, ""))
     assert "collide on a disk that ignores case" in installed.fails("install", "twins@m").err

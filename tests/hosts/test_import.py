@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from plugman.model import shell
 from support import claude
 from support.files import read_json, write
 from support.upstream import needs
@@ -172,7 +173,8 @@ def test_eject_names_a_local_marketplace_from_any_folder(world):
     write(project.path / "m", {".claude-plugin/marketplace.json": catalog, "a/commands/x.md": "x"})
     project.ok("marketplace", "add", "./m")
     project.ok("install", "a")
-    assert f"marketplace add {project.path / 'm'} " in project.at("m").ok("eject").out
+    folder = shell.quote(str(project.path / "m"))
+    assert f"marketplace add {folder} " in project.at("m").ok("eject").out
 
 
 @pytest.mark.parametrize("kind", ["renamed", "renamed, as its name is taken", "path", "inline"])

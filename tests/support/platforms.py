@@ -44,8 +44,15 @@ def _can_link():
         return link.is_symlink()
 
 
+def _tells_case():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a").touch()
+        return not Path(folder, "A").exists()
+
+
 _FEATURES = {
     "links": ("symbolic links", _can_link()),
+    "case": ("file names that differ only in case", _tells_case()),
     "modes": ("POSIX file modes", not WINDOWS),
     "sh": ("/bin/sh and scripts that start with #!", not WINDOWS),
     "signals": ("POSIX signals", not WINDOWS),
