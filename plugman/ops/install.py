@@ -9,7 +9,6 @@ from plugman.installer.changes import Changes
 from plugman.installer.editable import editable_entry
 from plugman.installer.transaction import changing
 from plugman.installer.unloading import unloading_on_failure
-from plugman.locking.addresses import plugin_at
 from plugman.locking.plan import Plan
 from plugman.locking.review import DEFAULT_APPROVAL, ApprovalOptions
 from plugman.model.errors import PlugmanError, UsageError
@@ -19,7 +18,6 @@ from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.filter import Filter
 from plugman.ops import personal
 from plugman.ops.revocations import refresh_revocations
-from plugman.ops.search import searchable
 from plugman.sources.parse import is_address
 from plugman.store.builtin import BUILTINS
 from plugman.store.claude_files import SHARED_SETTINGS
@@ -51,6 +49,8 @@ def install(
         asked = []
         for text in requests:
             if is_address(text):
+                from plugman.locking.addresses import plugin_at
+
                 id, range_ = plugin_at(plan.marketplaces, text, name), None
             else:
                 request = PluginRequest.parse(text, plan.manifest.marketplaces)
@@ -120,4 +120,6 @@ def _id_for(request: PluginRequest, plan: Plan, state: ProjectState) -> PluginId
     chosen = chosen or [id for id in declared_plugins(state.project) if id.name == request.name]
     if len(chosen) == 1:
         return chosen[0]
+    from plugman.ops.search import searchable
+
     return plan.marketplaces.locate(request.name, searchable(state))

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+
+from plugman.model.frozen import frozen
 
 _recordings: list["Inputs"] = []
 
 
-@dataclass
+@frozen
 class Inputs:
     paths: set[str] = field(default_factory=set)
     """They need not exist. One that ends with a separator is a folder whose names matter too."""
