@@ -17,6 +17,15 @@ def installed(market, project):
     return project
 
 
+@pytest.fixture
+def eight(market):
+    """The names of that many published plugins."""
+    for number in range(8):
+        market.stage(f"p{number}")
+    market.commit()
+    return list(market.entries)
+
+
 def seen_by(project, *arguments):
     result, seen = traced(project, *arguments)
     assert result.code == 0, result.text
@@ -47,32 +56,24 @@ def test_the_cache_serves_a_second_project_without_loading_any_backend(world, in
 
 
 @pytest.mark.needs("links")
-def test_sharing_with_a_second_project_saves_no_record_for_each_plugin(world, market):
-    for number in range(8):
-        market.stage(f"p{number}")
-    market.commit()
-
+def test_sharing_with_a_second_project_saves_no_record_for_each_plugin(world, market, eight):
     def saves(*names):
         first = world.project(market, machine=world.new_machine())
         first.ok("install", *(f"{name}@m" for name in names))
         paths = seen_by(second_project(world, first), "sync")["paths"]
         return sum(path.endswith("/owners.json") for path in paths)
 
-    one, *many = market.entries
+    one, *many = eight
     assert saves(one) == saves(*many)
 
 
-def test_claude_codes_folders_are_not_located_again_for_each_plugin(world, market):
-    for number in range(8):
-        market.stage(f"p{number}")
-    market.commit()
-
+def test_claude_codes_folders_are_not_located_again_for_each_plugin(world, market, eight):
     def lookups(*names):
         project = world.project(market, machine=world.new_machine())
         paths = seen_by(project, "install", *(f"{name}@m" for name in names))["paths"]
         return sum(path.endswith("/remote-settings.json") for path in paths)
 
-    one, *many = market.entries
+    one, *many = eight
     assert 0 < lookups(one) == lookups(*many)
 
 
