@@ -3,6 +3,8 @@ import os
 import shutil
 import time
 
+from plugman.model.reporter import Reporter
+from plugman.sources.mirror.writer import writing
 from support.files import read
 from support.mirrors import flip, inside, together
 from support.upstream import needs
@@ -184,3 +186,42 @@ def test_many_releases_do_not_cost_a_fetch_each(world, market, project):
     project.ok("mirror", "build", mirror := world.folder / "mirror", "--all", env=trace)
     assert held(mirror) == {"a": sorted(versions)}
     assert 0 < (world.folder / "trace").read_text().count("built-in: git fetch ") < 12
+
+
+def test_a_current_copy_that_is_not_held_is_fetched_once_with_or_without_a_version(
+    world, market, project
+):
+    far, mirror = world.repo("far"), world.folder / "mirror"
+    far.publish("far", tag="far--v1.0.0")
+    market.list("far", far.source)
+    market.release("near", "1.0.0")
+    project.ok("install", "far@m@^1", "near@m@^1")
+
+    def move_on(version):
+        market.stage("near", version)
+        market.list("far", far.source | {"sha": far.publish("far", version)})
+        project.ok("mirror", "build", mirror)
+
+    def fetches():
+        """Of a build on a machine with no cache."""
+        trace = world.new_folder("trace") / "git"
+        world.teammate(project).ok("mirror", "build", mirror, env={"GIT_TRACE": trace})
+        return trace.read_text().count("built-in: git fetch ")
+
+    move_on("2.0.0")
+    usual = fetches()
+    move_on(None)
+    assert fetches() == usual
+    assert held(mirror) == {"far": ["1.0.0"], "near": ["1.0.0"]}
+
+    # As plugman 0.2.0 recorded them.
+    before = (mirror / "index.json").read_bytes()
+    with writing(mirror, Reporter()) as writer:
+        for listing in writer.listings():
+            for table in (listing.marketplace.current, listing.versions.current):
+                for pointer in table.values():
+                    pointer.version = pointer.version or None
+        writer.commit()
+    inside(world.teammate(project), mirror).ok("sync")
+    assert [fetches() > usual, fetches() > usual] == [True, False]
+    assert (mirror / "index.json").read_bytes() == before

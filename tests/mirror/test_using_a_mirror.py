@@ -197,3 +197,18 @@ def test_a_mirror_of_locks_offers_older_releases_if_the_current_copy_is_out_of_r
         "far@m": "2.0.0",
         "lib@shared": "2.0.0",
     }
+
+
+def test_any_range_rules_out_a_current_copy_with_no_version(world, market, project):
+    market.release("a", "1.0.0")
+    market.publish("a", None)
+    project.ok("install", "a@m@^1")
+    project.ok("mirror", "build", mirror := world.folder / "mirror")
+    newcomer = inside(world.project(market, machine=world.new_machine()), mirror)
+    assert "the mirror does not have" in newcomer.fails("install", "a@m").err
+
+    newcomer.ok("install", "a@m@^1")
+
+    assert newcomer.lock.read_bytes() == project.lock.read_bytes()
+    for command in (["outdated"], ["info", "a@m@^1"]):
+        assert newcomer.ok(*command, "--json").json == project.ok(*command, "--json").json

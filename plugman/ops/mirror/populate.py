@@ -227,9 +227,9 @@ class Populator:
             content = self._index.content(task.resolved)
             pointer.digest = self._add(task.resolved, content, lambda _: store)
             if not task.is_release:
-                pointer.version = Plugin(
-                    task.resolved.id, content.tree, task.resolved.entry
-                ).version
+                plugin = Plugin(task.resolved.id, content.tree, task.resolved.entry)
+                # None would mean that nobody has looked, and the next build would fetch it again.
+                pointer.version = plugin.version or ""
         except Banned as error:
             # Clients pass over it, as they would upstream.
             task.table[task.key] = pointer.model_copy(update={"ban": error.message})
