@@ -1,7 +1,5 @@
 """Which of a plugin's releases a ban rules out, for the commands that only report."""
 
-from contextlib import suppress
-
 from plugman.context import ProjectState
 from plugman.installer.bans import withheld_entries
 from plugman.model.bans import Banned
@@ -10,19 +8,24 @@ from plugman.model.ids import PluginId
 from plugman.resolver.provider import Candidate, Provider
 
 
-def release_ban(state: ProjectState, provider: Provider, candidate: Candidate) -> str | None:
-    """Why the resolver would pass it over. It is fetched only if a digest may decide."""
-    bans = state.policy.bans
-    if ban := bans.judge_release(candidate.id, candidate.version, None):
-        return ban.verdict(candidate)
+def version_ban(
+    state: ProjectState, provider: Provider, id: PluginId, version: str, known: list[Candidate]
+) -> str | None:
+    """Why every known copy of a version is banned. They are fetched only if a digest may decide."""
+    bans, why = state.policy.bans, None
+    if ban := bans.judge_release(id, version, None):
+        return ban.verdict(f"{id} {version}")
     entries = [*bans.blocked, *(each for listed in bans.allowlists for each in listed.entries)]
     if any(each.digest for each in entries):
-        with suppress(PlugmanError):
+        for copy in (each for each in known if each.version == version):
             try:
-                provider.dependencies(candidate)
+                provider.dependencies(copy)
+                return None
             except Banned as error:
-                return error.message
-    return None
+                why = error.message
+            except PlugmanError:
+                return None
+    return why
 
 
 def locked_bans(state: ProjectState) -> dict[PluginId, str]:

@@ -20,7 +20,7 @@ from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.parts import component_names
 from plugman.model.plugin.plugin import Plugin
 from plugman.model.versions import ANY, SearchDepth, precedence
-from plugman.ops.banned_releases import locked_bans, release_ban
+from plugman.ops.banned_releases import locked_bans, version_ban
 from plugman.ops.search import searchable
 from plugman.resolver.candidates import Candidates
 from plugman.resolver.complete_search import Conflict, Constraint
@@ -74,16 +74,10 @@ def info(state: ProjectState, text: str) -> Info:
     known = candidates.known(id)
     with suppress(Invalid):
         known.append(provider.current(id))
-    # One version may have several copies, and is banned only if all are.
-    bans: dict[str | None, str | None] = {}
-    for each in known:
-        if bans.get(each.version, True):
-            bans[each.version] = release_ban(state, provider, each)
+    listed = [each.version for each in known]
     # The provider has no releases of a plugin whose catalog approves one commit.
-    for version, *_ in index.releases(market, entry, SearchDepth.RELEASES):
-        ban = state.policy.bans.judge_release(id, version, None)
-        bans.setdefault(version, ban.verdict(f"{id} {version}") if ban else None)
-    versions = sorted(filter(None, bans), key=precedence, reverse=True)
+    listed += [each.version for each in index.releases(market, entry, SearchDepth.RELEASES)]
+    versions = sorted(dict.fromkeys(filter(None, listed)), key=precedence, reverse=True)
     kinds = {
         "skills": parts.skills,
         "commands": parts.commands,
@@ -97,7 +91,7 @@ def info(state: ProjectState, text: str) -> Info:
         offered,
         locked,
         versions,
-        {version: why for version in versions if (why := bans[version])},
+        {v: why for v in versions if (why := version_ban(state, provider, id, v, known))},
         locked_bans(state).get(id) if locked else None,
         entry.fields | (plugin.manifest or {}),
         {kind: [part.name for part in found] for kind, found in kinds.items()},

@@ -17,7 +17,7 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.packages.locked import tree_changes
 from plugman.model.text import count
 from plugman.model.versions import SearchDepth, is_prerelease, precedence
-from plugman.ops.banned_releases import locked_bans, release_ban
+from plugman.ops.banned_releases import locked_bans, version_ban
 from plugman.policy.policy import PolicyViolation
 from plugman.resolver.candidates import Candidates
 from plugman.system.parallel import in_parallel
@@ -62,7 +62,8 @@ def outdated(state: ProjectState) -> list[OutdatedPlugin]:
         others.sort(key=lambda each: precedence(each.version), reverse=True)
         newer = (c for c in others if precedence(c.version) > precedence(best.version))
         stable = (c for c in newer if not is_prerelease(c.version))
-        newest = next((c for c in stable if not release_ban(state, provider, c)), best).version
+        unbanned = (c for c in stable if not version_ban(state, provider, id, c.version or "", [c]))
+        newest = next(unbanned, best).version
         offered = provider.examined(best).locked
         if offered.digest == locked.digest:
             # The project's patch and filter would make the same of it.

@@ -443,3 +443,32 @@ def test_a_plugin_from_a_folder_can_be_banned_whole(market, policy, project):
     assert "steals tokens" in project.ok("install", "good").err
     assert loading(project) == ["good"]
     project.ok("remove", "bad")
+
+
+def test_info_marks_a_version_only_if_every_copy_of_it_is_banned(policy, market, project):
+    market.release("kit", "1.0.0")
+    market.release("kit", "2.0.0")
+    project.ok("install", "kit")
+    released = {"id": "kit@m", "digest": project.lock_entries()["kit@m"]["digest"]}
+    market.publish("kit", "2.0.0", files={"README.md": "mended"})
+    project.ok("update")
+    current = {"id": "kit@m", "digest": project.lock_entries()["kit@m"]["digest"]}
+
+    for bans, marked in ([released], []), ([current], []), ([released, current], ["2.0.0"]):
+        policy(blockedPlugins=bans)
+        shown = project.ok("info", "kit", "--json").json
+        assert (shown["versions"], list(shown["banned"])) == (["2.0.0", "1.0.0"], marked)
+
+
+def test_info_marks_releases_other_than_the_approved_commit(policy, world, market, project):
+    far = world.repo("bad")
+    for version in ("1.0.0", "1.1.0", "2.0.0"):
+        commit = far.publish("bad", version, tag=f"bad--v{version}")
+    market.list("bad", far.source | {"sha": commit})
+    policy(blockedPlugins=[BAD, {"id": "bad@m", "digest": DIGEST}])
+
+    shown = project.ok("info", "bad", "--json").json
+
+    assert shown["versions"] == ["2.0.0", "1.1.0", "1.0.0"]
+    assert list(shown["banned"]) == ["1.1.0"]
+    assert shown["banned"]["1.1.0"].startswith("bad@m 1.1.0 is banned: steals tokens")
