@@ -17,7 +17,7 @@ from plugman.sources.mirror.writer import writing
 from plugman.store.home import Home
 from support.files import read, read_json, write
 from support.mirrors import Bucket, Nginx, recipe, running, together
-from support.publishers import Publisher, hours_pass
+from support.publishers import Publisher, hours_pass, when_answered
 from support.sites import Reply, Site
 from support.tools import require
 
@@ -110,6 +110,13 @@ def test_a_forged_or_stripped_index_is_refused(publisher, variables, tamper):
         assert "127.0.0.1" not in result.text
 
 
+def sync_from_an_older_index(laptop):
+    """It must fail, and say so."""
+    hours_pass(laptop)
+    older = "older than one seen before"
+    return when_answered(laptop, lambda: laptop.fails("sync"), lambda result: older in result.err)
+
+
 def test_an_older_index_is_refused_and_restores_nothing(publisher, variables, world):
     laptop = publisher.laptop(**variables)
     old = shutil.copytree(publisher.mirror, world.folder / "old")
@@ -118,10 +125,7 @@ def test_an_older_index_is_refused_and_restores_nothing(publisher, variables, wo
     replace_folder(publisher.mirror, old)
 
     assert "older than one seen before" in laptop.fails("update").err
-    hours_pass(laptop)
-    result = laptop.fails("sync")
-    assert "older than one seen before" in result.err
-    assert "It leaks tokens" in result.err
+    assert "It leaks tokens" in sync_from_an_older_index(laptop).err
     assert "older than one seen before" in publisher.fails("sign").err
 
 
@@ -147,9 +151,7 @@ def test_an_expired_mirror_still_revokes_and_cannot_be_rolled_back(publisher, wo
     assert "signature expired" in said and "It leaks tokens" in said
 
     replace_folder(publisher.mirror, old)
-    hours_pass(laptop)
-    said = laptop.fails("sync").err
-    assert "older than one seen before" in said and "It leaks tokens" in said
+    assert "It leaks tokens" in sync_from_an_older_index(laptop).err
     assert not any(path.is_symlink() for path in laptop.machine.plugman_home.glob("mirrors/**/*"))
 
 

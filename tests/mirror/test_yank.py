@@ -4,12 +4,13 @@ import shutil
 import socket
 
 import pytest
+import requests
 
 from support.faults import processes_of
 from support.files import write
-from support.mirrors import Nginx, inside, running
+from support.mirrors import Nginx, inside, running, together
 from support.platforms import needs
-from support.publishers import Publisher, hours_pass
+from support.publishers import Publisher, hours_pass, when_answered
 from support.starts import check, start
 from support.waiting import sync_until_noted, wait_until
 
@@ -37,8 +38,24 @@ def settle(project):
     sync_until_noted(project)
 
 
+def told(project, *arguments):
+    """The result of a command that asks the mirror, and must report the revocation."""
+    return when_answered(project, lambda: project.run(*arguments), lambda done: REASON in done.err)
+
+
+def request_count(nginx):
+    """Its one process has logged all earlier requests by the time that it answers another."""
+    with requests.Session() as session:
+        session.trust_env = False
+        session.get(f"{nginx.url}/barrier", verify=nginx.variables["PLUGMAN_CA_BUNDLE"])
+    return sum("/barrier" not in line for line in nginx.requests())
+
+
 def refused(project, *arguments, **options):
-    result = project.run(*arguments, **options)
+    assert_refused(project, project.run(*arguments, **options))
+
+
+def assert_refused(project, result):
     assert (result.code, REASON in result.err) == (1, True), result.text
     assert active(project) == ["other"]
 
@@ -72,20 +89,20 @@ def test_the_mirror_is_asked_once_an_hour(publisher, world):
     with running(Nginx(publisher.mirror, world.new_folder("nginx"))) as nginx:
         laptop = publisher.laptop(**nginx.variables)
         settle(laptop)
-        asked = len(nginx.requests())
+        asked = request_count(nginx)
         laptop.ok("sync")
         assert check(laptop, laptop.settings) == ""
-        assert len(nginx.requests()) == asked
+        assert request_count(nginx) == asked
 
         hours_pass(laptop)
-        for _ in range(2):
-            laptop.ok("sync")
-        assert len(nginx.requests()) == asked + 1
+        when_answered(laptop, lambda: laptop.ok("sync"), lambda _: request_count(nginx) > asked)
+        laptop.ok("sync")
+        assert request_count(nginx) == asked + 1
 
         publisher.yank()
         hours_pass(laptop)
         laptop.ok("sync", "--offline")
-        refused(laptop, "sync")
+        assert_refused(laptop, told(laptop, "sync"))
     hours_pass(laptop)
     refused(laptop, "sync")
     refused(laptop, "sync", "--offline")
@@ -93,20 +110,20 @@ def test_the_mirror_is_asked_once_an_hour(publisher, world):
 
 def test_a_silent_mirror_holds_neither_a_start_nor_a_sync(publisher, world):
     with running(Nginx(publisher.mirror, world.new_folder("nginx"))) as nginx:
-        laptop = publisher.laptop(**nginx.variables)
-        settle(laptop)
+        laptop, starting = (publisher.laptop(**nginx.variables) for _ in range(2))
+        for each in (laptop, starting):
+            settle(each)
+            # Longer than a test's command may take, so one that waited would fail.
+            each.machine.environment["PLUGMAN_TIMEOUT"] = "600"
+            hours_pass(each)
+    # Side by side, since each sits out the time that plugman gives a mirror.
     with socket.create_server(("127.0.0.1", nginx.port)):
-        # Longer than a test's command may take, so one that waited would fail.
-        laptop.machine.environment["PLUGMAN_TIMEOUT"] = "600"
-        hours_pass(laptop)
-        assert laptop.ok("sync").err == ""
-        hours_pass(laptop)
-        assert check(laptop, laptop.settings) == ""
-    wait_until(lambda: not processes_of(laptop.machine))
+        said = together(lambda: laptop.ok("sync").err, lambda: check(starting, starting.settings))
+        assert said == ["", ""]
 
     hours_pass(laptop, 8 * 24)
     check(laptop, laptop.settings)
-    wait_until(lambda: not processes_of(laptop.machine))
+    wait_until(lambda: not processes_of(laptop.machine) + processes_of(starting.machine))
     assert "could not ask the mirror what it has revoked" in laptop.ok("sync").err
     assert laptop.ok("sync").err == ""
 
@@ -124,7 +141,7 @@ def test_other_commands_that_load_plugins_ask_hourly_too(publisher, command):
     laptop.ok("sync")
     publisher.yank()
     hours_pass(laptop)
-    assert REASON in laptop.run(*command).err
+    assert REASON in told(laptop, *command).err
 
 
 def test_a_command_that_finds_no_other_release_says_why_and_unloads_it(publisher):
@@ -194,7 +211,8 @@ def test_nothing_brings_it_back(publisher, world):
     laptop.ok("cache", "prune")
     refused(laptop, "sync", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
     refused(laptop, "install", "lib@m@1.1.0", env={"PLUGMAN_MIRROR_FALLBACK": "1"})
-    refused(publisher.laptop(PLUGMAN_SEED_DIR=str(seed)), "sync")
+    seeded = publisher.laptop(PLUGMAN_SEED_DIR=str(seed))
+    assert_refused(seeded, told(seeded, "sync"))
 
 
 def test_it_outlives_build_and_prune_until_it_is_undone(publisher, world):
@@ -205,7 +223,7 @@ def test_it_outlives_build_and_prune_until_it_is_undone(publisher, world):
     refused(laptop, "sync")
     publisher.ok("yank", "lib@m@1.1.0", "--undo")
     hours_pass(laptop)
-    laptop.ok("sync")
+    when_answered(laptop, lambda: laptop.run("sync"), lambda done: done.code == 0)
     assert active(laptop) == ["app", "lib", "other"]
 
     publisher.yank()
@@ -217,7 +235,7 @@ def test_it_outlives_build_and_prune_until_it_is_undone(publisher, world):
         "other@m@1.0.0": (True, None),
     }
     hours_pass(laptop)
-    refused(laptop, "sync")
+    assert_refused(laptop, told(laptop, "sync"))
     publisher.ok("yank", "lib@m@1.1.0", "--undo")
     assert list(listed(publisher)) == ["other@m@1.0.0"]
 

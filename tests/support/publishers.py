@@ -3,6 +3,7 @@
 import os
 import time
 
+from plugman.ops.revocations import _PATIENCE_SECONDS
 from support.mirrors import inside
 from support.upstream import needs
 
@@ -44,3 +45,19 @@ def hours_pass(project, hours=1):
     for name in ("asked", "answered"):
         for stamp in project.machine.plugman_home.glob(f"mirrors/*/{name}"):
             os.utime(stamp, (then, then))
+
+
+def when_answered(project, command, until):
+    """The result of a command that is due to ask the mirror, once `until` holds for that result.
+
+    A command gives up on a slow answer, as on a busy machine, and is then run again. One that
+    ends too soon to have given up has no second chance.
+    """
+    for _ in range(10):
+        started = time.monotonic()
+        result = command()
+        if until(result):
+            return result
+        assert time.monotonic() - started >= _PATIENCE_SECONDS, result.text
+        hours_pass(project)
+    raise AssertionError(f"the mirror never answered in time: {result.text}")
