@@ -21,6 +21,8 @@ from plugman.store.project import Project
 from plugman.system.inputs import Inputs, being_recorded
 
 SEED_ALIAS_PREFIX = "plugman-seed-"
+SUSPENDED = "-suspended"
+"""Ends the key of an alias while managed settings name its plugin."""
 
 
 @frozen
@@ -138,3 +140,8 @@ def seed_alias(id: PluginId) -> PluginId:
 
 def is_seed_alias(id: str) -> bool:
     return split_id(id).marketplace.startswith(SEED_ALIAS_PREFIX)
+
+
+def placeholder_version(environment: str) -> str:
+    """A hidden name, so that a plugin that looks for itself in the host's cache passes it over."""
+    return f".{environment}"

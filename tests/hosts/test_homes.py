@@ -1,5 +1,6 @@
 """One checkout, seen from several homes; and one home, with several profiles."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from support import mcp_server
 from support.faults import processes_of
 from support.files import Link, hooks, read_json, write
-from support.starts import check
+from support.starts import check, start
 from support.terminal import trust
 from support.values import host_id
 from support.waiting import wait_until
@@ -29,7 +30,7 @@ def behaviour(project, root=""):
     proof = project.machine.home / "proof"
     proof.unlink(missing_ok=True)
     loaded = project.claude(run_code=True)
-    (plugin,) = loaded.plugins
+    (plugin,) = (each for each in loaded.plugins if each["name"] != "a-placeholder")
     assert any(part.startswith(root) for part in Path(plugin["path"]).parts)
     servers = [(each["name"], each["status"]) for each in loaded.event["mcp_servers"]]
     return loaded.skills, loaded.errors, servers, proof.exists() and proof.read_text()
@@ -120,6 +121,11 @@ def told(image):
     return check(image, image.settings, PATH="/usr/bin:/bin")
 
 
+def guarded(image, folder=None, **options):
+    start = image.at(folder or image.path)
+    return check(start, image.settings, guard=True, PATH="/usr/bin:/bin", **options)
+
+
 @pytest.mark.usefixtures("toy")
 class TestSeededImage:
     @pytest.fixture
@@ -147,17 +153,50 @@ class TestSeededImage:
         loaded = image.claude("--settings", f"{seed}/settings.json")
         assert [each["source"] for each in loaded.plugins] == ["a@m"]
 
-    def test_an_image_that_syncs_too_loads_one_copy(self, world, masking):
-        image = image_of(world, masking)
+    def test_an_image_that_syncs_too_disturbs_no_other(self, world, masking):
+        image, before = image_of(world, masking), masking.switches()
         image.ok("sync")
-        settings = masking.settings.read_bytes()
+        (inside := image.path / "src").mkdir()
 
-        assert behaviour(image, root="envs") == WORKS
+        assert masking.switches() == before
+        assert behaviour(image, root="envs") == behaviour(image.at(inside), root="envs") == WORKS
+        assert [each["source"] for each in image.run_claude().plugins] == [host_id(image)]
+        assert "loads 1 plugin" in image.ok("doctor", "--ask-host").out
+        assert "plugman-seed-" not in image.ok("list").text
+        other = image_of(world, masking)
+        assert (behaviour(other, root="seed"), told(other)) == (WORKS, "")
         for side in (masking, image):
             side.ok("verify")
             side.ok("sync")
-        assert masking.settings.read_bytes() == settings
-        assert "claude --settings" in told(image_of(world, masking))
+        assert masking.switches() == before
+
+    def test_what_the_catalog_declares_runs_once_in_an_image_that_syncs(
+        self, world, market, project
+    ):
+        market.publish("b", entry={"hooks": hooks('echo ran >> "$HOME/proof"')["hooks"]})
+        project.ok("install", "b@m")
+        image = image_of(world, project)
+        image.ok("sync")
+        assert image.claude(run_code=True).errors == []
+        assert (image.machine.home / "proof").read_text() == "ran\n"
+
+    @pytest.mark.parametrize("end", ["eject", "remove a", "cache prune"])
+    def test_a_placeholder_is_restored_and_leaves_with_its_project(self, world, masking, end):
+        image = image_of(world, masking)
+        records = image.machine.claude_home / "plugins/installed_plugins.json"
+        image.ok("sync")
+        (folder,) = records.parent.glob("cache/plugman-seed-*/a/.*")
+        shutil.rmtree(folder)
+        assert "the seed's copy loads too" in image.fails("verify").text
+        image.ok("sync")
+        image.ok("verify")
+        assert "plugman-seed-" in records.read_text()
+
+        if end == "cache prune":
+            shutil.rmtree(image.path)
+            image = image.at(world.new_folder("elsewhere"))
+        image.ok(*end.split())
+        assert "plugman-seed-" not in records.read_text()
 
     def test_a_home_with_no_copy_to_mask_leaves_the_alias(self, world, project):
         write(project.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": True}}})
@@ -169,7 +208,10 @@ class TestSeededImage:
 
     def test_the_alias_is_no_plugin_and_is_on_only_while_its_plugin_is(self, masking):
         def aliases():
-            return [on for id, on in masking.switches().items() if "plugman-seed-" in id]
+            found = [on for id, on in masking.switches().items() if "plugman-seed-" in id]
+            is_guarded = masking.settings.exists() and "-suspended" in masking.settings.read_text()
+            assert is_guarded == bool(found)
+            return found
 
         assert aliases() == [True]
         for command in (["list"], ["import", "--local"], ["doctor"]):
@@ -204,6 +246,57 @@ class TestSeededImage:
 
         assert "a@m 1.0.0 is banned" in said or "still syncing" in said
         assert image.claude().names == []
+        # The machine has no such ban, so it switches the alias on again.
+        masking.run("sync")
+        assert image.claude().skills == []
+
+    @pytest.mark.parametrize("forced", [True, False])
+    def test_with_no_plugman_the_alias_follows_managed_settings(self, world, masking, forced):
+        image, before = image_of(world, masking), masking.switches()
+        manage(world, image, {"enabledPlugins": {"a@m": forced}})
+
+        assert any("Run /reload-plugins" in each for each in start(image)[0])
+
+        for command in ("verify", "sync"):
+            masking.ok(command)
+        assert (image.claude().names, guarded(image), told(image)) == ([], "", "")
+
+        manage(world, image, {})
+        assert "Run /reload-plugins" in guarded(image)
+        assert image.claude().skills == ["a:v1-0-0"]
+        assert masking.switches() == before
+
+    def test_the_guard_heeds_only_a_switch_of_the_published_id(self, world, masking):
+        image, before = image_of(world, masking), masking.settings.read_bytes()
+        (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
+        for settings in (
+            {"enabledPlugins": dict.fromkeys(["aa@m", "a@mm", "a@other"], False)},
+            {"enabledPlugins": {"a@m": False, alias: True}},
+            {"pluginConfigs": {"a@m": {"options": {}}}},
+        ):
+            manage(world, image, settings)
+            assert (guarded(image), masking.settings.read_bytes()) == ("", before)
+
+    @pytest.mark.parametrize("place", ["subfolder", "worktree"])
+    @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+    def test_the_guard_finds_the_main_checkout_s_settings(self, world, masking, place, shell):
+        image, folder = image_of(world, masking), masking.path / "in here"
+        masking.commit()
+        masking.git(
+            "worktree", "add", "--quiet", "--detach", folder
+        ) if place == "worktree" else folder.mkdir()
+        manage(world, image, {"enabledPlugins": {"a@m": False}})
+
+        assert "Run /reload-plugins" in guarded(image, folder, shell=shell)
+        assert [id for id in masking.switches() if id.endswith("-suspended")]
+
+    def test_a_checkout_that_shares_the_settings_leaves_the_alias(self, world, masking):
+        masking.commit()
+        masking.git("clone", "--quiet", ".", world.folder / "second")
+        second, before = masking.at(world.folder / "second"), masking.settings.read_bytes()
+        write(second.path, {".claude/settings.local.json": Link(str(masking.settings))})
+        second.ok("sync")
+        assert masking.settings.read_bytes() == before
 
     def test_with_no_plugman_the_user_is_told_of_an_unmanaged_alias(self, world, masking):
         image = image_of(world, masking)

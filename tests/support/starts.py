@@ -83,18 +83,22 @@ def message(output):
     return text
 
 
-def command_in(settings):
-    (group,) = read_json(settings)["hooks"]["SessionStart"]
-    return group["hooks"][0]["command"]
+def command_in(settings, guard=False):
+    """The start-up hook, or the one that guards a seed's aliases."""
+    commands = (
+        each["hooks"][0]["command"] for each in read_json(settings)["hooks"]["SessionStart"]
+    )
+    (command,) = (each for each in commands if ("hook session-start" in each) != guard)
+    return command
 
 
-def check(project, settings=None, shell="/bin/sh", **variables):
+def check(project, settings=None, shell="/bin/sh", guard=False, **variables):
     """Run the hook as the host would."""
     needs("sh")
     everything = project.machine.variables(variables)
     environment = {k: v for k, v in everything.items() if variables.get(k, v) is not None}
     done = subprocess.run(
-        [shell, "-c", command_in(settings or project.path / ".claude/settings.json")],
+        [shell, "-c", command_in(settings or project.path / ".claude/settings.json", guard)],
         cwd=project.path,
         env=environment,
         capture_output=True,

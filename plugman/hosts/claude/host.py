@@ -8,9 +8,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from plugman.hosts.base import Caveat, Host, Target, is_project_id, split_id
+from plugman.hosts.base import (
+    Caveat,
+    Host,
+    Target,
+    is_project_id,
+    is_seed_alias,
+    seed_alias,
+    split_id,
+)
 from plugman.hosts.claude import launch
+from plugman.hosts.claude.alias_guard import has_guard, set_guard
 from plugman.hosts.claude.cache_links import CacheLinks
+from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.registry import Registry, read_list
 from plugman.hosts.claude.scope import Scope
 from plugman.hosts.claude.start_hook import StartCheck
@@ -39,6 +49,7 @@ class ClaudeCode(Host):
         self._files = ClaudeFiles.locate()
         self._scope = Scope(target, self._files)
         self._registry = Registry(target, self._files)
+        self._placeholders = Placeholders(target, self._files)
         self._start_check = StartCheck(self._environment, self._scope, self._files)
 
     @classmethod
@@ -60,7 +71,10 @@ class ClaudeCode(Host):
                 self._registry.register(selection)
             if not self._scope.outranked_by(selection):
                 self._scope.register_with_main()
-            switches.write(self._wanted(selection), tidy=False)
+            self._placeholders.add(self._seeded_aliases(selection))
+            switches.write(wanted := self._wanted(selection), tidy=False)
+            if _needs_guard(wanted):
+                set_guard(self._scope.settings, True)
         self._warn_of_change(selection)
 
     def finish(self, selection: Selection) -> None:
@@ -68,7 +82,9 @@ class ClaudeCode(Host):
             # A project's stays, since the next pull may bring plugins.
             if self._project.is_global and not selection:
                 self._start_check.uninstall()
-            switches.write(self._wanted(selection), tidy=True)
+            set_guard(self._scope.settings, _needs_guard(wanted := self._wanted(selection)))
+            switches.write(wanted, tidy=True)
+            self._placeholders.update(self._seeded_aliases(selection))
             self._registry.update(selection)
             if selection:
                 self._start_check.install()
@@ -80,23 +96,33 @@ class ClaudeCode(Host):
     def forget(self) -> None:
         with self._exclusive():
             self._registry.update({})
+            self._placeholders.update([])
 
     def is_up_to_date(self, selection: Selection) -> bool:
-        checkout = self._scope.checkout
+        checkout, wanted = self._scope.checkout, self._wanted(selection)
         return (
-            not self.check(selection)
+            not self._problems(selection, wanted)
             and self._registry.is_up_to_date(selection)
+            and self._placeholders.are_exactly(self._seeded_aliases(selection))
+            and has_guard(self._scope.settings) == _needs_guard(wanted)
             and (not selection or self._start_check.is_up_to_date())
-            and self._switches(HostState.load(self._environment)).is_tidy(self._wanted(selection))
+            and self._switches(HostState.load(self._environment)).is_tidy(wanted)
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))
         )
 
     def check(self, selection: Selection) -> list[Diagnostic]:
+        return self._problems(selection, self._wanted(selection))
+
+    def _problems(self, selection: Selection, wanted: dict[str, bool]) -> list[Diagnostic]:
         switches = self._switches(HostState.load(self._environment))
-        problems = switches.problems(selection, self._wanted(selection))
+        problems = switches.problems(selection, wanted)
         if selection and not self._registry.is_registered():
             message = f"`{self._files.known_marketplaces}` does not list the environment"
             problems.append(Diagnostic("host", message))
+        if on := {id for id, is_on in switches.read().items() if is_on and is_seed_alias(id)}:
+            on = on.intersection(self._seeded_aliases(selection)) - self._placeholders.aliases()
+            twice = (id for id in selection if str(seed_alias(id)) in on)
+            problems += [Diagnostic("host", "the seed's copy loads too", id) for id in twice]
         return problems
 
     def advise(self, selection: Selection) -> None:
@@ -106,7 +132,7 @@ class ClaudeCode(Host):
     def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
         files, home = self._files, self._environment.home
         inputs.add(files.known_marketplaces, files.install_records, Launcher(files).path)
-        inputs.add(*CacheLinks(files, self._environment).paths())
+        inputs.add(*CacheLinks(files, self._environment).paths(), *self._placeholders.paths())
         # Its masks tell a switch of the user's from one of plugman's.
         inputs.add(HostState.load(Environment(home, GLOBAL_NAME)).path)
         ids = (id for file in self._scope.merged_files() for id in enabled_plugins(file))
@@ -183,7 +209,12 @@ class ClaudeCode(Host):
             state.masked = HostState.load(old).masked | state.masked
 
     def _wanted(self, selection: Selection) -> dict[str, bool]:
-        return {} if self._scope.outranked_by(selection) else self._scope.switches(selection)
+        other = self._scope.outranked_by(selection)
+        return self._scope.aliases_of(other) if other else self._scope.switches(selection)
+
+    def _seeded_aliases(self, selection: Selection) -> list[str]:
+        aliases = self._scope.seeded_aliases(selection)
+        return [] if not aliases or self._scope.outranked_by(selection) else aliases
 
     def _switches(self, state: HostState) -> EnabledPlugins:
         return EnabledPlugins(
@@ -201,6 +232,10 @@ class ClaudeCode(Host):
             if self._scope.checkout:
                 self._scope.checkout.exclude(_IGNORED_BY_GIT)
             yield state, switches
+
+
+def _needs_guard(switches: dict[str, bool]) -> bool:
+    return any(on and is_seed_alias(id) for id, on in switches.items())
 
 
 def _loaded(selection: Selection) -> set[tuple[str, str]]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from plugman.hosts.base import is_project_id
+from plugman.hosts.base import is_project_id, is_seed_alias
 from plugman.model.documents import as_object, parse_json_object
 from plugman.model.errors import PlugmanError
 from plugman.model.tree.digest import fingerprint
@@ -14,8 +14,6 @@ from plugman.store.environment import Environment
 from plugman.store.fast_path import LAUNCHED
 from plugman.system.atomic import write_file
 
-"""Names the environment, so that the start-up check knows that this is no plain start."""
-
 
 def command(environment: Environment, switches: Mapping[str, bool], rest: list[str]) -> list[str]:
     here = Path.cwd()
@@ -23,11 +21,13 @@ def command(environment: Environment, switches: Mapping[str, bool], rest: list[s
     roots = [here, *([checkout.main_root] if checkout and checkout.main_root else [])]
     switched = [id for root in roots for id in enabled_plugins(root / LOCAL_SETTINGS)]
     others = {id: False for id in switched if is_project_id(id)}
+    ours = others | dict(switches)
+    ours |= dict.fromkeys(filter(is_seed_alias, [*switched, *switches]), False)
     # Only the last `--settings` counts, so the user's own has to be merged with ours.
     given, rest = _take_settings(rest)
     from_file = not given.lstrip().startswith("{")
     settings = parse_json_object(_read(given) if from_file else given, "--settings")
-    settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | others | dict(switches)
+    settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | ours
     settings["env"] = as_object(settings.get("env")) | {LAUNCHED: environment.name}
     text = json.dumps(settings)
     if from_file:

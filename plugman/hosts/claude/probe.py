@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from plugman.hosts.base import is_seed_alias, placeholder_version
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.errors import PlugmanError
 from plugman.system.programs import find_program, run_captured, safe_environment
@@ -41,9 +42,13 @@ def probe(folder: Path) -> ProbeResult:
     copies = (LoadedCopy(str(each.get("source")), Path(str(each.get("path")))) for each in plugins)
     return ProbeResult(
         str(event.get("claude_code_version")),
-        [each for each in copies if not each.id.endswith("@builtin")],
+        [each for each in copies if not (each.id.endswith("@builtin") or _is_placeholder(each))],
         {str(each.get("plugin")): str(each.get("message")) for each in errors},
     )
+
+
+def _is_placeholder(copy: LoadedCopy) -> bool:
+    return is_seed_alias(copy.id) and copy.folder.name.startswith(placeholder_version(""))
 
 
 def listed_switches(folder: Path) -> dict[str, bool]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from plugman.hosts.base import Target, split_id
+from plugman.hosts.base import Target, placeholder_version, split_id
 from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.enabled_plugins import declare
 from plugman.model.documents import Json, as_list, as_object, pretty_json
@@ -96,24 +96,26 @@ class Registry:
         name = self._environment.name
         old = as_object(document.get("plugins"))
         records = {id: each for id, each in old.items() if split_id(id).marketplace != name}
-        root = None if self._project.is_global else str(self._project.root)
+        root = None if self._project.is_global else self._project.root
         for locked, enabled, _ in selection.values():
             if not enabled:
                 continue
             id = f"{locked.id.name}@{name}"
-            facts = {
-                "scope": "local" if root else "user",
-                **({"projectPath": root} if root else {}),
-                "installPath": str(self._environment.place_of(locked)),
-                "version": locked.version or "unknown",
-            }
+            record = new_record(root, self._environment.place_of(locked), locked.version)
+            facts = {key: record[key] for key in record.keys() - {"installedAt", "lastUpdated"}}
             # The host adds records of its own for subfolders and worktrees.
             listed = as_list(old.get(id))
             if not any(facts.items() <= as_object(each).items() for each in listed):
-                listed = [facts | {"installedAt": _now(), "lastUpdated": _now()}]
+                listed = [record]
             records[id] = listed
         if records != old:
             document.update(version=2, plugins=records)
+
+
+def new_record(project: Path | None, folder: Path, version: str | None) -> Json:
+    scope = {"scope": "local", "projectPath": str(project)} if project else {"scope": "user"}
+    times = dict.fromkeys(("installedAt", "lastUpdated"), _now())
+    return scope | {"installPath": str(folder), "version": version or "unknown"} | times
 
 
 def registered_home(folder: Path) -> Home | None:
@@ -137,8 +139,14 @@ def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
 
     def drop_records(document: Json) -> None:
         records = as_object(document.get("plugins")) if document.get("version", 2) == 2 else {}
-        for id in [id for id in records if split_id(id).marketplace in environments]:
-            del records[id]
+        placeholders = [*map(placeholder_version, environments)]
+        for id in [*records]:
+            listed = as_list(records[id])
+            kept = [each for each in listed if as_object(each).get("version") not in placeholders]
+            if kept != listed:
+                records[id] = kept
+            if split_id(id).marketplace in environments or (listed and not kept):
+                del records[id]
 
     def drop_marketplaces(known: Json) -> None:
         for name in environments:

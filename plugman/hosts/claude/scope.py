@@ -14,7 +14,15 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from plugman.hosts.base import Target, is_project_id, is_seed_alias, safe_path, seed_alias, split_id
+from plugman.hosts.base import (
+    SUSPENDED,
+    Target,
+    is_project_id,
+    is_seed_alias,
+    safe_path,
+    seed_alias,
+    split_id,
+)
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_object
@@ -74,25 +82,36 @@ class Scope:
     def _seed_aliases(
         self, selection: Selection, off: list[PluginId], wanted: dict[str, bool], state: HostState
     ) -> dict[str, bool]:
-        """One for each enabled plugin whose published id this home or another masks.
-
-        A home that has the seed turns it off for good, or it would load beside the environment.
-        """
+        """One for each enabled plugin whose published id this home or another masks."""
         table, aliases = enabled_plugins(self.settings), {}
         for id, each in selection.items():
             key, alias = str(id), str(seed_alias(id))
+            if alias not in table and alias + SUSPENDED in table:
+                alias += SUSPENDED
             is_off_by_others = table.get(key) is False and key not in state.masked
             if not (alias in table if is_off_by_others else key in wanted):
                 continue
-            if table.get(alias) is False or self._is_seeded(alias):
+            if table.get(alias) is False:
                 aliases[alias] = False
             elif each.enabled and id not in off:
                 aliases[alias] = True
         return aliases
 
-    def _is_seeded(self, alias: str) -> bool:
-        """Whether a seed offers it in this home. The host lists a seed only at its next start."""
-        name = split_id(alias).marketplace
+    def seeded_aliases(self, selection: Selection) -> list[str]:
+        """Those that would load here beside the environment, once any home switches them on."""
+        if self._project.is_global:
+            return []
+        aliases = [str(seed_alias(id)) for id in selection]
+        seeded = set(filter(self._is_seeded, {split_id(each).marketplace for each in aliases}))
+        return [each for each in aliases if split_id(each).marketplace in seeded]
+
+    def aliases_of(self, other: Path) -> dict[str, bool]:
+        """Another checkout's, if it reaches the same settings file."""
+        table = enabled_plugins(self.settings) if self._has_settings_of(other) else {}
+        return {id: bool(on) for id, on in table.items() if is_seed_alias(id)}
+
+    def _is_seeded(self, name: str) -> bool:
+        """Whether a seed here has this marketplace. The host lists it only at its next start."""
         catalogs = [each / "marketplaces" / name for each in seed_folders()]
         if inputs := being_recorded():
             inputs.add(*catalogs)
@@ -144,7 +163,7 @@ class Scope:
             names = host_names(selection)
             for id in switched_on(self.main_root / LOCAL_SETTINGS):
                 name, marketplace = split_id(id)
-                if is_seed_alias(id) and not self._is_seeded(id):
+                if is_seed_alias(id) and not self._is_seeded(marketplace):
                     continue
                 if marketplace != self._environment.name and (
                     self._is_listed(marketplace) if is_project_id(id) else name in names
@@ -174,10 +193,13 @@ class Scope:
     def _sharer(self, name: str) -> Path | None:
         """The environment's project, if it is another that reaches the same settings file."""
         root = Environment(self._environment.home, name).project
-        if root and root.resolve() != self._project.root and self._is_listed(name):
-            with suppress(OSError):
-                return root if self.settings.samefile(root / LOCAL_SETTINGS) else None
-        return None
+        is_other = root and root.resolve() != self._project.root and self._is_listed(name)
+        return root if root and is_other and self._has_settings_of(root) else None
+
+    def _has_settings_of(self, root: Path) -> bool:
+        with suppress(OSError):
+            return self.settings.samefile(root / LOCAL_SETTINGS)
+        return False
 
     def register_with_main(self) -> None:
         """So that the main checkout, if it gains plugins, masks this project's copies of them."""

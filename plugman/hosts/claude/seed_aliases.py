@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from plugman.hosts.base import Target, is_seed_alias, safe_path
+from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope, seed_folders
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
@@ -18,12 +19,14 @@ from plugman.system.json_edit import edit_json
 class SeedAliases:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._scope = Scope(target, ClaudeFiles.locate())
+        self._scope = Scope(target, files := ClaudeFiles.locate())
+        self._placeholders = Placeholders(target, files)
 
     def enabled(self) -> set[str]:
         files = self._scope.merged_files()
         merged = {id: on for path in files for id, on in enabled_plugins(path).items()}
-        return {id for id, on in merged.items() if on and is_seed_alias(id)}
+        on = {id for id, is_on in merged.items() if is_on and is_seed_alias(id)}
+        return on - self._placeholders.aliases()
 
     def locks(self) -> list[Lockfile]:
         """What each seed holds, which may differ from the checkout's lock."""
@@ -36,12 +39,13 @@ class SeedAliases:
         return found
 
     def switch_off(self, aliases: list[str]) -> None:
-        """In the file that outranks the others."""
+        """In the checkout, since this home may not last; and here, since another may undo that."""
 
         def change(settings: Json) -> None:
-            table = as_object(settings.get("enabledPlugins"))
-            settings["enabledPlugins"] = table | dict.fromkeys(aliases, False)
+            for alias in aliases:
+                as_object(settings.get("enabledPlugins")).pop(alias, None)
 
         root = self._scope.main_root or self._target.project.root
         with host_files_lock(self._target.environment.home, self._target.reporter):
+            self._placeholders.add(aliases)
             edit_json(safe_path(root, LOCAL_SETTINGS), change)

@@ -19,6 +19,7 @@ from plugman.store.environment import Environment
 from plugman.store.launcher import SHELL_NOTICE, Launcher, shell_command
 from plugman.system.json_edit import edit_json, read_json
 
+STARTS = "startup|resume|clear"
 _ARGUMENTS = "hook session-start"
 _MISSING = (
     "This project locks its plugins with plugman, which is missing here or too old, so you may not "
@@ -36,7 +37,7 @@ _UNMANAGED_ALIAS = (
 )
 _REMOTE = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
 # An image runs Linux.
-_MANAGED = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {_REMOTE}'
+MANAGED_FILES = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {_REMOTE}'
 _ALIAS = f"@{SEED_ALIAS_PREFIX}[0-9a-f]*"
 _ALIASES_ON = f"""grep -os '[^"]*{_ALIAS}": *true' {LOCAL_SETTINGS} | cut -d'"' -f1 | tr '\\n' :"""
 _START = "; ".join(
@@ -45,7 +46,7 @@ _START = "; ".join(
         '[ -f plugman.toml ] && [ "$PLUGMAN_AUTO_SYNC" != 0 ] || exit 0',
         f"m='{_MISSING}'",
         f"for d in $CLAUDE_CODE_PLUGIN_SEED_DIR; do m='{_OTHER_SEED}'",
-        f"for a in $({_ALIASES_ON}); do set -- {_MANAGED}",
+        f"for a in $({_ALIASES_ON}); do set -- {MANAGED_FILES}",
         'grep -RqsF "\\"${a%@*}@" "$@" && ! grep -RqsF "$a" "$@" && '
         f"m='{_UNMANAGED_ALIAS}' && break 2; done",
         # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
@@ -61,7 +62,7 @@ _START = "; ".join(
 _END = f'f={SHELL_NOTICE}; [ ! -f "$f" ] || {{ cat "$f" >&2; rm "$f"; exit 1; }}'
 _GROUPS = {
     "SessionStart": {
-        "matcher": "startup|resume|clear",
+        "matcher": STARTS,
         "hooks": [{"type": "command", "command": _START, "timeout": 15}],
     },
     "SessionEnd": {"hooks": [{"type": "command", "command": _END}]},
@@ -103,22 +104,24 @@ def ejected_file(environment: Environment) -> Path:
 def has_hook(settings: Path) -> bool:
     """This version's."""
     values = read_settings(settings)
-    return all(group in (_groups(values, event) or []) for event, group in _GROUPS.items())
+    return all(group in (hook_groups(values, event) or []) for event, group in _GROUPS.items())
 
 
 def has_any_hook(settings: Path) -> bool:
-    groups = _groups(read_settings(settings), "SessionStart") or []
+    groups = hook_groups(read_settings(settings), "SessionStart") or []
     return _without_ours(groups) != groups
 
 
-def is_only_hook(hooks: object) -> bool:
-    return hooks == {event: [group] for event, group in _GROUPS.items()}
+def are_all_ours(hooks: object, guard: Json) -> bool:
+    lists = [hook_groups({"hooks": hooks}, event) or [] for event in _GROUPS]
+    found = [group for groups in lists for group in groups if group != guard]
+    return as_object(hooks).keys() == _GROUPS.keys() and found == [*_GROUPS.values()]
 
 
 def require_editable(settings: Path) -> None:
     values = read_json(settings)
     for event in _GROUPS:
-        if _groups(values, event) is None:
+        if hook_groups(values, event) is None:
             raise Invalid(
                 f"`hooks` in `{settings}` must be an object, and its `{event}` a list",
                 "fix that file; plugman has left it as it is",
@@ -130,7 +133,7 @@ def add_hook(settings: Path) -> None:
 
     def change(values: Json) -> None:
         for event, group in _GROUPS.items():
-            if group not in (groups := _groups(values, event) or []):
+            if group not in (groups := hook_groups(values, event) or []):
                 values.setdefault("hooks", {})[event] = [*_without_ours(groups), group]
 
     require_editable(settings)
@@ -142,7 +145,7 @@ def remove_hook(settings: Path) -> None:
 
     def change(values: Json) -> None:
         for event in _GROUPS:
-            groups = _groups(values, event) or []
+            groups = hook_groups(values, event) or []
             if (kept := _without_ours(groups)) == groups:
                 continue
             values["hooks"][event] = kept
@@ -159,7 +162,7 @@ def remove_hook(settings: Path) -> None:
             settings.parent.rmdir()
 
 
-def _groups(settings: Json, event: str) -> list[object] | None:
+def hook_groups(settings: Json, event: str) -> list[object] | None:
     """None if the settings have something else in their place."""
     hooks = settings.get("hooks", {})
     groups = hooks.get(event, []) if isinstance(hooks, dict) else None
