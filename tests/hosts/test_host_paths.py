@@ -2,12 +2,14 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from plugman.hosts.claude.caveats import in_file_rule
 from support.files import Executable, hooks, read_json, write
 from support.platforms import needs
+from support.starts import converse
 from support.tools import require
 
 SEARCH = Executable(
@@ -30,9 +32,7 @@ def found(project):
 
 def test_a_plugin_that_looks_for_itself_in_the_cache_finds_the_locked_copy(world, market, project):
     release_searcher(market, "1.0.0")
-    native = world.project(machine=world.new_machine())
-    native.claude_cli("plugin", "marketplace", "add", market.repo)
-    native.claude_cli("plugin", "install", "a@m")
+    native = world.twin(project).install_natively(market.repo)
     cache = project.machine.claude_home / "plugins/cache"
 
     assert "warning" not in project.ok("install", "a@m").err
@@ -54,6 +54,16 @@ def test_another_version_that_it_could_find_is_named(market, project):
     release_searcher(market, "1.0.0")
     write(project.machine.claude_home, {"plugins/cache/m/a/2.0.0/mark": "2.0.0"})
     assert "cache/m/a/2.0.0" in project.ok("install", "a@m").err
+
+
+def test_the_native_copy_that_import_leaves_is_named_once_it_is_stale(market, project):
+    release_searcher(market, "1.0.0")
+    project.install_natively(market.repo, scope="project")
+    assert "cache/m/a" not in project.ok("import").err
+    release_searcher(market, "2.0.0")
+
+    assert "cache/m/a/1.0.0" in project.ok("update", "--yes").err
+    assert "cache/m/a/1.0.0" in project.fails("doctor").out
 
 
 @pytest.mark.parametrize(
@@ -104,21 +114,58 @@ def test_doctor_gives_the_rule_to_add(market, project, rule, added):
     project.ok("doctor")
 
 
-def test_import_gives_the_id_to_add(market, project):
+@pytest.mark.needs("sh")
+@pytest.mark.parametrize(
+    "rule", ["Read(~/.claude/plugins/**)", "Bash(CACHE/m/a/1.0.0/go.sh *)"], ids=["Read", "Bash"]
+)
+def test_the_rule_that_import_gives_allows_what_the_old_one_did(market, project, rule):
+    def is_allowed():
+        script = Path(project.claude().plugins[0]["path"], "go.sh")
+        inputs = {"Read": {"file_path": str(script)}, "Bash": {"command": f"{script} now"}}
+        tool = rule.partition("(")[0]
+        _, asked = converse(project, "--permission-mode", "default", call=(tool, inputs[tool]))
+        return "in-the-script" in asked
+
+    def allow(rule):
+        settings = read_json(path := project.machine.claude_home / "settings.json")
+        settings.setdefault("permissions", {"allow": []})["allow"].append(rule)
+        write(path.parent, {path.name: settings})
+
+    market.publish("a", files={"go.sh": Executable("#!/bin/sh\necho in-the-script\n")})
+    project.install_natively(market.repo, scope="project")
+    allow(rule.replace("CACHE", f"{project.machine.claude_home}/plugins/cache"))
+    assert is_allowed()
+
+    (added,) = re.findall(r"add `(.*?)` to `permissions.allow`", project.ok("import").err)
+
+    assert not is_allowed()
+    allow(json.loads(added))
+    assert is_allowed()
+
+
+def test_import_and_doctor_give_the_id_to_add(market, project):
     market.publish("a")
-    project.claude_cli("plugin", "marketplace", "add", market.repo)
-    project.claude_cli("plugin", "install", "a@m")
+    project.install_natively(market.repo)
     path = project.machine.claude_home / "settings.json"
     write(path.parent, {path.name: read_json(path) | {"prependPlugins": ["a@m"]}})
 
     said = project.ok("import", "--global").err
 
-    assert 'add `"a@plugman-user"` to `prependPlugins`' in said
+    fix = 'add `"a@plugman-user"` to `prependPlugins`'
+    assert fix in said
+    assert fix in project.fails("doctor", "--global").out
+    write(path.parent, {path.name: read_json(path) | {"prependPlugins": ["a@m", "a@plugman-user"]}})
+    project.ok("doctor", "--global")
 
 
 def test_hooks_that_managed_settings_forbid_are_named(world, market, project):
-    require("claude")
-    market.publish("a", files={"hooks/hooks.json": hooks()})
+    def hook_runs(project, settings):
+        # The Agent SDK's way to pass managed settings, which leaves the machine's alone.
+        (proof := project.machine.home / "proof").unlink(missing_ok=True)
+        project.claude("--managed-settings", json.dumps(settings), run_code=True)
+        return proof.exists()
+
+    market.publish("a", files={"hooks/hooks.json": hooks('touch "$HOME/proof"')})
     market.publish("b")
     write(
         managed := world.new_folder("managed"),
@@ -132,3 +179,7 @@ def test_hooks_that_managed_settings_forbid_are_named(world, market, project):
     settings = {"allowManagedHooksOnly": True, "enabledPlugins": {id: True}}
     write(managed, {"managed-settings.json": settings})
     assert "will not run" not in project.run("doctor").out
+
+    for each in (project, world.twin(project).install_natively(market.repo)):
+        assert not hook_runs(each, {"allowManagedHooksOnly": True})
+        assert hook_runs(each, {})

@@ -210,10 +210,19 @@ def test_the_commands_that_eject_prints_work(world, market, kind):
 def test_additional_marketplaces_are_imported(world, market):
     market.publish("a")
     project = world.project()
-    declared = {"additionalMarketplaces": {"m": {"source": market.source}}}
-    write(project.path, {".claude/settings.json": declared | {"enabledPlugins": {"a@m": True}}})
+    declared = {
+        "additionalMarketplaces": {"m": {"source": market.source}},
+        "enabledPlugins": {"a@m": True},
+    }
+    write(project.path, {".claude/settings.json": declared})
+    native = world.twin(project)
+    write(native.machine.claude_home, {"settings.json": declared})
+
     project.ok("import")
+
     assert project.versions() == {"a@m": "1.0.0"}
+    theirs = native.claude(env={"CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"})
+    assert project.claude().skills == theirs.skills == ["a:v1-0-0"]
 
 
 def test_it_fails_if_nothing_can_be_locked(market, user):

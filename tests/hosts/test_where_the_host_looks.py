@@ -28,20 +28,22 @@ def subfolder(project, name="sub"):
 
 
 @pytest.mark.parametrize("in_home", [".git", "plugman.toml"])
-def test_the_user_s_home_is_no_project_of_the_folders_in_it(market, project, in_home):
-    home = project.at(project.machine.home)
-    if in_home == ".git":
-        git(home.path, "init", "--quiet")
-    else:
-        shutil.copy(project.manifest, home.path)
-    notes = subfolder(home, "notes")
+def test_the_user_s_home_is_no_project_of_the_folders_in_it(world, market, project, in_home):
+    home, other = (each.at(each.machine.home) for each in (project, world.twin(project)))
+    for each in (home, other):
+        if in_home == ".git":
+            git(each.path, "init", "--quiet")
+        else:
+            shutil.copy(project.manifest, each.path)
+    notes, native = subfolder(home, "notes"), subfolder(other, "notes")
 
+    native.install_natively(market.repo, scope="local")
     notes.ok("marketplace", "add", market.repo)
     notes.ok("install", "a@m")
 
     assert (notes.lock.exists(), home.lock.exists()) == (True, False)
-    assert loads(notes)
-    assert not loads(subfolder(notes))
+    assert (loads(notes), loads(subfolder(notes))) == (True, False)
+    assert (native.claude().names, subfolder(native).claude().names) == (["a"], [])
 
 
 @pytest.mark.parametrize("in_git", [True, False])
@@ -53,29 +55,38 @@ def test_a_start_in_a_subfolder(world, market, in_git):
 
     assert ("does not read the project's settings" not in said) == loads(inner) == in_git
     assert inner.run_claude().names == ["a"]
+    native = world.project(machine=world.new_machine(), in_git=in_git)
+    native.install_natively(market.repo, scope="local")
+    assert subfolder(native).claude().names == ["a"] * in_git
 
 
 @pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root gives files away")
 @pytest.mark.parametrize("entry", [".", ".git", ".claude"])
-def test_a_repository_that_another_user_owns(project, entry):
+def test_a_repository_that_another_user_owns(world, market, project, entry):
     project.ok("install", "a@m")
     project.machine.git_config("safe.directory", "*")
-    inner = subfolder(project)
-    os.chown(project.path / entry, 12345, 12345)
+    native = world.twin(project).install_natively(market.repo, scope="local")
+    for each in (project, native):
+        os.chown(each.path / entry, 12345, 12345)
 
-    assert (loads(project), loads(inner)) == (True, False)
+    assert (loads(project), loads(subfolder(project))) == (True, False)
+    assert (native.claude().names, subfolder(native).claude().names) == (["a"], [])
 
 
 @pytest.mark.parametrize("in_shell_too", [False, True])
-def test_the_plugin_folder_that_the_user_s_settings_name(world, project, in_shell_too):
-    variable = "CLAUDE_CODE_PLUGIN_CACHE_DIR"
-    write(project.machine.claude_home, {"settings.json": {"env": {variable: "~/elsewhere"}}})
-    if in_shell_too:
-        project.machine.environment = {variable: str(world.new_folder("plugins"))}
+def test_the_plugin_folder_that_the_user_s_settings_name(world, market, project, in_shell_too):
+    variable, native = "CLAUDE_CODE_PLUGIN_CACHE_DIR", world.twin(project)
+    for machine in (project.machine, native.machine):
+        write(machine.claude_home, {"settings.json": {"env": {variable: "~/elsewhere"}}})
+        if in_shell_too:
+            machine.environment = {variable: str(world.new_folder("plugins"))}
 
     project.ok("install", "a@m")
+    native.install_natively(market.repo)
 
     assert loads(project)
+    for each in (project, native):
+        assert (each.machine.home / "elsewhere/known_marketplaces.json").exists()
 
 
 @pytest.mark.needs("sh")

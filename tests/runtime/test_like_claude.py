@@ -13,7 +13,9 @@ from plugman.model.errors import PlugmanError
 from support import claude, mcp_server
 from support.files import skill, write
 from support.quirky_server import QUIRKS, declaration
+from support.starts import converse
 from support.waiting import until
+from support.world import PLUGMAN
 
 TOOLS = ["roots", "sleep", "value"]
 # `plugman serve`, whose clock runs a hundred times as fast from when a file exists.
@@ -39,8 +41,8 @@ def serving(project, *, launch=("-m", "plugman"), env=None, **options):
     return Client(server, cache=None, **options)
 
 
-def native(project, folder=""):
-    return claude.session(project.path / folder, project.machine.variables(), run_code=True)
+def native(project, *arguments):
+    return claude.session(project.path, project.machine.variables(), *arguments, run_code=True)
 
 
 def test_a_faulty_list_costs_no_tools(install, project):
@@ -57,6 +59,14 @@ def test_a_faulty_list_costs_no_tools(install, project):
     with native(project) as loaded:
         tools = {name for name in loaded.event["tools"] if name.startswith("mcp__")}
     assert tools == {f"mcp__plugin_kit_{quirk}__{tool}" for quirk in quirks for tool in TOOLS}
+
+
+@pytest.mark.anyio
+async def test_the_tools_of_a_server_with_a_faulty_list_can_be_called(connect):
+    quirks = QUIRKS.keys() - {"resources-silent"}
+    async with connect({quirk: declaration(quirk, VALUE=quirk) for quirk in quirks}) as hub:
+        for quirk in quirks:
+            assert json.loads((await hub[quirk].call_tool("value")).content[0].text) == quirk
 
 
 @pytest.mark.anyio
@@ -143,6 +153,18 @@ async def test_serve_passes_on_instructions(install, project, mode):
         assert "instructions" not in [tool.name for tool in (await client.list_tools()).tools]
 
 
+def test_the_model_gets_instructions_through_serve_as_it_does_natively(world, market, project):
+    market.publish("kit", mcpServers={"s": declaration(INSTRUCTIONS="Read the toy first.")})
+    project.ok("install", "kit@m")
+    serve = {"mcpServers": {"plugman": {"command": PLUGMAN[0], "args": [*PLUGMAN[1:], "serve"]}}}
+
+    _, ours = converse(project, "--strict-mcp-config", "--mcp-config", json.dumps(serve))
+    _, theirs = converse(world.twin(project).install_natively(market.repo, "kit@m"))
+
+    assert ours.count("Read the toy first.") == theirs.count("Read the toy first.") == 1
+    assert "mcp__plugin_kit" not in ours
+
+
 @pytest.mark.anyio
 async def test_instructions_that_do_not_fit_are_shared_out_and_can_be_read_whole(install, project):
     install(mcpServers={name: declaration(name, INSTRUCTIONS=name * 2000) for name in "ab"})
@@ -180,7 +202,8 @@ def test_skill_overrides_apply_to_all_but_plugins(world, install, project):
 )
 def test_an_administrator_can_allow_only_plugins(world, install, project, managed, lock, locked):
     install(mcpServers={"s": declaration()}, files={"skills/p/SKILL.md": skill("About", "x")})
-    write(managed, {"managed-settings.json": {"strictPluginOnlyCustomization": lock}})
+    settings = {"strictPluginOnlyCustomization": lock}
+    write(managed, {"managed-settings.json": settings})
     for folder, name in [(managed, "admin"), (world.machine.home, "own"), (project.path, "team")]:
         write(folder, {f".claude/commands/{name}.md": "x"})
     # The same command line as the plugin's, which it must not suppress once it is ruled out.
@@ -192,3 +215,8 @@ def test_an_administrator_can_allow_only_plugins(world, install, project, manage
     assert {each.source for each in loaded.skills} == sources
     started = [each.name for each in loaded.servers if each.state == "pending"]
     assert started == ["plugin:kit:s" if "mcp" in locked else "own"]
+    # The Agent SDK's way to pass managed settings, which leaves the machine's alone.
+    with native(project, "--managed-settings", json.dumps(settings)) as theirs:
+        assert [each["name"] for each in theirs.event["mcp_servers"]] == started
+        typable = {"kit:p", "own", "team"} & set(theirs.event["slash_commands"])
+    assert typable == {"kit:p", "own", "team"} & {each.name for each in loaded.skills}

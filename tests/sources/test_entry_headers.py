@@ -1,4 +1,4 @@
-"""The `headers` of a catalog entry whose source is an archive."""
+"""The `headers` of an archive's catalog entry. Claude Code takes no archive from loopback."""
 
 from support.files import read, write
 from support.sites import Reply, zipped

@@ -7,7 +7,7 @@ import pytest
 
 from support.files import Executable, remove_tree, write
 from support.tools import PATH, require
-from support.upstream import plugin_files
+from support.upstream import needs, plugin_files
 
 
 @pytest.fixture
@@ -33,6 +33,11 @@ def test_a_repository_that_only_ssh_reaches(world, market, private, sshd):
     assert project.lock_entries()["a@m"]["marketplace"] == market.source
     assert project.claude().names == ["a"]
 
+    native = world.twin(project).install_natively("acme/m", scope="project")
+    assert native.claude().names == ["a"]
+    native.ok("import")
+    assert native.lock_entries() == project.lock_entries()
+
 
 @pytest.mark.parametrize("covers_the_cache", [False, True])
 def test_configuration_that_is_included_for_the_projects_folder(
@@ -49,6 +54,10 @@ def test_configuration_that_is_included_for_the_projects_folder(
         assert "credential helper" in elsewhere.fails("install", "a@m").err
     project.ok("install", "a@m")
     assert project.versions() == {"a@m": "1.0.0"}
+    # Claude Code clones into its own folder, so only a pattern that covers that serves it.
+    if covers_the_cache:
+        write((native := world.twin(project)).machine.home, {"work": login})
+        assert native.install_natively(market.url).claude().skills == project.claude().skills
 
 
 @pytest.mark.needs("sh")
@@ -62,6 +71,9 @@ def test_a_git_without_refetch(world, market, new_site):
     project.ok("marketplace", "add", f"{server.url}/acme/m.git", env=env)
     project.ok("install", "a@m", env=env)
     assert list(project.machine.plugman_home.glob("git/*/unfiltered"))
+    (native := world.twin(project)).machine.environment = env
+    native.install_natively(f"{server.url}/acme/m.git")
+    assert project.claude().skills == native.claude().skills == ["a:v1-0-0"]
 
 
 def as_sha256(repo):
@@ -86,6 +98,14 @@ def test_a_sha256_marketplace(world, market, project, protocol):
     project.ok("mirror", "build", mirror := world.folder / "mirror")
     market.go_down()
     world.teammate(project).ok("sync", env={"PLUGMAN_MIRROR": str(mirror)})
+
+
+def test_both_installers_take_a_sha256_marketplace(world, market, project):
+    as_sha256(market)
+    market.publish("a")
+    project.ok("install", "a@m")
+    native = world.twin(project).install_natively(market.url)
+    assert project.claude().skills == native.claude().skills == ["a:v1-0-0"]
 
 
 def test_a_repository_that_changes_its_object_format(market, project):
@@ -125,6 +145,17 @@ def test_a_folders_releases_need_no_file_transport(world, market, with_a_range):
     assert with_a_range.versions() == {"a@m": "1.0.0"}
     refused = world.project().fails("marketplace", "add", market.path.as_uri()).err
     assert "`protocol.file.allow`" in refused
+
+
+def test_a_dependency_s_range_holds_where_claude_code_cannot_read_the_tags(
+    world, market, with_a_range
+):
+    market.publish("app", dependencies=[needs("a", "^1")])
+    world.machine.git_config("protocol.file.allow", "never")
+    with_a_range.ok("install", "app@m")
+    native = world.twin(with_a_range).install_natively(market.path, "app@m")
+    assert with_a_range.claude().skills == ["a:v1-0-0", "app:v1-0-0"]
+    assert [each["type"] for each in native.claude().errors] == ["dependency-version-unsatisfied"]
 
 
 def test_a_folder_of_another_user_says_how_to_trust_it(world, market, with_a_range):

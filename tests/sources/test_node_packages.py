@@ -151,13 +151,9 @@ def test_they_wait_for_npm_and_are_then_repaired_without_it(locked_by_npm, world
     assert read(second.folder_of("a@m")) == read(file.parents[2])
 
 
-def installed_natively(world, market, verdaccio):
-    """The folder that Claude Code loads after its own installer."""
-    native = world.project(machine=world.new_machine())
-    write(native.machine.home, {".npmrc": verdaccio.npmrc})
-    native.claude_cli("plugin", "marketplace", "add", market.url)
-    native.claude_cli("plugin", "install", "a@m")
-    (plugin,) = native.claude().plugins
+def installed_natively(world, market, project):
+    """The folder that Claude Code loads after its own installer, on a machine like this one."""
+    (plugin,) = world.twin(project).install_natively(market.url).claude().plugins
     return Path(plugin["path"])
 
 
@@ -179,12 +175,10 @@ def test_a_stale_lockfile_costs_only_the_packages(
     assert f"a@m 1.0.0 lacks its Node packages: {cause}" in project.ok("install", "a@m").err
 
 
-def test_both_installers_load_a_plugin_with_a_stale_lockfile(
-    locked_by_npm, world, market, project, verdaccio
-):
+def test_both_installers_load_a_plugin_with_a_stale_lockfile(locked_by_npm, world, market, project):
     stale = DECLARED | {"dependencies": {"node-new": "1"}}
     market.publish("a", files=locked_by_npm | {"package.json": stale})
-    assert not (installed_natively(world, market, verdaccio) / "node_modules").exists()
+    assert not (installed_natively(world, market, project) / "node_modules").exists()
     project.ok("install", "a@m")
     assert project.claude().names == ["a"]
     assert "fix: its `package-lock.json` is out of date" in project.fails("doctor").out
@@ -204,11 +198,11 @@ def test_a_lockfile_made_with_legacy_peer_deps(author, world, market, project, v
     market.publish("a", files=author("npm --package-lock-only", files))
     project.ok("install", "a@m", "--strict")
     assert evaluate(project.folder_of("a@m"), "require('node-word')") == "2.0.0"
-    assert evaluate(installed_natively(world, market, verdaccio), "require('node-word')") == "2.0.0"
+    assert evaluate(installed_natively(world, market, project), "require('node-word')") == "2.0.0"
 
 
 @pytest.mark.parametrize("line", ["npm --package-lock-only", "bun"])
-def test_an_optional_peer_from_git_that_is_absent(author, market, project, verdaccio, line):
+def test_an_optional_peer_from_git_that_is_absent(author, world, market, project, verdaccio, line):
     peers = {
         "peerDependencies": {"far": "github:acme/far"},
         "peerDependenciesMeta": {"far": {"optional": True}},
@@ -218,6 +212,8 @@ def test_an_optional_peer_from_git_that_is_absent(author, market, project, verda
     market.publish("a", files=author(line, {"package.json": {"dependencies": {name: "1.0.0"}}}))
     project.ok("install", "a@m", "--strict")
     assert evaluate(project.folder_of("a@m"), f"require('{name}')") == "1"
+    # npm and bun install this. Claude Code gives the plugin no packages, and says nothing.
+    assert not (installed_natively(world, market, project) / "node_modules").exists()
 
 
 def test_a_plugin_from_npm_without_a_lockfile(world, market, project, verdaccio):
@@ -227,7 +223,9 @@ def test_a_plugin_from_npm_without_a_lockfile(world, market, project, verdaccio)
     assert cause in project.fails("install", "a@m", "--strict").err
     assert cause in project.ok("install", "a@m").err
     assert cause not in project.ok("sync").err
-    assert not (installed_natively(world, market, verdaccio) / "node_modules").exists()
+    write((teammate := world.teammate(project)).machine.home, {".npmrc": verdaccio.npmrc})
+    assert cause in teammate.ok("sync").err
+    assert not (installed_natively(world, market, project) / "node_modules").exists()
 
 
 def test_packages_that_a_plugin_installs_for_itself_stay(market, project):
@@ -275,16 +273,36 @@ def test_a_package_from_git_costs_only_the_packages(market, project):
 
 def listed(site, name, data, tarball):
     dist = {"integrity": integrity(data), "tarball": tarball}
-    site.put(f"/{name}", {"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"dist": dist}}})
+    versions = {"1.0.0": {"name": name, "version": "1.0.0", "dist": dist}}
+    site.put(f"/{name}", {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions})
     return {"npm_config_registry": site.url}
 
 
-def test_a_registry_that_lists_the_public_hosts_urls(market, project, site, new_site):
-    public, data = new_site(), packed(plugin_files("a"))
-    env = listed(site, "a", data, public.put("/a/-/a-1.0.0.tgz", data))
-    site.put("/a/-/a-1.0.0.tgz", data)
-    market.list("a", {"source": "npm", "package": "a"})
-    project.ok("install", "a@m", env=env)
+@pytest.mark.parametrize("kind", ["plugin", "package"])
+@pytest.mark.parametrize("lists", ["the public host's URL", "a URL of its own"])
+def test_both_installers_get_a_tarball_from_the_registry(
+    world, market, project, site, new_site, authority, kind, lists
+):
+    files = {"package.json": {"name": "x", "version": "1.0.0"}, "index.js": "module.exports = 1"}
+    data = packed(plugin_files("a", files=files))
+    public, usual = new_site(authority), "/x/-/x-1.0.0.tgz"
+    is_public = "public" in lists
+    url = public.put(usual, data) if is_public else site.put("/download/x", data)
+    site.put(usual, data if is_public else Reply(403))
+    project.machine.environment = listed(site, "x", data, url) | {
+        "NODE_EXTRA_CA_CERTS": authority.bundle,
+        # What npm does by default for the real public host.
+        "npm_config_replace_registry_host": "always",
+    }
+    if kind == "plugin":
+        market.list("a", {"source": "npm", "package": "x"})
+    else:
+        market.publish("a", files=one_package("x", integrity=integrity(data)))
+
+    project.ok("install", "a@m", "--strict")
+
+    for folder in (project.folder_of("a@m"), installed_natively(world, market, project)):
+        assert evaluate(folder, "require('./')" if kind == "plugin" else "require('x')") == "1"
     assert public.seen == []
 
 

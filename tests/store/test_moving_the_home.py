@@ -43,9 +43,7 @@ def test_the_default_on_macos_is_that_of_linux(monkeypatch, tmp_path):
 
 
 def test_any_command_moves_it_whole_and_the_hook_then_runs_as_natively(world, market, on_a_mac):
-    native = world.project(machine=world.new_machine())
-    native.claude_cli("plugin", "marketplace", "add", market.repo)
-    native.claude_cli("plugin", "install", "a@m")
+    native = world.twin(on_a_mac).install_natively(market.repo)
     assert (hook_runs(native), hook_runs(on_a_mac)) == (True, False)
     home = on_a_mac.machine.home
     before = read(home / FORMER)

@@ -42,6 +42,7 @@ class Seen(NamedTuple):
     path: str
     headers: dict
     status: int
+    body: bytes = b""
 
 
 class Reply(NamedTuple):
@@ -89,8 +90,9 @@ class Site(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        reply = self._reply()
-        self.server.seen.append(Seen(self.path, dict(self.headers), reply.status))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = self._reply(sent)
+        self.server.seen.append(Seen(self.path, dict(self.headers), reply.status, sent))
         self.send_response(reply.status)
         for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
             self.send_header(name, value)
@@ -122,9 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def _reply(self):
+    def _reply(self, sent):
         site = self.server
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if any(self.headers.get(name) != value for name, value in site.demands.items()):
             return Reply(401, {"WWW-Authenticate": 'Basic realm="test"'})
         found = site.files.get(self.path)

@@ -42,22 +42,19 @@ def start(project, *launcher):
 
 def printed(project, *arguments):
     """The stdout and stderr of a whole `claude -p`, which must succeed. The model says "ok"."""
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    events = {
-        "message_start": {"message": {"id": "m", "model": "m", "content": [], "usage": usage}},
-        "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
-        "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": "ok"}},
-        "content_block_stop": {"index": 0},
-        "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage},
-        "message_stop": {},
-    }
-    stream = "".join(
-        f"event: {kind}\ndata: {json.dumps({'type': kind} | rest)}\n\n"
-        for kind, rest in events.items()
-    )
+    done, _ = converse(project, *arguments)
+    return done.stdout, done.stderr
+
+
+def converse(project, *arguments, call=None):
+    """A whole `claude -p`, and its last request. The model first makes `call`, a tool and input."""
+    answers = [_answer({"type": "text", "text": ""}, "end_turn", type="text_delta", text="ok")]
+    if call:
+        block = {"type": "tool_use", "id": "t", "name": call[0], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+        answers.insert(0, _answer(block, "tool_use", **delta))
     model = Site()
-    answer = Reply(200, {"Content-Type": "text/event-stream"}, stream.encode())
-    model.put("/v1/messages?beta=true", answer)
+    model.put("/v1/messages?beta=true", answers)
     variables = claude.QUIET | {"ANTHROPIC_API_KEY": "none", "ANTHROPIC_BASE_URL": model.url}
     try:
         done = subprocess.run(
@@ -72,7 +69,24 @@ def printed(project, *arguments):
     finally:
         model.stop()
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout, done.stderr
+    return done, [each.body.decode() for each in model.seen if each.status == 200][-1]
+
+
+def _answer(block, stop_reason, **delta):
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    events = {
+        "message_start": {"message": {"id": "m", "model": "m", "content": [], "usage": usage}},
+        "content_block_start": {"index": 0, "content_block": block},
+        "content_block_delta": {"index": 0, "delta": delta},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": {"stop_reason": stop_reason}, "usage": usage},
+        "message_stop": {},
+    }
+    stream = "".join(
+        f"event: {kind}\ndata: {json.dumps({'type': kind} | rest)}\n\n"
+        for kind, rest in events.items()
+    )
+    return Reply(200, {"Content-Type": "text/event-stream"}, stream.encode())
 
 
 def message(output):

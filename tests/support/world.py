@@ -79,6 +79,15 @@ class World:
             project.manifest.write_text(text, newline="\n")
         return project
 
+    def twin(self, project):
+        """An empty repository on a new machine with the same variables and git and npm settings."""
+        machine = self.new_machine()
+        machine.environment = dict(project.machine.environment)
+        for name in (".gitconfig", ".npmrc"):
+            if (file := project.machine.home / name).exists():
+                shutil.copy(file, machine.home)
+        return self.project(machine=machine)
+
     def teammate(self, project):
         """The committed files of a project, on a machine that has seen nothing."""
         clone = self.project(machine=self.new_machine())
@@ -223,6 +232,12 @@ class Project:
 
     def claude_cli(self, *arguments):
         return claude.cli(self.path, self.machine.variables(), *arguments)
+
+    def install_natively(self, marketplace, id="a@m", scope="user"):
+        """With Claude Code's own installer."""
+        self.claude_cli("plugin", "marketplace", "add", marketplace)
+        self.claude_cli("plugin", "install", id, "--scope", scope)
+        return self
 
 
 def edit(path, old, new):
