@@ -1,3 +1,3 @@
-from plugman.cli.main import main
+from plugman.cli.main import console_main
 
-main()
+console_main()

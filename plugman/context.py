@@ -1,5 +1,6 @@
 """What a command works with: the project's state, and the policy that applies to it."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import field, replace
 from functools import cached_property
@@ -89,8 +90,11 @@ class ProjectState:
     _personal_files: ProjectFiles | None = None
     switched_on: frozenset[PluginId] = frozenset()
     """The plugins that the command asks for by name."""
-    touched: set[Project] = field(default_factory=set, compare=False)
-    """The projects that the command has changed or synced. All its states share this."""
+    touched: dict[Project, int] = field(default_factory=dict, compare=False)
+    """The projects that the command has changed or synced, and when. All its states share this."""
+
+    def touch(self) -> None:
+        self.touched[self.project] = time.time_ns()
 
     def reload(self) -> "ProjectState":
         return self.with_pairs(self.project.read(), self.project.read_personal())

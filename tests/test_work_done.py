@@ -4,8 +4,11 @@ import shutil
 
 import pytest
 
+from support.files import write
 from support.tracing import traced
+from support.world import edit
 
+BAN = {"blockedPlugins": [{"id": "b@m"}]}
 GUARD = {"matcher": "Bash", "hooks": [{"type": "command", "command": "true", "timeout": 10}]}
 
 
@@ -32,6 +35,10 @@ def seen_by(project, *arguments):
     return seen
 
 
+def fetches(project, *arguments):
+    return sum("fetch" in line for line in seen_by(project, *arguments)["programs"])
+
+
 def second_project(world, first):
     second = world.project(machine=first.machine)
     for file in (first.manifest, first.lock):
@@ -45,8 +52,26 @@ def test_an_ordinary_guard_is_checked_without_pydantic(world, market, installed)
 
 
 def test_a_lock_takes_one_fetch_for_the_commit_and_one_for_its_files(world, installed):
-    programs = seen_by(world.teammate(installed), "sync")["programs"]
-    assert sum("fetch" in line for line in programs) == 2
+    assert fetches(world.teammate(installed), "sync") == 2
+
+
+def test_a_plugin_in_the_usual_place_comes_with_its_catalog(world, market, installed):
+    assert fetches(world.project(market, machine=world.new_machine()), "install", "a@m", "b@m") == 2
+
+
+def test_nothing_is_guessed_under_a_ban(world, market, installed):
+    project = world.project(market, machine=world.new_machine())
+    write(managed := world.new_folder("managed"), {"managed-settings.json": BAN})
+    project.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"] = str(managed)
+    assert fetches(project, "install", "a@m") == 3
+
+
+def test_a_home_scans_for_a_lock_entry_once_and_again_if_it_differs(world, installed):
+    honest, lying = second_project(world, installed), second_project(world, installed)
+    edit(lying.lock, "PreToolUse", "PostToolUse")
+    assert "plugman.model.plugin.scanner" not in seen_by(honest, "sync")["modules"]
+    for _ in range(2):
+        assert "does not tell the truth about its runs" in lying.fails("sync").err
 
 
 def test_the_cache_serves_a_second_project_without_loading_any_backend(world, installed):

@@ -1,9 +1,36 @@
 """The entry point. `hook` and the plainest commands go ahead of click, which is slow to load."""
 
+import atexit
 import gc
+import os
 import sys
 
 _SIMPLE_FLAGS = {"-q", "--quiet", "--offline"}
+_NEEDED_LATE = (
+    "hosts.claude.host",
+    "hosts.claude.caveats",
+    "ops.fast_path",
+    "model.plugin.scanner",
+)
+
+
+def console_main() -> None:
+    """`main`, in a process that skips unloading its modules, which takes 5 ms, if all went well."""
+    succeeded = False
+
+    # The first to be registered runs last.
+    @atexit.register
+    def exit_now() -> None:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except (OSError, AttributeError):
+            return
+        if succeeded:
+            os._exit(0)
+
+    main()
+    succeeded = True
 
 
 def main() -> None:
@@ -63,7 +90,9 @@ def _run(command: str, *ids: str, quiet: bool, offline: bool) -> None:
 
             return perform(lambda state, out: show_report(out, verify(state), state.project), flags)
         from plugman.cli.summary import show_result
+        from plugman.system.idle import import_when_idle
 
+        import_when_idle(*(f"plugman.{name}" for name in _NEEDED_LATE))
         if command == "sync":
             from plugman.ops.sync import sync
 

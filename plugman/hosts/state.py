@@ -14,8 +14,10 @@ from plugman.system.atomic import write_file
 _FORMAT = 1
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class HostState:
+    """Of one host, in one environment."""
+
     path: Path
     masked: dict[str, Any] = field(default_factory=dict)
     """Each id that plugman set to false, with its earlier value; None if it had none."""

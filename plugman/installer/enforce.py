@@ -21,7 +21,6 @@ from plugman.model.errors import Invalid
 from plugman.model.lock.consistency import source_mismatch
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.lock.selection import Selection, select
-from plugman.model.plugin.lint import unpinned_packages
 from plugman.model.plugin.runs import DeclaredServer, servers_in
 from plugman.model.tree.files import Tree
 from plugman.policy.policy import Policy
@@ -89,6 +88,8 @@ def unlisted_problems(
     upstream: Mapping[LockedPlugin, Tree],
 ) -> Iterator[Diagnostic]:
     """For `verify`: what the files at hand show that entries of another scanner do not."""
+    from plugman.model.plugin.lint import unpinned_packages
+
     entries = of_other_scanners(lock)
     found = recompute(environment, [each for each in entries if each not in upstream])
     for locked in (each for each in entries if each in upstream):

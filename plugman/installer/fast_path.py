@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import plugman
@@ -38,11 +39,10 @@ _MILLISECOND, _SECOND = 10**6, 10**9
 _CLOCK_REALTIME_COARSE = 5
 
 
-def next_tick() -> int:
-    """Wait for a time that is after every change so far, and not after any later one."""
-    now = time.time_ns()
+def tick_after(moment: int) -> int:
+    """Wait for a time that is after every change until that moment, and not after any to come."""
     for _ in range(200):
-        if _file_clock() > now:
+        if _file_clock() > moment:
             break
         time.sleep(0.00025)
     return _file_clock()
@@ -86,17 +86,16 @@ def write_note(
     for host in state.hosts.values():
         host.add_inputs(inputs, selection)
     for folder in map(cache.folder, state.lock.values()):
-        inputs.add_tree(folder)
-        inputs.add(f"{folder}.listing", f"{folder}.origins")
+        inputs.add(f"{folder}{os.sep}", f"{folder}.listing", f"{folder}.origins")
     for package in installed_packages(state.home, entries):
         inputs.add(*package.landmarks() or [str(package.folder)])
-    searches = [_search(folder, patterns, since_ns) for folder, patterns in inputs.searches]
+    searches = [_search(inputs, folder, patterns, since_ns) for folder, patterns in inputs.searches]
     for copy in map(state.environment.working_copy, entries):
         # One that lacks its Node packages has no stamp on disk.
         stamp = copy.stamp() or ((found := copy.inspect()) and found.stamp)
         if not stamp:
             return
-        searches.append(search := _search(str(copy.folder), stamp.patterns, since_ns))
+        searches.append(search := _search(inputs, str(copy.folder), stamp.patterns, since_ns))
         if search[2] != stamp.components:
             return
         inputs.add(copy.folder, f"{copy.folder}.receipt", f"{copy.folder}.stamp")
@@ -108,8 +107,9 @@ def write_note(
         if not (mirror.is_remote and boolean_variable("PLUGMAN_OFFLINE")):
             asked = str(mirror.asked), mirror.is_remote
     paths, variables = sorted(inputs.paths), sorted(inputs.variables)
-    facts = list(map(facts_of, paths))
-    if not all(_is_older(*each, since_ns) for each in zip(paths, facts, strict=True)):
+    seen = [*map(inputs.seen.get, paths)]
+    facts = [*map(facts_of, paths, seen)]
+    if not all(map(partial(_is_older, since_ns), paths, facts, seen)):
         return
     file, key = fast_path.locate_note(str(state.home.path))
     note = {
@@ -125,7 +125,7 @@ def write_note(
     }
     # Under no lock: at worst, another process loses its note.
     clear_leftovers(Path(file))
-    write_file(Path(file), marshal.dumps(note), private=True)
+    write_file(Path(file), marshal.dumps(note), private=True, durable=False)
 
 
 def _add_project(inputs: Inputs, state: ProjectState) -> None:
@@ -206,30 +206,31 @@ def _mirror(state: ProjectState) -> MirrorState | None:
 
 
 def _search(
-    folder: str, patterns: Sequence[str], since_ns: int
+    inputs: Inputs, folder: str, patterns: Sequence[str], since_ns: int
 ) -> tuple[str, list[str], list[str], dict[str, Facts]]:
     """Its components, and the folders that were entered to find them if all are at rest."""
-    entered: list[str] = []
-    found = component_files(folder, patterns, entered)
+    found, entered = inputs.searched.get(folder, ([], []))
+    found = found if entered else component_files(folder, patterns, entered)
     facts = {path: facts_of(path) for path in entered}
-    is_at_rest = all(_is_older(*each, since_ns) for each in facts.items())
+    is_at_rest = all(_is_older(since_ns, *each) for each in facts.items())
     return folder, list(patterns), found, facts if is_at_rest else {}
 
 
-def _is_older(path: str, facts: Facts, moment: int) -> bool:
+def _is_older(moment: int, path: str, facts: Facts, seen: os.stat_result | None = None) -> bool:
     """By so much that a later edit cannot get the same time, however the disk rounds it."""
     times = facts[3::4]
     # A folder that is moved here brings old files. New names, which do not count, set both times.
-    if 0 in times and (folder := os.stat(path)).st_ctime_ns != folder.st_mtime_ns:
-        times += (folder.st_ctime_ns,)
+    if 0 in times:
+        folder = seen if seen and len(times) == 1 else os.stat(path)
+        times += (folder.st_ctime_ns,) if folder.st_ctime_ns != folder.st_mtime_ns else ()
     # A deletion shows in the nearest folder that is left.
     while not times:
         path = os.path.dirname(os.path.abspath(path))
         times = facts_of(os.path.join(path, ""))[3::4]
-    return all(each == 0 or each + _rounding(each) <= moment for each in times)
+    return max(map(_rounded_up, times)) <= moment
 
 
-def _rounding(changed: int) -> int:
-    if changed % _SECOND == 0:
-        return 2 * _SECOND
-    return 10 * _MILLISECOND if changed % (10 * _MILLISECOND) == 0 else 1000
+def _rounded_up(changed: int) -> int:
+    if changed % (10 * _MILLISECOND):
+        return changed + 1000
+    return changed + (10 * _MILLISECOND if changed % _SECOND else 2 * _SECOND)

@@ -6,10 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from plugman.context import ProjectPolicy, ProjectState
-from plugman.installer.policy_index import PolicyIndex
 from plugman.installer.provenance import (
     UPSTREAM,
     CheckedOrigins,
@@ -25,7 +24,6 @@ from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import MarketplaceSource
-from plugman.sources.base import Catalogs, Content, FetchOptions, Mirrored, Pinned, PluginIndex
 from plugman.sources.factory import mirror_location, open_index
 from plugman.store.builtin import BUILTINS
 from plugman.store.cache import Cache, VerifiedTree, WrongDigest
@@ -33,6 +31,8 @@ from plugman.store.home import Home
 from plugman.store.seeds import Seed, configured_seeds, seeded_artifact
 from plugman.system.atomic import Batch
 
+if TYPE_CHECKING:
+    from plugman.sources.base import Catalogs, Content, FetchOptions, Pinned, PluginIndex
 _T = TypeVar("_T")
 
 
@@ -108,8 +108,9 @@ class Fetcher:
     cutoff: float | None = None
     """Anything published after this moment does not exist yet."""
     marketplaces: Mapping[str, MarketplaceSource] = field(default_factory=dict)
-    _indexes: dict[float | None, PluginIndex] = field(default_factory=dict)
+    _indexes: dict[float | None, "PluginIndex"] = field(default_factory=dict)
     """By cutoff. Derived fetchers share them, so that nothing is fetched twice."""
+    _expected: set[PluginId] = field(default_factory=set)
 
     @classmethod
     def bare(cls, state: ProjectState) -> "Fetcher":
@@ -135,12 +136,23 @@ class Fetcher:
         """One that remembers no catalog, and whose memory is freed with it."""
         return replace(self, _indexes={})
 
-    def options(self, cutoff: float | None = None) -> FetchOptions:
-        return FetchOptions(self.home, self.root, self.reporter, self.offline, cutoff)
+    def options(self, cutoff: float | None = None) -> "FetchOptions":
+        from plugman.sources.base import FetchOptions
+
+        return FetchOptions(
+            self.home, self.root, self.reporter, self.offline, cutoff, expected=self._expected
+        )
+
+    def expect(self, ids: Iterable[PluginId]) -> None:
+        """Not under any ban, since only its catalog can tell whether a plugin may be fetched."""
+        if not self.policy.bans:
+            self._expected.update(ids)
 
     @property
-    def index(self) -> PluginIndex:
+    def index(self) -> "PluginIndex":
         if self.cutoff not in self._indexes:
+            from plugman.installer.policy_index import PolicyIndex
+
             index = PolicyIndex(open_index(self.options(self.cutoff)), self.policy)
             self._indexes.setdefault(self.cutoff, index)
         return self._indexes[self.cutoff]
@@ -153,7 +165,9 @@ class Fetcher:
         """From a seed if one has it."""
         return seeded_artifact(artifact, self.reporter) or self.index.artifact(artifact)
 
-    def pinned(self, locked: LockedPlugin) -> Pinned:
+    def pinned(self, locked: LockedPlugin) -> "Pinned":
+        from plugman.sources.base import Pinned
+
         return Pinned.of(resolved_source_of(locked, self.marketplaces), locked.digest)
 
     def cached(self, locked: LockedPlugin) -> VerifiedTree | None:
@@ -192,11 +206,11 @@ class Fetcher:
         mirror = mirror_location(self.home)
         self._origins.record(locked, location_id(mirror) if mirror else UPSTREAM)
 
-    def check_provenance(self, locked: LockedPlugin, catalogs: Catalogs) -> None:
+    def check_provenance(self, locked: LockedPlugin, catalogs: "Catalogs") -> None:
         if doubt := check_listed(catalogs, self.pinned(locked), locked.trusts):
             self.reporter.warn(f"the origin of {locked} is unverifiable: {doubt}")
 
-    def download(self, resolved: ResolvedSource, store: Callable[[Content], _T]) -> _T:
+    def download(self, resolved: ResolvedSource, store: Callable[["Content"], _T]) -> _T:
         """`store` raises `WrongDigest` if the files are not the locked ones."""
         index, hint = (
             self.index,
@@ -259,6 +273,8 @@ class Fetcher:
     def _from_index(
         self, entries: list[LockedPlugin], batch: Batch, missing: Missing
     ) -> dict[PluginId, _Fetched]:
+        from plugman.sources.base import Mirrored
+
         index, mirror, origins = self.index, mirror_location(self.home), self._origins
         fetched: dict[PluginId, _Fetched] = {}
 
@@ -276,7 +292,7 @@ class Fetcher:
                         raise error.within(f"cannot install {locked}") from error
                     fetched[locked.id] = _Fetched(cached)
 
-        def store(locked: LockedPlugin, content: Content) -> _Fetched:
+        def store(locked: LockedPlugin, content: "Content") -> _Fetched:
             files = self.cache.put(locked, content.tree, batch)
             origin = "the mirror" if isinstance(content, Mirrored) else self.pinned(locked).origin
             self.reporter.detail(f"{locked}: from {origin}")

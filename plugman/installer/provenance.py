@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plugman.model.documents import canonical_json
 from plugman.model.errors import Gone, Invalid
@@ -13,13 +14,14 @@ from plugman.model.resolved_source import ResolvedSource
 from plugman.model.sources import LocalSource, MarketplaceSource, NpmSource
 from plugman.model.tree.digest import fingerprint
 from plugman.model.versions import is_range, satisfies
-from plugman.sources.base import Catalogs, Marketplace
 from plugman.sources.factory import mirror_location
 from plugman.store.cache import Cache
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.store.seeds import seed_folders
 
+if TYPE_CHECKING:
+    from plugman.sources.base import Catalogs, Marketplace
 UPSTREAM = "upstream"
 
 
@@ -36,7 +38,7 @@ def resolved_source_of(
 
 
 def check_listed(
-    catalogs: Catalogs, resolved: ResolvedSource, trusts: Collection[str]
+    catalogs: "Catalogs", resolved: ResolvedSource, trusts: Collection[str]
 ) -> str | None:
     """Raise if the catalog contradicts the entry. Say why, if it can no longer be checked."""
     name, source = resolved.id.marketplace, resolved.marketplace
@@ -67,7 +69,7 @@ def check_listed(
     return doubt
 
 
-def _contradiction(marketplace: Marketplace, resolved: ResolvedSource) -> str | None:
+def _contradiction(marketplace: "Marketplace", resolved: ResolvedSource) -> str | None:
     entry = marketplace.catalog.entry(resolved.id.name)
     if entry is None:
         return f"`{marketplace.name}` does not list it"

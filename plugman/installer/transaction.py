@@ -36,7 +36,7 @@ def changing(state: ProjectState) -> Iterator[ProjectState]:
     with file_lock(state.home, state.environment.name, "this project", state.reporter):
         _recover(state)
         yield state.reload()
-    state.touched.add(state.project)
+    state.touch()
 
 
 def save(before: ProjectState, after: ProjectState) -> None:

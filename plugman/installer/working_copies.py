@@ -30,6 +30,7 @@ def build_copies(
     fetcher.check_origins(entries)
     to_check = {copy.locked.id for copy in needed}
     built = install_packages(environment, fetcher, entries, to_check, reinstall=reinstall)
+    cache = None if reinstall else fetcher.cache
     with Batch(environment.staging_area) as batch:
         for copy in needed:
             files, modules = fetched[copy.locked.id]
@@ -47,7 +48,9 @@ def build_copies(
             if modules is None and (edited := _edited_modules(copy)):
                 move(edited)
             try:
-                copy.build(files, batch, modules, set_aside=move, keep_state=not reinstall)
+                copy.build(
+                    files, batch, modules, set_aside=move, keep_state=not reinstall, cache=cache
+                )
             except Invalid as error:
                 raise error.within(f"cannot install {copy.locked}") from None
             built.append(copy.locked.id)

@@ -154,6 +154,7 @@ class MarketplaceProvider:
             likely = {id: self._preferences[id][0] for id in ranges if self._holds(id, ranges[id])}
             fresh = [id for id in ranges if id not in likely]
             if fresh:
+                self._fetcher.expect(fresh)
                 self._marketplaces.fetch(id.marketplace for id in fresh)
                 resolved_sources = in_parallel(self._likely_source, fresh)
                 self._fetcher.index.prefetch(filter(None, resolved_sources))

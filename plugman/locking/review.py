@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.installer.fetch import Fetcher
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.consistency import source_mismatch
-from plugman.model.lock.diff import Review, Version, review
 from plugman.model.lock.entry import LockedPlugin, Lockfile
 from plugman.model.manifest import Manifest
 from plugman.model.reporter import Reporter
 from plugman.store.cache import VerifiedTree
+
+if TYPE_CHECKING:
+    from plugman.model.lock.diff import Review, Version
 
 
 class Side(NamedTuple):
@@ -25,7 +27,7 @@ class Side(NamedTuple):
 
 def reviews_between(
     fetcher: Fetcher, old: Side, new: Side, former_ids: Mapping[PluginId, PluginId]
-) -> list[Review]:
+) -> list["Review"]:
     """Of the plugins that were locked and have changed, and of the dependencies that they gain."""
     former_ids = {**_renamed_dependencies(old.lock, new.lock), **former_ids}
     before = {id: old.lock.get(id) or old.lock.get(former_ids.get(id, id)) for id in new.lock}
@@ -33,7 +35,8 @@ def reviews_between(
     for id in moved:
         gained = (each for each, _ in new.lock[id].dependencies if each in before)
         moved += [each for each in gained if before[each] is None and each not in moved]
-    return reviews_of(fetcher, old, new, {id: before[id] for id in moved}, former_ids)
+    changed = {id: before[id] for id in moved}
+    return reviews_of(fetcher, old, new, changed, former_ids) if changed else []
 
 
 def reviews_of(
@@ -42,7 +45,9 @@ def reviews_of(
     new: Side,
     before: Mapping[PluginId, LockedPlugin | None],
     former_ids: Mapping[PluginId, PluginId],
-) -> list[Review]:
+) -> list["Review"]:
+    from plugman.model.lock.diff import Version, review
+
     differing = [
         id for id, was in before.items() if not was or not was.has_same_files(new.lock[id])
     ]
@@ -60,7 +65,9 @@ def reviews_of(
 
 def versions(
     fetcher: Fetcher, side: Side, entries: Iterable[LockedPlugin]
-) -> dict[PluginId, Version]:
+) -> dict[PluginId, "Version"]:
+    from plugman.model.lock.diff import Version
+
     fetcher = fetcher.with_marketplaces(side.manifest.marketplaces)
     wanted = {locked.id: locked for locked in entries}
     errors = {id: source_mismatch(side.manifest, locked) for id, locked in wanted.items()}
@@ -107,7 +114,7 @@ DEFAULT_APPROVAL = ApprovalOptions()
 
 def seek_approval(
     reporter: Reporter,
-    reviews: Sequence[Review],
+    reviews: Sequence["Review"],
     approval: ApprovalOptions | None,
     *,
     one_by_one: bool = False,
@@ -130,7 +137,7 @@ def seek_approval(
 
 
 def declined_of(
-    reporter: Reporter, reviews: Sequence[Review], accepted: list[list[LockedPlugin | None]]
+    reporter: Reporter, reviews: Sequence["Review"], accepted: list[list[LockedPlugin | None]]
 ) -> set[PluginId]:
     """Ask about each plugin, together with its new dependencies, unless it is in `accepted`.
 
@@ -157,7 +164,7 @@ def declined_of(
 
 
 def _ask(
-    reporter: Reporter, question: str, reviews: Sequence[Review], others: Mapping[str, str]
+    reporter: Reporter, question: str, reviews: Sequence["Review"], others: Mapping[str, str]
 ) -> str | None:
     """`y`, `n` or a key of `others`. None if there is nobody to ask."""
     from plugman.model.lock.review_text import patch_lines
@@ -172,7 +179,7 @@ def _ask(
     return None if answer is None else answer[:1] or "n"
 
 
-def _lines(reviews: Sequence[Review]) -> list[str]:
+def _lines(reviews: Sequence["Review"]) -> list[str]:
     from plugman.model.lock.review_text import review_lines
 
     return [

@@ -36,8 +36,10 @@ class Diagnostic(NamedTuple):
         return CODES.get(self.code) or AUDIT_CODES.get(self.code) or _DOCTOR_CODES[self.code]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Report:
+    """What a command found."""
+
     diagnostics: list[Diagnostic] = field(default_factory=list)
     checked: int = 0
     """How many plugins, or files of a mirror."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plugman.context import ProjectPolicy, ProjectState
 from plugman.installer.bans import ban_error, warn_of_bans
-from plugman.installer.fast_path import can_have_note, next_tick, write_note
+from plugman.installer.fast_path import can_have_note, tick_after, write_note
 from plugman.model.errors import PlugmanError, StartOver
 from plugman.model.lock.selection import withheld_in
 from plugman.model.reporter import Reporter
@@ -40,11 +40,11 @@ def leave_notes(state: ProjectState) -> None:
         with suppress(PlugmanError, StartOver, OSError):
             is_here = project == Project.around(Path.cwd(), state.home)
             with chdir(Path.cwd() if is_here else project.root):
-                _leave_note(project)
+                _leave_note(project, max(state.touched.values()))
 
 
-def _leave_note(project: Project) -> None:
-    began, said = next_tick(), _Transcript()
+def _leave_note(project: Project, last_change: int) -> None:
+    began, said = tick_after(last_change), _Transcript()
     state = ProjectState(Home.locate(), project, ProjectPolicy(project.root), said, offline=True)
     with recording() as inputs:
         if not can_have_note(state := state.merged) or not (changes := dry_run(state)):

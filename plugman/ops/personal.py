@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from plugman.context import ProjectState
-from plugman.hosts.claude.loaded import loaded_plugins
 from plugman.locking.plan import Plan
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -19,6 +18,8 @@ _CANNOT_MASK = ("agents-skills", "codex")
 
 def identify(state: ProjectState, plan: Plan, names: Iterable[str]) -> list[PluginId]:
     """A name means the project's plugin before a global or native one."""
+    from plugman.hosts.claude.loaded import loaded_plugins
+
     own = {*state.merged.manifest.wanted, *state.merged.lock, *state.personal.switches}
     loaded = (each.id for each in loaded_plugins(state.target, state.policy.documents))
     outside = {*state.global_plugins(), *loaded, *BUILTINS}

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from plugman.context import ProjectState
 from plugman.model.errors import PlugmanError, Unreachable
 from plugman.model.reporter import Reporter
-from plugman.sources.base import FetchOptions
 from plugman.sources.factory import mirror_location
 from plugman.store.fast_path import is_overdue
 from plugman.store.file_locks import file_lock
@@ -32,6 +31,7 @@ class _Warnings(Reporter):
 def fetch_revocations(state: ProjectState, reporter: Reporter | None = None) -> None:
     """Now, if a mirror is set. Reading its index stores them."""
     if (location := mirror_location(state.home)) is not None:
+        from plugman.sources.base import FetchOptions
         from plugman.sources.mirror.site import open_site
 
         reporter = reporter or state.reporter

@@ -54,7 +54,7 @@ def _sync(state: ProjectState, reinstall: bool) -> tuple[ProjectState, Changes]:
     with unloading_banned(state := state.merged) as unloaded:
         if reinstall or not (changes := _if_up_to_date(state)):
             state, changes = _install(state, reinstall)
-    state.touched.add(state.project)
+    state.touch()
     return state, _with_unloaded(changes, unloaded)
 
 

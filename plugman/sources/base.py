@@ -1,6 +1,6 @@
 """The `PluginIndex` and `Backend` interfaces, and the values that they exchange."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import field, fields
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
@@ -36,6 +36,8 @@ class FetchOptions:
     cutoff: float | None = None
     """Anything published after this moment does not exist yet."""
     credentials: Credentials = field(default_factory=Credentials, compare=False)
+    expected: Collection[PluginId] = field(default=(), compare=False)
+    """Plugins that are about to be asked for, whose files may be fetched with their catalog."""
 
 
 class Marketplace(NamedTuple):

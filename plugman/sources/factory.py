@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from plugman.sources.base import FetchOptions, PluginIndex
 from plugman.store.config import Config, boolean_variable
 from plugman.store.home import Home
 
 if TYPE_CHECKING:
+    from plugman.sources.base import FetchOptions, PluginIndex
     from plugman.sources.mirror.client import Mirror
 
 
-def open_index(options: FetchOptions) -> PluginIndex:
+def open_index(options: "FetchOptions") -> "PluginIndex":
     # A command that finds everything in the cache opens no index.
     from plugman.sources.upstream import Upstream
 
@@ -23,7 +23,7 @@ def open_index(options: FetchOptions) -> PluginIndex:
     return Routed(options, mirror, Upstream(options), allows_fallback(options.home))
 
 
-def open_mirror(options: FetchOptions) -> "Mirror | None":
+def open_mirror(options: "FetchOptions") -> "Mirror | None":
     if (location := mirror_location(options.home)) is None:
         return None
     # Imported here, so that only those who use a mirror pay for it.

@@ -1,6 +1,7 @@
 """Where a marketplace's root and catalog lie within its source."""
 
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from plugman.model.documents import parse_json_object, pretty_json
 from plugman.model.errors import Invalid
 from plugman.model.plugin.foreign_formats import PORTABLE_MANIFEST, is_portable
 from plugman.model.sources import LocalSource, MarketplaceSource
-from plugman.model.tree.files import File, Folder
+from plugman.model.tree.files import File, Folder, walk
 from plugman.model.tree.links import find_file, find_folder
 from plugman.sources.direct import catalog_of, plugin_root
 
@@ -47,6 +48,16 @@ def find_layout(source: MarketplaceSource, everything: Folder) -> Layout:
         f"{source} is not a marketplace: it has no `{named or CATALOG_PATH}`",
         "check the source; a file that git ignores does not count",
     )
+
+
+def usual_files(root: Folder, name: str) -> list[File]:
+    """Those of a plugin of this name, if one lies where most catalogs keep theirs."""
+    # Following a link would need its content.
+    for parent in (root.get("plugins"), root.get("external_plugins"), root):
+        folder = parent.get(name) if isinstance(parent, Mapping) else None
+        if isinstance(folder, Mapping) and ".claude-plugin" in folder:
+            return [file for _, file in walk(folder)]
+    return []
 
 
 def is_zip(path: str) -> bool:

@@ -15,17 +15,17 @@ from plugman.sources.layout import is_zip
 
 KINDS = ("github", "git", "npm", "archive", "url", "directory", "file")
 
-_NO_SCHEME = re.compile(r"(?!git@)([^/@]*@)?(www\.)?(github|gitlab)\.com/")
-_WWW = re.compile(r"^(https://(?:[^/]*@)?)www\.(?=(github|gitlab)\.com/)")
+_NO_SCHEME = r"(?!git@)([^/@]*@)?(www\.)?(github|gitlab)\.com/"
+_WWW = r"^(https://(?:[^/]*@)?)www\.(?=(github|gitlab)\.com/)"
 # What GitHub adds to the address of a repository's front page.
-_FRONT_PAGE = re.compile(r"^(https://github\.com/[^/]+/[^/?#]+)/?(\?tab=.*|#readme)$")
+_FRONT_PAGE = r"^(https://github\.com/[^/]+/[^/?#]+)/?(\?tab=.*|#readme)$"
 # GitLab's pages, then GitHub's. Either may be on a company's own host.
 _PAGES = (
-    re.compile(r"(https?://[^?#]+?)/-/(tree|blob)/([^?#]+).*"),
-    re.compile(r"(https?://[^/]+/[^/?#]+/[^/?#]+)/(tree|blob)/([^?#]+)(?<!\.git)([?#].*)?"),
+    r"(https?://[^?#]+?)/-/(tree|blob)/([^?#]+).*",
+    r"(https?://[^/]+/[^/?#]+/[^/?#]+)/(tree|blob)/([^?#]+)(?<!\.git)([?#].*)?",
 )
 _PLUGIN_FILES = ("SKILL.md", "plugin.json")
-_MANIFEST_FOLDER = re.compile(r"(^|/)\.(\w+-plugin|plugin|github/plugin|agents/plugins)$")
+_MANIFEST_FOLDER = r"(^|/)\.(\w+-plugin|plugin|github/plugin|agents/plugins)$"
 
 
 def is_address(text: str) -> bool:
@@ -40,12 +40,12 @@ def read_sources(
     text: str, kind: str | None = None, headers: Sequence[str] = ()
 ) -> list[MarketplaceSource]:
     """Each source that it may mean. A relative path in one starts at the current folder."""
-    if _NO_SCHEME.match(text) and not _exists(text):
+    if re.match(_NO_SCHEME, text) and not _exists(text):
         text = f"https://{text}"
     urls.check_credentials(text)
     if kind in (None, "git") and not headers:
-        text = _FRONT_PAGE.sub(r"\1", _WWW.sub(r"\1", text))
-        page = next(filter(None, (pattern.fullmatch(text) for pattern in _PAGES)), None)
+        text = re.sub(_FRONT_PAGE, r"\1", re.sub(_WWW, r"\1", text))
+        page = next(filter(None, (re.fullmatch(pattern, text) for pattern in _PAGES)), None)
         if page and (readings := _readings(*page.group(1, 2, 3))):
             return readings
     return [_read_source(text, kind or _guess_kind(text), headers)]
@@ -65,7 +65,7 @@ def _readings(repository: str, view: str, rest: str) -> list[MarketplaceSource]:
     urls.check_git_url(url)
     readings, errors = [], []
     for end in range(1, len(words) + 1):
-        ref, path = "/".join(words[:end]), _MANIFEST_FOLDER.sub("", "/".join(words[end:]))
+        ref, path = "/".join(words[:end]), re.sub(_MANIFEST_FOLDER, "", "/".join(words[end:]))
         fields = {"source": "git", "url": url, "ref": ref, "path": path}
         try:
             readings.append(parse_marketplace_source(fields))
@@ -91,7 +91,7 @@ def _read_source(text: str, kind: str, headers: Sequence[str]) -> MarketplaceSou
             return LocalSource("directory", text)
         case "file" if Path(text).name in _PLUGIN_FILES:
             return LocalSource(
-                "directory", _MANIFEST_FOLDER.sub("", posixpath.dirname(text)) or "."
+                "directory", re.sub(_MANIFEST_FOLDER, "", posixpath.dirname(text)) or "."
             )
         case "file":
             return LocalSource("file", text)

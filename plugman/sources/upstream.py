@@ -34,7 +34,7 @@ from plugman.sources.git.backend import GitBackend
 from plugman.sources.git.submodules import unused_submodules
 from plugman.sources.git.trees import GitFolder, prefetch
 from plugman.sources.http.bundles import Bundles
-from plugman.sources.layout import find_layout
+from plugman.sources.layout import find_layout, usual_files
 from plugman.store.catalogs import save_catalog, saved_catalog
 from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
@@ -112,7 +112,7 @@ class Upstream:
     ) -> Marketplace:
         self._options.credentials.learn_marketplace(source)
         if at is None:
-            at = self._memo(("latest", source), partial(self._latest_catalog, source))
+            at = self._memo(("latest", source), partial(self._latest_catalog, name, source))
         return Marketplace(name, source, at, self._catalog(source, at))
 
     def current(self, marketplace: Marketplace, entry: CatalogEntry) -> ResolvedSource:
@@ -198,7 +198,7 @@ class Upstream:
         read = partial(self._backends.of(source).root, source, revision, whole)
         return self._memo(("root", source, revision), read)
 
-    def _latest_catalog(self, source: MarketplaceSource) -> Revision:
+    def _latest_catalog(self, name: str, source: MarketplaceSource) -> Revision:
         options = self._options
         is_cached = not source.is_read_in_place and options.cutoff is None
         saved = saved_catalog(options.home, source) if is_cached and options.offline else None
@@ -207,11 +207,23 @@ class Upstream:
             options.reporter.note(f"offline: using the catalog of {source} as fetched {age} ago")
             return saved.revision
         revision = self._backends.of(source).latest(source, False)
+        self._prefetch_expected(name, source, revision)
         self._catalog(source, revision)
         if is_cached:
             data = find_layout(source, self._root(source, revision)).catalog.read()
             save_catalog(options.home, source, revision, data)
         return revision
+
+    def _prefetch_expected(self, name: str, source: MarketplaceSource, revision: Revision) -> None:
+        """Guessing their folders before the catalog is read saves a round trip."""
+        names = [id.name for id in [*self._options.expected] if id.marketplace == name]
+        if not (names and isinstance(source, GitSource) and not source.plugin):
+            return
+        with suppress(PlugmanError):
+            layout = find_layout(source, self._root(source, revision))
+            if isinstance(layout.root, GitFolder):
+                root = layout.root.without_submodules()
+                prefetch([layout.catalog, *(f for each in names for f in usual_files(root, each))])
 
     def _catalog(self, source: MarketplaceSource, revision: Revision) -> Catalog:
         def read() -> Catalog:

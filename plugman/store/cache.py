@@ -8,16 +8,19 @@ An `.origins` file beside it has a line for each claim of origin and who confirm
 
 import os
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId
 from plugman.model.limits import MIB
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import (
     Difference,
+    Record,
     Records,
     differences,
     digest_of,
@@ -32,6 +35,7 @@ from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
 from plugman.system.folders import HAS_CHANGE_TIMES, read_as_written, write_tree, written_tree
+from plugman.system.inputs import being_recorded
 from plugman.system.windows_paths import require_storable
 
 
@@ -55,7 +59,7 @@ class Cache:
         self._room = 16 * MIB
 
     def folder(self, locked: LockedPlugin) -> Path:
-        return self._root.joinpath(locked.id.marketplace, locked.id.name, locked.cache_name)
+        return _joined(self._root, locked.id, locked.cache_name)
 
     def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
@@ -159,20 +163,23 @@ class Cache:
     def _intact_entry(self, locked: LockedPlugin) -> VerifiedTree | None:
         try:
             records = self.records(locked)
-            tree = {path: self._read_once(f) for path, f in self._tree(locked, records).items()}
+            on_disk = self._tree(locked, records).items()
+            tree = {path: self._read_once(file, records.get(path)) for path, file in on_disk}
             is_same_entry = plugin_digest(records, locked.resolved.entry) == locked.digest
             intact = is_same_entry and records_of(tree) == records
         except (Invalid, OSError):
             return None
         return VerifiedTree(tree, records) if intact else None
 
-    def _read_once(self, file: File) -> File:
-        """It is hashed, scanned and copied in turn, so it stays in memory while there is room."""
+    def _read_once(self, file: File, record: Record | None) -> File:
+        """A small file stays in memory while there is room, where its hash cannot change."""
         if self._room <= 0:
             return file
         first, *more = [*islice(file.chunks(), 2)] or [b""]
+        if more:
+            return file
         self._room -= len(first)
-        return file if more else File.of(first, file.kind)
+        return File(file.kind, lambda: (first,), record)
 
     def _listing_file(self, locked: LockedPlugin) -> Path:
         return self._beside(locked, "listing")
@@ -181,17 +188,24 @@ class Cache:
         return self._beside(locked, "origins")
 
     def _beside(self, locked: LockedPlugin, suffix: str) -> Path:
-        name = f"{locked.cache_name}.{suffix}"
-        return self._root.joinpath(locked.id.marketplace, locked.id.name, name)
+        return _joined(self._root, locked.id, f"{locked.cache_name}.{suffix}")
+
+
+@lru_cache(maxsize=256)
+def _joined(root: Path, id: PluginId, name: str) -> Path:
+    """Each is asked for many times, and pathlib is slow to join."""
+    return root.joinpath(id.marketplace, id.name, name)
 
 
 def _last_change(folder: Path) -> int:
     """No program can set this time, and a deletion shows in its folder's."""
-    newest, pending = folder.lstat().st_ctime_ns, [str(folder)]
+    seen, pending = {f"{folder}{os.sep}": folder.lstat()}, [str(folder)]
     while pending:
         with os.scandir(pending.pop()) as children:
             for child in children:
-                newest = max(newest, child.stat(follow_symlinks=False).st_ctime_ns)
-                if child.is_dir(follow_symlinks=False):
+                if is_folder := child.is_dir(follow_symlinks=False):
                     pending.append(child.path)
-    return newest
+                seen[child.path + os.sep * is_folder] = child.stat(follow_symlinks=False)
+    if inputs := being_recorded():
+        inputs.add_seen(seen)
+    return max(each.st_ctime_ns for each in seen.values())

@@ -63,7 +63,7 @@ class ClaudeFiles(NamedTuple):
         return self.plugins / "installed_plugins.json"
 
     def data_folder(self, id: str) -> Path:
-        return self.plugins / "data" / re.sub(r"[^A-Za-z0-9_-]", "-", id)
+        return self.plugins.joinpath("data", re.sub(r"[^A-Za-z0-9_-]", "-", id))
 
     def known_source(self, name: str) -> MarketplaceSource | None:
         """The source of a marketplace that the user added to Claude Code, if plugman can use it."""

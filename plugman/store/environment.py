@@ -11,8 +11,9 @@ project.json                        whose environment this is
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from plugman.model.catalog import CATALOG_PATH
@@ -84,7 +85,7 @@ class Environment:
 
     def place_of(self, entry: PluginEntry) -> Path:
         """Where the catalog says that the plugin is."""
-        return self.folder / _inner_folder(entry)
+        return _joined(self.folder, _inner_folder(entry))
 
     def editables(self) -> list[EditablePlugin]:
         if b'@editable"' not in (read_if_present(self._record_file(self.active_id())) or b""):
@@ -130,7 +131,7 @@ class Environment:
         return sorted(p for p in self.folder.glob("*") if p.is_dir() and p.name != "hosts")
 
     def is_active(self, selection: Selection) -> bool:
-        if self._unlinked(selection):
+        if not self.catalog_file.exists() or self._unlinked(selection):
             return False
         # The same set has another record if another scanner listed what its plugins run.
         return self._is_written(selection) or (
@@ -205,6 +206,10 @@ def _from_record(name: str, fields: Json, folder: str | None) -> PluginEntry:
         return EditablePlugin.of(locked, folder=Path(folder))
     is_builtin = locked.id.marketplace == BUILTIN
     return BuiltinPlugin.of(locked, digest=locked.digest) if is_builtin else locked
+
+
+# Each is asked for many times, and pathlib is slow to join.
+_joined: Callable[[Path, str], Path] = lru_cache(maxsize=256)(Path.joinpath)
 
 
 def _inner_folder(entry: PluginEntry) -> str:

@@ -120,14 +120,14 @@ def signature(found: os.stat_result) -> list[int]:
     return [found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
-def facts_of(path: str) -> Facts:
+def facts_of(path: str, found: os.stat_result | None = None) -> Facts:
     """Mode, inode, size and change time, and for a link its target's too. Empty if it is absent.
 
     A folder has no size or time, unless its path ends with a separator.
     """
     facts: Facts = ()
     try:
-        found = os.lstat(path)
+        found = found or os.lstat(path)
         if stat.S_ISLNK(found.st_mode):
             facts = found.st_mode, found.st_ino, found.st_size, found.st_ctime_ns
             found = os.stat(path)

@@ -4,10 +4,10 @@ Claude Code files them by id, and in an environment every plugin of one name has
 only one publisher's are under that id at a time, and any other's are parked under another.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 
-from plugman.model.documents import pretty_json
 from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment, is_environment_name
@@ -19,7 +19,7 @@ from plugman.system.atomic import write_file
 _FORMAT = 1
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Owner:
     """One plugin of one publisher, in one environment."""
 
@@ -92,7 +92,7 @@ class Owners:
 
     def save(self) -> None:
         record = {"format": _FORMAT, "owners": [vars(each) for each in self.all]}
-        write_file(self._path, pretty_json(record), private=True)
+        write_file(self._path, json.dumps(record).encode(), private=True)
         self.exists = True
 
 

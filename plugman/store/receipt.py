@@ -53,7 +53,7 @@ class Receipt(NamedTuple):
             "copies-links": self.copies_links,
             "derived": self.derived,
         }
-        receipt_file(folder).write_text(json.dumps(saved))
+        receipt_file(folder).write_bytes(json.dumps(saved).encode())
 
     def intact_originals(self, published: Records) -> dict[str, File]:
         return {

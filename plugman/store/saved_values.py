@@ -71,16 +71,30 @@ class HostValues:
     def of(self, id: str) -> Json:
         """By `value_key`."""
         found = dict(self._by_id.get(id, {}))
-        file = _store_file(self.files, id)
         # Not its whole folder, where Claude Code writes at every start.
         if inputs := being_recorded():
-            inputs.add(file)
-        if store := read_if_present(file):
+            inputs.add(_store_file(self.files, id))
+        if self._has_stores and (store := read_if_present(_store_file(self.files, id))):
             found[STORE] = store.decode("latin-1")  # Any bytes come back as they were.
         return found
 
+    def may_have(self, id: str) -> bool:
+        """False if it is certain that nothing is filed under the id, which is quick to tell."""
+        return id in self._by_id or _letters(id) in self._on_disk
+
     def refresh(self) -> None:
-        vars(self).pop("_by_id", None)
+        for name in ("_by_id", "_on_disk", "_has_stores"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _has_stores(self) -> bool:
+        return os.path.isdir(f"{self.files.plugins}/store")
+
+    @cached_property
+    def _on_disk(self) -> set[str]:
+        folders = (self.files.plugins / each for each in ("data", "store"))
+        data, stores = (os.listdir(each) if each.is_dir() else [] for each in folders)
+        return set(map(_letters, [*data, *(name.rpartition("-")[0] for name in stores)]))
 
     @cached_property
     def _by_id(self) -> dict[str, Json]:
@@ -223,6 +237,11 @@ def _tables(files: ClaudeFiles) -> dict[str, Path]:
 def _store_file(files: ClaudeFiles, id: str) -> Path:
     readable = re.sub(r"[^A-Za-z0-9_-]", "_", id)
     return files.plugins.joinpath("store", f"{readable}-{fingerprint(id, 12)}.json")
+
+
+def _letters(name: str) -> str:
+    """What an id has in common with the names of its files, on a disk of any kind."""
+    return re.sub(r"[^A-Za-z0-9]", "", name).lower()
 
 
 def _hash(value: Any) -> str:

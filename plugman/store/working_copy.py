@@ -8,9 +8,11 @@ files had when they were last hashed.
 """
 
 import json
+import marshal
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
@@ -24,6 +26,7 @@ from plugman.model.plugin.components import Components
 from plugman.model.plugin.load_paths import load_patterns
 from plugman.model.plugin.node_lock import MODULES, lockfile_of
 from plugman.model.plugin.plugin import Plugin
+from plugman.model.plugin.runs import SCANNER
 from plugman.model.plugin.transform import Edits, edited, edited_records
 from plugman.model.tree.digest import (
     Difference,
@@ -32,14 +35,15 @@ from plugman.model.tree.digest import (
     fingerprint,
     listing,
     read_listing,
+    sha256,
 )
 from plugman.model.tree.files import File, Tree
 from plugman.model.tree.links import without_links
-from plugman.store.cache import VerifiedTree
+from plugman.store.cache import Cache, VerifiedTree
 from plugman.store.fast_path import signature
 from plugman.store.load_paths import component_files
 from plugman.store.receipt import Receipt, receipt_file
-from plugman.system.atomic import Batch, overlay
+from plugman.system.atomic import Batch, overlay, read_if_present
 from plugman.system.folders import (
     HAS_CHANGE_TIMES,
     disk_at,
@@ -48,9 +52,11 @@ from plugman.system.folders import (
     write_installed,
     write_tree,
 )
+from plugman.system.inputs import being_recorded
 from plugman.system.windows_paths import require_storable
 
 _T = TypeVar("_T")
+_SCANNED = "scanned"
 
 
 class Stamp(NamedTuple):
@@ -99,17 +105,20 @@ class WorkingCopy:
         *,
         set_aside: Callable[[list[str]], None] | None = None,
         keep_state: bool = True,
+        cache: Cache | None = None,
     ) -> None:
         """It is in place once the batch has ended.
 
         Where there is a copy already, `set_aside` must move out the paths that it is given.
+        With a `cache`, a lock entry is held against its files only once in a home.
         """
-        if mismatches := self._mismatches(published.tree):
-            relock = "lock" if mismatches == ["runs"] else f"update {self.locked.id}"
-            raise Invalid(
-                f"the lock does not tell the truth about its {' and '.join(mismatches)}",
-                f"restore `plugman.lock` from git, or run `plugman {relock}`",
-            )
+        check = self._judged, _SCANNED
+        checks = cache.checks(self.locked) if cache else None
+        if check not in (checks or ()):
+            self._require_true(published.tree)
+            # Where there is no record yet, its absence means something.
+            if cache and checks is not None:
+                cache.add_checks(self.locked, {check})
         originals: dict[str, bytes] = {}
         plugin, changes = self._derive(_noting_reads(published.tree, originals))
         patterns = load_patterns(plugin)
@@ -150,7 +159,7 @@ class WorkingCopy:
 
     def stamp(self) -> Stamp | None:
         try:
-            return Stamp(*json.loads(self._stamp_file.read_bytes()))
+            return Stamp(*json.loads(read_if_present(self._stamp_file) or b""))
         except (OSError, ValueError, TypeError):
             return None
 
@@ -159,12 +168,14 @@ class WorkingCopy:
         if not HAS_CHANGE_TIMES or (stamp := self.stamp()) is None or not stamp.metadata:
             return False
         metadata, newest = self._metadata(stamp.paths)
-        return (
-            metadata == stamp.metadata
-            # An edit in the same tick of the clock as the stamp would leave no trace.
-            and newest < self._stamp_file.stat().st_mtime_ns
-            and component_files(self.folder, stamp.patterns) == stamp.components
-        )
+        # An edit in the same tick of the clock as the stamp would leave no trace.
+        if metadata != stamp.metadata or newest >= self._stamp_file.stat().st_mtime_ns:
+            return False
+        entered: list[str] = []
+        found = component_files(folder := str(self.folder), stamp.patterns, entered)
+        if inputs := being_recorded():
+            inputs.searched[folder] = found, entered
+        return found == stamp.components
 
     def is_intact(self) -> bool:
         """Like `is_unchanged`, but hashes the files before it says no."""
@@ -241,6 +252,21 @@ class WorkingCopy:
         extras = (_ancestry(path) for path in tree.keys() - written.keys())
         return sorted({*changed, *(next((p for p in e if p not in ours), e[-1]) for e in extras)})
 
+    @cached_property
+    def _judged(self) -> str:
+        """A hash of the lock entry and of this plugman, since another may judge it otherwise."""
+        locked = self.locked
+        facts = [__version__, SCANNER, str(locked.id), locked_to_json(locked)]
+        return fingerprint(canonical_json(facts), 64)
+
+    def _require_true(self, published: Tree) -> None:
+        if mismatches := self._mismatches(published):
+            relock = "lock" if mismatches == ["runs"] else f"update {self.locked.id}"
+            raise Invalid(
+                f"the lock does not tell the truth about its {' and '.join(mismatches)}",
+                f"restore `plugman.lock` from git, or run `plugman {relock}`",
+            )
+
     def _mismatches(self, published: Tree) -> list[str]:
         return self.locked.mismatches(Components(self.locked.plugin(published)))
 
@@ -251,21 +277,21 @@ class WorkingCopy:
         )
 
     def _write_stamp(self, stamp: Stamp) -> None:
-        self._stamp_file.write_text(json.dumps(stamp))
+        self._stamp_file.write_bytes(json.dumps(stamp).encode())
 
     def _metadata(self, paths: list[str]) -> tuple[str, int]:
         """Its fingerprint, and when a file last changed. State changes a folder's times."""
         folder = str(self.folder)
+        paths = [folder, *(f"{folder}{os.sep}{path}" for path in paths)]
         try:
-            found = [os.lstat(folder), *(os.lstat(f"{folder}/{path}") for path in paths)]
-            receipt = receipt_file(self.folder).stat()
+            found, receipt = [*map(os.lstat, paths)], receipt_file(self.folder).stat()
         except OSError:
             return "", 0
-        files = [s for s in found if not stat.S_ISDIR(s.st_mode)]
-        facts = [signature(each) for each in (*found, receipt)]
-        # Another version of plugman may judge the same files otherwise.
-        text = canonical_json([__version__, locked_to_json(self.locked), facts])
-        return fingerprint(text, 64), max((s.st_ctime_ns for s in files), default=0)
+        if inputs := being_recorded():
+            inputs.add_seen(dict(zip(paths, found, strict=True)))
+        facts = marshal.dumps([*map(signature, found), signature(receipt)], 2)
+        newest = max((s.st_ctime_ns for s in found if not stat.S_ISDIR(s.st_mode)), default=0)
+        return sha256([self._judged.encode(), facts]), newest
 
 
 def _added(tree: Tree, expected: Records, components: Iterable[str]) -> set[str]:

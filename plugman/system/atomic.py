@@ -1,7 +1,6 @@
 """Atomic writes: a reader sees a file or folder whole or not at all."""
 
 import os
-import re
 import stat
 import sys
 import time
@@ -32,27 +31,32 @@ def read_if_present(path: Path) -> bytes | None:
         return None
 
 
-def write_file(path: Path, data: bytes | None, *, private: bool = False) -> None:
+def write_file(
+    path: Path, data: bytes | None, *, private: bool = False, durable: bool = True
+) -> None:
     """Replace the file, keeping its mode. None deletes it; equal content is left alone."""
-    if read_if_present(path) == data:
+    if (old := read_if_present(path)) == data:
         return
     if data is None:
         path.unlink(missing_ok=True)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if old is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f".{path.name}.{_unique_name()}.tmp")
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    mode = stat.S_IMODE(path.stat().st_mode) if old is not None and path.exists() else None
     first_mode = 0o600 if private or mode is not None else 0o666
     try:
         with open(staged, "xb", opener=lambda p, flags: os.open(p, flags, first_mode)) as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if data and durable:
+                file.flush()
+                os.fsync(file.fileno())
         if mode is not None:
             staged.chmod(mode)
         rename(staged, path)
-    finally:
+    except BaseException:
         staged.unlink(missing_ok=True)
+        raise
 
 
 def clear_leftovers(path: Path) -> None:
@@ -136,7 +140,7 @@ class Batch:
                     for folder, publisher in self._publishers.items():
                         publisher(folder)
         finally:
-            for folder in self._publishers:
+            for folder in filter(os.path.lexists, self._publishers):
                 remove(folder)
 
 
@@ -151,7 +155,7 @@ def discard(path: Path, area: Path, top: Path) -> None:
 
 def overlay(staged: Path, target: Path, *, keep_extras: bool = False) -> None:
     """Rename into place. A folder that exists is repaired file by file, so it is never missing."""
-    if _is_folder(staged) and _is_folder(target):
+    if _is_folder(target) and _is_folder(staged):
         names = os.listdir(staged)
         for extra in () if keep_extras else set(os.listdir(target)).difference(names):
             remove(target / extra, must=True)
@@ -194,8 +198,9 @@ def _flush_disk(folder: Path) -> bool:
     import ctypes
 
     memory = read_if_present(Path("/proc/meminfo")) or b""
-    waiting = re.findall(rb"(?m)^(?:Dirty|Writeback): +(\d+) kB", memory)
-    if not waiting or sum(map(int, waiting)) > _LITTLE_KILOBYTES:
+    lines = (line for line in memory.splitlines() if line.startswith((b"Dirty:", b"Writeback:")))
+    waiting = [int(line.split()[1]) for line in lines]
+    if not waiting or sum(waiting) > _LITTLE_KILOBYTES:
         return False
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -243,7 +248,7 @@ def fsync(paths: Iterable[str | Path]) -> None:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_link(path)
+    return os.path.isdir(path) and not is_link(path)
 
 
 def _unique_name() -> str:

@@ -20,6 +20,7 @@ from plugman.system.links import is_junction, is_link
 from plugman.system.windows_paths import require_storable
 
 CHUNK_BYTES = 256 * 1024
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 HAS_CHANGE_TIMES = sys.platform != "win32"
 """Whether every edit shows in a file's metadata. On Windows `st_ctime` is when it was made."""
 
@@ -54,19 +55,27 @@ def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
     records = {}
     # Links come last, so that nothing is ever written through one.
     for path, file in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
-        target, hasher = prefix + path, hashlib.sha256()
         # Where there are no links, one is kept as git keeps it: as a file that holds its target.
         if file.kind == "link" and disk_at(folder.parent).has_links:
-            hasher.update(content := file.read())
-            os.symlink(content, os.fsencode(target))
+            os.symlink(content := file.read(), os.fsencode(prefix + path))
+            records[path] = Record(file.kind, sha256([content]))
         else:
-            opener = partial(os.open, mode=0o777 if file.kind == "exec" else 0o666)
-            with open(target, "xb", opener=opener) as written:
-                for chunk in budget.spend(file):
-                    hasher.update(chunk)
-                    written.write(chunk)
-        records[path] = Record(file.kind, hasher.hexdigest())
+            records[path] = _write_file(file, prefix + path, budget)
     return records
+
+
+def _write_file(file: File, path: str, budget: "_Budget") -> Record:
+    known, hasher = file.key.sha256 if isinstance(file.key, Record) else None, hashlib.sha256()
+    descriptor = os.open(path, _CREATE, 0o777 if file.kind == "exec" else 0o666)
+    try:
+        for chunk in budget.spend(file):
+            if not known:
+                hasher.update(chunk)
+            while chunk:
+                chunk = chunk[os.write(descriptor, chunk) :]
+    finally:
+        os.close(descriptor)
+    return Record(file.kind, known or hasher.hexdigest())
 
 
 def survey(folder: Path) -> dict[str, os.stat_result]:

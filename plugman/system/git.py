@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.model.errors import PlugmanError, StartOver
 from plugman.model.log import debug
+from plugman.system.idle import use_wait
 from plugman.system.programs import find_program, safe_environment
 
 if TYPE_CHECKING:
@@ -172,6 +173,7 @@ def _watched(child: "Popen[bytes]", stdin: bytes, watch: Watch) -> tuple[bytes, 
         reader.start()
     with suppress(OSError), child.stdin:
         child.stdin.write(stdin)
+    use_wait(readers[0])
     for reader in readers:
         reader.join(_WATCH_SECONDS)
         while reader.is_alive():

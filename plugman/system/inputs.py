@@ -1,7 +1,7 @@
 """Collecting what a result depends on, so that it can be reused until any of that changes."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
@@ -17,12 +17,20 @@ class Inputs:
     """They need not exist. One that ends with a separator is a folder whose names matter too."""
     searches: list[tuple[str, Sequence[str]]] = field(default_factory=list)
     """Folders in which only the names that match some patterns matter."""
+    seen: dict[str, os.stat_result] = field(default_factory=dict)
+    """What `lstat` gave for some of the paths, so that it need not be asked again."""
+    searched: dict[str, tuple[list[str], list[str]]] = field(default_factory=dict)
+    """Likewise what a search of a folder found, and the folders that it entered."""
     variables: set[str] = field(default_factory=set)
     programs: set[str] = field(default_factory=set)
     """Those of which it matters where they are on `PATH`."""
 
     def add(self, *paths: str | Path) -> None:
         self.paths.update(map(str, paths))
+
+    def add_seen(self, seen: Mapping[str, os.stat_result]) -> None:
+        self.paths.update(seen)
+        self.seen.update(seen)
 
     def add_below(self, folder: str | Path, paths: Iterable[str]) -> None:
         self.paths.update(f"{folder}{os.sep}{path}" for path in paths)

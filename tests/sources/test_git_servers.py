@@ -262,6 +262,19 @@ def test_submodules_come_at_their_recorded_commits(world, market, project):
     assert (project.folder_of("tool@m") / "vendor/skills/later/SKILL.md").exists()
 
 
+def test_a_folder_that_only_has_a_plugins_name_is_not_taken_for_it(world, market, project):
+    vendored, real = world.repo("vendored"), world.repo("real")
+    market.publish("a")
+    with_submodule(market, "plugins/a/vendor", vendored.url, vendored.commit({"file": ""}))
+    real.publish("a", "2.0.0")
+    market.list("a", real.source)
+
+    project.ok("install", "a@m")
+
+    assert project.lock_entries()["a@m"]["version"] == "2.0.0"
+    assert not list(project.machine.plugman_home.glob("git/vendored-*"))
+
+
 def test_nothing_remote_can_point_at_a_local_repository(world, market, project):
     private = world.repo("private")
     market.list("c", {"source": "url", "url": private.path.as_uri()})

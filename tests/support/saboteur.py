@@ -7,10 +7,10 @@ A step is anything that changes the disk or starts a program, as Python's audit 
 
 import atexit
 import errno
+import importlib
 import itertools
 import json
 import os
-import runpy
 import signal
 import sys
 import time
@@ -119,4 +119,5 @@ def trace(_):
 
 if __name__ == "__main__":
     globals()[sys.argv.pop(1)](int(sys.argv.pop(1)))
-    runpy.run_module("plugman", run_name="__main__")
+    # Not `python -m plugman`, whose quick exit would skip the reports above.
+    importlib.import_module("plugman.cli.main").main()

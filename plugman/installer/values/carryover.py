@@ -38,7 +38,7 @@ from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plug
 from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, Owners, environments, has_values, values_of
-from plugman.store.saved_values import DATA, SavedValues, is_secret
+from plugman.store.saved_values import DATA, HostValues, SavedValues, is_secret
 from plugman.system.json_edit import read_json
 
 
@@ -72,6 +72,8 @@ class Carryover:
         self._home = target.environment.home
         self._reporter = target.reporter
         self._files = ClaudeFiles.locate()
+        self._host = HostValues(self._files)
+        """As of the last `_load`, so only for ids that plugman does not write."""
 
     def prepare(self, selection: Selection, fetcher: Fetcher) -> None:
         plugins = [self._plugin(each.locked, fetcher) for each in selection.values()]
@@ -179,8 +181,9 @@ class Carryover:
     def _load(self, plugins: list[_Plugin]) -> tuple[Owners, list[Owners], Groups]:
         """This project's owners, those that it had at earlier paths, and everyone's."""
         owners, home = owners_of(self._environment), self._home
+        self._host.refresh()
         for each in plugins:
-            claim_by_marketplace(owners, each.resolved, each.publisher, self._project, self._files)
+            claim_by_marketplace(owners, each.resolved, each.publisher, self._project, self._host)
         if self._project.is_global:
             return owners, [], Groups(owners)
         switched = enabled_plugins(self._project.root / LOCAL_SETTINGS)
@@ -336,7 +339,8 @@ class Carryover:
             if owner := each.find(plugin.name, plugin.publisher):
                 yield _Donor(values_of(owner), each, owner)
         native = SavedValues(self._files, str(plugin.locked.id))
-        is_same = native.hashes() and self.native_publisher(plugin.resolved) == plugin.publisher
+        has_any = self._host.may_have(native.id) and native.hashes()
+        is_same = has_any and self.native_publisher(plugin.resolved) == plugin.publisher
         if is_same and not self._has_changed_hands(owners, plugin):
             yield _Donor(native)
 

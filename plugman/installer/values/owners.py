@@ -20,7 +20,7 @@ from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.store.home import Home
 from plugman.store.owners import Owner, Owners, marketplace_keyring, values_of
 from plugman.store.project import Project
-from plugman.store.saved_values import DATA, SavedValues
+from plugman.store.saved_values import DATA, HostValues, SavedValues
 from plugman.system.atomic import read_if_present
 
 
@@ -34,25 +34,25 @@ def owners_of(environment: Environment, project: Project | None = None) -> Owner
 
 def is_same_project(environment: Environment, project: Project, name: str) -> bool:
     """Whether this project had the plugin, and is no clone made where that one was."""
-    settings, checkout = project.root / LOCAL_SETTINGS, Checkout.around(project.root)
-    return project.is_global or (
-        f"{name}@{environment.name}" in enabled_plugins(settings)
-        and not (checkout and any(map(checkout.tracks, (settings, settings.parent))))
-    )
+    settings = project.root / LOCAL_SETTINGS
+    if project.is_global or f"{name}@{environment.name}" not in enabled_plugins(settings):
+        return project.is_global
+    checkout = Checkout.around(project.root)
+    return not (checkout and any(map(checkout.tracks, (settings, settings.parent))))
 
 
 def claim_by_marketplace(
-    owners: Owners, resolved: ResolvedSource, publisher: str, project: Project, files: ClaudeFiles
+    owners: Owners, resolved: ResolvedSource, publisher: str, project: Project, host: HostValues
 ) -> None:
     """Recognise the values of a plugin that was not installed when its owner was worked out."""
     name, home = resolved.id.name, owners.environment.home
     if owners.find(name, publisher) or isinstance(resolved.marketplace, InlineSource):
         return
     place = publisher_of(replace(resolved, source=RelativeSource("")), project, home)
-    parked = SavedValues(files, f"{owners.host_id(name)}-{fingerprint(place, 8)}")
+    parked = SavedValues(host.files, f"{owners.host_id(name)}-{fingerprint(place, 8)}")
     if (owner := owners.find(name, place)) and not owner.digests:
         owner.publisher = publisher
-    elif parked.hashes():
+    elif host.may_have(parked.id) and parked.hashes():
         owner = owners.add(name, publisher)
         owner.id, owner.keyring = parked.id, marketplace_keyring(owners.host_id(name), place)
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plugman.installer.fetch import Fetcher, NotPublished
 from plugman.installer.provenance import NotListed, check_listed, resolved_source_of
@@ -29,12 +30,14 @@ from plugman.model.sources import (
 )
 from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
-from plugman.sources.base import FetchOptions
 from plugman.sources.factory import allows_fallback, mirror_location
 from plugman.store.checkout import Checkout
 from plugman.store.home import Home
 from plugman.store.project import Project
 from plugman.system.atomic import read_if_present, write_file
+
+if TYPE_CHECKING:
+    from plugman.sources.base import FetchOptions
 
 _ID_FILE = "plugman-id"
 
@@ -98,6 +101,7 @@ def _project_registry(package: str, project: Project, home: Home) -> str | None:
     """The registry that the project's `.npmrc` puts in the place of the user's."""
     if project.is_global or not (project.root / ".npmrc").exists():
         return None
+    from plugman.sources.base import FetchOptions
     from plugman.sources.npm.npmrc import Npmrc
 
     here, usual = (
@@ -192,7 +196,7 @@ def is_authentic(
     return True
 
 
-def _is_own(source: GitSource, commit: str | None, options: FetchOptions) -> bool:
+def _is_own(source: GitSource, commit: str | None, options: "FetchOptions") -> bool:
     from plugman.sources.git.repository import History, Repository
 
     # Most are at the tip, which saves fetching the history.

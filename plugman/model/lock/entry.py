@@ -20,11 +20,10 @@ from plugman.model.lock import format1
 from plugman.model.packages.locked import LockedPackage
 from plugman.model.packages.request import with_own_registry
 from plugman.model.packages.shims import Shims
-from plugman.model.plugin import scanner
 from plugman.model.plugin.components import Components
 from plugman.model.plugin.patch import Patch
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.runs import Run
+from plugman.model.plugin.runs import SCANNER, Run
 from plugman.model.plugin.transform import Transform
 from plugman.model.resolved_source import ResolvedSource
 from plugman.model.tree.digest import fingerprint, short
@@ -62,11 +61,11 @@ class PluginEntry(ABC):
 
     @property
     def has_current_scanner(self) -> bool:
-        return self.scanner == scanner.REVISION
+        return self.scanner == SCANNER
 
     @property
     def has_newer_scanner(self) -> bool:
-        return self.scanner > scanner.REVISION
+        return self.scanner > SCANNER
 
     @property
     @abstractmethod
@@ -90,6 +89,8 @@ class PluginEntry(ABC):
         **own: Any,
     ) -> Self:
         """The entry that these files call for. `own` has the fields that only this kind has."""
+        from plugman.model.plugin import scanner
+
         plugin = components.plugin
         dependencies = {Requirement(renamed.get(id, id), r) for id, r in plugin.dependencies}
         return cls(
@@ -99,7 +100,7 @@ class PluginEntry(ABC):
             default_enabled=plugin.default_enabled,
             dependencies=tuple(sorted(each for each in dependencies if each.id != resolved.id)),
             runs=scanner.scan(components),
-            scanner=scanner.REVISION,
+            scanner=SCANNER,
             **own,
         )
 

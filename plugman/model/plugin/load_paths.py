@@ -27,6 +27,7 @@ _FOLDERS = (
     ("themes", "themes", ".json"),
 )
 _FILE_KEYS = ("hooks", "mcpServers", "lspServers", "monitors")
+_Pairs = tuple[tuple[str, str], ...]
 
 
 def load_patterns(plugin: Plugin) -> tuple[str, str]:
@@ -34,23 +35,39 @@ def load_patterns(plugin: Plugin) -> tuple[str, str]:
 
     They are to be matched with no regard to case, as some disks do.
     """
-    paths, manifest = _Paths(plugin), plugin.manifest or {}
+    manifest = plugin.manifest or {}
     documents = (manifest, plugin.entry)
-    for path in (*JSON_FILES, *OTHER_MANIFESTS, "SKILL.md", *_hook_modules(plugin)):
-        paths.add_file(path)
-    for key in _FILE_KEYS:
-        for path in _declared(documents, key):
-            paths.add_file(path)
+    files, trees = [*_hook_modules(plugin)], []
+    files += (path for key in _FILE_KEYS for path in _declared(documents, key))
     for key, default, suffix in _FOLDERS:
         is_replaced = any(_declared([manifest], key))
         for path in (*([] if is_replaced else [default]), *_declared(documents, key)):
-            paths.add_file(path)
-            paths.add_tree(path, suffix)
-    for path in ("skills", *_declared(documents, "skills")):
-        paths.add_skills(path)
+            files.append(path)
+            trees.append((path, suffix))
     if "SKILL.md" in plugin.root and "skills" not in plugin.root:
         # A `skills` folder, whatever it holds, switches the skill at the root off.
-        paths.add_tree("skills", "")
+        trees.append(("skills", ""))
+    links = (
+        (_normal(path), _normal("/".join(found.parts)))
+        for path, file in plugin.tree.items()
+        if file.kind == "link" and (found := find(plugin.root, path))
+        if not isinstance(found.node, File)
+    )
+    return _patterns((*files,), (*trees,), (*_declared(documents, "skills"),), (*links,))
+
+
+# Nearly every plugin has the same paths.
+@lru_cache(maxsize=64)
+def _patterns(
+    files: tuple[str, ...], trees: _Pairs, skills: tuple[str, ...], links: _Pairs
+) -> tuple[str, str]:
+    paths = _Paths(dict(links))
+    for path in (*JSON_FILES, *OTHER_MANIFESTS, "SKILL.md", *files):
+        paths.add_file(path)
+    for path, suffix in trees:
+        paths.add_tree(path, suffix)
+    for path in ("skills", *skills):
+        paths.add_skills(path)
     paths.add_programs("bin")
     return "|".join(sorted(paths.files)), "|".join(sorted(paths.folders))
 
@@ -58,20 +75,15 @@ def load_patterns(plugin: Plugin) -> tuple[str, str]:
 class _Paths:
     """Each path counts as it is written, and as the plugin's own links resolve it."""
 
-    def __init__(self, plugin: Plugin) -> None:
+    def __init__(self, links: dict[str, str]) -> None:
         self.files: set[str] = set()
         self.folders: set[str] = set()
-        links = (path for path, file in plugin.tree.items() if file.kind == "link")
-        self._links = {
-            _normal(path): _normal("/".join(found.parts))
-            for path in links
-            if (found := find(plugin.root, path)) and not isinstance(found.node, File)
-        }
+        self._links = links
 
     def add_file(self, path: str) -> None:
         for each in self._spellings(path):
             folder, _, name = each.rpartition("/")
-            self._add(folder, _escape(name))
+            self._add(folder, re.escape(name))
 
     def add_programs(self, path: str) -> None:
         for folder in self._spellings(path):
@@ -93,10 +105,10 @@ class _Paths:
             pending |= {to for link, to in self._links.items() if link.startswith(prefix)} - seen
 
     def _add(self, folder: str, files: str, folders: str = "") -> None:
-        self.files.add(join(_escape(folder), files))
-        self.folders.add(join(_escape(folder), folders))
+        self.files.add(join(re.escape(folder), files))
+        self.folders.add(join(re.escape(folder), folders))
         while folder:
-            self.folders.add(_escape(folder))
+            self.folders.add(re.escape(folder))
             folder = folder.rpartition("/")[0]
 
     def _spellings(self, path: str) -> set[str]:
@@ -106,11 +118,6 @@ class _Paths:
         return {written, resolved}
 
 
-# Nearly every plugin has the same paths.
-_escape = lru_cache(maxsize=1024)(re.escape)
-
-
-@lru_cache(maxsize=1024)
 def _normal(path: str) -> str:
     return unicodedata.normalize("NFC", posixpath.normpath(f"/{path}")).lower().lstrip("/")
 

@@ -9,6 +9,8 @@ from urllib.parse import quote
 from plugman.model.documents import Json, as_list
 from plugman.model.text import MASK, mask_logins, printable, without_logins
 
+SCANNER = 2
+"""The scanner's revision. Raise it whenever the same files would give other runs."""
 SERVER_KINDS = ("mcp", "lsp", "capabilities")
 REMOTE = "(remote) "
 HELPER = ", with headers from "

@@ -1,7 +1,8 @@
 """Finding everything that a plugin runs, or is allowed to.
 
 Where Claude Code's reading of a file is in doubt, every reading is listed. What cannot be read at
-all is listed as `unreadable`, and counts as code.
+all is listed as `unreadable`, and counts as code. Whenever the same files would give other runs,
+raise `SCANNER` in runs.py.
 """
 
 import posixpath
@@ -19,9 +20,6 @@ from plugman.model.tree.digest import sha256
 from plugman.model.tree.files import File
 from plugman.model.tree.links import find, find_file
 from plugman.model.tree.paths import fold_case, join
-
-REVISION = 2
-"""Raise it whenever the same files would give other runs."""
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
 

@@ -15,7 +15,7 @@ class File(NamedTuple):
     chunks: Callable[[], Iterable[bytes]]
     """The content. A link's content is its target."""
     key: Any = None
-    """Names the content to the source that it came from, for fetching in batches."""
+    """Names the content to its source, for fetching in batches; or its `Record`, if certain."""
 
     @classmethod
     def of(cls, data: bytes, kind: Kind = "file") -> "File":

@@ -12,7 +12,7 @@ from plugman.model.plugin.lint import file_findings, unpinned_package
 from plugman.model.plugin.markdown_components import MarkdownComponents
 from plugman.model.plugin.parts import component_names
 from plugman.model.plugin.plugin import Plugin
-from plugman.model.plugin.runs import SERVER_KINDS
+from plugman.model.plugin.runs import SCANNER, SERVER_KINDS
 from plugman.model.reporter import Reporter
 from plugman.model.text import printable
 from plugman.sources.mirror.page.render import about
@@ -28,7 +28,7 @@ def add_summaries(writer: Writer, reporter: Reporter) -> None:
     with reporter.activity("Describing the plugins"):
         for listing in writer.listings():
             for digest, copy in listing.versions.copies.items():
-                if writer.summary(copy).scanner >= scanner.REVISION:
+                if writer.summary(copy).scanner >= SCANNER:
                     continue
                 try:
                     plugin = Plugin(listing.id, writer.site.tree(digest, copy), copy.entry)
@@ -51,7 +51,7 @@ def _summary(plugin: Plugin, warnings: list[str]) -> Summary:
     )
     found = (each.detail or "" for each in (*unpinned, *file_findings(plugin.id, plugin.tree)))
     return Summary(
-        scanner=scanner.REVISION,
+        scanner=SCANNER,
         about=about(plugin.manifest or {}),
         components=components,
         runs=[str(run) for run in sorted(runs, key=lambda run: run.kind not in _FIRST)],

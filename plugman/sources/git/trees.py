@@ -64,6 +64,9 @@ class GitFolder(Mapping[str, File | Folder]):
 
         return GitFolder(self.repository, self._tree, others, self._path)
 
+    def without_submodules(self) -> "GitFolder":
+        return GitFolder(self.repository, self._tree, lambda *_: {}, self._path)
+
     def _node(self, name: str, octal: bytes, id: bytes) -> File | Folder:
         mode, oid = int(octal, 8), id.hex()
         if mode == _FOLDER:

@@ -66,7 +66,10 @@ class Pointer(BaseModel):
     """The plugin's folder then, if it lies inside its marketplace."""
     digest: _Digest | None = None
     version: str | None = None
-    """What a current copy declares, so that a range can rule it out without its files."""
+    """What a current copy declares, so that a range can rule it out without its files.
+
+    Empty if it declares none, and None if that is unknown.
+    """
     fault: str | None = None
     """Why the plugin is invalid there."""
     ban: str | None = None
