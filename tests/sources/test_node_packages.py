@@ -223,6 +223,7 @@ def test_a_plugin_from_npm_without_a_lockfile(world, market, project, verdaccio)
     assert cause in project.fails("install", "a@m", "--strict").err
     assert cause in project.ok("install", "a@m").err
     assert cause not in project.ok("sync").err
+    assert f"note a@m: it lacks its Node packages: {cause}" in project.ok("doctor").out
     write((teammate := world.teammate(project)).machine.home, {".npmrc": verdaccio.npmrc})
     assert cause in teammate.ok("sync").err
     assert not (installed_natively(world, market, project) / "node_modules").exists()

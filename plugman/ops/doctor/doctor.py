@@ -20,6 +20,7 @@ from plugman.ops.doctor.system import (
     check,
     check_hosts,
     check_machine,
+    check_node_packages,
     check_programs,
     check_servers,
 )
@@ -74,6 +75,7 @@ def doctor(
         for each in report.diagnostics
         if each.code in ("unpinned-package", "unlocked-download")
     )
+    checks += check_node_packages(state, selection)
     if connect:
         checks += check_servers(state)
     for host in state.hosts.values() if selection else ():

@@ -15,6 +15,7 @@ from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
 from plugman.model.manifest import Manifest
 from plugman.model.plugin.launchers import is_locked
+from plugman.model.plugin.node_lock import LockfileError, require_lockfile
 from plugman.model.plugin.runs import servers_in
 from plugman.model.reporter import Reporter
 from plugman.model.text import count
@@ -126,6 +127,17 @@ def check_programs(selection: Selection) -> Iterator[Diagnostic]:
         else:
             finding = f"not on `PATH`, so the server {servers[0]} cannot start"
             yield check(program, finding, f"install `{program}`")
+
+
+def check_node_packages(state: ProjectState, selection: Selection) -> Iterator[Diagnostic]:
+    """A plugin that locks none still loads, and `verify` finds nothing missing."""
+    for id, (locked, enabled, _) in selection.items():
+        try:
+            with suppress(OSError):
+                require_lockfile(state.environment.read(locked).root if enabled else {})
+        except LockfileError as error:
+            message = f"it lacks its Node packages: {error.message}"
+            yield Diagnostic("packages-missing", message, subject=str(id))
 
 
 def check_servers(state: ProjectState) -> Iterator[Diagnostic]:
