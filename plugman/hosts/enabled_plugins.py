@@ -95,7 +95,7 @@ class EnabledPlugins:
             and (
                 # The user's own switch waits for its plugin, which another branch may have.
                 (split_id(id).marketplace == own and not (value is False and wanted))
-                # An alias that is off is the user's choice in an image.
+                # An alias that is off was switched off in an image, by a ban or by the user.
                 or (own != GLOBAL_NAME and is_seed_alias(id) and (value or not wanted))
                 or (
                     value

@@ -12,7 +12,7 @@ from support.starts import check, start
 from support.terminal import trust
 from support.values import host_id
 from support.waiting import wait_until
-from support.world import Project
+from support.world import Project, edit
 
 
 @pytest.fixture
@@ -170,6 +170,19 @@ class TestSeededImage:
             side.ok("sync")
         assert masking.switches() == before
 
+    def test_a_placeholder_stays_in_its_project(self, world, market, masking):
+        second = world.project(market)
+        write(second.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+        second.ok("install", "a@m")
+        image = image_of(world, masking)
+        image.ok("sync")
+
+        for _ in range(2):
+            assert behaviour(image.at(second.path), root="seed") == WORKS
+        image.at(second.path).ok("sync")
+        for each in (image, image.at(second.path)):
+            assert behaviour(each, root="envs") == WORKS
+
     def test_what_the_catalog_declares_runs_once_in_an_image_that_syncs(
         self, world, market, project
     ):
@@ -246,9 +259,6 @@ class TestSeededImage:
 
         assert "a@m 1.0.0 is banned" in said or "still syncing" in said
         assert image.claude().names == []
-        # The machine has no such ban, so it switches the alias on again.
-        masking.run("sync")
-        assert image.claude().skills == []
 
     @pytest.mark.parametrize("forced", [True, False])
     def test_with_no_plugman_the_alias_follows_managed_settings(self, world, masking, forced):
@@ -276,6 +286,26 @@ class TestSeededImage:
         ):
             manage(world, image, settings)
             assert (guarded(image), masking.settings.read_bytes()) == ("", before)
+
+        folder = Path(image.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"])
+        ban = {"enabledPlugins": {"a@m": False, f"a{alias}": False}}
+        write(folder, {"managed-settings.json.bak": ban})
+        assert guarded(image) == ""
+        write(folder, {"managed-settings.d/10 bans.json": ban})
+        edit(masking.settings, f'"{alias}":', f'"{alias}" :')
+        assert "Run /reload-plugins" in guarded(image)
+
+    def test_a_handler_of_the_user_s_beside_the_guard_stays(self, masking):
+        settings, own = read_json(masking.settings), {"type": "command", "command": "true"}
+        for group in settings["hooks"]["SessionStart"]:
+            group["hooks"].append(own)
+        write(masking.settings.parent, {masking.settings.name: settings})
+
+        masking.ok("sync")
+        assert masking.settings.read_text().count("readlink -f") == 1
+        masking.ok("eject")
+        groups = read_json(masking.settings)["hooks"]["SessionStart"]
+        assert [group["hooks"] for group in groups] == [[own], [own]]
 
     @pytest.mark.parametrize("place", ["subfolder", "worktree"])
     @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])

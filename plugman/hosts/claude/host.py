@@ -18,7 +18,7 @@ from plugman.hosts.base import (
     split_id,
 )
 from plugman.hosts.claude import launch
-from plugman.hosts.claude.alias_guard import has_guard, set_guard
+from plugman.hosts.claude.alias_guard import has_right_guard, set_guard
 from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.registry import Registry, read_list
@@ -104,7 +104,7 @@ class ClaudeCode(Host):
             not self._problems(selection, wanted)
             and self._registry.is_up_to_date(selection)
             and self._placeholders.are_exactly(self._seeded_aliases(selection))
-            and has_guard(self._scope.settings) == _needs_guard(wanted)
+            and has_right_guard(self._scope.settings, _needs_guard(wanted))
             and (not selection or self._start_check.is_up_to_date())
             and self._switches(HostState.load(self._environment)).is_tidy(wanted)
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from plugman.hosts.base import Target, is_seed_alias, placeholder_version, split_id
-from plugman.hosts.claude.registry import new_record, read_list
+from plugman.hosts.claude.registry import drop_placeholders, is_within, new_record, read_list
 from plugman.model.documents import Json, as_list, as_object, pretty_json
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from plugman.store.claude_files import ClaudeFiles
@@ -26,16 +26,22 @@ class Placeholders:
 
     def aliases(self) -> set[str]:
         """Those that have a whole placeholder."""
-        return {alias for alias in self._recorded() if self._manifest(alias).is_file()}
+        return {
+            alias
+            for alias, records in self._recorded().items()
+            if any(each.get("version") == self._version for each in records)
+            and self._manifest(alias).is_file()
+        }
 
     def paths(self) -> list[Path]:
         return [*map(self._manifest, self._recorded())]
 
     def are_exactly(self, aliases: Collection[str]) -> bool:
-        return self._recorded() == set(aliases) == self.aliases()
+        return self._recorded().keys() == set(aliases) == self.aliases()
 
     def add(self, aliases: Collection[str]) -> None:
-        self.update({*self._recorded(), *aliases})
+        if aliases:
+            self.update({*self._recorded(), *aliases})
 
     def update(self, aliases: Collection[str]) -> None:
         """The host deletes a folder in its cache once no record names it."""
@@ -46,31 +52,34 @@ class Placeholders:
             write_file(self._manifest(alias), pretty_json(manifest))
 
         def change(document: Json) -> None:
-            records = as_object(document.get("plugins"))
-            for alias in sorted({*self._recorded(), *aliases}):
-                others = [e for e in as_list(records.get(alias)) if not self._is_ours(e)]
-                # The first record that applies wins.
-                records[alias] = [self._record(alias), *others] if alias in aliases else others
-                if not records[alias]:
-                    del records[alias]
             if document.setdefault("version", 2) == 2:
-                document["plugins"] = records
+                records = document["plugins"] = as_object(document.get("plugins"))
+                drop_placeholders(records, {self._version})
+                for alias in sorted(aliases):
+                    records[alias] = [*self._records(alias), *as_list(records.get(alias))]
 
         edit_json(self._files.install_records, change)
 
-    def _recorded(self) -> set[str]:
+    def _recorded(self) -> dict[str, list[Json]]:
         records = as_object(read_list(self._files.install_records).get("plugins"))
-        aliases = filter(is_seed_alias, records)
-        return {alias for alias in aliases if any(map(self._is_ours, as_list(records[alias])))}
+        found = {
+            alias: [each for each in as_list(records[alias]) if is_within(each, {self._version})]
+            for alias in filter(is_seed_alias, records)
+        }
+        return {alias: ours for alias, ours in found.items() if ours}
 
-    def _is_ours(self, record: object) -> bool:
-        """The host copies a record for each subfolder and worktree in which it starts."""
-        return as_object(record).get("version") == self._version
-
-    def _record(self, alias: str) -> Json:
-        record = new_record(self._root, self._folder(alias), self._version)
-        # Without this, the hooks and servers that the seed's catalog declares would load.
-        return record | {"entryDeclarations": {"strict": True, "sourceIsExternal": True}}
+    def _records(self, alias: str) -> list[Json]:
+        """The host copies an id's first record to each new project, so that one names no files."""
+        folder = self._folder(alias)
+        for_others = new_record({"projectPath": str(folder), "installPath": str(folder / "none")})
+        ours = {
+            "projectPath": str(self._root),
+            "installPath": str(folder),
+            "version": self._version,
+            # Without this, the hooks and servers that the seed's catalog declares would load.
+            "entryDeclarations": {"strict": True, "sourceIsExternal": True},
+        }
+        return [for_others, new_record(ours)]
 
     def _folder(self, alias: str) -> Path:
         name, marketplace = split_id(alias)

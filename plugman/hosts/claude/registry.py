@@ -3,12 +3,12 @@
 import codecs
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from plugman.hosts.base import Target, placeholder_version, split_id
+from plugman.hosts.base import Target, is_seed_alias, placeholder_version, split_id
 from plugman.hosts.claude.cache_links import CacheLinks
 from plugman.hosts.enabled_plugins import declare
 from plugman.model.documents import Json, as_list, as_object, pretty_json
@@ -96,26 +96,44 @@ class Registry:
         name = self._environment.name
         old = as_object(document.get("plugins"))
         records = {id: each for id, each in old.items() if split_id(id).marketplace != name}
-        root = None if self._project.is_global else self._project.root
+        is_project = not self._project.is_global
         for locked, enabled, _ in selection.values():
             if not enabled:
                 continue
             id = f"{locked.id.name}@{name}"
-            record = new_record(root, self._environment.place_of(locked), locked.version)
-            facts = {key: record[key] for key in record.keys() - {"installedAt", "lastUpdated"}}
+            facts = {
+                **({"projectPath": str(self._project.root)} if is_project else {}),
+                "installPath": str(self._environment.place_of(locked)),
+                "version": locked.version or "unknown",
+            }
             # The host adds records of its own for subfolders and worktrees.
             listed = as_list(old.get(id))
-            if not any(facts.items() <= as_object(each).items() for each in listed):
-                listed = [record]
+            if not any(_scoped(facts).items() <= as_object(each).items() for each in listed):
+                listed = [new_record(facts)]
             records[id] = listed
         if records != old:
             document.update(version=2, plugins=records)
 
 
-def new_record(project: Path | None, folder: Path, version: str | None) -> Json:
-    scope = {"scope": "local", "projectPath": str(project)} if project else {"scope": "user"}
-    times = dict.fromkeys(("installedAt", "lastUpdated"), _now())
-    return scope | {"installPath": str(folder), "version": version or "unknown"} | times
+def new_record(facts: Json) -> Json:
+    return _scoped(facts) | {"installedAt": _now(), "lastUpdated": _now()}
+
+
+def _scoped(facts: Json) -> Json:
+    return {"scope": "local" if "projectPath" in facts else "user", **facts}
+
+
+def is_within(record: object, folders: Set[str]) -> bool:
+    """Whether it points into a folder with one of these names."""
+    return not folders.isdisjoint(Path(str(as_object(record).get("installPath"))).parts)
+
+
+def drop_placeholders(records: Json, versions: Set[str]) -> None:
+    """With the copies of them that the host has made."""
+    for alias in [*filter(is_seed_alias, records)]:
+        records[alias] = [each for each in as_list(records[alias]) if not is_within(each, versions)]
+        if not records[alias]:
+            del records[alias]
 
 
 def registered_home(folder: Path) -> Home | None:
@@ -139,14 +157,9 @@ def unregister(files: ClaudeFiles, environments: Collection[str]) -> None:
 
     def drop_records(document: Json) -> None:
         records = as_object(document.get("plugins")) if document.get("version", 2) == 2 else {}
-        placeholders = [*map(placeholder_version, environments)]
-        for id in [*records]:
-            listed = as_list(records[id])
-            kept = [each for each in listed if as_object(each).get("version") not in placeholders]
-            if kept != listed:
-                records[id] = kept
-            if split_id(id).marketplace in environments or (listed and not kept):
-                del records[id]
+        for id in [id for id in records if split_id(id).marketplace in environments]:
+            del records[id]
+        drop_placeholders(records, {*map(placeholder_version, environments)})
 
     def drop_marketplaces(known: Json) -> None:
         for name in environments:

@@ -19,14 +19,14 @@ from plugman.system.json_edit import edit_json
 class SeedAliases:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._scope = Scope(target, files := ClaudeFiles.locate())
-        self._placeholders = Placeholders(target, files)
+        self._files = ClaudeFiles.locate()
+        self._scope = Scope(target, self._files)
 
     def enabled(self) -> set[str]:
         files = self._scope.merged_files()
         merged = {id: on for path in files for id, on in enabled_plugins(path).items()}
         on = {id for id, is_on in merged.items() if is_on and is_seed_alias(id)}
-        return on - self._placeholders.aliases()
+        return on - Placeholders(self._target, self._files).aliases()
 
     def locks(self) -> list[Lockfile]:
         """What each seed holds, which may differ from the checkout's lock."""
@@ -39,13 +39,12 @@ class SeedAliases:
         return found
 
     def switch_off(self, aliases: list[str]) -> None:
-        """In the checkout, since this home may not last; and here, since another may undo that."""
+        """In the file that outranks the others."""
 
         def change(settings: Json) -> None:
-            for alias in aliases:
-                as_object(settings.get("enabledPlugins")).pop(alias, None)
+            table = as_object(settings.get("enabledPlugins"))
+            settings["enabledPlugins"] = table | dict.fromkeys(aliases, False)
 
         root = self._scope.main_root or self._target.project.root
         with host_files_lock(self._target.environment.home, self._target.reporter):
-            self._placeholders.add(aliases)
             edit_json(safe_path(root, LOCAL_SETTINGS), change)

@@ -6,6 +6,7 @@ the first leaves its message in a file, and the second fails with it. The run's 
 They are the same text in every settings file, because Claude Code runs identical handlers once.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from plugman.store.config import syncs_automatically
 from plugman.store.environment import Environment
 from plugman.store.launcher import SHELL_NOTICE, Launcher, shell_command
 from plugman.system.json_edit import edit_json, read_json
+
+_IsOurs = Callable[[object], bool]
 
 STARTS = "startup|resume|clear"
 _ARGUMENTS = "hook session-start"
@@ -35,9 +38,9 @@ _UNMANAGED_ALIAS = (
     "Managed settings name a plugin that this checkout loads from the seed under an alias, to "
     "which they do not apply. Pass the settings.json of the seed to `claude --settings`."
 )
-_REMOTE = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
+REMOTE_SETTINGS = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
 # An image runs Linux.
-MANAGED_FILES = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {_REMOTE}'
+_MANAGED = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {REMOTE_SETTINGS}'
 _ALIAS = f"@{SEED_ALIAS_PREFIX}[0-9a-f]*"
 _ALIASES_ON = f"""grep -os '[^"]*{_ALIAS}": *true' {LOCAL_SETTINGS} | cut -d'"' -f1 | tr '\\n' :"""
 _START = "; ".join(
@@ -46,7 +49,7 @@ _START = "; ".join(
         '[ -f plugman.toml ] && [ "$PLUGMAN_AUTO_SYNC" != 0 ] || exit 0',
         f"m='{_MISSING}'",
         f"for d in $CLAUDE_CODE_PLUGIN_SEED_DIR; do m='{_OTHER_SEED}'",
-        f"for a in $({_ALIASES_ON}); do set -- {MANAGED_FILES}",
+        f"for a in $({_ALIASES_ON}); do set -- {_MANAGED}",
         'grep -RqsF "\\"${a%@*}@" "$@" && ! grep -RqsF "$a" "$@" && '
         f"m='{_UNMANAGED_ALIAS}' && break 2; done",
         # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
@@ -60,7 +63,7 @@ _START = "; ".join(
 )
 # Short, because the host prints it before the message.
 _END = f'f={SHELL_NOTICE}; [ ! -f "$f" ] || {{ cat "$f" >&2; rm "$f"; exit 1; }}'
-_GROUPS = {
+_GROUPS: dict[str, Json] = {
     "SessionStart": {
         "matcher": STARTS,
         "hooks": [{"type": "command", "command": _START, "timeout": 15}],
@@ -109,7 +112,7 @@ def has_hook(settings: Path) -> bool:
 
 def has_any_hook(settings: Path) -> bool:
     groups = hook_groups(read_settings(settings), "SessionStart") or []
-    return _without_ours(groups) != groups
+    return _without(groups, _is_ours) != groups
 
 
 def are_all_ours(hooks: object, guard: Json) -> bool:
@@ -133,8 +136,7 @@ def add_hook(settings: Path) -> None:
 
     def change(values: Json) -> None:
         for event, group in _GROUPS.items():
-            if group not in (groups := hook_groups(values, event) or []):
-                values.setdefault("hooks", {})[event] = [*_without_ours(groups), group]
+            set_group(values, event, group, _is_ours)
 
     require_editable(settings)
     edit_json(settings, change)
@@ -145,14 +147,7 @@ def remove_hook(settings: Path) -> None:
 
     def change(values: Json) -> None:
         for event in _GROUPS:
-            groups = hook_groups(values, event) or []
-            if (kept := _without_ours(groups)) == groups:
-                continue
-            values["hooks"][event] = kept
-            if not kept:
-                del values["hooks"][event]
-            if not values["hooks"]:
-                del values["hooks"]
+            set_group(values, event, None, _is_ours)
 
     had_content = bool(read_json(settings))
     edit_json(settings, change)
@@ -162,6 +157,21 @@ def remove_hook(settings: Path) -> None:
             settings.parent.rmdir()
 
 
+def set_group(settings: Json, event: str, group: Json | None, is_ours: _IsOurs) -> None:
+    """Put it in the place of the handlers that `is_ours` knows. None only removes them."""
+    if (groups := hook_groups(settings, event)) is None:
+        return
+    wanted = [*_without(groups, is_ours), *filter(None, [group])]
+    if (group and group in groups) or wanted == groups:
+        return
+    hooks = settings.setdefault("hooks", {})
+    hooks[event] = wanted
+    if not wanted:
+        del hooks[event]
+    if not hooks:
+        del settings["hooks"]
+
+
 def hook_groups(settings: Json, event: str) -> list[object] | None:
     """None if the settings have something else in their place."""
     hooks = settings.get("hooks", {})
@@ -169,13 +179,13 @@ def hook_groups(settings: Json, event: str) -> list[object] | None:
     return groups if isinstance(groups, list) else None
 
 
-def _without_ours(groups: list[object]) -> list[object]:
+def _without(groups: list[object], is_ours: _IsOurs) -> list[object]:
     kept = []
     for group in groups:
         handlers = as_object(group).get("hooks")
-        if not (isinstance(handlers, list) and any(map(_is_ours, handlers))):
+        if not (isinstance(handlers, list) and any(map(is_ours, handlers))):
             kept.append(group)
-        elif others := [each for each in handlers if not _is_ours(each)]:
+        elif others := [each for each in handlers if not is_ours(each)]:
             kept.append(as_object(group) | {"hooks": others})
     return kept
 
