@@ -33,6 +33,8 @@ _INTO_AN_ENVIRONMENT = re.compile(r"[\\/]envs[\\/](plugman-\w+)[\\/]plugins[\\/]
 
 
 class AgentsSkills(Host):
+    can_mask = False
+
     def prepare(self, selection: Selection) -> None:
         self._folder()
 

@@ -46,6 +46,8 @@ class Host(ABC):
     """The command that starts it."""
     obeys_managed_settings: ClassVar[bool] = False
     """Whether Claude Code's managed settings decide what it loads."""
+    can_mask: ClassVar[bool] = True
+    """Whether one project can switch off a plugin of the user's global set."""
 
     def __init__(self, target: Target) -> None:
         self._target = target

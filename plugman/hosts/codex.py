@@ -37,6 +37,7 @@ _TIMEOUT_SECONDS = 120
 
 class Codex(Host):
     program = "codex"
+    can_mask = False
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import plugman
@@ -107,10 +106,11 @@ def write_note(
         if not (mirror.is_remote and boolean_variable("PLUGMAN_OFFLINE")):
             asked = str(mirror.asked), mirror.is_remote
     paths, variables = sorted(inputs.paths), sorted(inputs.variables)
-    seen = [*map(inputs.seen.get, paths)]
-    facts = [*map(facts_of, paths, seen)]
-    if not all(map(partial(_is_older, since_ns), paths, facts, seen)):
-        return
+    facts = []
+    for path in paths:
+        facts.append(facts_of(path, seen := inputs.seen.get(path)))
+        if not _is_older(path, facts[-1], since_ns, seen):
+            return
     file, key = fast_path.locate_note(str(state.home.path))
     note = {
         "key": key,
@@ -212,11 +212,11 @@ def _search(
     found, entered = inputs.searched.get(folder, ([], []))
     found = found if entered else component_files(folder, patterns, entered)
     facts = {path: facts_of(path) for path in entered}
-    is_at_rest = all(_is_older(since_ns, *each) for each in facts.items())
+    is_at_rest = all(_is_older(*each, since_ns) for each in facts.items())
     return folder, list(patterns), found, facts if is_at_rest else {}
 
 
-def _is_older(moment: int, path: str, facts: Facts, seen: os.stat_result | None = None) -> bool:
+def _is_older(path: str, facts: Facts, moment: int, seen: os.stat_result | None = None) -> bool:
     """By so much that a later edit cannot get the same time, however the disk rounds it."""
     times = facts[3::4]
     # A folder that is moved here brings old files. New names, which do not count, set both times.

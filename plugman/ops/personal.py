@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from plugman.context import ProjectState
+from plugman.hosts.factory import host_class
 from plugman.locking.plan import Plan
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
@@ -12,8 +13,6 @@ from plugman.model.versions import ANY, satisfies
 from plugman.store.builtin import BUILTINS, find_builtin
 from plugman.store.environment import Environment
 from plugman.store.project import Project
-
-_CANNOT_MASK = ("agents-skills", "codex")
 
 
 def identify(state: ProjectState, plan: Plan, names: Iterable[str]) -> list[PluginId]:
@@ -42,7 +41,7 @@ def _warn_if_still_loaded(state: ProjectState, id: PluginId) -> None:
         return
     here = state.merged.manifest.hosts
     for name in user.manifest.hosts:
-        if name in _CANNOT_MASK:
+        if not host_class(name).can_mask:
             fix = f"to switch it off everywhere, run `plugman --global disable {id.name}`"
         elif name not in here:
             fix = f"add `{name}` to `hosts` in this project's `plugman.toml`"

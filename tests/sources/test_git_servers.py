@@ -175,8 +175,8 @@ def test_a_server_that_stalls_is_waited_for_once(world, market, server):
     project.manifest.write_text(
         f'[marketplaces]\nm = {{ source = "git", url = "{server.url}/acme/m.git" }}'
     )
-    # The commit and the catalog arrive, and the plugin's files do not.
-    server.packs_before_stall = 2
+    # The commit arrives, and the catalog with the plugin's files does not.
+    server.packs_before_stall = 1
     assert "silent" in project.fails("install", "a@m", env={"PLUGMAN_TIMEOUT": "1.4"}).err
     assert server.packs_before_stall == -1
 

@@ -28,8 +28,9 @@ from plugman.model.tree.digest import DIGEST
 
 LOCK_NAME = "plugman.lock"
 FORMAT_VERSION = 2
-FORMAT_REVISION = 1
-"""Raised when the format gains a key. A reader of the same version reads any revision."""
+_ADDED_IN = dict.fromkeys(("include", "exclude", "filtered-entry", "patch", "packages"), 1)
+"""The revision that added each of an entry's later keys. A reader reads any revision."""
+FORMAT_REVISION = max(_ADDED_IN.values())
 
 _FEATURES = {
     "filter": ("include", "exclude", "filtered-entry"),
@@ -118,7 +119,8 @@ def format_lock(lock: Lockfile) -> bytes:
     used = {key for entry in entries.values() for key in entry}
     required = sorted(name for name, keys in _FEATURES.items() if used.intersection(keys))
     # A lock with no key of a later revision stays one that an older plugman can change.
-    text = [_HEADER, f"revision = {FORMAT_REVISION if required else 0}\n"]
+    revision = max((_ADDED_IN.get(key, 0) for key in used), default=0)
+    text = [_HEADER, f"revision = {revision}\n"]
     if required:
         text.append(f"requires = {inline_toml(required)}\n")
     trees = {id: entry.pop("packages", {}) for id, entry in entries.items()}

@@ -30,7 +30,7 @@ from plugman.sources.mirror.records import (
     source_key,
 )
 from plugman.sources.mirror.site import ClientSite, MissingFile
-from plugman.sources.parse import read_sources
+from plugman.sources.parse import KINDS, read_sources
 from plugman.store.catalogs import save_catalog
 from plugman.system.memo import Memo
 from plugman.system.parallel import in_parallel
@@ -214,7 +214,7 @@ class Mirror:
 def remote_source(text: str, key: str) -> MarketplaceSource | None:
     """From the way that a record spells it for people. The key tells the right reading."""
     address, _, detail = text.removesuffix(")").partition(" (")
-    for kind in ("github", "git", "url", "archive", "npm"):
+    for kind in KINDS:
         with suppress(PlugmanError):
             fields = read_sources(address, kind)[0].to_json()
             fields |= {"registry" if kind == "npm" else "path": detail} if detail else {}
