@@ -27,7 +27,7 @@ def build_copies(
     copies = map(environment.working_copy, entries)
     needed = [copy for copy in copies if reinstall or not copy.is_intact()]
     fetched = fetch_with_node_packages(fetcher, [copy.locked for copy in needed])
-    fetcher.check_origins(entries)
+    fetcher.check_origins(each for each in entries if each.id not in fetched)
     to_check = {copy.locked.id for copy in needed}
     built = install_packages(environment, fetcher, entries, to_check, reinstall=reinstall)
     cache = None if reinstall else fetcher.cache

@@ -3,7 +3,6 @@
 The host itself loads nothing through them.
 """
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from plugman.model.lock.selection import Selection, locked_in
 from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.system.atomic import remove
+from plugman.system.inputs import Inputs
 from plugman.system.links import is_link, link_folder, link_target
 
 
@@ -27,11 +27,8 @@ class CacheLinks:
         self._folder = files.cache / environment.name
         self._unsupported = self._folder / ".no-links"
 
-    def paths(self) -> list[str]:
-        """All that `is_up_to_date` reads, as the fast path records it."""
-        folders = [self._folder, *self._folder.glob("*/")]
-        entries = [self._folder, *self._folder.glob("*"), *self._folder.glob("*/*")]
-        return [*(f"{each}{os.sep}" for each in folders), *map(str, entries)]
+    def add_inputs(self, inputs: Inputs) -> None:
+        inputs.add_folder(self._folder, depth=2)
 
     def is_up_to_date(self, selection: Selection) -> bool:
         return self._found() == self._wanted(selection) or self._unsupported.exists()
@@ -57,7 +54,7 @@ class CacheLinks:
 
     def _wanted(self, selection: Selection) -> dict[Path, Path]:
         return {
-            self._folder / id.name / version_folder(entry): self._environment.place_of(entry)
+            self._folder.joinpath(id.name, version_folder(entry)): self._environment.place_of(entry)
             for id, entry in locked_in(selection).items()
             if selection[id].enabled
         }

@@ -132,7 +132,8 @@ class ClaudeCode(Host):
     def add_inputs(self, inputs: Inputs, selection: Selection) -> None:
         files, home = self._files, self._environment.home
         inputs.add(files.known_marketplaces, files.install_records, Launcher(files).path)
-        inputs.add(*CacheLinks(files, self._environment).paths(), *self._placeholders.paths())
+        inputs.add(*self._placeholders.paths())
+        CacheLinks(files, self._environment).add_inputs(inputs)
         # Its masks tell a switch of the user's from one of plugman's.
         inputs.add(HostState.load(Environment(home, GLOBAL_NAME)).path)
         ids = (id for file in self._scope.merged_files() for id in enabled_plugins(file))
