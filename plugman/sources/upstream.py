@@ -32,7 +32,7 @@ from plugman.sources import versions
 from plugman.sources.base import Backend, Content, FetchOptions, Marketplace, Release, Revisions
 from plugman.sources.git.backend import GitBackend
 from plugman.sources.git.submodules import unused_submodules
-from plugman.sources.git.trees import GitFolder, prefetch
+from plugman.sources.git.trees import GitFolder, prefetch, read_ahead
 from plugman.sources.http.bundles import Bundles
 from plugman.sources.layout import find_layout, usual_files
 from plugman.store.catalogs import save_catalog, saved_catalog
@@ -170,6 +170,7 @@ class Upstream:
 
         self._memo(("fetched", resolved), fetch)
         tree, warnings = self._extract(resolved)
+        read_ahead(tree.values())
         return Content(self._bundles.added_to(tree, resolved), warnings)
 
     def artifact(self, artifact: Artifact) -> Path:

@@ -262,6 +262,14 @@ def test_submodules_come_at_their_recorded_commits(world, market, project):
     assert (project.folder_of("tool@m") / "vendor/skills/later/SKILL.md").exists()
 
 
+def test_files_past_what_is_read_ahead_arrive_whole(market, project):
+    files = {f"notes/{number:02}.md": f"note {number % 70}".encode() for number in range(80)}
+    files["notes/30.bin"] = random.Random(0).randbytes(5_000_000)
+    market.publish("a", files=files)
+    project.ok("install", "a@m")
+    assert {path: (project.folder_of("a@m") / path).read_bytes() for path in files} == files
+
+
 def test_a_folder_that_only_has_a_plugins_name_is_not_taken_for_it(world, market, project):
     vendored, real = world.repo("vendored"), world.repo("real")
     market.publish("a")

@@ -7,7 +7,8 @@ repository's own configuration names no remote, so reading never goes to the net
 import hashlib
 import io
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from subprocess import Popen
 from typing import IO, NamedTuple, NoReturn
@@ -18,6 +19,8 @@ from plugman.system.folders import CHUNK_BYTES, too_large
 
 # Each holds three descriptors, and a mirror may read a thousand repositories.
 _MAX_READERS = 32
+# So few that the question fits the smallest pipe, and each answer stays in memory.
+_AHEAD_OBJECTS, _AHEAD_BYTES = 60, 4 * limits.MIB
 _CACHE_BYTES = 24 * limits.MIB
 
 
@@ -66,13 +69,29 @@ class Objects:
             return Object(name, io.BytesIO(cached))
         with self._lock:
             try:
-                return self._ask(name)
+                return self._content(name, next(self._ask([name])))
             except BaseException as error:
                 # The reader is part-way through an answer.
                 self.close()
                 if not isinstance(error, Corrupt | BrokenPipeError):
                     raise
         return self._discard()
+
+    def read_ahead(self, oids: Iterable[str]) -> None:
+        """Ask for several at once, so that git unpacks one while the last is being checked."""
+        names = [*islice((oid for oid in oids if _cache.get(self, oid) is None), _AHEAD_OBJECTS)]
+        with self._lock:
+            try:
+                room = _AHEAD_BYTES
+                for name, header in zip(names, self._ask(names), strict=True):
+                    if (room := room - int(header[2] if header else 0)) < 0:
+                        return self.close()
+                    self._content(name, header)
+            except BaseException as error:
+                self.close()
+                # `get` will meet it again.
+                if not isinstance(error, Corrupt | BrokenPipeError):
+                    raise
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         names = "".join(f"{oid}\n" for oid in oids).encode()
@@ -102,17 +121,24 @@ class Objects:
         _reading[self] = None
         return git.start([*self._arguments, "--batch"], self._folder)
 
-    def _ask(self, name: str) -> Object | None:
-        self._reader = self._reader or self._open()
-        questions, answers = self._reader.stdin, self._reader.stdout
-        assert questions and answers
-        questions.write(f"{name}\n".encode())
-        questions.flush()
-        header = answers.readline().split()
-        if header[-1:] == [b"missing"]:
+    def _ask(self, names: list[str]) -> Iterator[list[bytes]]:
+        """Each answer's id, type and size, or nothing. Its content must be read before the next."""
+        if names:
+            self._reader = self._reader or self._open()
+            assert self._reader.stdin and self._reader.stdout
+            self._reader.stdin.write("".join(f"{name}\n" for name in names).encode())
+            self._reader.stdin.flush()
+            for _ in names:
+                header = self._reader.stdout.readline().split()
+                if len(header) != 3 and header[-1:] != [b"missing"]:
+                    raise Corrupt
+                yield [] if header[-1] == b"missing" else header
+
+    def _content(self, name: str, header: list[bytes]) -> Object | None:
+        if not header:
             return None
-        if len(header) != 3:
-            raise Corrupt
+        assert self._reader and self._reader.stdout
+        answers = self._reader.stdout
         left = int(header[2])
         if left > limits.PLUGIN_BYTES:
             raise too_large()

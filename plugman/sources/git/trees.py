@@ -95,8 +95,19 @@ def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[bytes, bytes
 
 def prefetch(files: Iterable[File | None]) -> None:
     """One fetch per repository for whichever of these files come from git."""
-    wanted = defaultdict[Repository, list[str]](list)
+    wanted = _by_repository(files)
+    in_parallel(lambda repository: repository.fetch_blobs(wanted[repository]), wanted)
+
+
+def read_ahead(files: Iterable[File]) -> None:
+    """For files that have been fetched, and are about to be read."""
+    for repository, oids in _by_repository(files).items():
+        repository.objects.read_ahead(oids)
+
+
+def _by_repository(files: Iterable[File | None]) -> dict[Repository, list[str]]:
+    oids = defaultdict[Repository, list[str]](list)
     for file in files:
         if file and isinstance(file.key, Blob):
-            wanted[file.key.repository].append(file.key.oid)
-    in_parallel(lambda repository: repository.fetch_blobs(wanted[repository]), wanted)
+            oids[file.key.repository].append(file.key.oid)
+    return oids
