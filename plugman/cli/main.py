@@ -12,6 +12,7 @@ _NEEDED_LATE = (
     "ops.fast_path",
     "model.plugin.scanner",
 )
+"""Modules that `sync` and `install` import only after their fetches."""
 
 
 def console_main() -> None:

@@ -33,6 +33,7 @@ from plugman.system.atomic import Batch
 
 if TYPE_CHECKING:
     from plugman.sources.base import Catalogs, Content, FetchOptions, Pinned, PluginIndex
+
 _T = TypeVar("_T")
 
 

@@ -22,6 +22,7 @@ from plugman.store.seeds import seed_folders
 
 if TYPE_CHECKING:
     from plugman.sources.base import Catalogs, Marketplace
+
 UPSTREAM = "upstream"
 
 

@@ -3,7 +3,8 @@
 An entry is staged, checked against the lock's digest, renamed into place and never changed.
 Its listing is beside it. Every use checks every byte, so damage costs only a new fetch.
 The listing is dated with the entry's last change, so a later change shows without any hashing.
-An `.origins` file beside it has a line for each claim of origin and who confirmed it.
+An `.origins` file beside it has a line for each claim of origin and who confirmed it, and for each
+lock entry that a scan has borne out.
 """
 
 import os

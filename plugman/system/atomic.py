@@ -34,7 +34,10 @@ def read_if_present(path: Path) -> bytes | None:
 def write_file(
     path: Path, data: bytes | None, *, private: bool = False, durable: bool = True
 ) -> None:
-    """Replace the file, keeping its mode. None deletes it; equal content is left alone."""
+    """Replace the file, keeping its mode. None deletes it; equal content is left alone.
+
+    One that is not `durable` may be empty after a power cut.
+    """
     if (old := read_if_present(path)) == data:
         return
     if data is None:
