@@ -169,6 +169,7 @@ class EnabledPlugins:
         edit_json(self._path, change)
         if tidy:
             state.masked = {id: old for id, old in state.masked.items() if id not in unmasked}
+            state.banned = [id for id in state.banned if wanted.get(id) is False]
             if not wanted:
                 self._leave_no_trace()
             state.save()

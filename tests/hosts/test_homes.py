@@ -8,7 +8,7 @@ import pytest
 from support import mcp_server
 from support.faults import processes_of
 from support.files import Link, hooks, read_json, write
-from support.starts import check, start
+from support.starts import check, printed, start
 from support.terminal import trust
 from support.values import host_id
 from support.waiting import wait_until
@@ -275,6 +275,30 @@ class TestSeededImage:
         assert "Run /reload-plugins" in guarded(image)
         assert image.claude().skills == ["a:v1-0-0"]
         assert masking.switches() == before
+
+    def test_plain_print_mode_hears_of_a_suspension(self, world, masking):
+        image = image_of(world, masking)
+        image.machine.environment["PATH"] = "/usr/bin:/bin"
+        manage(world, image, {"enabledPlugins": {"a@m": False}})
+        (inside := image.path / "src").mkdir()
+        assert "Run /reload-plugins" in printed(image.at(inside))[1]
+
+    def test_the_home_that_found_a_ban_switches_the_alias_on_after_it(self, world, masking):
+        image, other, before = *(image_of(world, masking) for _ in range(2)), masking.switches()
+        manage(world, image, {"blockedPlugins": [{"id": "a@m"}]})
+        image.run("sync")
+        masking.ok("sync")
+        assert other.claude().names == []
+        assert "claude --settings" in told(other)
+
+        manage(world, image, {})
+        image.ok("sync")
+
+        assert masking.switches() == before
+        assert behaviour(image, root="envs") == behaviour(other, root="seed") == WORKS
+        other.claude_cli("plugin", "disable", other.claude().plugins[0]["source"], "-s", "local")
+        image.ok("sync")
+        assert other.claude().names == []
 
     def test_the_guard_heeds_only_a_switch_of_the_published_id(self, world, masking):
         image, before = image_of(world, masking), masking.settings.read_bytes()

@@ -9,7 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from plugman.hosts.base import SEED_ALIAS_PREFIX, SUSPENDED
-from plugman.hosts.claude.start_hook import REMOTE_SETTINGS, STARTS, require_editable, set_group
+from plugman.hosts.claude.start_hook import (
+    REMOTE_SETTINGS,
+    STARTS,
+    TELL,
+    require_editable,
+    set_group,
+)
 from plugman.model.documents import Json, as_object
 from plugman.store.claude_files import LOCAL_SETTINGS
 from plugman.system.json_edit import edit_json, would_change
@@ -41,7 +47,8 @@ _SCRIPT = "; ".join(
         '[ "$old" = "$new" ] || '
         '{ sed -i "s/\\"$old\\"/\\"$new\\"/" "$(readlink -f "$f")" && m=1; }',
         "done; done; done 2>/dev/null",
-        f"""[ -z "$m" ] || echo '{{"systemMessage": "{_CHANGED}"}}'""",
+        f"""[ -n "$m" ] || exit 0; m='{_CHANGED}'""",
+        TELL,
     ]
 )
 GUARD = {"matcher": STARTS, "hooks": [{"type": "command", "command": _SCRIPT}]}

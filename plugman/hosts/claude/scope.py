@@ -91,9 +91,10 @@ class Scope:
             is_off_by_others = table.get(key) is False and key not in state.masked
             if not (alias in table if is_off_by_others else key in wanted):
                 continue
-            if table.get(alias) is False:
+            is_on = each.enabled and id not in off
+            if table.get(alias) is False and not (is_on and alias in state.banned):
                 aliases[alias] = False
-            elif each.enabled and id not in off:
+            elif is_on:
                 aliases[alias] = True
         return aliases
 

@@ -5,11 +5,13 @@ from contextlib import suppress
 from plugman.hosts.base import Target, is_seed_alias, safe_path
 from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope, seed_folders
+from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import parse_lock
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
+from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.seeds import LOCK
 from plugman.system.inputs import being_recorded
@@ -39,7 +41,7 @@ class SeedAliases:
         return found
 
     def switch_off(self, aliases: list[str]) -> None:
-        """In the file that outranks the others."""
+        """In the file that outranks the others. This home's `sync` undoes it after the ban."""
 
         def change(settings: Json) -> None:
             table = as_object(settings.get("enabledPlugins"))
@@ -47,4 +49,7 @@ class SeedAliases:
 
         root = self._scope.main_root or self._target.project.root
         with host_files_lock(self._target.environment.home, self._target.reporter):
+            state = HostState.load(Environment.of(self._target.environment.home, root))
+            state.banned = sorted({*state.banned, *aliases})
+            state.save()
             edit_json(safe_path(root, LOCAL_SETTINGS), change)

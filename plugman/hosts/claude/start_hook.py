@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import SEED_ALIAS_PREFIX
+from plugman.hosts.base import SEED_ALIAS_PREFIX, SUSPENDED
 from plugman.hosts.claude.scope import Scope
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
@@ -43,6 +43,15 @@ REMOTE_SETTINGS = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
 _MANAGED = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {REMOTE_SETTINGS}'
 _ALIAS = f"@{SEED_ALIAS_PREFIX}[0-9a-f]*"
 _ALIASES_ON = f"""grep -os '[^"]*{_ALIAS}": *true' {LOCAL_SETTINGS} | cut -d'"' -f1 | tr '\\n' :"""
+TELL = "; ".join(
+    [
+        """printf '{"systemMessage": "%s"}' "$m\"""",
+        f"f={SHELL_NOTICE}",
+        '[ "${CLAUDE_CODE_ENTRYPOINT:-cli}" = cli ] || '
+        """{ mkdir -p "${f%/*}" && printf '\\n%s' "$m" >"$f"; } 2>/dev/null || :""",
+    ]
+)
+"""Shows the user `$m`."""
 _START = "; ".join(
     [
         shell_command(_ARGUMENTS),
@@ -55,10 +64,7 @@ _START = "; ".join(
         # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
         'cmp -s plugman.lock "$d/seeded.lock" 2>/dev/null && '
         f"! grep -qs '{_ALIAS}\": *false' {LOCAL_SETTINGS} && exit; done",
-        """printf '{"systemMessage": "%s"}' "$m\"""",
-        f"f={SHELL_NOTICE}",
-        '[ "${CLAUDE_CODE_ENTRYPOINT:-cli}" = cli ] || '
-        """{ mkdir -p "${f%/*}" && printf '\\n%s' "$m" >"$f"; } 2>/dev/null || :""",
+        TELL,
     ]
 )
 # Short, because the host prints it before the message.
@@ -192,4 +198,6 @@ def _without(groups: list[object], is_ours: _IsOurs) -> list[object]:
 
 def _is_ours(handler: object) -> bool:
     command = str(as_object(handler).get("command"))
-    return f'/plugman" {_ARGUMENTS} ' in command or SHELL_NOTICE in command
+    is_known = f'/plugman" {_ARGUMENTS} ' in command or SHELL_NOTICE in command
+    # The alias guard leaves notices too, and comes and goes by itself.
+    return is_known and SUSPENDED not in command
