@@ -5,6 +5,7 @@ must load the old set or the new one, and never two copies of a plugin.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -142,6 +143,10 @@ def seed_alias(id: PluginId) -> PluginId:
 
 def is_seed_alias(id: str) -> bool:
     return split_id(id).marketplace.startswith(SEED_ALIAS_PREFIX)
+
+
+def aliases_on(switches: Mapping[str, object]) -> set[str]:
+    return {id for id, on in switches.items() if on and is_seed_alias(id)}
 
 
 def placeholder_version(environment: str) -> str:

@@ -14,9 +14,8 @@ from plugman.installer.fetch import Fetcher
 from plugman.installer.policy import refusal
 from plugman.installer.standalone import needs_copy, write_marketplace
 from plugman.installer.transaction import activate, changing
-from plugman.installer.values.carryover import Carryover
 from plugman.installer.values.owners import owners_of
-from plugman.installer.values.publishers import full_source
+from plugman.installer.values.publishers import full_source, native_publisher
 from plugman.installer.values.sharing import Groups
 from plugman.model import shell
 from plugman.model.documents import Json, as_object
@@ -136,7 +135,7 @@ def _hand_back(state: ProjectState, selection: Selection, ids: dict[PluginId, Pl
         for id, (locked, *_) in selection.items():
             owner = owners.of_version(id.name, locked.identity)
             resolved = replace(full_source(locked, state.manifest.marketplaces), id=ids[id])
-            publisher = Carryover(state.target).native_publisher(resolved)
+            publisher = native_publisher(resolved, state.project, state.home, claude)
             if owner and publisher in (None, owner.publisher):
                 _merge(state.reporter, owner, SavedValues(claude, str(ids[id])))
         owners.save()

@@ -9,13 +9,11 @@ lock entry that a scan has borne out.
 
 import os
 from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.errors import Invalid
-from plugman.model.ids import PluginId
 from plugman.model.limits import MIB
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
@@ -35,7 +33,13 @@ from plugman.model.tree.modes import with_locked_modes
 from plugman.store.file_locks import file_lock, hold_shared_lock
 from plugman.store.home import Home
 from plugman.system.atomic import STAGING, Batch, overlay, read_if_present, remove
-from plugman.system.folders import HAS_CHANGE_TIMES, read_as_written, write_tree, written_tree
+from plugman.system.folders import (
+    HAS_CHANGE_TIMES,
+    joined,
+    read_as_written,
+    write_tree,
+    written_tree,
+)
 from plugman.system.inputs import being_recorded
 from plugman.system.windows_paths import require_storable
 
@@ -60,7 +64,7 @@ class Cache:
         self._room = 16 * MIB
 
     def folder(self, locked: LockedPlugin) -> Path:
-        return _joined(self._root, locked.id, locked.cache_name)
+        return joined(self._root, locked.id.marketplace, locked.id.name, locked.cache_name)
 
     def get(self, locked: LockedPlugin) -> VerifiedTree | None:
         """None if the entry is absent or damaged."""
@@ -189,13 +193,8 @@ class Cache:
         return self._beside(locked, "origins")
 
     def _beside(self, locked: LockedPlugin, suffix: str) -> Path:
-        return _joined(self._root, locked.id, f"{locked.cache_name}.{suffix}")
-
-
-@lru_cache(maxsize=256)
-def _joined(root: Path, id: PluginId, name: str) -> Path:
-    """Each is asked for many times, and pathlib is slow to join."""
-    return root.joinpath(id.marketplace, id.name, name)
+        name = f"{locked.cache_name}.{suffix}"
+        return joined(self._root, locked.id.marketplace, locked.id.name, name)
 
 
 def _last_change(folder: Path) -> int:

@@ -11,9 +11,8 @@ project.json                        whose environment this is
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from plugman.model.catalog import CATALOG_PATH
@@ -31,7 +30,7 @@ from plugman.store.checkout import Checkout
 from plugman.store.home import Home
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.atomic import STAGED_FILES, STAGING, read_if_present, write_file
-from plugman.system.folders import read_tree
+from plugman.system.folders import joined, read_tree
 
 GLOBAL_NAME = "plugman-user"
 _NAME = re.compile(r"plugman-(user|[0-9a-f]{12})")
@@ -85,7 +84,7 @@ class Environment:
 
     def place_of(self, entry: PluginEntry) -> Path:
         """Where the catalog says that the plugin is."""
-        return _joined(self.folder, _inner_folder(entry))
+        return joined(self.folder, _inner_folder(entry))
 
     def editables(self) -> list[EditablePlugin]:
         if b'@editable"' not in (read_if_present(self._record_file(self.active_id())) or b""):
@@ -206,10 +205,6 @@ def _from_record(name: str, fields: Json, folder: str | None) -> PluginEntry:
         return EditablePlugin.of(locked, folder=Path(folder))
     is_builtin = locked.id.marketplace == BUILTIN
     return BuiltinPlugin.of(locked, digest=locked.digest) if is_builtin else locked
-
-
-# Each is asked for many times, and pathlib is slow to join.
-_joined: Callable[[Path, str], Path] = lru_cache(maxsize=256)(Path.joinpath)
 
 
 def _inner_folder(entry: PluginEntry) -> str:

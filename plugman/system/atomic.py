@@ -46,7 +46,7 @@ def write_file(
     if old is None:
         path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f".{path.name}.{_unique_name()}.tmp")
-    mode = stat.S_IMODE(path.stat().st_mode) if old is not None and path.exists() else None
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
     first_mode = 0o600 if private or mode is not None else 0o666
     try:
         with open(staged, "xb", opener=lambda p, flags: os.open(p, flags, first_mode)) as file:

@@ -6,7 +6,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,12 @@ CHUNK_BYTES = 256 * 1024
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 HAS_CHANGE_TIMES = sys.platform != "win32"
 """Whether every edit shows in a file's metadata. On Windows `st_ctime` is when it was made."""
+
+
+@lru_cache(maxsize=512)
+def joined(folder: Path, *names: str) -> Path:
+    """For paths that are asked for many times, since pathlib is slow to join."""
+    return folder.joinpath(*names)
 
 
 def changed_at(found: os.stat_result) -> int:

@@ -51,7 +51,7 @@ _SCRIPT = "; ".join(
         TELL,
     ]
 )
-GUARD = {"matcher": STARTS, "hooks": [{"type": "command", "command": _SCRIPT}]}
+_GUARD = {"matcher": STARTS, "hooks": [{"type": "command", "command": _SCRIPT}]}
 
 
 def has_right_guard(settings: Path, wanted: bool) -> bool:
@@ -64,8 +64,16 @@ def set_guard(settings: Path, wanted: bool) -> None:
     edit_json(settings, partial(_set, wanted))
 
 
+def without_guard(settings: Json) -> Json:
+    """Takes it out only as plugman wrote it."""
+    groups = as_object(settings.get("hooks")).get("SessionStart")
+    if isinstance(groups, list) and _GUARD in groups:
+        groups.remove(_GUARD)
+    return settings
+
+
 def _set(wanted: bool, settings: Json) -> None:
-    set_group(settings, "SessionStart", GUARD if wanted else None, _is_guard)
+    set_group(settings, "SessionStart", _GUARD if wanted else None, _is_guard)
 
 
 def _is_guard(handler: object) -> bool:

@@ -12,8 +12,8 @@ from plugman.hosts.base import (
     Caveat,
     Host,
     Target,
+    aliases_on,
     is_project_id,
-    is_seed_alias,
     seed_alias,
     split_id,
 )
@@ -73,7 +73,7 @@ class ClaudeCode(Host):
                 self._scope.register_with_main()
             self._placeholders.add(self._seeded_aliases(selection))
             switches.write(wanted := self._wanted(selection), tidy=False)
-            if _needs_guard(wanted):
+            if aliases_on(wanted):
                 set_guard(self._scope.settings, True)
         self._warn_of_change(selection)
 
@@ -82,7 +82,8 @@ class ClaudeCode(Host):
             # A project's stays, since the next pull may bring plugins.
             if self._project.is_global and not selection:
                 self._start_check.uninstall()
-            set_guard(self._scope.settings, _needs_guard(wanted := self._wanted(selection)))
+            wanted = self._wanted(selection)
+            set_guard(self._scope.settings, bool(aliases_on(wanted)))
             switches.write(wanted, tidy=True)
             self._placeholders.update(self._seeded_aliases(selection))
             self._registry.update(selection)
@@ -104,7 +105,7 @@ class ClaudeCode(Host):
             not self._problems(selection, wanted)
             and self._registry.is_up_to_date(selection)
             and self._placeholders.are_exactly(self._seeded_aliases(selection))
-            and has_right_guard(self._scope.settings, _needs_guard(wanted))
+            and has_right_guard(self._scope.settings, bool(aliases_on(wanted)))
             and (not selection or self._start_check.is_up_to_date())
             and self._switches(HostState.load(self._environment)).is_tidy(wanted)
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))
@@ -119,7 +120,7 @@ class ClaudeCode(Host):
         if selection and not self._registry.is_registered():
             message = f"`{self._files.known_marketplaces}` does not list the environment"
             problems.append(Diagnostic("host", message))
-        if on := {id for id, is_on in switches.read().items() if is_on and is_seed_alias(id)}:
+        if on := aliases_on(switches.read()):
             on = on.intersection(self._seeded_aliases(selection)) - self._placeholders.aliases()
             twice = (id for id in selection if str(seed_alias(id)) in on)
             problems += [Diagnostic("host", "the seed's copy loads too", id) for id in twice]
@@ -233,10 +234,6 @@ class ClaudeCode(Host):
             if self._scope.checkout:
                 self._scope.checkout.exclude(_IGNORED_BY_GIT)
             yield state, switches
-
-
-def _needs_guard(switches: dict[str, bool]) -> bool:
-    return any(on and is_seed_alias(id) for id, on in switches.items())
 
 
 def _loaded(selection: Selection) -> set[tuple[str, str]]:

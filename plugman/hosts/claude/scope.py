@@ -194,8 +194,9 @@ class Scope:
     def _sharer(self, name: str) -> Path | None:
         """The environment's project, if it is another that reaches the same settings file."""
         root = Environment(self._environment.home, name).project
-        is_other = root and root.resolve() != self._project.root and self._is_listed(name)
-        return root if root and is_other and self._has_settings_of(root) else None
+        if root is None or root.resolve() == self._project.root:
+            return None
+        return root if self._is_listed(name) and self._has_settings_of(root) else None
 
     def _has_settings_of(self, root: Path) -> bool:
         with suppress(OSError):

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from plugman.hosts.base import Target, is_seed_alias, safe_path
+from plugman.hosts.base import Target, aliases_on, safe_path
 from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope, seed_folders
 from plugman.hosts.state import HostState
@@ -27,8 +27,7 @@ class SeedAliases:
     def enabled(self) -> set[str]:
         files = self._scope.merged_files()
         merged = {id: on for path in files for id, on in enabled_plugins(path).items()}
-        on = {id for id, is_on in merged.items() if is_on and is_seed_alias(id)}
-        return on - Placeholders(self._target, self._files).aliases()
+        return aliases_on(merged) - Placeholders(self._target, self._files).aliases()
 
     def locks(self) -> list[Lockfile]:
         """What each seed holds, which may differ from the checkout's lock."""

@@ -113,24 +113,22 @@ def ejected_file(environment: Environment) -> Path:
 def has_hook(settings: Path) -> bool:
     """This version's."""
     values = read_settings(settings)
-    return all(group in (hook_groups(values, event) or []) for event, group in _GROUPS.items())
+    return all(group in (_groups(values, event) or []) for event, group in _GROUPS.items())
 
 
 def has_any_hook(settings: Path) -> bool:
-    groups = hook_groups(read_settings(settings), "SessionStart") or []
+    groups = _groups(read_settings(settings), "SessionStart") or []
     return _without(groups, _is_ours) != groups
 
 
-def are_all_ours(hooks: object, guard: Json) -> bool:
-    lists = [hook_groups({"hooks": hooks}, event) or [] for event in _GROUPS]
-    found = [group for groups in lists for group in groups if group != guard]
-    return as_object(hooks).keys() == _GROUPS.keys() and found == [*_GROUPS.values()]
+def is_only_hook(hooks: object) -> bool:
+    return hooks == {event: [group] for event, group in _GROUPS.items()}
 
 
 def require_editable(settings: Path) -> None:
     values = read_json(settings)
     for event in _GROUPS:
-        if hook_groups(values, event) is None:
+        if _groups(values, event) is None:
             raise Invalid(
                 f"`hooks` in `{settings}` must be an object, and its `{event}` a list",
                 "fix that file; plugman has left it as it is",
@@ -165,7 +163,7 @@ def remove_hook(settings: Path) -> None:
 
 def set_group(settings: Json, event: str, group: Json | None, is_ours: _IsOurs) -> None:
     """Put it in the place of the handlers that `is_ours` knows. None only removes them."""
-    if (groups := hook_groups(settings, event)) is None:
+    if (groups := _groups(settings, event)) is None:
         return
     wanted = [*_without(groups, is_ours), *filter(None, [group])]
     if (group and group in groups) or wanted == groups:
@@ -178,7 +176,7 @@ def set_group(settings: Json, event: str, group: Json | None, is_ours: _IsOurs) 
         del settings["hooks"]
 
 
-def hook_groups(settings: Json, event: str) -> list[object] | None:
+def _groups(settings: Json, event: str) -> list[object] | None:
     """None if the settings have something else in their place."""
     hooks = settings.get("hooks", {})
     groups = hooks.get(event, []) if isinstance(hooks, dict) else None

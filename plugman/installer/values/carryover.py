@@ -7,8 +7,6 @@ it, so that neither the old set nor the new one sees the other's if the command 
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from plugman.hosts.base import Target, is_project_id, split_id
@@ -23,23 +21,21 @@ from plugman.installer.values.owners import (
 from plugman.installer.values.publishers import (
     full_source,
     is_authentic,
+    native_publisher,
     needs_no_check,
     publisher_of,
 )
 from plugman.installer.values.sharing import Group, Groups, Member, drop_shared_copies
-from plugman.model.catalog import CATALOG_PATH, Catalog
-from plugman.model.documents import as_object
 from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection
 from plugman.model.resolved_source import ResolvedSource
-from plugman.model.sources import GitSource, InlineSource
+from plugman.model.sources import GitSource
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins
 from plugman.store.environment import Environment
 from plugman.store.file_locks import host_files_lock
 from plugman.store.owners import Owner, Owners, environments, has_values, values_of
 from plugman.store.saved_values import DATA, HostValues, SavedValues, is_secret
-from plugman.system.json_edit import read_json
 
 
 class _Plugin(NamedTuple):
@@ -149,27 +145,6 @@ class Carryover:
                 drop_shared_copies(owner)
                 owner.is_installed = False
             owners.save()
-
-    def native_publisher(self, resolved: ResolvedSource) -> str | None:
-        """Whose plugin Claude Code's own installer knows by this id. None if nobody's."""
-        known = self._files.known_source(resolved.id.marketplace)
-        if known is None:
-            return None
-        record = as_object(read_json(self._files.known_marketplaces).get(resolved.id.marketplace))
-        entry = None
-        with suppress(Invalid, OSError):
-            if isinstance(known, InlineSource):
-                data = known.as_written.encode()
-            else:
-                path = Path(record.get("installLocation") or self._files.plugins / "marketplaces")
-                data = (path if path.is_file() else path / CATALOG_PATH).read_bytes()
-            entry = Catalog.parse(data, CATALOG_PATH).entry(resolved.id.name)
-        if entry:
-            resolved = replace(resolved, source=entry.source, entry=entry.declarations())
-        elif isinstance(known, InlineSource):
-            return f"a catalog without {resolved.id.name}"
-        native = replace(resolved, marketplace=known)
-        return publisher_of(native, self._project, self._home, is_native=True)
 
     def _exclusive(self) -> AbstractContextManager[None]:
         return host_files_lock(self._home, self._reporter)
@@ -339,9 +314,10 @@ class Carryover:
             if owner := each.find(plugin.name, plugin.publisher):
                 yield _Donor(values_of(owner), each, owner)
         native = SavedValues(self._files, str(plugin.locked.id))
-        has_any = self._host.may_have(native.id) and native.hashes()
-        is_same = has_any and self.native_publisher(plugin.resolved) == plugin.publisher
-        if is_same and not self._has_changed_hands(owners, plugin):
+        if not (self._host.may_have(native.id) and native.hashes()):
+            return
+        publisher = native_publisher(plugin.resolved, self._project, self._home, self._files)
+        if publisher == plugin.publisher and not self._has_changed_hands(owners, plugin):
             yield _Donor(native)
 
     def _has_changed_hands(self, owners: Owners, plugin: _Plugin) -> bool:

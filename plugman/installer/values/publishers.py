@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 
 from plugman.installer.fetch import Fetcher, NotPublished
 from plugman.installer.provenance import NotListed, check_listed, resolved_source_of
-from plugman.model.documents import canonical_json
-from plugman.model.errors import PlugmanError
+from plugman.model.catalog import CATALOG_PATH, Catalog
+from plugman.model.documents import as_object, canonical_json
+from plugman.model.errors import Invalid, PlugmanError
 from plugman.model.lock.entry import EditablePlugin, LockedPlugin, PluginEntry
 from plugman.model.manifest import BUILTIN
 from plugman.model.reporter import Reporter
@@ -32,9 +33,11 @@ from plugman.model.text import without_secrets
 from plugman.model.tree.digest import fingerprint
 from plugman.sources.factory import allows_fallback, mirror_location
 from plugman.store.checkout import Checkout
+from plugman.store.claude_files import ClaudeFiles
 from plugman.store.home import Home
 from plugman.store.project import Project
 from plugman.system.atomic import read_if_present, write_file
+from plugman.system.json_edit import read_json
 
 if TYPE_CHECKING:
     from plugman.sources.base import FetchOptions
@@ -71,6 +74,30 @@ def publisher_of(
     # Any project can write such a catalog, so only what its entry adds tells two apart.
     added = {key: value for key, value in json.loads(resolved.entry).items() if key != "version"}
     return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
+
+
+def native_publisher(
+    resolved: ResolvedSource, project: Project, home: Home, files: ClaudeFiles
+) -> str | None:
+    """Whose plugin Claude Code's own installer knows by this id. None if nobody's."""
+    known = files.known_source(resolved.id.marketplace)
+    if known is None:
+        return None
+    record = as_object(read_json(files.known_marketplaces).get(resolved.id.marketplace))
+    entry = None
+    with suppress(Invalid, OSError):
+        if isinstance(known, InlineSource):
+            data = known.as_written.encode()
+        else:
+            path = Path(record.get("installLocation") or files.plugins / "marketplaces")
+            data = (path if path.is_file() else path / CATALOG_PATH).read_bytes()
+        entry = Catalog.parse(data, CATALOG_PATH).entry(resolved.id.name)
+    if entry:
+        resolved = replace(resolved, source=entry.source, entry=entry.declarations())
+    elif isinstance(known, InlineSource):
+        return f"a catalog without {resolved.id.name}"
+    native = replace(resolved, marketplace=known)
+    return publisher_of(native, project, home, is_native=True)
 
 
 def _is_in_project(source: Source, project: Project) -> bool:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.base import split_id
-from plugman.hosts.claude.alias_guard import GUARD
+from plugman.hosts.claude.alias_guard import without_guard
 from plugman.hosts.claude.probe import listed_switches
 from plugman.hosts.claude.scope import Scope
-from plugman.hosts.claude.start_hook import are_all_ours
+from plugman.hosts.claude.start_hook import is_only_hook
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.errors import PlugmanError
 from plugman.model.lock.selection import Selection
@@ -47,8 +47,8 @@ def settings_problems(state: ProjectState, selection: Selection) -> Iterator[Dia
 
 def _has_other_settings(path: Path) -> bool:
     """The host drops a whole file for one invalid value, and only it knows every setting."""
-    settings = read_settings(path)
-    own = {"enabledPlugins", *(["hooks"] if are_all_ours(settings.get("hooks"), GUARD) else [])}
+    settings = without_guard(read_settings(path))
+    own = {"enabledPlugins", *(["hooks"] if is_only_hook(settings.get("hooks")) else [])}
     values = enabled_plugins(path).values()
     return not (settings.keys() <= own and all(isinstance(each, bool) for each in values))
 
