@@ -17,4 +17,4 @@ Imports run downward through these layers; docs/architecture.md explains them.
     model      ids, versions, trees and digests, catalog, plugin, manifest, lockfile
 """
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"

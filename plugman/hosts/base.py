@@ -22,8 +22,6 @@ from plugman.store.project import Project
 from plugman.system.inputs import Inputs, being_recorded
 
 SEED_ALIAS_PREFIX = "plugman-seed-"
-SUSPENDED = "-suspended"
-"""Ends the key of an alias while managed settings name its plugin."""
 
 
 @frozen

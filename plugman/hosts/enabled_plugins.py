@@ -95,7 +95,7 @@ class EnabledPlugins:
             and (
                 # The user's own switch waits for its plugin, which another branch may have.
                 (split_id(id).marketplace == own and not (value is False and wanted))
-                # An alias that is off was switched off in an image, by a ban or by the user.
+                # An alias that is off was switched off by the user, in an image.
                 or (own != GLOBAL_NAME and is_seed_alias(id) and (value or not wanted))
                 or (
                     value
@@ -169,7 +169,6 @@ class EnabledPlugins:
         edit_json(self._path, change)
         if tidy:
             state.masked = {id: old for id, old in state.masked.items() if id not in unmasked}
-            state.banned = [id for id in state.banned if wanted.get(id) is False]
             if not wanted:
                 self._leave_no_trace()
             state.save()

@@ -25,8 +25,6 @@ class HostState:
     """Each plugin's marketplace, in an environment that has no `Owners` yet."""
     copies: dict[str, dict[str, str]] = field(default_factory=dict)
     """For a host that copies plugins: each copy's place, origin and hash."""
-    banned: list[str] = field(default_factory=list)
-    """The seeds' aliases that this home set to false for a ban."""
     made_file: bool = False
     made_table: bool = False
     profile: str | None = None

@@ -5,6 +5,7 @@ It works on the active set and seeds' aliases, so it needs no manifest, lockfile
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.base import Host, seed_alias
@@ -19,9 +20,10 @@ from plugman.installer.bans import (
 from plugman.installer.transaction import changing
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import withheld_in
-from plugman.store.claude_files import settings_root
+from plugman.model.lock.selection import Withheld, withheld_in
+from plugman.store.claude_files import claude_seeds, settings_root
 from plugman.store.project import Project
+from plugman.system.atomic import remove
 from plugman.system.inputs import being_recorded
 
 
@@ -31,7 +33,7 @@ def unloading_banned(state: ProjectState) -> Iterator[list[PluginId]]:
     with unloading_on_failure(state):
         unloaded = _unload(state)
         _unload_elsewhere(state)
-        _unload_aliases(state)
+        _update_aliases(state)
         yield unloaded
 
 
@@ -45,7 +47,7 @@ def unloading_on_failure(state: ProjectState) -> Iterator[None]:
             _unload(state)
             warn_of_bans(state.reporter, obeying_bans(state, state.environment.active()))
         with suppress(PlugmanError, OSError):
-            _unload_aliases(state)
+            _update_aliases(state)
         raise
 
 
@@ -54,34 +56,40 @@ def has_nothing_to_unload(state: ProjectState) -> bool:
     others = _others_loaded_here(state)
     for other in others:
         _warn_of_other(other)
-    return all(map(_is_unloaded, [state, *others])) and not _banned_aliases(state)
+    return all(map(_is_unloaded, [state, *others])) and not any(_alias_changes(state))
 
 
-def _unload_aliases(state: ProjectState) -> None:
+def _update_aliases(state: ProjectState) -> None:
     """Claude Code applies no ban to a seed's alias, which another home may have switched on."""
-    if banned := _banned_aliases(state):
-        from plugman.hosts.claude.seed_aliases import SeedAliases
+    banned, allowed = _alias_changes(state)
+    for folder in allowed:
+        remove(folder)
+    if banned:
+        from plugman.hosts.claude.seed_aliases import SeedAliases, suspend
 
-        SeedAliases(state.target).switch_off(sorted(banned))
-        for why in banned.values():
-            hint = "a running session keeps it until /reload-plugins or a restart"
-            state.reporter.warn(f"switched off the seed's copy: {why}", hint)
+        on = SeedAliases(state.target).enabled()
+        for folder, each in banned.items():
+            suspend(folder)
+            if str(seed_alias(each.locked.id)) in on:
+                hint = "a running session keeps it until /reload-plugins or a restart"
+                state.reporter.warn(f"switched off the seed's copy: {each.why}", hint)
 
 
-def _banned_aliases(state: ProjectState) -> dict[str, str]:
-    """Those that are on, each with the reason."""
-    if state.project.is_global or not readable_bans(state):
-        return {}
+def _alias_changes(state: ProjectState) -> tuple[dict[Path, Withheld], set[Path]]:
+    """The folders of the aliases to suspend, and of those to restore."""
+    if state.project.is_global or not claude_seeds():
+        return {}, set()
     from plugman.hosts.claude.seed_aliases import SeedAliases
 
-    aliases = SeedAliases(state.target)
-    on = aliases.enabled()
-    return {
-        alias: each.why
-        for lock in (aliases.locks() if on else ())
-        for id, each in withheld_entries(state, lock).items()
-        if (alias := str(seed_alias(id))) in on
-    }
+    aliases, allowed = SeedAliases(state.target), set()
+    locks, marked = aliases.locks() if readable_bans(state) else [], aliases.marked()
+    withheld = (each for lock in locks for each in withheld_entries(state, lock).values())
+    banned = {aliases.folder_of(each.locked): each for each in withheld}
+    # A policy that cannot be read lifts no ban.
+    with suppress(PlugmanError):
+        _ = state.policy.rules, state.policy.bans
+        allowed = marked.keys() - banned.keys()
+    return {folder: each for folder, each in banned.items() if not marked.get(folder)}, allowed
 
 
 def _unload_elsewhere(state: ProjectState) -> None:

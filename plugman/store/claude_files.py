@@ -18,6 +18,7 @@ from plugman.system.json_edit import read_json
 LOCAL_SETTINGS = ".claude/settings.local.json"
 SHARED_SETTINGS = ".claude/settings.json"
 PLUGINS_VARIABLE = "CLAUDE_CODE_PLUGIN_CACHE_DIR"
+SEEDS_VARIABLE = "CLAUDE_CODE_PLUGIN_SEED_DIR"
 
 
 class ClaudeFiles(NamedTuple):
@@ -72,6 +73,10 @@ class ClaudeFiles(NamedTuple):
             return parse_marketplace_source(record.get("source")) if record else None
         except Invalid:
             return None
+
+
+def claude_seeds() -> list[Path]:
+    return [*filter(None, map(_folder, os.environ.get(SEEDS_VARIABLE, "").split(os.pathsep)))]
 
 
 def enabled_plugins(settings: Path) -> dict[str, Any]:

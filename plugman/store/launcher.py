@@ -14,11 +14,11 @@ import plugman
 from plugman.store.claude_files import ClaudeFiles
 from plugman.system.atomic import clear_leftovers, read_if_present, write_file
 
-_CONFIG = "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
+SHELL_CONFIG = "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
 _FOLDER = "plugins/plugman"
 # Claude Code clears this folder of old sessions, so a killed one leaves nothing for good.
 _NOTICE = "session-env/{session}/plugman"
-SHELL_NOTICE = f'"{_CONFIG}/{_NOTICE.format(session="$CLAUDE_CODE_SESSION_ID")}"'
+SHELL_NOTICE = f'"{SHELL_CONFIG}/{_NOTICE.format(session="$CLAUDE_CODE_SESSION_ID")}"'
 # `-m` would import more than the whole fast path does.
 _START = "from plugman.cli.main import main; main()"
 
@@ -27,7 +27,7 @@ def shell_command(arguments: str) -> str:
     """Runs plugman and exits. It goes on only if it finds none that takes these arguments."""
     return (
         "set -f; IFS=:; unset PYTHONPATH; "
-        f'for d in "{_CONFIG}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
+        f'for d in "{SHELL_CONFIG}/{_FOLDER}" $PATH "$HOME/.local/bin"; do '
         # Neither a folder in the project nor a relative one.
         'case $d/ in "$PWD"/*) [ -f plugman.toml ] && [ "$PWD" != "$HOME" ] && continue;; '
         "/*|?:*) ;; *) continue;; esac; "

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from plugman.hosts.claude.alias_guard import BAN_MARKER
+from plugman.model.plugin.plugin import MANIFEST_PATH
 from support import mcp_server
 from support.faults import processes_of
-from support.files import Link, hooks, read_json, write
+from support.files import Link, hooks, read, read_json, write
 from support.starts import check, printed, start
-from support.terminal import trust
+from support.terminal import claude_in_terminal, trust
 from support.values import host_id
 from support.waiting import wait_until
 from support.world import Project, edit
@@ -126,15 +128,16 @@ def guarded(image, folder=None, **options):
     return check(start, image.settings, guard=True, PATH="/usr/bin:/bin", **options)
 
 
+@pytest.fixture
+def masking(toy, project):
+    """The team's settings enable the plugin's published id, so `install` masks that."""
+    write(project.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+    project.ok("install", "a@m")
+    return project
+
+
 @pytest.mark.usefixtures("toy")
 class TestSeededImage:
-    @pytest.fixture
-    def masking(self, project):
-        """The team's settings enable the plugin's published id, so `install` masks that."""
-        write(project.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
-        project.ok("install", "a@m")
-        return project
-
     @pytest.mark.parametrize("native_scope", [None, "user", "project"])
     def test_each_side_loads_its_own_copy_once(self, world, market, project, native_scope):
         if native_scope:
@@ -222,7 +225,7 @@ class TestSeededImage:
     def test_the_alias_is_no_plugin_and_is_on_only_while_its_plugin_is(self, masking):
         def aliases():
             found = [on for id, on in masking.switches().items() if "plugman-seed-" in id]
-            is_guarded = masking.settings.exists() and "-suspended" in masking.settings.read_text()
+            is_guarded = masking.settings.exists() and BAN_MARKER in masking.settings.read_text()
             assert is_guarded == bool(found)
             return found
 
@@ -242,83 +245,6 @@ class TestSeededImage:
             masking.ok(*command.split())
             assert aliases() == expected, command
 
-    @pytest.mark.parametrize(
-        "ban", [{"enabledPlugins": {"a@m": False}}, {"blockedPlugins": [{"id": "a@m"}]}]
-    )
-    @pytest.mark.parametrize("trouble", ["untrusted", "stale lock", None])
-    def test_a_ban_reaches_the_alias_even_if_nothing_syncs(self, world, masking, ban, trouble):
-        image = image_of(world, masking)
-        manage(world, image, ban)
-        if trouble != "untrusted":
-            trust(image)
-        if trouble == "stale lock":
-            image.want('"b@m" = "*"')
-
-        said = check(image, image.settings, PATH=f"{world.launcher()}:/usr/bin:/bin")
-        wait_until(lambda: not processes_of(image.machine))
-
-        assert "a@m 1.0.0 is banned" in said or "still syncing" in said
-        assert image.claude().names == []
-
-    @pytest.mark.parametrize("forced", [True, False])
-    def test_with_no_plugman_the_alias_follows_managed_settings(self, world, masking, forced):
-        image, before = image_of(world, masking), masking.switches()
-        manage(world, image, {"enabledPlugins": {"a@m": forced}})
-
-        assert any("Run /reload-plugins" in each for each in start(image)[0])
-
-        for command in ("verify", "sync"):
-            masking.ok(command)
-        assert (image.claude().names, guarded(image), told(image)) == ([], "", "")
-
-        manage(world, image, {})
-        assert "Run /reload-plugins" in guarded(image)
-        assert image.claude().skills == ["a:v1-0-0"]
-        assert masking.switches() == before
-
-    def test_plain_print_mode_hears_of_a_suspension(self, world, masking):
-        image = image_of(world, masking)
-        image.machine.environment["PATH"] = "/usr/bin:/bin"
-        manage(world, image, {"enabledPlugins": {"a@m": False}})
-        (inside := image.path / "src").mkdir()
-        assert "Run /reload-plugins" in printed(image.at(inside))[1]
-
-    def test_the_home_that_found_a_ban_switches_the_alias_on_after_it(self, world, masking):
-        image, other, before = *(image_of(world, masking) for _ in range(2)), masking.switches()
-        manage(world, image, {"blockedPlugins": [{"id": "a@m"}]})
-        image.run("sync")
-        masking.ok("sync")
-        assert other.claude().names == []
-        assert "claude --settings" in told(other)
-
-        manage(world, image, {})
-        image.ok("sync")
-
-        assert masking.switches() == before
-        assert behaviour(image, root="envs") == behaviour(other, root="seed") == WORKS
-        other.claude_cli("plugin", "disable", other.claude().plugins[0]["source"], "-s", "local")
-        image.ok("sync")
-        assert other.claude().names == []
-
-    def test_the_guard_heeds_only_a_switch_of_the_published_id(self, world, masking):
-        image, before = image_of(world, masking), masking.settings.read_bytes()
-        (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
-        for settings in (
-            {"enabledPlugins": dict.fromkeys(["aa@m", "a@mm", "a@other"], False)},
-            {"enabledPlugins": {"a@m": False, alias: True}},
-            {"pluginConfigs": {"a@m": {"options": {}}}},
-        ):
-            manage(world, image, settings)
-            assert (guarded(image), masking.settings.read_bytes()) == ("", before)
-
-        folder = Path(image.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"])
-        ban = {"enabledPlugins": {"a@m": False, f"a{alias}": False}}
-        write(folder, {"managed-settings.json.bak": ban})
-        assert guarded(image) == ""
-        write(folder, {"managed-settings.d/10 bans.json": ban})
-        edit(masking.settings, f'"{alias}":', f'"{alias}" :')
-        assert "Run /reload-plugins" in guarded(image)
-
     def test_a_handler_of_the_user_s_beside_the_guard_stays(self, masking):
         settings, own = read_json(masking.settings), {"type": "command", "command": "true"}
         for group in settings["hooks"]["SessionStart"]:
@@ -326,23 +252,10 @@ class TestSeededImage:
         write(masking.settings.parent, {masking.settings.name: settings})
 
         masking.ok("sync")
-        assert masking.settings.read_text().count("readlink -f") == 1
+        assert masking.settings.read_text().count(BAN_MARKER) == 1
         masking.ok("eject")
         groups = read_json(masking.settings)["hooks"]["SessionStart"]
         assert [group["hooks"] for group in groups] == [[own], [own]]
-
-    @pytest.mark.parametrize("place", ["subfolder", "worktree"])
-    @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
-    def test_the_guard_finds_the_main_checkout_s_settings(self, world, masking, place, shell):
-        image, folder = image_of(world, masking), masking.path / "in here"
-        masking.commit()
-        masking.git(
-            "worktree", "add", "--quiet", "--detach", folder
-        ) if place == "worktree" else folder.mkdir()
-        manage(world, image, {"enabledPlugins": {"a@m": False}})
-
-        assert "Run /reload-plugins" in guarded(image, folder, shell=shell)
-        assert [id for id in masking.switches() if id.endswith("-suspended")]
 
     def test_a_checkout_that_shares_the_settings_leaves_the_alias(self, world, masking):
         masking.commit()
@@ -352,12 +265,23 @@ class TestSeededImage:
         second.ok("sync")
         assert masking.settings.read_bytes() == before
 
-    def test_with_no_plugman_the_user_is_told_of_an_unmanaged_alias(self, world, masking):
+    def test_the_user_s_own_switch_of_an_alias_stays(self, world, masking):
         image = image_of(world, masking)
+        image.claude_cli("plugin", "disable", image.claude().plugins[0]["source"], "-s", "local")
+        masking.ok("sync")
+        assert image.claude().names == []
+        assert "claude --settings" in told(image)
+
+    def test_what_an_earlier_guard_left_is_replaced(self, masking):
+        before = read_json(masking.settings)
         (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
-        for ids, is_told in ((["aa@m"], False), (["a@m"], True), (["a@m", alias], False)):
-            manage(world, image, {"enabledPlugins": dict.fromkeys(ids, False)})
-            assert ("Managed settings name" in told(image)) == is_told
+        edit(masking.settings, alias, f"{alias}-suspended")
+        edit(masking.settings, BAN_MARKER, "-suspended")
+        masking.ok("sync")
+        after = read_json(masking.settings)
+        for settings in (before, after):
+            settings["hooks"]["SessionStart"].sort(key=str)
+        assert after == before
 
     def test_a_mask_without_its_alias_verifies_and_gains_it(self, masking):
         before = masking.switches()
@@ -374,6 +298,197 @@ class TestSeededImage:
         market.publish("b")
         masking.ok("install", "b@m")
         assert "`plugman seed build`" in told(image)
+
+
+BAN = {"enabledPlugins": {"a@m": False}}
+BLOCK = {"blockedPlugins": [{"id": "a@m"}]}
+RELOAD = "Run /reload-plugins"
+
+
+def anything_loads(image):
+    """Or runs, at a whole start."""
+    (proof := image.machine.home / "proof").unlink(missing_ok=True)
+    loaded = image.claude(run_code=True)
+    return any([loaded.plugins, loaded.errors, loaded.event["mcp_servers"], proof.exists()])
+
+
+class TestRulesForAnAlias:
+    """Claude Code does not read the folder that stands in for its own, but the mask is as good."""
+
+    @pytest.fixture
+    def image(self, world, masking):
+        image = image_of(world, masking)
+        image.machine.environment["PATH"] = "/usr/bin:/bin"
+        return image
+
+    @pytest.mark.parametrize("forced", [True, False])
+    @pytest.mark.parametrize("has_seed_s_settings", [True, False])
+    def test_the_first_start_obeys_and_disturbs_no_one(
+        self, world, masking, image, forced, has_seed_s_settings
+    ):
+        before = masking.settings.read_bytes()
+        manage(world, image, {"enabledPlugins": {"a@m": forced}})
+        if not has_seed_s_settings:
+            (image.machine.claude_home / "settings.json").unlink()
+
+        assert not anything_loads(image)
+        assert not anything_loads(image)
+
+        assert (told(image), masking.settings.read_bytes()) == ("", before)
+        assert behaviour(image_of(world, masking), root="seed") == WORKS
+        manage(world, image, {})
+        assert RELOAD in guarded(image)
+        assert behaviour(image, root="seed") == WORKS
+
+    def test_so_does_the_first_start_in_a_terminal(self, world, image):
+        manage(world, image, BAN)
+        trust(image)
+        with claude_in_terminal(image) as screen:
+            screen.wait_for("Claude Code v")
+            wait_until(lambda: any(image.machine.claude_home.rglob("plugin.json")))
+            screen.type("/reload-plugins")
+            screen.press("Enter")
+            screen.wait_for("Reloaded: 0 plugins")
+        assert not (image.machine.home / "proof").exists()
+
+    def test_and_a_home_that_was_first_used_elsewhere(self, world, image):
+        manage(world, image, BAN)
+        image.ok("install", "--global", "plugman@builtin")
+        image.ok("remove", "--global", "plugman@builtin")
+        assert not any(start(image.at(world.new_folder("elsewhere")))[0])
+        assert not anything_loads(image)
+
+    @pytest.mark.parametrize("strict", [True, False])
+    def test_nothing_that_the_catalog_declares_runs(self, world, market, project, strict):
+        entry = {"hooks": hooks('touch "$HOME/proof"')["hooks"], "strict": strict}
+        market.publish("a", entry=entry, files={} if strict else {MANIFEST_PATH: None})
+        write(project.path, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+        project.ok("install", "a@m")
+        free, ruled = (image_of(world, project) for _ in range(2))
+        for image in (free, ruled):
+            image.machine.environment["PATH"] = "/usr/bin:/bin"
+        manage(world, ruled, BAN)
+        assert (anything_loads(free), anything_loads(ruled)) == (True, False)
+        assert (free.machine.home / "proof").exists()
+
+    def test_a_rule_that_comes_later_is_told_also_in_print_mode(self, world, image):
+        assert behaviour(image, root="seed") == WORKS
+        manage(world, image, BAN)
+        (inside := image.path / "src").mkdir()
+        assert RELOAD in printed(image.at(inside))[1]
+        assert not anything_loads(image)
+
+    @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+    def test_and_in_a_worktree(self, world, masking, image, shell):
+        masking.commit()
+        masking.git("worktree", "add", "--quiet", "--detach", folder := masking.path / "in here")
+        image.claude()
+        manage(world, image, BAN)
+        assert [RELOAD in guarded(image, folder, shell=shell) for _ in range(2)] == [True, False]
+
+    def test_only_a_switch_of_the_published_id_counts(self, world, masking, image):
+        (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
+        image.claude()
+        for settings in (
+            {"enabledPlugins": dict.fromkeys(["aa@m", "a@mm", "a@other"], False)},
+            {"enabledPlugins": {"a@m": False, alias: True}},
+            {"pluginConfigs": {"a@m": {"options": {}}}},
+        ):
+            manage(world, image, settings)
+            assert guarded(image) == ""
+
+        folder = Path(image.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"])
+        ban = f'\ufeff{{"enabledPlugins": {{"a@m" :\r\n\tfalse, "a{alias}": false}}}}'
+        write(folder, {"managed-settings.json.bak": ban})
+        assert guarded(image) == ""
+        write(folder, {"managed-settings.d/10 bans.json": ban})
+        assert RELOAD in guarded(image)
+
+    @pytest.mark.parametrize("variable", ["CLAUDE_CONFIG_DIR", "CLAUDE_CODE_PLUGIN_CACHE_DIR"])
+    def test_wherever_the_folders_are(self, world, image, variable):
+        environment, home = image.machine.environment, image.machine.home
+        seed = Path(environment["CLAUDE_CODE_PLUGIN_SEED_DIR"])
+        shutil.copytree(seed, home / "a seed [1]")  # With no links.
+        environment["CLAUDE_CODE_PLUGIN_SEED_DIR"] = f"{home / 'missing'}:~/a seed [1]"
+        environment[variable] = home / "my own" if variable == "CLAUDE_CONFIG_DIR" else "~/my own"
+        config = Path(environment.get("CLAUDE_CONFIG_DIR", image.machine.claude_home))
+        write(config, {"remote-settings.json": BAN})
+
+        assert guarded(image) == ""
+        assert image.claude().names == []
+        (config / "remote-settings.json").unlink(missing_ok=True)
+        assert RELOAD in guarded(image)
+        assert image.claude().names == ["a"]
+
+    def test_a_seed_that_is_the_plugin_folder_too_is_not_written(self, world, image):
+        seed = image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"]
+        image.machine.environment["CLAUDE_CODE_PLUGIN_CACHE_DIR"] = seed
+        (copy,) = Path(seed).glob("cache/m/a/*")
+        before = read(copy)
+        manage(world, image, BAN)
+        guarded(image)
+        image.run("sync")
+        assert read(copy) == before
+
+    def test_the_host_s_clean_up_passes_a_suspension_over(self, world, image):
+        manage(world, image, BAN)
+        guarded(image)
+        (folder,) = image.machine.claude_home.glob("plugins/cache/*/a/*")
+        write(folder, {".orphaned_at": "1"})
+        guarded(image)
+        assert list(read(folder)) == [MANIFEST_PATH]
+
+    def test_a_new_seed_loads_once_the_rule_is_gone(self, world, market, masking, image):
+        for _ in range(2):
+            assert behaviour(image, root="seed") == WORKS
+        manage(world, image, BAN)
+        guarded(image)
+        market.publish("a", "2.0.0")
+        masking.ok("update", "--yes")
+        masking.ok("seed", "build", image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"])
+
+        guarded(image)
+        assert not anything_loads(image)
+        manage(world, image, {})
+        guarded(image)
+        assert image.claude().skills == ["a:v2-0-0"]
+
+    @pytest.mark.parametrize("ban", [BAN, BLOCK])
+    @pytest.mark.parametrize("trouble", ["untrusted", "stale lock", None])
+    def test_plugman_s_ban_holds_even_if_nothing_syncs(self, world, masking, image, ban, trouble):
+        other = image_of(world, masking)
+        manage(world, image, ban)
+        if trouble != "untrusted":
+            trust(image)
+        if trouble == "stale lock":
+            image.want('"b@m" = "*"')
+
+        said = check(image, image.settings, PATH=f"{world.launcher()}:/usr/bin:/bin")
+        wait_until(lambda: not processes_of(image.machine))
+
+        assert "a@m 1.0.0 is banned" in said or "still syncing" in said
+        guarded(image)
+        assert (image.claude().skills, other.claude().skills) == ([], ["a:v1-0-0"])
+
+    def test_it_stays_in_its_home_and_ends_only_with_the_ban(self, world, masking, image):
+        other, before = image_of(world, masking), masking.switches()
+        stale = image.at(world.new_folder("copy"))
+        shutil.copytree(masking.path, stale.path, dirs_exist_ok=True)
+        stale.want('"b@m" = "*"')
+        manage(world, image, BLOCK)
+        assert "switched off the seed's copy" in stale.fails("sync").err
+        assert masking.switches() == before
+        assert (image.claude().names, behaviour(other, root="seed")) == ([], WORKS)
+        assert "plugman-seed-" not in image.run("list").text
+
+        for unreadable in ("{", {"blockedPlugins": [{"id": 1}]}):
+            manage(world, image, unreadable)
+            stale.fails("sync")
+            assert image.claude().names == []
+
+        manage(world, image, {})
+        stale.fails("sync")
+        assert behaviour(image, root="seed") == WORKS
 
 
 class TestProfiles:

@@ -196,9 +196,8 @@ def test_a_local_plugin_that_is_switched_off_is_seeded_off_and_without_its_path(
     said = project.ok("seed", "build", seed := world.folder / "seed").err
     assert "left out plugman@builtin" in said
     aliases = {f"{name}@plugman-seed-62c66a7a": False for name in "ab"}
-    assert read_json(seed / "settings.json") == {
-        "enabledPlugins": {"a@m": True, "b@m": False} | aliases
-    }
+    switches = read_json(seed / "settings.json")["enabledPlugins"]
+    assert switches == {"a@m": True, "b@m": False} | aliases
     assert str(world.folder) not in json.dumps(read(seed), default=str)
 
 

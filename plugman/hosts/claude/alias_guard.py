@@ -1,57 +1,67 @@
 """The `SessionStart` hook that makes a seed's aliases follow managed settings.
 
 Claude Code applies those by id, so a rule for a plugin misses its alias. The hook suspends such an
-alias by renaming its key to one that no seed offers, and renames it back once the rule is gone.
-It is plain shell, since an image may have no plugman.
+alias in this home, and restores it once the rule is gone. A new home reads its seeds only after
+the hooks have run, so even the first start obeys. It is plain shell, since an image may have no
+plugman.
 """
 
 from functools import partial
 from pathlib import Path
 
-from plugman.hosts.base import SEED_ALIAS_PREFIX, SUSPENDED
-from plugman.hosts.claude.start_hook import (
-    REMOTE_SETTINGS,
-    STARTS,
-    TELL,
-    require_editable,
-    set_group,
-)
+from plugman.hosts.base import SEED_ALIAS_PREFIX
+from plugman.hosts.claude.start_hook import STARTS, TELL, require_editable, set_group
 from plugman.model.documents import Json, as_object
-from plugman.store.claude_files import LOCAL_SETTINGS
+from plugman.model.plugin.plugin import MANIFEST_PATH
+from plugman.store.claude_files import LOCAL_SETTINGS, PLUGINS_VARIABLE, SEEDS_VARIABLE
+from plugman.store.launcher import SHELL_CONFIG
 from plugman.system.json_edit import edit_json, would_change
+
+BAN_MARKER = ".plugman-banned"
+"""In the folder of a suspended alias that plugman, and not this hook, is to restore."""
 
 _CHANGED = (
     "Managed settings have changed which of the plugins in the seed may load. "
     "Run /reload-plugins to apply that."
 )
-_KEY = rf'"[A-Za-z0-9._-]*@{SEED_ALIAS_PREFIX}[0-9a-f]*\({SUSPENDED}\)\?"\s*:\s*true'
+_NEEDS_SEED = f'[ -n "${SEEDS_VARIABLE}" ] || exit 0'
 _SCRIPT = "; ".join(
     [
-        '[ -n "$CLAUDE_CODE_PLUGIN_SEED_DIR" ] || exit 0',
-        f"set -- {REMOTE_SETTINGS}",
+        _NEEDS_SEED,
+        f'set -- "{SHELL_CONFIG}/remote-settings.json"',
         # An image runs Linux.
         'for d in /etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR"',
         'do set -- "$@" "$d/managed-settings.json" "$d"/managed-settings.d/*.json; done',
-        "set -f; IFS=:; m=",
-        # The main checkout's file applies in its subfolders and worktrees too.
-        f'for f in {LOCAL_SETTINGS} "$(git rev-parse --git-common-dir)/../{LOCAL_SETTINGS}"',
-        f"""do grep -qs enabledPlugins "$@" || grep -qs '[0-9a-f]{SUSPENDED}"' "$f" || continue""",
-        "for d in $CLAUDE_CODE_PLUGIN_SEED_DIR",
-        f"""do for old in $(grep -os '{_KEY}' "$f" | cut -d'"' -f2 | tr '\\n' :)""",
-        f"do new=${{old%{SUSPENDED}}}",
-        # A link to the marketplace's folder, which gives the published id.
-        'c=$d/cache/${new#*@}; [ -e "$c" ] || continue',
-        """id=${new%@*}@$(readlink "$c" || echo '[^"]*')""",
-        'grep -qsE "\\"$id\\"\\s*:\\s*(true|false)" "$@" && '
-        f'! grep -qsF "\\"$new\\"" "$@" && new=$new{SUSPENDED}',
-        '[ "$old" = "$new" ] || '
-        '{ sed -i "s/\\"$old\\"/\\"$new\\"/" "$(readlink -f "$f")" && m=1; }',
-        "done; done; done 2>/dev/null",
+        """rules=$(cat "$@" 2>/dev/null | tr -d '[:space:]'); m=; IFS=:""",
+        f"root=${{{PLUGINS_VARIABLE}:-{SHELL_CONFIG}/plugins}}",
+        "case $root in '~'/*) root=$HOME${root#?};; esac",
+        f"for d in ${SEEDS_VARIABLE}",
+        "do case $d in '~'/*) d=$HOME${d#?};; esac",
+        f'for seeded in "$d"/cache/{SEED_ALIAS_PREFIX}*/*/*',
+        'do p=${seeded#"$d"/cache/}; at=${p%%/*}; copy=${p#*/}; name=${copy%/*}; c=$root/cache/$p',
+        '[ -d "$seeded" ] && ! [ "$c" -ef "$seeded" ] || continue',
+        # The same copy lies under the published id.
+        'off=; new=; for o in "$d"/cache/*/"$copy"; do o=${o%/"$copy"}',
+        'case $rules in *"\\"$name@${o##*/}\\":"[!{]*) off=1;; esac; done',
+        'case $rules in *"\\"$name@$at\\":"*) off=;; esac',
+        # The home's cache outranks the seed, and an empty manifest there loads nothing.
+        f'if [ -n "$off" ]; then f=$c/{MANIFEST_PATH}',
+        '[ -f "$f" ] && [ ! -s "$f" ] || { mkdir -p "${f%/*}" && true >"$f" && new=1; }',
+        f'else for o in "${{c%/*}}"/*; do f=$o/{MANIFEST_PATH}',
+        f'[ -f "$f" ] && [ ! -s "$f" ] && [ ! -e "$o/{BAN_MARKER}" ] && rm -r "$o" && new=1',
+        "done; fi",
+        # The host deletes a folder two weeks after it has left this in it.
+        '[ ! -e "$c/.orphaned_at" ] || rm "$c/.orphaned_at"',
+        # Only a start that has read the seed, in a checkout with the alias on, is out of step.
+        '[ -n "$new" ] && grep -qF "$at" "$root/known_marketplaces.json" && '
+        f'grep -qE "\\"$name@$at\\"[[:space:]:]*true" {LOCAL_SETTINGS} '
+        f'"$(git rev-parse --git-common-dir)/../{LOCAL_SETTINGS}" && m=1',
+        "done; done 2>/dev/null",
         f"""[ -n "$m" ] || exit 0; m='{_CHANGED}'""",
         TELL,
     ]
 )
-_GUARD = {"matcher": STARTS, "hooks": [{"type": "command", "command": _SCRIPT}]}
+GUARD = {"matcher": STARTS, "hooks": [{"type": "command", "command": _SCRIPT}]}
 
 
 def has_right_guard(settings: Path, wanted: bool) -> bool:
@@ -67,15 +77,15 @@ def set_guard(settings: Path, wanted: bool) -> None:
 def without_guard(settings: Json) -> Json:
     """Takes it out only as plugman wrote it."""
     groups = as_object(settings.get("hooks")).get("SessionStart")
-    if isinstance(groups, list) and _GUARD in groups:
-        groups.remove(_GUARD)
+    if isinstance(groups, list) and GUARD in groups:
+        groups.remove(GUARD)
     return settings
 
 
 def _set(wanted: bool, settings: Json) -> None:
-    set_group(settings, "SessionStart", _GUARD if wanted else None, _is_guard)
+    set_group(settings, "SessionStart", GUARD if wanted else None, _is_guard)
 
 
 def _is_guard(handler: object) -> bool:
     command = str(as_object(handler).get("command"))
-    return SEED_ALIAS_PREFIX in command and SUSPENDED in command
+    return command.startswith(_NEEDS_SEED) and SEED_ALIAS_PREFIX in command

@@ -83,7 +83,9 @@ class ClaudeCode(Host):
             if self._project.is_global and not selection:
                 self._start_check.uninstall()
             wanted = self._wanted(selection)
-            set_guard(self._scope.settings, bool(aliases_on(wanted)))
+            # A guard in the user's settings came with a seed, and stays.
+            if not self._project.is_global:
+                set_guard(self._scope.settings, bool(aliases_on(wanted)))
             switches.write(wanted, tidy=True)
             self._placeholders.update(self._seeded_aliases(selection))
             self._registry.update(selection)
@@ -105,7 +107,10 @@ class ClaudeCode(Host):
             not self._problems(selection, wanted)
             and self._registry.is_up_to_date(selection)
             and self._placeholders.are_exactly(self._seeded_aliases(selection))
-            and has_right_guard(self._scope.settings, bool(aliases_on(wanted)))
+            and (
+                self._project.is_global
+                or has_right_guard(self._scope.settings, bool(aliases_on(wanted)))
+            )
             and (not selection or self._start_check.is_up_to_date())
             and self._switches(HostState.load(self._environment)).is_tidy(wanted)
             and (checkout is None or checkout.excludes(_IGNORED_BY_GIT))

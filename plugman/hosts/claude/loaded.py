@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from plugman.hosts.base import Target, is_seed_alias, split_id
 from plugman.hosts.claude.installed import NativeInstall
-from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope
+from plugman.hosts.claude.seed_aliases import SeedAliases
 from plugman.model.documents import as_object
 from plugman.model.ids import PluginId
 from plugman.model.policy_documents import PolicyDocuments
@@ -43,9 +43,9 @@ def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[HostPlug
         for id, each in environment.active().items():
             if each.enabled and PluginId(id.name, name) in on:
                 yield HostPlugin(id, each.locked.version, origin, environment.project or Path())
-    empty = Placeholders(target, files).aliases()
+    hidden = SeedAliases(target).hidden()
     for id, path in on.items():
-        if is_seed_alias(str(id)) and (id.marketplace not in known or str(id) in empty):
+        if is_seed_alias(str(id)) and (id.marketplace not in known or str(id) in hidden):
             continue
         if id.name and id.marketplace != "builtin" and not is_environment_name(id.marketplace):
             record = NativeInstall(target.project, target.environment).record_of(str(id))

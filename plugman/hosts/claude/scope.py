@@ -15,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 
 from plugman.hosts.base import (
-    SUSPENDED,
     Target,
     is_project_id,
     is_seed_alias,
@@ -27,23 +26,19 @@ from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_object
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import Selection
+from plugman.model.lock.selection import Selection, Withheld
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import (
     LOCAL_SETTINGS,
     SHARED_SETTINGS,
     ClaudeFiles,
+    claude_seeds,
     enabled_plugins,
     read_settings,
     settings_root,
 )
 from plugman.store.environment import GLOBAL_NAME, Environment
 from plugman.system.inputs import being_recorded
-
-
-def seed_folders() -> list[Path]:
-    seeds = os.environ.get("CLAUDE_CODE_PLUGIN_SEED_DIR", "").split(os.pathsep)
-    return [Path(each).expanduser() for each in seeds if each]
 
 
 class Scope:
@@ -86,15 +81,15 @@ class Scope:
         table, aliases = enabled_plugins(self.settings), {}
         for id, each in selection.items():
             key, alias = str(id), str(seed_alias(id))
-            if alias not in table and alias + SUSPENDED in table:
-                alias += SUSPENDED
             is_off_by_others = table.get(key) is False and key not in state.masked
             if not (alias in table if is_off_by_others else key in wanted):
                 continue
-            is_on = each.enabled and id not in off
-            if table.get(alias) is False and not (is_on and alias in state.banned):
+            if table.get(alias) is False:
                 aliases[alias] = False
-            elif is_on:
+            elif each.enabled and id not in off:
+                aliases[alias] = True
+            elif isinstance(each, Withheld) and alias in table and claude_seeds():
+                # It is suspended in this home, and another image may have no such ban.
                 aliases[alias] = True
         return aliases
 
@@ -113,7 +108,7 @@ class Scope:
 
     def _is_seeded(self, name: str) -> bool:
         """Whether a seed here has this marketplace. The host lists it only at its next start."""
-        catalogs = [each / "marketplaces" / name for each in seed_folders()]
+        catalogs = [each / "marketplaces" / name for each in claude_seeds()]
         if inputs := being_recorded():
             inputs.add(*catalogs)
         return self._is_listed(name) or any(map(os.path.isdir, catalogs))

@@ -7,12 +7,14 @@ import json
 from collections import defaultdict
 
 from plugman.hosts.base import seed_alias
+from plugman.hosts.claude.alias_guard import GUARD
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
+from plugman.store.claude_files import SEEDS_VARIABLE
 
 SETTINGS = "settings.json"
 CATALOGS = "marketplaces"
@@ -24,7 +26,7 @@ _NOWHERE = "https://seed.invalid/"
 
 def variables(folder: str) -> dict[str, str]:
     # Without the second, the first start in a new home lists the plugins but has no skills.
-    return {"CLAUDE_CODE_PLUGIN_SEED_DIR": folder, "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
+    return {SEEDS_VARIABLE: folder, "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1"}
 
 
 def plugin_folder(locked: PluginEntry) -> str:
@@ -56,10 +58,9 @@ def host_files(selection: Selection) -> dict[str, bytes]:
     switches = {str(id): each.enabled for id, each in selection.items()}
     # So that these settings give one copy even where they outrank a checkout's.
     switches |= {str(seed_alias(id)): False for id in selection}
-    return files | {
-        "known_marketplaces.json": pretty_json(known),
-        SETTINGS: pretty_json({"enabledPlugins": switches}),
-    }
+    # Here the guard runs at every start, so a home obeys before it first meets such a checkout.
+    settings = {"enabledPlugins": switches, "hooks": {"SessionStart": [GUARD]}}
+    return files | {"known_marketplaces.json": pretty_json(known), SETTINGS: pretty_json(settings)}
 
 
 def _entry(locked: PluginEntry) -> Json:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import SEED_ALIAS_PREFIX, SUSPENDED
+from plugman.hosts.base import SEED_ALIAS_PREFIX
 from plugman.hosts.claude.scope import Scope
 from plugman.model.documents import Json, as_object
 from plugman.model.errors import Invalid
@@ -34,15 +34,6 @@ _OTHER_SEED = (
     "it again with `plugman seed build`. If it is of this lock, pass its settings.json to "
     "`claude --settings`."
 )
-_UNMANAGED_ALIAS = (
-    "Managed settings name a plugin that this checkout loads from the seed under an alias, to "
-    "which they do not apply. Pass the settings.json of the seed to `claude --settings`."
-)
-REMOTE_SETTINGS = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}/remote-settings.json"'
-# An image runs Linux.
-_MANAGED = f'/etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR" {REMOTE_SETTINGS}'
-_ALIAS = f"@{SEED_ALIAS_PREFIX}[0-9a-f]*"
-_ALIASES_ON = f"""grep -os '[^"]*{_ALIAS}": *true' {LOCAL_SETTINGS} | cut -d'"' -f1 | tr '\\n' :"""
 TELL = "; ".join(
     [
         """printf '{"systemMessage": "%s"}' "$m\"""",
@@ -58,12 +49,9 @@ _START = "; ".join(
         '[ -f plugman.toml ] && [ "$PLUGMAN_AUTO_SYNC" != 0 ] || exit 0',
         f"m='{_MISSING}'",
         f"for d in $CLAUDE_CODE_PLUGIN_SEED_DIR; do m='{_OTHER_SEED}'",
-        f"for a in $({_ALIASES_ON}); do set -- {_MANAGED}",
-        'grep -RqsF "\\"${a%@*}@" "$@" && ! grep -RqsF "$a" "$@" && '
-        f"m='{_UNMANAGED_ALIAS}' && break 2; done",
         # A seed of this very lock needs no plugman, unless the checkout has its aliases off.
         'cmp -s plugman.lock "$d/seeded.lock" 2>/dev/null && '
-        f"! grep -qs '{_ALIAS}\": *false' {LOCAL_SETTINGS} && exit; done",
+        f"! grep -qs '@{SEED_ALIAS_PREFIX}[0-9a-f]*\": *false' {LOCAL_SETTINGS} && exit; done",
         TELL,
     ]
 )
@@ -196,6 +184,4 @@ def _without(groups: list[object], is_ours: _IsOurs) -> list[object]:
 
 def _is_ours(handler: object) -> bool:
     command = str(as_object(handler).get("command"))
-    is_known = f'/plugman" {_ARGUMENTS} ' in command or SHELL_NOTICE in command
-    # The alias guard leaves notices too, and comes and goes by itself.
-    return is_known and SUSPENDED not in command
+    return f'/plugman" {_ARGUMENTS} ' in command or command.startswith(f"f={SHELL_NOTICE}")
