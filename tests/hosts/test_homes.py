@@ -524,4 +524,11 @@ class TestProfiles:
         project.ok("marketplace", "add", "-g", market.repo, env=work)
         project.ok("install", "-g", "b@m", env=work)
 
-        assert (project.claude().names, project.claude(env=work).names) == (["a"], ["b"])
+        native = world.twin(project).install_natively(market.repo)
+        theirs = {"CLAUDE_CONFIG_DIR": str(world.new_folder("work"))}
+        native.machine.environment = theirs
+        native.install_natively(market.repo, "b@m")
+        native.machine.environment = {}
+
+        for side, env in ((project, work), (native, theirs)):
+            assert (side.claude().names, side.claude(env=env).names) == (["a"], ["b"])

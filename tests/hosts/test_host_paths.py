@@ -143,19 +143,28 @@ def test_the_rule_that_import_gives_allows_what_the_old_one_did(market, project,
     assert is_allowed()
 
 
-def test_import_and_doctor_give_the_id_to_add(market, project):
-    market.publish("a")
+def test_import_and_doctor_give_the_id_to_add(world, market, project):
+    def tier():
+        log = world.new_folder("log") / "debug"
+        project.claude("--debug-file", log, run_code=True)
+        return re.search(r"hooks module a@\S+ loaded .* tier (\w+)", log.read_text())[1]
+
+    mod = "export function register(on) { on('session.start', ($, event, next) => next(event)) }"
+    market.publish("a", files={"hooks/hooks.json": {"modules": ["./a.js"]}, "hooks/a.js": mod})
     project.install_natively(market.repo)
     path = project.machine.claude_home / "settings.json"
     write(path.parent, {path.name: read_json(path) | {"prependPlugins": ["a@m"]}})
+    assert tier() == "prepend"
 
     said = project.ok("import", "--global").err
 
+    assert tier() == "user"
     fix = 'add `"a@plugman-user"` to `prependPlugins`'
     assert fix in said
     assert fix in project.fails("doctor", "--global").out
     write(path.parent, {path.name: read_json(path) | {"prependPlugins": ["a@m", "a@plugman-user"]}})
     project.ok("doctor", "--global")
+    assert tier() == "prepend"
 
 
 def test_hooks_that_managed_settings_forbid_are_named(world, market, project):

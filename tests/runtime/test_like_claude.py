@@ -11,6 +11,7 @@ from mcp.types import ElicitResult
 from plugman import runtime
 from plugman.model.errors import PlugmanError
 from support import claude, mcp_server
+from support.faults import thorough
 from support.files import skill, write
 from support.quirky_server import QUIRKS, declaration
 from support.starts import converse
@@ -18,6 +19,8 @@ from support.waiting import until
 from support.world import PLUGMAN
 
 TOOLS = ["roots", "sleep", "value"]
+SERVE = {"mcpServers": {"plugman": {"command": PLUGMAN[0], "args": [*PLUGMAN[1:], "serve"]}}}
+THROUGH_SERVE = ("--strict-mcp-config", "--mcp-config", json.dumps(SERVE))
 # `plugman serve`, whose clock runs a hundred times as fast from when a file exists.
 HURRIED = """
 import os, runpy, time
@@ -130,6 +133,20 @@ async def test_a_call_through_serve_may_take_over_a_minute(install, project, env
     assert ("did not answer in time" if is_cut else "done") in result.content[0].text
 
 
+@pytest.mark.skipif(not thorough(), reason="it waits for over two minutes")
+def test_and_claude_code_gets_its_answer_as_it_does_natively(world, market, install, project):
+    install(mcpServers={"s": declaration()})
+    theirs = world.twin(project).install_natively(market.repo, "kit@m")
+    for side, tool, options in (
+        (project, "mcp__plugman__kit_s__sleep", THROUGH_SERVE),
+        (theirs, "mcp__plugin_kit_s__sleep", ()),
+    ):
+        _, sent = converse(side, "--allowedTools", tool, *options, call=(tool, {"seconds": 65}))
+        results = [each for message in json.loads(sent)["messages"] for each in message["content"]]
+        (result,) = (each for each in results if "tool_use_id" in each)
+        assert json.loads(result["content"][0]["text"]) == "done"
+
+
 @pytest.mark.anyio
 async def test_a_silent_call_ends_but_not_one_that_reports_progress_or_asks(connect):
     async def slowly(server, question):
@@ -156,9 +173,8 @@ async def test_serve_passes_on_instructions(install, project, mode):
 def test_the_model_gets_instructions_through_serve_as_it_does_natively(world, market, project):
     market.publish("kit", mcpServers={"s": declaration(INSTRUCTIONS="Read the toy first.")})
     project.ok("install", "kit@m")
-    serve = {"mcpServers": {"plugman": {"command": PLUGMAN[0], "args": [*PLUGMAN[1:], "serve"]}}}
 
-    _, ours = converse(project, "--strict-mcp-config", "--mcp-config", json.dumps(serve))
+    _, ours = converse(project, *THROUGH_SERVE)
     _, theirs = converse(world.twin(project).install_natively(market.repo, "kit@m"))
 
     assert ours.count("Read the toy first.") == theirs.count("Read the toy first.") == 1

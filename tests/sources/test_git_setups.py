@@ -166,5 +166,11 @@ def test_a_folder_of_another_user_says_how_to_trust_it(world, market, with_a_ran
     assert "another user owns it" in said
     folder = re.search(r"safe\.directory '?(.*?)'?`", said)[1]
     assert (market.path / ".git").samefile(folder)
+    market.publish("app", dependencies=[needs("a", "^1")])
+    native = world.twin(with_a_range)
+    native.machine.environment |= env
+    assert "app" not in native.install_natively(market.path, "app@m").claude().names
+
     world.machine.git_config("safe.directory", folder)
-    with_a_range.ok("install", "a@m@^1", env=env)
+    with_a_range.ok("install", "app@m", env=env)
+    assert with_a_range.claude().skills == ["a:v1-0-0", "app:v1-0-0"]
