@@ -62,34 +62,37 @@ def has_nothing_to_unload(state: ProjectState) -> bool:
 def _update_aliases(state: ProjectState) -> None:
     """Claude Code applies no ban to a seed's alias, which another home may have switched on."""
     banned, allowed = _alias_changes(state)
-    for folder in allowed:
-        remove(folder)
+    for link in allowed:
+        remove(link)
     if banned:
-        from plugman.hosts.claude.seed_aliases import SeedAliases, suspend
+        from plugman.hosts.claude.seed_aliases import SeedAliases
 
-        on = SeedAliases(state.target).enabled()
-        for folder, each in banned.items():
-            suspend(folder)
+        on = (aliases := SeedAliases(state.target)).enabled()
+        for link, each in banned.items():
+            aliases.suspend(link)
             if str(seed_alias(each.locked.id)) in on:
                 hint = "a running session keeps it until /reload-plugins or a restart"
                 state.reporter.warn(f"switched off the seed's copy: {each.why}", hint)
 
 
 def _alias_changes(state: ProjectState) -> tuple[dict[Path, Withheld], set[Path]]:
-    """The folders of the aliases to suspend, and of those to restore."""
+    """The links to make, which suspend the banned aliases, and those to remove."""
     if state.project.is_global or not claude_seeds():
         return {}, set()
-    from plugman.hosts.claude.seed_aliases import SeedAliases
+    from plugman.hosts.claude.seed_aliases import SeedAliases, is_suspended
 
-    aliases, allowed = SeedAliases(state.target), set()
-    locks, marked = aliases.locks() if readable_bans(state) else [], aliases.marked()
-    withheld = (each for lock in locks for each in withheld_entries(state, lock).values())
-    banned = {aliases.folder_of(each.locked): each for each in withheld}
+    aliases, verdicts, allowed = SeedAliases(state.target), dict[Path, Withheld | None](), set()
+    for seed, lock in aliases.seeds().items() if readable_bans(state) else ():
+        withheld = withheld_entries(state, lock)
+        # The first seed's copy is the one that loads.
+        links = {link: withheld.get(id) for id in lock for link in aliases.links_for(seed, id)}
+        verdicts = links | verdicts
+    banned = {link: each for link, each in verdicts.items() if each}
     # A policy that cannot be read lifts no ban.
     with suppress(PlugmanError):
         _ = state.policy.rules, state.policy.bans
-        allowed = marked.keys() - banned.keys()
-    return {folder: each for folder, each in banned.items() if not marked.get(folder)}, allowed
+        allowed = aliases.suspended() - banned.keys()
+    return {link: each for link, each in banned.items() if not is_suspended(link)}, allowed
 
 
 def _unload_elsewhere(state: ProjectState) -> None:

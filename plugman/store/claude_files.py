@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
+from plugman.model.ids import PluginId
 from plugman.model.source_parsers import parse_marketplace_source
 from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
@@ -64,7 +65,7 @@ class ClaudeFiles(NamedTuple):
         return self.plugins / "installed_plugins.json"
 
     def data_folder(self, id: str) -> Path:
-        return self.plugins.joinpath("data", re.sub(r"[^A-Za-z0-9_-]", "-", id))
+        return self.plugins / "data" / folder_name(id)
 
     def known_source(self, name: str) -> MarketplaceSource | None:
         """The source of a marketplace that the user added to Claude Code, if plugman can use it."""
@@ -73,6 +74,16 @@ class ClaudeFiles(NamedTuple):
             return parse_marketplace_source(record.get("source")) if record else None
         except Invalid:
             return None
+
+
+def folder_name(name: str) -> str:
+    """What Claude Code calls the folder of a plugin or marketplace in a cache, or of an id."""
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name)
+
+
+def cache_folder(id: PluginId) -> str:
+    """Where Claude Code looks for a plugin's versions, in its own folder and in a seed."""
+    return f"cache/{folder_name(id.marketplace)}/{folder_name(id.name)}"
 
 
 def claude_seeds() -> list[Path]:

@@ -29,6 +29,7 @@ from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.integrity import algorithm_of, integrity_of
 from plugman.model.tree.paths import inner_path
+from plugman.store.claude_files import folder_name
 from plugman.system.atomic import read_if_present
 from plugman.system.folders import read_chunks, read_tree
 
@@ -117,7 +118,7 @@ class Seed:
                     published = seeded.published(lambda inner: read_tree(self.folder / inner))
                     yield SeedHit(self.folder / seeded.folder, [published], True)
             return
-        folders = sorted(self.folder.glob(f"cache/*/{locked.id.name}/*/"))
+        folders = sorted(self.folder.glob(f"cache/*/{folder_name(locked.id.name)}/*/"))
         if (source := locked.resolved.source).is_relative:
             inside = self.folder / "marketplaces" / locked.id.marketplace / source.folder
             folders += [inside] if inside.is_dir() else []

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from plugman.hosts.claude.alias_guard import BAN_MARKER
 from plugman.model.plugin.plugin import MANIFEST_PATH
 from support import mcp_server
 from support.faults import processes_of
@@ -38,6 +37,7 @@ def behaviour(project, root=""):
     return loaded.skills, loaded.errors, servers, proof.exists() and proof.read_text()
 
 
+IN_THE_GUARD = "plugman/suspended"
 WORKS = (["a:v1-0-0"], [], [("plugin:a:toy", "connected")], "ran\n")
 
 
@@ -225,7 +225,7 @@ class TestSeededImage:
     def test_the_alias_is_no_plugin_and_is_on_only_while_its_plugin_is(self, masking):
         def aliases():
             found = [on for id, on in masking.switches().items() if "plugman-seed-" in id]
-            is_guarded = masking.settings.exists() and BAN_MARKER in masking.settings.read_text()
+            is_guarded = masking.settings.exists() and IN_THE_GUARD in masking.settings.read_text()
             assert is_guarded == bool(found)
             return found
 
@@ -252,7 +252,7 @@ class TestSeededImage:
         write(masking.settings.parent, {masking.settings.name: settings})
 
         masking.ok("sync")
-        assert masking.settings.read_text().count(BAN_MARKER) == 1
+        assert masking.settings.read_text().count(IN_THE_GUARD) == 1
         masking.ok("eject")
         groups = read_json(masking.settings)["hooks"]["SessionStart"]
         assert [group["hooks"] for group in groups] == [[own], [own]]
@@ -276,7 +276,7 @@ class TestSeededImage:
         before = read_json(masking.settings)
         (alias,) = (id for id in masking.switches() if "plugman-seed-" in id)
         edit(masking.settings, alias, f"{alias}-suspended")
-        edit(masking.settings, BAN_MARKER, "-suspended")
+        edit(masking.settings, IN_THE_GUARD, "-suspended")
         masking.ok("sync")
         after = read_json(masking.settings)
         for settings in (before, after):
@@ -310,6 +310,12 @@ def anything_loads(image):
     (proof := image.machine.home / "proof").unlink(missing_ok=True)
     loaded = image.claude(run_code=True)
     return any([loaded.plugins, loaded.errors, loaded.event["mcp_servers"], proof.exists()])
+
+
+def rebuild(market, project, seed):
+    market.publish("a", "2.0.0", files={"hooks/hooks.json": hooks('touch "$HOME/proof"')})
+    project.ok("update", "--yes")
+    project.ok("seed", "build", seed)
 
 
 class TestRulesForAnAlias:
@@ -398,7 +404,10 @@ class TestRulesForAnAlias:
             assert guarded(image) == ""
 
         folder = Path(image.machine.environment["PLUGMAN_MANAGED_SETTINGS_DIR"])
-        ban = f'\ufeff{{"enabledPlugins": {{"a@m" :\r\n\tfalse, "a{alias}": false}}}}'
+        ban = (
+            f'\ufeff{{"enabledPlugins": {{"a@m" :\r\n\tfalse, "a{alias}": false}},'
+            f'"pluginConfigs": {{"{alias}": {{}}}}}}'
+        )
         write(folder, {"managed-settings.json.bak": ban})
         assert guarded(image) == ""
         write(folder, {"managed-settings.d/10 bans.json": ban})
@@ -430,28 +439,69 @@ class TestRulesForAnAlias:
         image.run("sync")
         assert read(copy) == before
 
-    def test_the_host_s_clean_up_passes_a_suspension_over(self, world, image):
+    def test_a_rule_holds_for_the_next_image_and_pins_nothing(self, world, market, masking, image):
         manage(world, image, BAN)
-        guarded(image)
-        (folder,) = image.machine.claude_home.glob("plugins/cache/*/a/*")
-        write(folder, {".orphaned_at": "1"})
-        guarded(image)
-        assert list(read(folder)) == [MANIFEST_PATH]
-
-    def test_a_new_seed_loads_once_the_rule_is_gone(self, world, market, masking, image):
         for _ in range(2):
-            assert behaviour(image, root="seed") == WORKS
-        manage(world, image, BAN)
-        guarded(image)
-        market.publish("a", "2.0.0")
-        masking.ok("update", "--yes")
-        masking.ok("seed", "build", image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"])
+            assert not anything_loads(image)
+        with claude_in_terminal(image) as screen:
+            screen.choose("Yes, I trust this folder")
+            screen.wait_for("Claude Code v")
+        image.claude_cli("plugin", "list")
+        rebuild(market, masking, image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"])
 
-        guarded(image)
         assert not anything_loads(image)
         manage(world, image, {})
         guarded(image)
         assert image.claude().skills == ["a:v2-0-0"]
+
+    @pytest.mark.parametrize(("versions", "skills"), [("<2", ["a:v2-0-0"]), (">=2", [])])
+    def test_a_ban_judges_the_first_seed_s_copy(
+        self, world, market, masking, image, versions, skills
+    ):
+        rebuild(market, masking, newer := world.new_folder("newer"))
+        seeds = image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"]
+        image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"] = f"{newer}:{seeds}"
+        manage(world, image, {"blockedPlugins": [{"id": "a@m", "versions": versions}]})
+        image.want('"b@m" = "*"')
+        image.fails("sync")
+        assert [image.claude().skills for _ in range(2)] == [skills, skills]
+
+    def test_names_with_dots(self, world):
+        market = world.market("m.n")
+        ids = ["a.b@m.n", "c.d@m.n", "c-d@m.n"]
+        for id in ids:
+            market.publish(id.partition("@")[0])
+        project = world.project()
+        project.ok("marketplace", "add", market.repo)
+        project.ok("install", *ids)
+        assert image_of(world, project).claude().names == ["a.b", "c-d", "c.d"]
+
+        write(project.path, {".claude/settings.json": {"enabledPlugins": dict.fromkeys(ids, True)}})
+        project.ok("sync")
+        image, synced = (image_of(world, project) for _ in range(2))
+        assert image.claude().names == ["a.b", "c-d", "c.d"]
+        synced.ok("sync")
+        seed = synced.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"]
+        assert [Path(e["path"]).is_relative_to(seed) for e in synced.claude().plugins] == [
+            False
+        ] * 6
+        manage(world, image, {"enabledPlugins": {"a.b@m.n": False}})
+        assert RELOAD in guarded(image)
+        assert image.claude().names == ["c-d", "c.d"]
+
+    @pytest.mark.parametrize("has_seed", [True, False])
+    def test_a_ban_in_one_home_switches_nothing_off_in_others(self, world, toy, project, has_seed):
+        project.ok("install", "a@m")
+        other, banning = (image_of(world, project) for _ in range(2))
+        if not has_seed:
+            banning.machine.environment = {}
+        manage(world, banning, BLOCK)
+        assert "a ban keeps" in banning.run("sync").err
+
+        project.ok("sync")
+
+        assert (banning.claude().skills, behaviour(project, root="envs")) == ([], WORKS)
+        assert not has_seed or behaviour(other, root="seed") == WORKS
 
     @pytest.mark.parametrize("ban", [BAN, BLOCK])
     @pytest.mark.parametrize("trouble", ["untrusted", "stale lock", None])

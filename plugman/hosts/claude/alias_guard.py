@@ -1,9 +1,9 @@
 """The `SessionStart` hook that makes a seed's aliases follow managed settings.
 
 Claude Code applies those by id, so a rule for a plugin misses its alias. The hook suspends such an
-alias in this home, and restores it once the rule is gone. A new home reads its seeds only after
-the hooks have run, so even the first start obeys. It is plain shell, since an image may have no
-plugman.
+alias as `seed_aliases` does, and restores it once the rule is gone. A new home reads its seeds only
+after the hooks have run, so even the first start obeys. It is plain shell, since an image may have
+no plugman.
 """
 
 from functools import partial
@@ -17,9 +17,6 @@ from plugman.store.claude_files import LOCAL_SETTINGS, PLUGINS_VARIABLE, SEEDS_V
 from plugman.store.launcher import SHELL_CONFIG
 from plugman.system.json_edit import edit_json, would_change
 
-BAN_MARKER = ".plugman-banned"
-"""In the folder of a suspended alias that plugman, and not this hook, is to restore."""
-
 _CHANGED = (
     "Managed settings have changed which of the plugins in the seed may load. "
     "Run /reload-plugins to apply that."
@@ -32,30 +29,29 @@ _SCRIPT = "; ".join(
         # An image runs Linux.
         'for d in /etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR"',
         'do set -- "$@" "$d/managed-settings.json" "$d"/managed-settings.d/*.json; done',
-        """rules=$(cat "$@" 2>/dev/null | tr -d '[:space:]'); m=; IFS=:""",
+        # In a cache, a dot in a name is a dash.
+        """read_ids() { cat "$@" | tr -d '[:space:]' | tr . -; } 2>/dev/null""",
+        'rules=$(read_ids "$@"); m=; IFS=:',
         f"root=${{{PLUGINS_VARIABLE}:-{SHELL_CONFIG}/plugins}}",
         "case $root in '~'/*) root=$HOME${root#?};; esac",
+        f"empty=$root/plugman/suspended; f=$empty/{MANIFEST_PATH}",
         f"for d in ${SEEDS_VARIABLE}",
         "do case $d in '~'/*) d=$HOME${d#?};; esac",
-        f'for seeded in "$d"/cache/{SEED_ALIAS_PREFIX}*/*/*',
-        'do p=${seeded#"$d"/cache/}; at=${p%%/*}; copy=${p#*/}; name=${copy%/*}; c=$root/cache/$p',
-        '[ -d "$seeded" ] && ! [ "$c" -ef "$seeded" ] || continue',
-        # The same copy lies under the published id.
-        'off=; new=; for o in "$d"/cache/*/"$copy"; do o=${o%/"$copy"}',
+        '[ "$d/cache" -ef "$root/cache" ] && continue',
+        f'for p in "$d"/cache/{SEED_ALIAS_PREFIX}*/*/*; do [ -d "$p" ] || continue',
+        'p=${p#"$d"/cache/}; at=${p%%/*}; name=${p#*/}; name=${name%/*}; link=$root/cache/$p',
+        # A seed has one plugin of a name, so this finds its published id.
+        'off=; new=; for o in "$d"/cache/*/"$name"; do o=${o%/*}',
         'case $rules in *"\\"$name@${o##*/}\\":"[!{]*) off=1;; esac; done',
-        'case $rules in *"\\"$name@$at\\":"*) off=;; esac',
-        # The home's cache outranks the seed, and an empty manifest there loads nothing.
-        f'if [ -n "$off" ]; then f=$c/{MANIFEST_PATH}',
-        '[ -f "$f" ] && [ ! -s "$f" ] || { mkdir -p "${f%/*}" && true >"$f" && new=1; }',
-        f'else for o in "${{c%/*}}"/*; do f=$o/{MANIFEST_PATH}',
-        f'[ -f "$f" ] && [ ! -s "$f" ] && [ ! -e "$o/{BAN_MARKER}" ] && rm -r "$o" && new=1',
-        "done; fi",
-        # The host deletes a folder two weeks after it has left this in it.
-        '[ ! -e "$c/.orphaned_at" ] || rm "$c/.orphaned_at"',
+        'case $rules in *"\\"$name@$at\\":"[!{]*) off=;; esac',
+        f'if [ -n "$off" ]; then o=$link/{MANIFEST_PATH}; [ -f "$o" ] && [ ! -s "$o" ] || '
+        '{ mkdir -p "${f%/*}" "${link%/*}" && true >"$f" && rm -rf "$link" && '
+        'ln -sn "$empty" "$link" && new=1; }',
+        'else for o in "${link%/*}"/*; do [ "$o" -ef "$empty" ] && rm "$o" && new=1; done; fi',
         # Only a start that has read the seed, in a checkout with the alias on, is out of step.
         '[ -n "$new" ] && grep -qF "$at" "$root/known_marketplaces.json" && '
-        f'grep -qE "\\"$name@$at\\"[[:space:]:]*true" {LOCAL_SETTINGS} '
-        f'"$(git rev-parse --git-common-dir)/../{LOCAL_SETTINGS}" && m=1',
+        f'read_ids {LOCAL_SETTINGS} "$(git rev-parse --git-common-dir)/../{LOCAL_SETTINGS}" | '
+        'grep -qF "\\"$name@$at\\":true" && m=1',
         "done; done 2>/dev/null",
         f"""[ -n "$m" ] || exit 0; m='{_CHANGED}'""",
         TELL,

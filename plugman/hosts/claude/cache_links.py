@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection, locked_in
-from plugman.store.claude_files import ClaudeFiles
+from plugman.store.claude_files import ClaudeFiles, folder_name
 from plugman.store.environment import Environment
 from plugman.system.atomic import remove
 from plugman.system.inputs import Inputs
@@ -53,8 +53,9 @@ class CacheLinks:
         return {link: Path(link_target(link)) for link in links}
 
     def _wanted(self, selection: Selection) -> dict[Path, Path]:
+        place_of = self._environment.place_of
         return {
-            self._folder.joinpath(id.name, version_folder(entry)): self._environment.place_of(entry)
+            self._folder / folder_name(id.name) / version_folder(entry): place_of(entry)
             for id, entry in locked_in(selection).items()
             if selection[id].enabled
         }

@@ -11,7 +11,13 @@ from plugman.hosts.base import Caveat, Target
 from plugman.hosts.claude.cache_links import version_folder
 from plugman.model.documents import as_object
 from plugman.model.lock.entry import PluginEntry
-from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles, read_settings
+from plugman.store.claude_files import (
+    LOCAL_SETTINGS,
+    SHARED_SETTINGS,
+    ClaudeFiles,
+    folder_name,
+    read_settings,
+)
 from plugman.store.environment import Environment
 from plugman.store.managed_settings import policy_documents
 
@@ -70,7 +76,8 @@ def _other_copies(
         if folder.parts[-3] != environment.name:
             copies[folder.parts[-2]].append(folder)
     for plugin in plugins:
-        others = [each for each in copies[plugin.id.name] if each.name != version_folder(plugin)]
+        found = copies[folder_name(plugin.id.name)]
+        others = [each for each in found if each.name != version_folder(plugin)]
         if not others or not environment.folder_of(plugin).is_dir():
             continue
         from plugman.model.plugin.host_paths import searches_the_cache
@@ -128,6 +135,7 @@ def _translate(
         text = re.sub(
             rf"(?<![\w-])({name})@{marketplace}(?![\w.-])", rf"\1@{environment.name}", text
         )
+        name, marketplace = map(folder_name, plugin.id)
         own = rf"{cache}/(?:{marketplace}|\*)/{name}(?:/(?!\*\*)[^/)\s]+)?(?=/)"
         text = f"{folder}/*/plugins/{plugin.id.name}/*".join(re.split(own, text))
     wide = "|".join(map(_spellings, (files.cache, files.plugins, files.config)))

@@ -43,9 +43,9 @@ def loaded_plugins(target: Target, policy: PolicyDocuments) -> Iterator[HostPlug
         for id, each in environment.active().items():
             if each.enabled and PluginId(id.name, name) in on:
                 yield HostPlugin(id, each.locked.version, origin, environment.project or Path())
-    hidden = SeedAliases(target).hidden()
+    aliases = SeedAliases(target).unhidden(set(filter(is_seed_alias, map(str, on))))
     for id, path in on.items():
-        if is_seed_alias(str(id)) and (id.marketplace not in known or str(id) in hidden):
+        if is_seed_alias(str(id)) and (id.marketplace not in known or str(id) not in aliases):
             continue
         if id.name and id.marketplace != "builtin" and not is_environment_name(id.marketplace):
             record = NativeInstall(target.project, target.environment).record_of(str(id))

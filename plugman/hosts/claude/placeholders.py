@@ -11,7 +11,7 @@ from plugman.hosts.base import Target, is_seed_alias, placeholder_version, split
 from plugman.hosts.claude.registry import drop_placeholders, is_within, new_record, read_list
 from plugman.model.documents import Json, as_list, as_object, pretty_json
 from plugman.model.plugin.plugin import MANIFEST_PATH
-from plugman.store.claude_files import ClaudeFiles
+from plugman.store.claude_files import ClaudeFiles, cache_folder
 from plugman.system.atomic import write_file
 from plugman.system.json_edit import edit_json
 
@@ -82,8 +82,7 @@ class Placeholders:
         return [for_others, new_record(ours)]
 
     def _folder(self, alias: str) -> Path:
-        name, marketplace = split_id(alias)
-        return self._files.cache / marketplace / name / self._version
+        return self._files.plugins / cache_folder(split_id(alias)) / self._version
 
     def _manifest(self, alias: str) -> Path:
         return self._folder(alias) / MANIFEST_PATH

@@ -88,9 +88,11 @@ class Scope:
                 aliases[alias] = False
             elif each.enabled and id not in off:
                 aliases[alias] = True
-            elif isinstance(each, Withheld) and alias in table and claude_seeds():
+            elif isinstance(each, Withheld) and claude_seeds():
                 # It is suspended in this home, and another image may have no such ban.
-                aliases[alias] = True
+                own = table.get(f"{id.name}@{self._environment.name}")
+                if alias in table or (each.was_enabled and own is not False):
+                    aliases[alias] = True
         return aliases
 
     def seeded_aliases(self, selection: Selection) -> list[str]:
@@ -144,7 +146,10 @@ class Scope:
                 return value is False
         key = str(id)
         if key in table and masks.get(key, False) is not None:
-            return table[key] is False and key not in masks
+            # A ban in another home at this path takes the plugin's own id away, and leaves a mask.
+            was_on = (earlier := self._environment.active().get(id)) and earlier.enabled
+            is_mask = key in masks or str(seed_alias(id)) in table or bool(was_on)
+            return table[key] is False and not is_mask
         if self._project.is_global or key in enabled_plugins(self._project.root / SHARED_SETTINGS):
             return False
         global_masks = HostState.load(Environment(self._environment.home, GLOBAL_NAME)).masked

@@ -10,11 +10,13 @@ from plugman.hosts.base import seed_alias
 from plugman.hosts.claude.alias_guard import GUARD
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
+from plugman.model.ids import PluginId
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
-from plugman.store.claude_files import SEEDS_VARIABLE
+from plugman.model.tree.digest import fingerprint
+from plugman.store.claude_files import SEEDS_VARIABLE, cache_folder
 
 SETTINGS = "settings.json"
 CATALOGS = "marketplaces"
@@ -31,12 +33,12 @@ def variables(folder: str) -> dict[str, str]:
 
 def plugin_folder(locked: PluginEntry) -> str:
     """With the digest in it, so that a user's own copy of the same version is never taken."""
-    return f"cache/{locked.id.marketplace}/{locked.id.name}/{locked.copy_name}"
+    return f"{cache_folder(locked.id)}/{locked.copy_name}"
 
 
-def alias_folders(selection: Selection) -> dict[str, str]:
-    """Where the host looks for each alias's files, and the folder beside it that has them."""
-    return {f"cache/{seed_alias(id).marketplace}": id.marketplace for id in selection}
+def alias_folder(id: PluginId) -> str:
+    """A link to the plugin's folder."""
+    return f"{cache_folder(seed_alias(id))}/{_alias_version(id)}"
 
 
 def host_files(selection: Selection) -> dict[str, bytes]:
@@ -46,7 +48,7 @@ def host_files(selection: Selection) -> dict[str, bytes]:
         by_marketplace[seed_alias(id).marketplace].append(each)
     files, known = {}, {}
     for name, plugins in sorted(by_marketplace.items()):
-        entries = [_entry(each.locked) for each in plugins]
+        entries = [_entry(each.locked, name) for each in plugins]
         catalog = {"name": name, "owner": {"name": "plugman"}, "plugins": entries}
         files[f"{CATALOGS}/{name}/{CATALOG_PATH}"] = pretty_json(catalog)
         known[name] = {
@@ -63,10 +65,17 @@ def host_files(selection: Selection) -> dict[str, bytes]:
     return files | {"known_marketplaces.json": pretty_json(known), SETTINGS: pretty_json(settings)}
 
 
-def _entry(locked: PluginEntry) -> Json:
+def _alias_version(id: PluginId) -> str:
+    """The same in every seed, so that a home's suspension holds for its next image too."""
+    # `a.b` and `a-b` share a folder.
+    return f"seeded-{fingerprint(id.name, 8)}"
+
+
+def _entry(locked: PluginEntry, marketplace: str) -> Json:
+    is_alias = marketplace != locked.id.marketplace
     return {
         "name": locked.id.name,
-        "version": locked.copy_name,
+        "version": _alias_version(locked.id) if is_alias else locked.copy_name,
         "source": {"source": "url", "url": f"{_NOWHERE}{locked.id.name}.git"},
         **host_entry(json.loads(locked.declarations)),
     }

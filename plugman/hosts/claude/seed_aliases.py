@@ -1,77 +1,88 @@
 """The aliases of the seeds that Claude Code reads in this home, and suspending them for a ban.
 
-An alias is suspended by an empty manifest in the home's cache, which outranks the seed. So the
-checkout may be read-only, and other images that share it are not disturbed.
+An alias is suspended by a link in the home's cache, which outranks the seed, to a plugin with an
+empty manifest. So the checkout may be read-only, and other images that share it are not disturbed.
+It must be a link: Claude Code would record a folder as installed, and pin its version.
 """
 
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import SEED_ALIAS_PREFIX, Target, aliases_on, seed_alias
-from plugman.hosts.claude.alias_guard import BAN_MARKER
+from plugman.hosts.base import SEED_ALIAS_PREFIX, Target, aliases_on, seed_alias, split_id
 from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope
-from plugman.model.errors import Invalid
-from plugman.model.lock.entry import Lockfile, PluginEntry
+from plugman.model.errors import Invalid, PlugmanError
+from plugman.model.ids import PluginId
+from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import parse_lock
 from plugman.model.plugin.plugin import MANIFEST_PATH
-from plugman.store.claude_files import ClaudeFiles, claude_seeds, enabled_plugins
+from plugman.store.claude_files import ClaudeFiles, cache_folder, claude_seeds, enabled_plugins
 from plugman.store.seeds import LOCK
-from plugman.system.atomic import read_if_present, write_file
+from plugman.system.atomic import read_if_present, remove, write_file
 from plugman.system.inputs import being_recorded
-
-_FOLDERS = f"{SEED_ALIAS_PREFIX}*/*/*"
+from plugman.system.links import is_link, link_folder, link_target
 
 
 class SeedAliases:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._files = ClaudeFiles.locate()
+        # Apart from the guard's, so that neither restores what the other has suspended.
+        self._empty = self._files.plugins / "plugman/banned"
 
     def enabled(self) -> set[str]:
         """Those that a start in the project loads, if a seed has them."""
         files = Scope(self._target, self._files).merged_files()
         merged = {id: on for path in files for id, on in enabled_plugins(path).items()}
-        return aliases_on(merged) - self.hidden()
+        return self.unhidden(aliases_on(merged))
 
-    def hidden(self) -> set[str]:
-        """Those that are suspended, or have a placeholder."""
-        folders = filter(_is_suspended, self._files.cache.glob(_FOLDERS))
-        suspended = {f"{each.parts[-2]}@{each.parts[-3]}" for each in folders}
-        return suspended | Placeholders(self._target, self._files).aliases()
+    def unhidden(self, aliases: set[str]) -> set[str]:
+        """Without those that are suspended, or have a placeholder."""
+        return {
+            alias
+            for alias in aliases - Placeholders(self._target, self._files).aliases()
+            if not any(
+                map(is_suspended, self._files.plugins.glob(f"{cache_folder(split_id(alias))}/*"))
+            )
+        }
 
-    def locks(self) -> list[Lockfile]:
-        """What each seed holds, which may differ from the checkout's lock."""
-        # One that is the home's plugin folder too must not be written.
-        seeds = [each for each in claude_seeds() if each.resolve() != self._files.plugins.resolve()]
-        paths, found = [each / LOCK for each in seeds], []
-        _watch(paths)
-        for path in paths:
-            with suppress(OSError, Invalid):
-                found.append(parse_lock(path.read_bytes()))
+    def seeds(self) -> dict[Path, Lockfile]:
+        """With what each holds, which may differ from the checkout's lock."""
+        found = {}
+        for seed in claude_seeds():
+            _watch(seed / LOCK)
+            # One that is the home's plugin folder too must not be written.
+            if seed.resolve() != self._files.plugins.resolve():
+                with suppress(OSError, Invalid):
+                    found[seed] = parse_lock((seed / LOCK).read_bytes())
         return found
 
-    def folder_of(self, locked: PluginEntry) -> Path:
-        name, marketplace = seed_alias(locked.id)
-        return self._files.cache / marketplace / name / locked.copy_name
+    def links_for(self, seed: Path, id: PluginId) -> list[Path]:
+        """The places in this home's cache that outrank the seed's copy under its alias."""
+        copies = seed.glob(f"{cache_folder(seed_alias(id))}/*")
+        return [self._files.plugins / each.relative_to(seed) for each in copies]
 
-    def marked(self) -> dict[Path, bool]:
-        """The folders that `suspend` has made, and whether each is whole."""
-        folders = [each.parent for each in self._files.cache.glob(f"{_FOLDERS}/{BAN_MARKER}")]
-        _watch(each / MANIFEST_PATH for each in folders)
-        return {each: _is_suspended(each) for each in folders}
+    def suspended(self) -> set[Path]:
+        """The links that `suspend` has made."""
+        links = filter(is_link, self._files.cache.glob(f"{SEED_ALIAS_PREFIX}*/*/*"))
+        return {each for each in links if Path(link_target(each)) == self._empty}
+
+    def suspend(self, link: Path) -> None:
+        write_file(self._empty / MANIFEST_PATH, b"")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        remove(link)
+        if not (link_folder(link, self._empty) or is_suspended(link)):
+            raise PlugmanError(
+                f"cannot keep a seed's banned plugin from loading: `{link}` cannot be a link",
+                "build the seed again without it",
+            )
 
 
-def suspend(folder: Path) -> None:
-    write_file(folder / BAN_MARKER, b"")
-    write_file(folder / MANIFEST_PATH, b"")
+def is_suspended(link: Path) -> bool:
+    _watch(link / MANIFEST_PATH)
+    return read_if_present(link / MANIFEST_PATH) == b""
 
 
-def _is_suspended(folder: Path) -> bool:
-    return read_if_present(folder / MANIFEST_PATH) == b""
-
-
-def _watch(paths: Iterable[Path]) -> None:
+def _watch(path: Path) -> None:
     if inputs := being_recorded():
-        inputs.add(*paths)
+        inputs.add(path)

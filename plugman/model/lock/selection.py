@@ -34,11 +34,13 @@ class Withheld(Selected):
     culprit: PluginId
     """The banned plugin: this one, or one that it depends on."""
     why: str
+    was_enabled: bool
 
     @classmethod
     def of(cls, selected: Selected, ban: Ban, culprit: PluginEntry) -> "Withheld":
         self = cls(selected.locked, enabled=False, direct=selected.direct)
         self.ban, self.culprit, self.why = ban, culprit.id, ban.verdict(culprit)
+        self.was_enabled = selected.enabled
         if culprit.id != self.locked.id:
             self.why = f"{self.locked} needs {culprit}, which is banned"
         return self

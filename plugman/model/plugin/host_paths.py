@@ -45,7 +45,8 @@ def _host_folders(text: str) -> Iterable[re.Match[str]]:
 
 
 def _is_own_search(id: PluginId, match: re.Match[str]) -> bool:
-    return match[1] == "cache" and match[2].replace('"', "").startswith(f"/*/{id.name}/")
+    folder = id.name.replace(".", "-")  # As the host names it.
+    return match[1] == "cache" and match[2].replace('"', "").startswith(f"/*/{folder}/")
 
 
 def _is_in_command(text: str, start: int) -> bool:

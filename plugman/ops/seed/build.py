@@ -99,16 +99,18 @@ def fill(fetcher: Fetcher, staged: Path, selection: Selection, lock: bytes) -> N
                 f"{locked.id} may still download something when it starts: {download}"
             )
     _add_launched(fetcher, staged, entries)
-    _add_aliases(staged, selection)
+    _add_aliases(staged, entries)
     (staged / INDEX).write_bytes(SeedIndex(plugins, files_of(read_tree(staged))).to_bytes())
 
 
-def _add_aliases(staged: Path, selection: Selection) -> None:
-    for alias, beside in layout.alias_folders(selection).items():
+def _add_aliases(staged: Path, entries: Iterable[LockedPlugin]) -> None:
+    for locked in entries:
+        alias, folder = staged / layout.alias_folder(locked.id), layout.plugin_folder(locked)
+        alias.parent.mkdir(parents=True, exist_ok=True)
         if disk_at(staged.parent).has_links:
-            (staged / alias).symlink_to(beside, target_is_directory=True)
+            alias.symlink_to(f"../../{folder.removeprefix('cache/')}", target_is_directory=True)
         else:
-            shutil.copytree((staged / alias).with_name(beside), staged / alias)
+            shutil.copytree(staged / folder, alias)
 
 
 def _add_launched(fetcher: Fetcher, staged: Path, entries: Iterable[LockedPlugin]) -> None:
