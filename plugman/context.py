@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from plugman.model.frozen import frozen
 from plugman.model.ids import PluginId
 from plugman.model.lock.entry import Lockfile
 from plugman.model.lock.file import LOCK_NAME, parse_lock
+from plugman.model.lock.graph import reachable
 from plugman.model.lock.overlay import Overlay, overlay, with_additions
 from plugman.model.manifest import MANIFEST_NAME, Manifest
 from plugman.model.personal import PERSONAL_LOCK_NAME, PersonalManifest
@@ -228,7 +230,17 @@ class ProjectState:
     @property
     def target(self) -> Target:
         masked = self.overlay.masked if self._is_overlaid else frozenset()
-        return Target(self.project, self.environment, self.reporter, masked, self.switched_on)
+        others = frozenset() if self.project.is_global else self._for_other_platforms
+        project, environment = self.project, self.environment
+        return Target(project, environment, self.reporter, masked, self.switched_on, others)
+
+    @cached_property
+    def _for_other_platforms(self) -> frozenset[PluginId]:
+        # A banned plugin is unloaded whatever state these files are in.
+        with suppress(PlugmanError, OSError):
+            if roots := [id for id, each in self.manifest.wanted.items() if not each.applies_here]:
+                return frozenset(reachable(self.lock, [id for id in roots if id in self.lock]))
+        return frozenset()
 
     @property
     def hosts(self) -> dict[str, Host]:

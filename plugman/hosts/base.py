@@ -33,6 +33,8 @@ class Target:
     """Plugins from outside the project, global or the host's own, that the user wants off here."""
     switched_on: frozenset[PluginId] = frozenset()
     """Those that this command asks for by name, which undoes the host's own switch."""
+    other_platforms: frozenset[PluginId] = frozenset()
+    """The locked plugins that are needed on other platforms, whether or not here too."""
 
 
 class Caveat(NamedTuple):

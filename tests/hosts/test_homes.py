@@ -72,6 +72,24 @@ def test_a_machine_and_its_dev_container_both_load(world, project):
 
 
 @pytest.mark.usefixtures("toy")
+def test_so_do_two_platforms_at_one_path(world, market, project):
+    market.publish("app", dependencies=["a"])
+    market.publish("b")
+    write(project.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": True}}})
+    project.want('"b@m" = "*"', """'app@m' = { markers = "sys_platform != 'plan9'" }""")
+    project.ok("install")
+    before, inside = project.settings.read_bytes(), Project(world.new_machine(), project.path)
+
+    edit(project.manifest, "!=", "==")  # Stands in for the other platform.
+    for command in ("install", "verify", "doctor"):
+        inside.ok(command)
+
+    assert (inside.claude().names, inside.claude().errors) == (["b"], [])
+    assert project.settings.read_bytes() == before
+    assert project.claude().names == ["a", "app", "b"]
+
+
+@pytest.mark.usefixtures("toy")
 def test_another_home_s_ids_in_the_main_checkout_do_not_outrank_a_worktree(world, project):
     project.ok("install", "a@m")
     project.commit()
@@ -489,6 +507,16 @@ class TestRulesForAnAlias:
         assert RELOAD in guarded(image)
         assert image.claude().names == ["c-d", "c.d"]
 
+    def test_a_ban_does_not_undo_the_user_s_switch(self, world, toy, project):
+        project.ok("install", "a@m")
+        mate = world.teammate(project)
+        write(mate.machine.claude_home, {"settings.json": {"enabledPlugins": {"a@m": False}}})
+        manage(world, mate, BLOCK)
+        mate.run("sync")
+        manage(world, mate, {})
+        assert "stays off" in mate.ok("sync").err
+        assert mate.claude().names == []
+
     @pytest.mark.parametrize("has_seed", [True, False])
     def test_a_ban_in_one_home_switches_nothing_off_in_others(self, world, toy, project, has_seed):
         project.ok("install", "a@m")
@@ -498,9 +526,9 @@ class TestRulesForAnAlias:
         manage(world, banning, BLOCK)
         assert "a ban keeps" in banning.run("sync").err
 
-        project.ok("sync")
-
-        assert (banning.claude().skills, behaviour(project, root="envs")) == ([], WORKS)
+        assert (banning.claude().skills, banning.claude().errors) == ([], [])
+        assert behaviour(project, root="envs") == WORKS
+        project.ok("verify")
         assert not has_seed or behaviour(other, root="seed") == WORKS
 
     @pytest.mark.parametrize("ban", [BAN, BLOCK])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,20 @@ def test_a_plugin_that_looks_for_itself_in_the_cache_finds_the_locked_copy(world
 
     project.ok("remove", "a")
     assert list(cache.iterdir()) == []
+
+
+def test_a_dot_in_its_name_is_a_dash_there(world, market, project):
+    needs("sh")
+    search = hooks('cat "$HOME"/.claude/plugins/cache/*/a-b/*/mark > "$HOME/found"')
+    market.publish("a.b", files={"mark": "here", "hooks/hooks.json": search})
+    native = world.twin(project).install_natively(market.repo, "a.b@m")
+
+    assert "warning" not in project.ok("install", "a.b@m").err
+    assert found(project) == found(native) == "here"
+
+    cache = native.machine.claude_home / "plugins"
+    shutil.rmtree(cache / "marketplaces")
+    world.teammate(project).ok("sync", "--offline", env={"PLUGMAN_SEED_DIR": str(cache)})
 
 
 def test_another_version_that_it_could_find_is_named(market, project):

@@ -26,7 +26,7 @@ from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
 from plugman.model.documents import Json, as_object
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import Selection, Withheld
+from plugman.model.lock.selection import Selection, withheld_in
 from plugman.store.checkout import Checkout
 from plugman.store.claude_files import (
     LOCAL_SETTINGS,
@@ -71,8 +71,28 @@ class Scope:
         wanted = switches_for(selection, self._environment, state, files, elsewhere, masked)
         off = self.switched_off(selection)
         if not self._project.is_global:
+            wanted |= self._for_other_homes(selection, state)
             wanted |= self._seed_aliases(selection, off, wanted, state)
-        return wanted | {f"{id.name}@{self._environment.name}": False for id in off}
+        return wanted | dict.fromkeys(map(self._own_id, off), False)
+
+    def _for_other_homes(self, selection: Selection, state: HostState) -> dict[str, bool]:
+        """A home at the same path has the same ids, but maybe another platform, or no such ban.
+
+        The environment here does not list these plugins, so the host ignores their ids.
+        """
+        table, ids = enabled_plugins(self.settings), []
+        for id, each in withheld_in(selection).items():
+            own, user = self._own_id(id), enabled_plugins(self._files.user_settings)
+            if (each.was_enabled or own in table) and not self._is_switched_off(id, table, user):
+                ids.append(own)
+        for id in self._target.other_platforms - selection.keys():
+            is_masked = table.get(str(id)) is False and str(id) not in state.masked
+            keys = [self._own_id(id), str(seed_alias(id))] if is_masked else [self._own_id(id)]
+            ids += filter(table.get, keys)
+        return dict.fromkeys(sorted(ids), True)
+
+    def _own_id(self, id: PluginId) -> str:
+        return f"{id.name}@{self._environment.name}"
 
     def _seed_aliases(
         self, selection: Selection, off: list[PluginId], wanted: dict[str, bool], state: HostState
@@ -84,15 +104,12 @@ class Scope:
             is_off_by_others = table.get(key) is False and key not in state.masked
             if not (alias in table if is_off_by_others else key in wanted):
                 continue
+            is_on = wanted.get(self._own_id(id)) and id not in off
             if table.get(alias) is False:
                 aliases[alias] = False
-            elif each.enabled and id not in off:
+            # Under a ban, a home with a seed suspends it. Any other can only take it out.
+            elif is_on and (each.enabled or claude_seeds()):
                 aliases[alias] = True
-            elif isinstance(each, Withheld) and claude_seeds():
-                # It is suspended in this home, and another image may have no such ban.
-                own = table.get(f"{id.name}@{self._environment.name}")
-                if alias in table or (each.was_enabled and own is not False):
-                    aliases[alias] = True
         return aliases
 
     def seeded_aliases(self, selection: Selection) -> list[str]:
@@ -135,7 +152,7 @@ class Scope:
 
     def _is_switched_off(self, id: PluginId, table: Json, user: Json) -> bool:
         """The plugin's id in the environment decides. Until it has one, its published id does."""
-        if (own := f"{id.name}@{self._environment.name}") in table:
+        if (own := self._own_id(id)) in table:
             return table[own] is False
         masks = HostState.load(self._environment).masked
         # Its ids from before the project moved, or in another home.
@@ -146,10 +163,7 @@ class Scope:
                 return value is False
         key = str(id)
         if key in table and masks.get(key, False) is not None:
-            # A ban in another home at this path takes the plugin's own id away, and leaves a mask.
-            was_on = (earlier := self._environment.active().get(id)) and earlier.enabled
-            is_mask = key in masks or str(seed_alias(id)) in table or bool(was_on)
-            return table[key] is False and not is_mask
+            return table[key] is False and key not in masks
         if self._project.is_global or key in enabled_plugins(self._project.root / SHARED_SETTINGS):
             return False
         global_masks = HostState.load(Environment(self._environment.home, GLOBAL_NAME)).masked
