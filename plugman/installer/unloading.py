@@ -20,7 +20,7 @@ from plugman.installer.bans import (
 from plugman.installer.transaction import changing
 from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
-from plugman.model.lock.selection import Withheld, withheld_in
+from plugman.model.lock.selection import Selection, Withheld, withheld_in
 from plugman.store.claude_files import claude_seeds, settings_root
 from plugman.store.project import Project
 from plugman.system.atomic import remove
@@ -88,11 +88,14 @@ def _alias_changes(state: ProjectState) -> tuple[dict[Path, Withheld], set[Path]
         links = {link: withheld.get(id) for id in lock for link in aliases.links_for(seed, id)}
         verdicts = links | verdicts
     banned = {link: each for link, each in verdicts.items() if each}
+    ours = aliases.suspended()
     # A policy that cannot be read lifts no ban.
     with suppress(PlugmanError):
         _ = state.policy.rules, state.policy.bans
-        allowed = aliases.suspended() - banned.keys()
-    return {link: each for link, each in banned.items() if not is_suspended(link)}, allowed
+        allowed = ours - banned.keys()
+    # The guard's link is taken over, since it would go with the managed rule.
+    done = set(filter(is_suspended, ours))
+    return {link: each for link, each in banned.items() if link not in done}, allowed
 
 
 def _unload_elsewhere(state: ProjectState) -> None:
@@ -124,7 +127,7 @@ def _unload(state: ProjectState) -> list[PluginId]:
     with changing(state) as state:
         environment = state.environment
         active = environment.active()
-        selection = obeying_bans(state, active)
+        selection = _active_without_banned(state)
         environment.swap(selection)
         for name, host in _served_hosts(state).items():
             # One that fails must not keep the plugin in the others.
@@ -143,7 +146,7 @@ def _is_unloaded(state: ProjectState) -> bool:
     """Whether no banned plugin is in the active set or the hosts' files."""
     if not readable_bans(state):
         return True
-    if not withheld_in(selection := obeying_bans(state, state.environment.active())):
+    if not withheld_in(selection := _active_without_banned(state)):
         return True
     if state.journal.pending() or not state.environment.is_active(selection):
         return False
@@ -154,6 +157,14 @@ def _is_unloaded(state: ProjectState) -> bool:
                 host.add_inputs(inputs, selection)
         return all(host.is_up_to_date(selection) for host in hosts)
     return False
+
+
+def _active_without_banned(state: ProjectState) -> Selection:
+    selection = obeying_bans(state, state.environment.active())
+    for each in withheld_in(selection).values():
+        # The active set does not tell a disabled plugin from one that was withheld before.
+        each.was_enabled = each.was_enabled or None
+    return selection
 
 
 def _served_hosts(state: ProjectState) -> dict[str, Host]:

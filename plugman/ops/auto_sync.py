@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.claude.scope import Scope
-from plugman.hosts.claude.start_hook import ejected_file, has_any_hook
+from plugman.hosts.claude.start_hook import has_any_hook
 from plugman.hosts.claude.trust import is_trusted
 from plugman.installer.bans import warn_of_bans
 from plugman.installer.changes import Changes
@@ -70,7 +70,7 @@ def _inherits(state: ProjectState) -> bool:
 def _is_ejected(environment: Environment) -> bool:
     if environment.active() or not (root := environment.project):
         return False
-    if ejected_file(environment).exists():
+    if environment.ejected_file.exists():
         return True
     # plugman 0.1.0 left no such file, and no hook.
     is_global = root == environment.home.global_project
@@ -83,7 +83,7 @@ def stop_auto_sync(state: ProjectState) -> None:
     """For `eject`. Installing a set turns it on again, though only `init` adds git hooks."""
     for host in state.hosts.values():
         host.stop_checking()
-    write_file(ejected_file(state.environment), b"")
+    write_file(state.environment.ejected_file, b"")
 
 
 def remove_git_hooks(state: ProjectState) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from plugman.context import ProjectState
 from plugman.hosts.base import safe_path
-from plugman.hosts.claude.start_hook import add_hook, ejected_file, has_hook, require_editable
+from plugman.hosts.claude.start_hook import add_hook, has_hook, require_editable
 from plugman.model.errors import UsageError
 from plugman.ops.import_ import Imported, import_plugins
 from plugman.ops.sync import sync
@@ -41,7 +41,7 @@ def init(state: ProjectState) -> Initialised:
     manager = git_hooks.manager() if git_hooks else None
     imported = _install(state)
     with host_files_lock(state.home, state.reporter):
-        ejected_file(state.environment).unlink(missing_ok=True)
+        state.environment.ejected_file.unlink(missing_ok=True)
         Launcher(ClaudeFiles.locate()).write()
         if adds_start_hook := serves_claude and not has_hook(settings):
             add_hook(settings)

@@ -59,6 +59,11 @@ class Environment:
         return cls(home, f"plugman-{fingerprint(str(project), 12)}")
 
     @property
+    def ejected_file(self) -> Path:
+        """While it exists, no hook syncs the project, not even one that the team has committed."""
+        return self.folder / "ejected"
+
+    @property
     def project(self) -> Path | None:
         try:
             return Path(json.loads((self.folder / "project.json").read_bytes())["path"])

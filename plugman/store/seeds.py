@@ -29,7 +29,7 @@ from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.integrity import algorithm_of, integrity_of
 from plugman.model.tree.paths import inner_path
-from plugman.store.claude_files import folder_name
+from plugman.store.claude_files import cache_folder, folder_name
 from plugman.system.atomic import read_if_present
 from plugman.system.folders import read_chunks, read_tree
 
@@ -202,5 +202,5 @@ def _is_named_for(locked: LockedPlugin, folder: Path) -> bool:
     version = re.sub(r"[^A-Za-z0-9._-]", "-", locked.version or "")
     commit = (locked.resolved.revision.commit or "")[:12]
     by_commit = bool(commit) and commit in folder.name
-    ours = folder.parts[-4:-1] == ("cache", locked.id.marketplace, locked.id.name)
+    ours = folder.parent.match(cache_folder(locked.id))
     return ours and (folder.name == version or by_commit)

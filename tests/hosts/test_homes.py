@@ -87,6 +87,22 @@ def test_so_do_two_platforms_at_one_path(world, market, project):
     assert (inside.claude().names, inside.claude().errors) == (["b"], [])
     assert project.settings.read_bytes() == before
     assert project.claude().names == ["a", "app", "b"]
+    inside.ok("eject")
+    assert [id for id, on in project.switches().items() if on] == []
+
+
+def test_a_main_checkout_whose_plugins_are_banned_outranks_no_worktree(world, market, project):
+    market.release("a", "1.0.0")
+    market.release("a", "2.0.0")
+    project.ok("install", "a@m@1")
+    project.commit()
+    project.git("worktree", "add", "--quiet", world.folder / "linked")
+    linked = project.at(world.folder / "linked")
+    manage(world, project, {"blockedPlugins": [{"id": "a@m", "versions": "<2"}]})
+    project.run("sync")
+
+    assert "plain `claude`" not in linked.ok("install", "a@m@2").err
+    assert linked.claude().skills == ["a:v2-0-0"]
 
 
 @pytest.mark.usefixtures("toy")
@@ -506,6 +522,30 @@ class TestRulesForAnAlias:
         manage(world, image, {"enabledPlugins": {"a.b@m.n": False}})
         assert RELOAD in guarded(image)
         assert image.claude().names == ["c-d", "c.d"]
+
+    def test_a_ban_outlasts_the_managed_rule_that_came_before_it(self, world, image):
+        manage(world, image, BAN)
+        guarded(image)
+        image.want('"b@m" = "*"')
+        manage(world, image, BLOCK)
+        image.fails("sync")
+        guarded(image)
+        assert image.claude().names == []
+
+    def test_a_banned_plugin_is_off_for_others_only_once_it_is_disabled(
+        self, world, masking, image
+    ):
+        other = image_of(world, masking)
+        manage(world, image, BLOCK)
+        image.run("sync")
+        manifest = image.manifest.read_text()
+        image.want('"b@m" = "*"')
+        image.fails("sync")
+        assert other.claude().names == masking.claude().names == ["a"]
+
+        image.manifest.write_text(manifest)
+        image.ok("disable", "a")
+        assert other.claude().names == masking.claude().names == []
 
     def test_a_ban_does_not_undo_the_user_s_switch(self, world, toy, project):
         project.ok("install", "a@m")

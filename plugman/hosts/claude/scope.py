@@ -24,7 +24,8 @@ from plugman.hosts.base import (
 )
 from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
-from plugman.model.documents import Json, as_object
+from plugman.model.catalog import CATALOG_PATH
+from plugman.model.documents import Json, as_list, as_object
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, withheld_in
 from plugman.store.checkout import Checkout
@@ -80,10 +81,13 @@ class Scope:
 
         The environment here does not list these plugins, so the host ignores their ids.
         """
+        if not selection and self._environment.ejected_file.exists():
+            return {}
         table, ids = enabled_plugins(self.settings), []
         for id, each in withheld_in(selection).items():
             own, user = self._own_id(id), enabled_plugins(self._files.user_settings)
-            if (each.was_enabled or own in table) and not self._is_switched_off(id, table, user):
+            is_wanted = own in table if each.was_enabled is None else each.was_enabled
+            if is_wanted and not self._is_switched_off(id, table, user):
                 ids.append(own)
         for id in self._target.other_platforms - selection.keys():
             is_masked = table.get(str(id)) is False and str(id) not in state.masked
@@ -181,13 +185,16 @@ class Scope:
                 if is_seed_alias(id) and not self._is_seeded(marketplace):
                     continue
                 if marketplace != self._environment.name and (
-                    self._is_listed(marketplace) if is_project_id(id) else name in names
+                    self._is_offered(id) if is_project_id(id) else name in names
                 ):
                     return self.main_root
-        others = dict.fromkeys(
-            split_id(id).marketplace for id in switched_on(self.settings) if is_project_id(id)
-        )
-        return next(filter(None, map(self._sharer, others)), None)
+        ids = [split_id(id) for id in switched_on(self.settings) if is_project_id(id)]
+        for name in dict.fromkeys(id.marketplace for id in ids):
+            if (root := self._sharer(name)) and any(
+                self._is_offered(str(id)) for id in ids if id.marketplace == name
+            ):
+                return root
+        return None
 
     def is_read_from(self, folder: Path) -> bool:
         """Whether a start in this folder reads the project's settings."""
@@ -202,8 +209,18 @@ class Scope:
 
     def _is_listed(self, name: str) -> bool:
         """Whether Claude Code can load this environment, which another home's it cannot."""
-        record = as_object(read_settings(self._files.known_marketplaces).get(name))
-        return os.path.isdir(str(record.get("installLocation", "")))
+        return os.path.isdir(self._location_of(name))
+
+    def _is_offered(self, id: str) -> bool:
+        """Whether Claude Code finds it in its environment. One that is banned there it does not."""
+        name, marketplace = split_id(id)
+        folder = self._location_of(marketplace)
+        entries = read_settings(Path(folder, CATALOG_PATH)).get("plugins") if folder else []
+        return any(as_object(each).get("name") == name for each in as_list(entries))
+
+    def _location_of(self, marketplace: str) -> str:
+        record = as_object(read_settings(self._files.known_marketplaces).get(marketplace))
+        return str(record.get("installLocation", ""))
 
     def _sharer(self, name: str) -> Path | None:
         """The environment's project, if it is another that reaches the same settings file."""

@@ -79,7 +79,7 @@ class StartCheck:
 
     def install(self) -> None:
         self._launcher.write()
-        ejected_file(self._environment).unlink(missing_ok=True)
+        self._environment.ejected_file.unlink(missing_ok=True)
         if self._lacks_hook():
             add_hook(self._scope.settings)
 
@@ -91,11 +91,6 @@ class StartCheck:
         main_root = self._scope.main_root
         files = [self._scope.settings, *([main_root / LOCAL_SETTINGS] if main_root else [])]
         return not any(map(has_hook, files)) and syncs_automatically(self._environment.home)
-
-
-def ejected_file(environment: Environment) -> Path:
-    """While it exists, no hook syncs the project, not even one that the team has committed."""
-    return environment.folder / "ejected"
 
 
 def has_hook(settings: Path) -> bool:

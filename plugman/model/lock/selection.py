@@ -34,7 +34,8 @@ class Withheld(Selected):
     culprit: PluginId
     """The banned plugin: this one, or one that it depends on."""
     why: str
-    was_enabled: bool
+    was_enabled: bool | None
+    """None if that is not known."""
 
     @classmethod
     def of(cls, selected: Selected, ban: Ban, culprit: PluginEntry) -> "Withheld":
