@@ -142,7 +142,7 @@ class Codex(Host):
 
     def _is_copied(self, locked: PluginEntry, state: HostState) -> bool:
         copy = state.copies.get(locked.id.name, {})
-        is_listed = f"{locked.id.name}@{self._environment.name}" in self._plugins()
+        is_listed = self._environment.host_id(locked.id.name) in self._plugins()
         return is_listed and is_current(self._environment, locked, copy)
 
     def _strays(self, wanted: Mapping[str, PluginEntry]) -> list[str]:

@@ -33,7 +33,7 @@ def switches_for(
     """
     outside = {id.name for id in masked}
     names = host_names(selection) | outside
-    ours = {f"{id.name}@{environment.name}": True for id, each in selection.items() if each.enabled}
+    ours = {environment.host_id(id.name): True for id, each in selection.items() if each.enabled}
     enabled = (id for path in files for id in switched_on(path))
     duplicates = [id for id in enabled if not is_project_id(id) and not is_seed_alias(id)]
     # A copy that is off because plugman masked it is still a duplicate.
@@ -129,7 +129,7 @@ class EnabledPlugins:
         return problems + [Diagnostic("host", message) for message in messages]
 
     def _is_duplicate(self, id: str, wanted: Mapping[str, bool]) -> bool:
-        return wanted.get(f"{split_id(id).name}@{self._environment.name}", False)
+        return wanted.get(self._environment.host_id(split_id(id).name), False)
 
     def is_tidy(self, wanted: Mapping[str, bool]) -> bool:
         """Whether every mask is still needed, and has its alias."""

@@ -62,7 +62,7 @@ def warn_of_channels(state: ProjectState, changes: Changes) -> None:
         if selection[id].enabled and has_channel(selection[id].locked) and "claude" in state.hosts:
             state.reporter.warn(
                 f"the channel of {id} will not start: Claude Code allows channels by plugin and "
-                f"marketplace, and knows this one as `{id.name}@{state.environment.name}`",
+                f"marketplace, and knows this one as `{state.environment.host_id(id.name)}`",
                 f"to use it, run `plugman remove {id}` and `claude plugin install {id}`",
             )
 

@@ -23,6 +23,11 @@ def check_name(name: object, what: str = "plugin") -> str:
     )
 
 
+def folder_name(name: str) -> str:
+    """What Claude Code calls the folder of a plugin or marketplace in a cache, or of an id."""
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name)
+
+
 class PluginId(NamedTuple):
     name: str
     marketplace: str

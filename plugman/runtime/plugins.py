@@ -37,7 +37,7 @@ class LoadedPlugin(MarkdownComponents):
         self.id = id
         self.root = root
         """Its working copy: `${CLAUDE_PLUGIN_ROOT}`."""
-        self.host_id = f"{id.name}@{environment.name}"
+        self.host_id = environment.host_id(id.name)
         """What Claude Code calls it."""
         owner = owner or Owner(id.name, "", self.host_id, self.host_id)
         self.data = host.files.data_folder(owner.id)

@@ -1,7 +1,6 @@
 """Where Claude Code keeps what plugman reads and edits."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from plugman.model.documents import as_object
 from plugman.model.errors import Invalid
-from plugman.model.ids import PluginId
+from plugman.model.ids import PluginId, folder_name
 from plugman.model.source_parsers import parse_marketplace_source
 from plugman.model.sources import MarketplaceSource
 from plugman.store.checkout import Checkout
@@ -74,11 +73,6 @@ class ClaudeFiles(NamedTuple):
             return parse_marketplace_source(record.get("source")) if record else None
         except Invalid:
             return None
-
-
-def folder_name(name: str) -> str:
-    """What Claude Code calls the folder of a plugin or marketplace in a cache, or of an id."""
-    return re.sub(r"[^A-Za-z0-9_-]", "-", name)
 
 
 def cache_folder(id: PluginId) -> str:

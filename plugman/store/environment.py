@@ -58,6 +58,10 @@ class Environment:
             return cls(home, GLOBAL_NAME)
         return cls(home, f"plugman-{fingerprint(str(project), 12)}")
 
+    def host_id(self, name: str) -> str:
+        """The id under which a host knows a plugin of this environment."""
+        return f"{name}@{self.name}"
+
     @property
     def ejected_file(self) -> Path:
         """While it exists, no hook syncs the project, not even one that the team has committed."""

@@ -69,7 +69,7 @@ class Owners:
         """The one that was chosen last comes last."""
 
     def host_id(self, name: str) -> str:
-        return f"{name}@{self.environment.name}"
+        return self.environment.host_id(name)
 
     def parked_id(self, name: str, publisher: str) -> str:
         return f"{self.host_id(name)}-{fingerprint(publisher, 32)}"

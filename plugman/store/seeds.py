@@ -22,14 +22,14 @@ from plugman.model import limits
 from plugman.model.artifact import SUFFIXES, Artifact
 from plugman.model.checksummed_json import dump_checksummed, load_checksummed
 from plugman.model.errors import Invalid
-from plugman.model.ids import PluginId
+from plugman.model.ids import PluginId, folder_name
 from plugman.model.lock.entry import LockedPlugin
 from plugman.model.reporter import Reporter
 from plugman.model.tree.digest import Record, Records, fingerprint, records_of
 from plugman.model.tree.files import File, Kind, Tree
 from plugman.model.tree.integrity import algorithm_of, integrity_of
 from plugman.model.tree.paths import inner_path
-from plugman.store.claude_files import cache_folder, folder_name
+from plugman.store.claude_files import cache_folder
 from plugman.system.atomic import read_if_present
 from plugman.system.folders import read_chunks, read_tree
 

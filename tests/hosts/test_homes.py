@@ -586,7 +586,9 @@ class TestRulesForAnAlias:
 
         assert "a@m 1.0.0 is banned" in said or "still syncing" in said
         guarded(image)
-        assert (image.claude().skills, other.claude().skills) == ([], ["a:v1-0-0"])
+        loaded = [each["name"] for each in image.claude().plugins]
+        assert loaded == ([] if trouble else ["a-placeholder"])
+        assert other.claude().skills == ["a:v1-0-0"]
 
     def test_it_stays_in_its_home_and_ends_only_with_the_ban(self, world, masking, image):
         other, before = image_of(world, masking), masking.switches()

@@ -7,9 +7,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from plugman.model.ids import folder_name
 from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selection, locked_in
-from plugman.store.claude_files import ClaudeFiles, folder_name
+from plugman.store.claude_files import ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.system.atomic import remove
 from plugman.system.inputs import Inputs

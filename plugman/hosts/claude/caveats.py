@@ -10,12 +10,12 @@ from pathlib import Path, PurePath
 from plugman.hosts.base import Caveat, Target
 from plugman.hosts.claude.cache_links import version_folder
 from plugman.model.documents import as_object
+from plugman.model.ids import folder_name
 from plugman.model.lock.entry import PluginEntry
 from plugman.store.claude_files import (
     LOCAL_SETTINGS,
     SHARED_SETTINGS,
     ClaudeFiles,
-    folder_name,
     read_settings,
 )
 from plugman.store.environment import Environment
@@ -60,7 +60,7 @@ def _forbidden_hooks(target: Target, plugins: list[PluginEntry]) -> Iterator[Cav
     managed = policy_documents(target.project.root).managed if hooked else ()
     origins = [each.origin for each in managed if each.values.get("allowManagedHooksOnly") is True]
     for id in hooked if origins else ():
-        host_id = f"{id.name}@{target.environment.name}"
+        host_id = target.environment.host_id(id.name)
         if not any(as_object(e.values.get("enabledPlugins")).get(host_id) for e in managed):
             yield Caveat(
                 f"the hooks of {id} will not run: `{origins[0]}` sets `allowManagedHooksOnly`",

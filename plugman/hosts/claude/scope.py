@@ -11,7 +11,7 @@ A mask reaches every home, though, so beside one goes the alias under which a se
 
 import os
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from plugman.hosts.base import (
@@ -72,43 +72,48 @@ class Scope:
         wanted = switches_for(selection, self._environment, state, files, elsewhere, masked)
         off = self.switched_off(selection)
         if not self._project.is_global:
-            wanted |= self._for_other_homes(selection, state)
-            wanted |= self._seed_aliases(selection, off, wanted, state)
-        return wanted | dict.fromkeys(map(self._own_id, off), False)
+            table = enabled_plugins(self.settings)
+            masks = {id for id, on in table.items() if on is False} - state.masked.keys()
+            wanted |= self._for_other_homes(selection, table, masks)
+            wanted |= self._seed_aliases(selection, off, wanted, table, masks)
+        return wanted | {self._environment.host_id(id.name): False for id in off}
 
-    def _for_other_homes(self, selection: Selection, state: HostState) -> dict[str, bool]:
+    def _for_other_homes(
+        self, selection: Selection, table: Json, others_masks: set[str]
+    ) -> dict[str, bool]:
         """A home at the same path has the same ids, but maybe another platform, or no such ban.
 
         The environment here does not list these plugins, so the host ignores their ids.
         """
         if not selection and self._environment.ejected_file.exists():
             return {}
-        table, ids = enabled_plugins(self.settings), []
-        for id, each in withheld_in(selection).items():
-            own, user = self._own_id(id), enabled_plugins(self._files.user_settings)
+        withheld, ids = withheld_in(selection), []
+        user = enabled_plugins(self._files.user_settings) if withheld else {}
+        for id, each in withheld.items():
+            own = self._environment.host_id(id.name)
             is_wanted = own in table if each.was_enabled is None else each.was_enabled
             if is_wanted and not self._is_switched_off(id, table, user):
                 ids.append(own)
         for id in self._target.other_platforms - selection.keys():
-            is_masked = table.get(str(id)) is False and str(id) not in state.masked
-            keys = [self._own_id(id), str(seed_alias(id))] if is_masked else [self._own_id(id)]
-            ids += filter(table.get, keys)
+            aliases = [str(seed_alias(id))] if str(id) in others_masks else []
+            ids += filter(table.get, [self._environment.host_id(id.name), *aliases])
         return dict.fromkeys(sorted(ids), True)
 
-    def _own_id(self, id: PluginId) -> str:
-        return f"{id.name}@{self._environment.name}"
-
     def _seed_aliases(
-        self, selection: Selection, off: list[PluginId], wanted: dict[str, bool], state: HostState
+        self,
+        selection: Selection,
+        off: list[PluginId],
+        wanted: dict[str, bool],
+        table: Json,
+        others_masks: set[str],
     ) -> dict[str, bool]:
         """One for each enabled plugin whose published id this home or another masks."""
-        table, aliases = enabled_plugins(self.settings), {}
+        aliases = {}
         for id, each in selection.items():
             key, alias = str(id), str(seed_alias(id))
-            is_off_by_others = table.get(key) is False and key not in state.masked
-            if not (alias in table if is_off_by_others else key in wanted):
+            if not (alias in table if key in others_masks else key in wanted):
                 continue
-            is_on = wanted.get(self._own_id(id)) and id not in off
+            is_on = wanted.get(self._environment.host_id(id.name)) and id not in off
             if table.get(alias) is False:
                 aliases[alias] = False
             # Under a ban, a home with a seed suspends it. Any other can only take it out.
@@ -156,7 +161,7 @@ class Scope:
 
     def _is_switched_off(self, id: PluginId, table: Json, user: Json) -> bool:
         """The plugin's id in the environment decides. Until it has one, its published id does."""
-        if (own := self._own_id(id)) in table:
+        if (own := self._environment.host_id(id.name)) in table:
             return table[own] is False
         masks = HostState.load(self._environment).masked
         # Its ids from before the project moved, or in another home.
@@ -178,23 +183,24 @@ class Scope:
         """The checkout whose plugins a plain start here loads instead of this project's."""
         if self._project.is_global:
             return None
+        # An id that its environment does not list, as under a ban, loads nothing.
+        offered = cache(self._offered_by)
         if self.main_root:
             names = host_names(selection)
             for id in switched_on(self.main_root / LOCAL_SETTINGS):
                 name, marketplace = split_id(id)
                 if is_seed_alias(id) and not self._is_seeded(marketplace):
                     continue
-                if marketplace != self._environment.name and (
-                    self._is_offered(id) if is_project_id(id) else name in names
+                if marketplace != self._environment.name and name in (
+                    offered(marketplace) if is_project_id(id) else names
                 ):
                     return self.main_root
-        ids = [split_id(id) for id in switched_on(self.settings) if is_project_id(id)]
-        for name in dict.fromkeys(id.marketplace for id in ids):
-            if (root := self._sharer(name)) and any(
-                self._is_offered(str(id)) for id in ids if id.marketplace == name
-            ):
-                return root
-        return None
+        ids = map(split_id, filter(is_project_id, switched_on(self.settings)))
+        others = (id for id in ids if id.marketplace != self._environment.name)
+        loaded = dict.fromkeys(
+            id.marketplace for id in others if id.name in offered(id.marketplace)
+        )
+        return next(filter(None, map(self._sharer, loaded)), None)
 
     def is_read_from(self, folder: Path) -> bool:
         """Whether a start in this folder reads the project's settings."""
@@ -211,12 +217,11 @@ class Scope:
         """Whether Claude Code can load this environment, which another home's it cannot."""
         return os.path.isdir(self._location_of(name))
 
-    def _is_offered(self, id: str) -> bool:
-        """Whether Claude Code finds it in its environment. One that is banned there it does not."""
-        name, marketplace = split_id(id)
+    def _offered_by(self, marketplace: str) -> set[str]:
+        """The names of the plugins that Claude Code finds in an environment."""
         folder = self._location_of(marketplace)
         entries = read_settings(Path(folder, CATALOG_PATH)).get("plugins") if folder else []
-        return any(as_object(each).get("name") == name for each in as_list(entries))
+        return {str(as_object(each).get("name")) for each in as_list(entries)}
 
     def _location_of(self, marketplace: str) -> str:
         record = as_object(read_settings(self._files.known_marketplaces).get(marketplace))

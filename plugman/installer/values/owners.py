@@ -35,7 +35,7 @@ def owners_of(environment: Environment, project: Project | None = None) -> Owner
 def is_same_project(environment: Environment, project: Project, name: str) -> bool:
     """Whether this project had the plugin, and is no clone made where that one was."""
     settings = project.root / LOCAL_SETTINGS
-    if project.is_global or f"{name}@{environment.name}" not in enabled_plugins(settings):
+    if project.is_global or environment.host_id(name) not in enabled_plugins(settings):
         return project.is_global
     checkout = Checkout.around(project.root)
     return not (checkout and any(map(checkout.tracks, (settings, settings.parent))))

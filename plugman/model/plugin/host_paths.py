@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from plugman.model.diagnostics import Diagnostic
-from plugman.model.ids import PluginId
+from plugman.model.ids import PluginId, folder_name
 from plugman.model.tree.files import Tree
 
 _CODE = (".sh", ".bash", ".ps1", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".json")
@@ -45,7 +45,7 @@ def _host_folders(text: str) -> Iterable[re.Match[str]]:
 
 
 def _is_own_search(id: PluginId, match: re.Match[str]) -> bool:
-    folder = id.name.replace(".", "-")  # As the host names it.
+    folder = folder_name(id.name)
     return match[1] == "cache" and match[2].replace('"', "").startswith(f"/*/{folder}/")
 
 

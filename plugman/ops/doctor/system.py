@@ -91,7 +91,7 @@ def ask_host(state: ProjectState, selection: Selection) -> tuple[Diagnostic, lis
         names = entry.copy_name, state.environment.folder_of(entry).name
         if len(copies) == 1 and copies[0].folder.name in names:
             continue
-        reason = answer.errors.get(f"{id.name}@{state.environment.name}", "it gives no reason")
+        reason = answer.errors.get(state.environment.host_id(id.name), "it gives no reason")
         loaded = " and ".join(f"`{copy.id}`" for copy in copies)
         message = f"Claude Code loads {loaded}" if copies else f"Claude Code left it out: {reason}"
         fix = "run `plugman sync`; if that changes nothing, see the errors in `/plugin`"
