@@ -141,6 +141,12 @@ def seed_alias(id: PluginId) -> PluginId:
     return PluginId(id.name, SEED_ALIAS_PREFIX + fingerprint(id.marketplace, 8))
 
 
+def alias_version(id: PluginId) -> str:
+    """The same in every seed, so that a home's suspension holds for its next image too."""
+    # `a.b` and `a-b` share a folder.
+    return f"seeded-{fingerprint(id.name, 8)}"
+
+
 def is_seed_alias(id: str) -> bool:
     return split_id(id).marketplace.startswith(SEED_ALIAS_PREFIX)
 

@@ -85,7 +85,11 @@ def _alias_changes(state: ProjectState) -> tuple[dict[Path, Withheld], set[Path]
     for seed, lock in aliases.seeds().items() if readable_bans(state) else ():
         withheld = withheld_entries(state, lock)
         # The first seed's copy is the one that loads.
-        links = {link: withheld.get(id) for id in lock for link in aliases.links_for(seed, id)}
+        links = {
+            link: withheld.get(id)
+            for id in lock
+            for link in aliases.links_for(seed, seed_alias(id))
+        }
         verdicts = links | verdicts
     banned = {link: each for link, each in verdicts.items() if each}
     ours = aliases.suspended()

@@ -522,6 +522,21 @@ class TestRulesForAnAlias:
         manage(world, image, {"enabledPlugins": {"a.b@m.n": False}})
         assert RELOAD in guarded(image)
         assert image.claude().names == ["c-d", "c.d"]
+        manage(world, image, {"enabledPlugins": {"c.d@m.n": False, "a.b@m-n": False}})
+        assert RELOAD in guarded(image)
+        assert image.claude().names == ["a.b", "c-d"]
+        manage(world, image, {"blockedPlugins": [{"id": "c-d@m.n"}]})
+        image.want('"b@m" = "*"')
+        image.fails("sync")
+        guarded(image)
+        assert image.claude().names == ["a.b", "c.d"]
+
+    def test_a_seed_that_does_not_name_the_published_ids(self, world, image):
+        seed = Path(image.machine.environment["CLAUDE_CODE_PLUGIN_SEED_DIR"])
+        (file,) = seed.glob("marketplaces/*/seeded-*")
+        file.unlink()
+        manage(world, image, BAN)
+        assert not anything_loads(image)
 
     def test_a_ban_outlasts_the_managed_rule_that_came_before_it(self, world, image):
         manage(world, image, BAN)

@@ -29,8 +29,7 @@ _SCRIPT = "; ".join(
         # An image runs Linux.
         'for d in /etc/claude-code "$PLUGMAN_MANAGED_SETTINGS_DIR"',
         'do set -- "$@" "$d/managed-settings.json" "$d"/managed-settings.d/*.json; done',
-        # In a cache, a dot in a name is a dash.
-        """read_ids() { cat "$@" | tr -d '[:space:]' | tr . -; } 2>/dev/null""",
+        """read_ids() { cat "$@" | tr -d '[:space:]'; } 2>/dev/null""",
         'rules=$(read_ids "$@"); m=; IFS=:',
         f"root=${{{PLUGINS_VARIABLE}:-{SHELL_CONFIG}/plugins}}",
         "case $root in '~'/*) root=$HOME${root#?};; esac",
@@ -40,18 +39,19 @@ _SCRIPT = "; ".join(
         '[ "$d/cache" -ef "$root/cache" ] && continue',
         f'for p in "$d"/cache/{SEED_ALIAS_PREFIX}*/*/*; do [ -d "$p" ] || continue',
         'p=${p#"$d"/cache/}; at=${p%%/*}; name=${p#*/}; name=${name%/*}; link=$root/cache/$p',
-        # A seed has one plugin of a name, so this finds its published id.
-        'off=; new=; for o in "$d"/cache/*/"$name"; do o=${o%/*}',
-        'case $rules in *"\\"$name@${o##*/}\\":"[!{]*) off=1;; esac; done',
-        'case $rules in *"\\"$name@$at\\":"[!{]*) off=;; esac',
+        # A seed of 0.2.0 or 0.2.1 does not name the published id, but its folders do.
+        'read -r id <"$d/marketplaces/$at/${p##*/}" || for o in "$d"/cache/*/"$name"',
+        'do o=${o%/*}; [ "${o##*/}" = "$at" ] || id=$name@${o##*/}; done',
+        "as=${id%@*}@$at; off=; new=",
+        'case $rules in *"\\"$as\\":"[!{]*) ;; *"\\"$id\\":"[!{]*) off=1;; esac',
         f'if [ -n "$off" ]; then o=$link/{MANIFEST_PATH}; [ -f "$o" ] && [ ! -s "$o" ] || '
         '{ mkdir -p "${f%/*}" "${link%/*}" && true >"$f" && rm -rf "$link" && '
         'ln -sn "$empty" "$link" && new=1; }',
-        'else for o in "${link%/*}"/*; do [ "$o" -ef "$empty" ] && rm "$o" && new=1; done; fi',
+        'else [ "$link" -ef "$empty" ] && rm "$link" && new=1; fi',
         # Only a start that has read the seed, in a checkout with the alias on, is out of step.
         '[ -n "$new" ] && grep -qF "$at" "$root/known_marketplaces.json" && '
         f'read_ids {LOCAL_SETTINGS} "$(git rev-parse --git-common-dir)/../{LOCAL_SETTINGS}" | '
-        'grep -qF "\\"$name@$at\\":true" && m=1',
+        'grep -qF "\\"$as\\":true" && m=1',
         "done; done 2>/dev/null",
         f"""[ -n "$m" ] || exit 0; m='{_CHANGED}'""",
         TELL,

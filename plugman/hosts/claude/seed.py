@@ -6,7 +6,7 @@ Each plugin has an alias too. It is off, until a checkout that masks the plugin'
 import json
 from collections import defaultdict
 
-from plugman.hosts.base import seed_alias
+from plugman.hosts.base import alias_version, seed_alias
 from plugman.hosts.claude.alias_guard import GUARD
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, pretty_json
@@ -15,7 +15,6 @@ from plugman.model.lock.entry import PluginEntry
 from plugman.model.lock.selection import Selected, Selection
 from plugman.model.plugin.transform import host_entry
 from plugman.model.sources import MarketplaceSource
-from plugman.model.tree.digest import fingerprint
 from plugman.store.claude_files import SEEDS_VARIABLE, cache_folder
 
 SETTINGS = "settings.json"
@@ -38,7 +37,7 @@ def plugin_folder(locked: PluginEntry) -> str:
 
 def alias_folder(id: PluginId) -> str:
     """A link to the plugin's folder."""
-    return f"{cache_folder(seed_alias(id))}/{_alias_version(id)}"
+    return f"{cache_folder(seed_alias(id))}/{alias_version(id)}"
 
 
 def host_files(selection: Selection) -> dict[str, bytes]:
@@ -57,6 +56,9 @@ def host_files(selection: Selection) -> dict[str, bytes]:
             "lastUpdated": "1970-01-01T00:00:00.000Z",
             "autoUpdate": False,
         }
+    # For the guard, since a folder's name has lost the dots of an id.
+    for id in selection:
+        files[f"{CATALOGS}/{seed_alias(id).marketplace}/{alias_version(id)}"] = f"{id}\n".encode()
     switches = {str(id): each.enabled for id, each in selection.items()}
     # So that these settings give one copy even where they outrank a checkout's.
     switches |= {str(seed_alias(id)): False for id in selection}
@@ -65,17 +67,11 @@ def host_files(selection: Selection) -> dict[str, bytes]:
     return files | {"known_marketplaces.json": pretty_json(known), SETTINGS: pretty_json(settings)}
 
 
-def _alias_version(id: PluginId) -> str:
-    """The same in every seed, so that a home's suspension holds for its next image too."""
-    # `a.b` and `a-b` share a folder.
-    return f"seeded-{fingerprint(id.name, 8)}"
-
-
 def _entry(locked: PluginEntry, marketplace: str) -> Json:
     is_alias = marketplace != locked.id.marketplace
     return {
         "name": locked.id.name,
-        "version": _alias_version(locked.id) if is_alias else locked.copy_name,
+        "version": alias_version(locked.id) if is_alias else locked.copy_name,
         "source": {"source": "url", "url": f"{_NOWHERE}{locked.id.name}.git"},
         **host_entry(json.loads(locked.declarations)),
     }

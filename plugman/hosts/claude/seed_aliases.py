@@ -8,7 +8,7 @@ It must be a link: Claude Code would record a folder as installed, and pin its v
 from contextlib import suppress
 from pathlib import Path
 
-from plugman.hosts.base import SEED_ALIAS_PREFIX, Target, aliases_on, seed_alias, split_id
+from plugman.hosts.base import SEED_ALIAS_PREFIX, Target, alias_version, aliases_on, split_id
 from plugman.hosts.claude.placeholders import Placeholders
 from plugman.hosts.claude.scope import Scope
 from plugman.model.errors import Invalid, PlugmanError
@@ -42,7 +42,9 @@ class SeedAliases:
             alias
             for alias in aliases - Placeholders(self._target, self._files).aliases()
             if not any(
-                map(is_suspended, self._files.plugins.glob(f"{cache_folder(split_id(alias))}/*"))
+                is_suspended(link)
+                for seed in claude_seeds()
+                for link in self.links_for(seed, split_id(alias))
             )
         }
 
@@ -57,9 +59,11 @@ class SeedAliases:
                     found[seed] = parse_lock((seed / LOCK).read_bytes())
         return found
 
-    def links_for(self, seed: Path, id: PluginId) -> list[Path]:
-        """The places in this home's cache that outrank the seed's copy under its alias."""
-        copies = seed.glob(f"{cache_folder(seed_alias(id))}/*")
+    def links_for(self, seed: Path, alias: PluginId) -> list[Path]:
+        """The places in this home's cache that outrank the seed's copy under an alias."""
+        folder = seed / cache_folder(alias)
+        # A seed of 0.2.0 or 0.2.1 has the plugin's own version there.
+        copies = [*folder.glob(alias_version(alias))] or folder.glob("*")
         return [self._files.plugins / each.relative_to(seed) for each in copies]
 
     def suspended(self) -> set[Path]:
