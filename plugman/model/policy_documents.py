@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plugman.model.documents import Json, as_object
+from plugman.model.documents import Json, as_list, as_object
 
 ALLOWLIST, ALLOWLIST_ALIAS = "strictKnownMarketplaces", "allowedMarketplaces"
+PLUGIN_ONLY = "strictPluginOnlyCustomization"
 WSL_INHERITS = "wslInheritsWindowsSettings"
 _DENIALS = {"blockedMarketplaces", "blockedPlugins", "deniedMcpServers", "forbidUnpinnedPackages"}
 _BEHAVIOR = "managedSourcesBehavior"
@@ -42,6 +43,18 @@ class PolicyDocuments(NamedTuple):
     """The `env` of the user's settings, which can only widen a denial."""
     is_from_files: bool = True
     """False if a helper program or the Windows registry contributes."""
+
+    def is_plugin_only(self, kind: str) -> bool:
+        """Whether an administrator rules out the user's and the project's `skills`, and so on."""
+        locks = (each.values.get(PLUGIN_ONLY) for each in self.managed)
+        return any(lock is True or kind in as_list(lock) for lock in locks)
+
+    @property
+    def forbids_hooks(self) -> bool:
+        """Those in the user's and the project's settings."""
+        keys = ("allowManagedHooksOnly", "disableAllHooks")
+        is_off = any(each.values.get(key) is True for each in self.managed for key in keys)
+        return is_off or self.is_plugin_only("hooks")
 
 
 def combine(

@@ -16,7 +16,6 @@ from plugman.store.managed_settings import policy_documents
 from plugman.store.revocations import revocations
 from plugman.system.json_edit import read_json
 
-PLUGIN_ONLY = "strictPluginOnlyCustomization"
 _ADDED_FOLDERS = "additionalDirectories"
 
 
@@ -103,9 +102,7 @@ class ClaudeSettings:
         return [self.folder, *sorted(filter(os.path.isdir, outside))]
 
     def is_plugin_only(self, kind: str) -> bool:
-        """Whether an administrator rules out the user's and the project's `skills`, or `mcp`."""
-        locks = (each.get(PLUGIN_ONLY) for each in self.managed)
-        return any(lock is True or kind in as_list(lock) for lock in locks)
+        return self._documents.is_plugin_only(kind)
 
     def approval(self, server: str) -> bool | None:
         """Whether the user has let a server from `.mcp.json` run. None if they have not said."""

@@ -12,10 +12,11 @@ from typing import Any, get_args
 from plugman.model.documents import Json, as_list, as_object
 from plugman.model.plugin.bundles import Bundle
 from plugman.model.plugin.runs import DeclaredServer
+from plugman.model.policy_documents import PLUGIN_ONLY
 from plugman.model.tree.digest import fingerprint
 from plugman.model.variables import OPTION_PREFIX, Expander, as_text
 from plugman.policy.policy import Policy
-from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.servers import Scope, Server, configure
 from plugman.store.managed_folders import managed_folders

@@ -10,9 +10,10 @@ from plugman.model.errors import PlugmanError, did_you_mean
 from plugman.model.manifest import BUILTIN
 from plugman.model.plugin.frontmatter import parse_markdown
 from plugman.model.plugin.markdown_components import SKILL_FILE, UNNAMED, parse_workflow
+from plugman.model.policy_documents import PLUGIN_ONLY
 from plugman.model.text import shorten
 from plugman.model.tree.files import File
-from plugman.runtime.claude_settings import PLUGIN_ONLY, ClaudeSettings
+from plugman.runtime.claude_settings import ClaudeSettings
 from plugman.runtime.plugins import LoadedPlugin
 from plugman.runtime.skill import Skill, Source
 from plugman.store.managed_folders import managed_folders

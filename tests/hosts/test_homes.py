@@ -584,7 +584,28 @@ class TestRulesForAnAlias:
         assert (banning.claude().skills, banning.claude().errors) == ([], [])
         assert behaviour(project, root="envs") == WORKS
         project.ok("verify")
-        assert not has_seed or behaviour(other, root="seed") == WORKS
+        assert behaviour(other, root="seed") == WORKS
+
+    @pytest.mark.parametrize(
+        ("policy", "loaded"),
+        [
+            ({}, ["a"]),
+            ({"strictPluginOnlyCustomization": ["skills"]}, ["a"]),
+            ({"strictPluginOnlyCustomization": ["hooks"]}, []),
+            ({"allowManagedHooksOnly": True}, []),
+            ({"disableAllHooks": True}, []),
+        ],
+    )
+    def test_a_laptop_s_ban_takes_the_alias_out_only_if_no_guard_may_run(
+        self, world, masking, image, policy, loaded
+    ):
+        manage(world, masking, BAN | policy)
+        assert "a ban keeps" in masking.run("sync").err
+        assert image.claude().names == loaded
+
+        manage(world, masking, policy)
+        masking.ok("sync")
+        assert image.claude().names == ["a"]
 
     @pytest.mark.parametrize("ban", [BAN, BLOCK])
     @pytest.mark.parametrize("trouble", ["untrusted", "stale lock", None])

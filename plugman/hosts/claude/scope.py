@@ -26,6 +26,7 @@ from plugman.hosts.enabled_plugins import host_names, switched_on, switches_for
 from plugman.hosts.state import HostState
 from plugman.model.catalog import CATALOG_PATH
 from plugman.model.documents import Json, as_list, as_object
+from plugman.model.errors import PlugmanError
 from plugman.model.ids import PluginId
 from plugman.model.lock.selection import Selection, withheld_in
 from plugman.store.checkout import Checkout
@@ -116,10 +117,18 @@ class Scope:
             is_on = wanted.get(self._environment.host_id(id.name)) and id not in off
             if table.get(alias) is False:
                 aliases[alias] = False
-            # Under a ban, a home with a seed suspends it. Any other can only take it out.
-            elif is_on and (each.enabled or claude_seeds()):
+            elif is_on and (each.enabled or self._images_can_suspend):
                 aliases[alias] = True
         return aliases
+
+    @cached_property
+    def _images_can_suspend(self) -> bool:
+        """Each judges a ban for itself, unless the policy here, likely theirs too, bars hooks."""
+        from plugman.store.managed_settings import policy_documents
+
+        with suppress(PlugmanError):
+            return not policy_documents().forbids_hooks
+        return False
 
     def seeded_aliases(self, selection: Selection) -> list[str]:
         """Those that would load here beside the environment, once any home switches them on."""
