@@ -10,8 +10,8 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -41,6 +41,8 @@ NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}
 
 _running: dict["Popen[bytes]", tuple[Sequence[str], float]] = {}
 """The arguments and start time of each process."""
+_stopping: list[None] = []
+"""An item for each open `stopping_all`."""
 _WATCH_SECONDS = 0.5
 _PROGRESS = (
     r"(?i)(remote: )?(warning:|hint:|Total \d|\w+ objects:|Resolving deltas:|From | [ *+=!t-] )"
@@ -126,6 +128,8 @@ def start(
             raise StartOver(f"`{cwd}`") from None
         raise
     _running[child] = arguments, time.monotonic()
+    if _stopping:
+        _terminate(child)
     return child
 
 
@@ -145,6 +149,17 @@ def stop_all() -> None:
     """Each thread then sees its git end, and cleans up after it."""
     for child in list(_running):
         _terminate(child)
+
+
+@contextmanager
+def stopping_all() -> Iterator[None]:
+    """`stop_all`, also for each git that another thread starts meanwhile."""
+    _stopping.append(None)
+    try:
+        stop_all()
+        yield
+    finally:
+        _stopping.pop()
 
 
 @atexit.register

@@ -191,6 +191,41 @@ def test_ctrl_c_during_stalled_fetches_leaves_no_child(market, project, number):
     assert (process.returncode, project.state()) == (130, before)
 
 
+# The signal reaches a worker, and that starts its git only after the others have been stopped.
+UNLUCKY = """
+import signal, threading, time
+from pathlib import Path
+from plugman.system import git
+from plugman.system.parallel import in_parallel
+
+def work(is_unlucky):
+    if is_unlucky:
+        time.sleep(0.3)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        time.sleep(1)
+        git.start(["hash-object", "--stdin"], Path.cwd()).wait()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    in_parallel(work, [False, True])
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+@pytest.mark.needs("signals")
+def test_ctrl_c_ends_parallel_work_however_it_is_timed(project):
+    done = subprocess.run(
+        [PLUGMAN[0], "-c", UNLUCKY],
+        cwd=project.path,
+        env=project.machine.variables(),
+        capture_output=True,
+        text=True,
+        timeout=20,
+    )
+    assert (done.stdout, done.stderr) == ("interrupted\n", "")
+
+
 def test_a_scanner_that_holds_the_staged_file_is_waited_for(installed):
     assert sabotaged(installed, "scanner", 2, "install", "b@m").code == 0
     assert sorted(host_view(installed)) == ["a", "b"]
