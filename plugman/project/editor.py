@@ -3,12 +3,14 @@
 import codecs
 import heapq
 import re
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import tomlkit
+from tomlkit.container import Container
 from tomlkit.items import Comment, InlineTable, Item, Table
 
 from plugman.model.ids import ANY, PluginId
@@ -35,16 +37,19 @@ class ManifestEditor:
         self._data = data or b""
         self._text = decode(self._data, MANIFEST_NAME).replace("\r\n", "\n")
         self._document = tomlkit.parse(self._text or _EMPTY)
-        self._added: list[tuple[Table, str]] = []
+        # Outside parsing, tomlkit searches a whole table at each append.
+        self._added = defaultdict[str, Container](partial(Container, parsed=True))
 
     def to_bytes(self) -> bytes:
         """Return the edited file, with new keys sorted in so that two branches seldom clash."""
-        for table, key in self._added:
-            _move_into_order(table, key)
+        added = {name: keys for name, keys in self._added.items() if keys}
+        for name, keys in added.items():
+            _sort_in(keys, min(self._parts(name), key=Table.is_super_table))
         text = self._document.as_string()
-        if self._added:
-            # tomlkit can only append, and its index of keys does not follow a move.
-            self._document, self._added = tomlkit.parse(text), []
+        if added:
+            # tomlkit's index of keys does not follow a move.
+            self._document = tomlkit.parse(text)
+            self._added.clear()
         if text == self._text:
             return self._data
         if b"\r\n" in self._data:
@@ -54,8 +59,10 @@ class ManifestEditor:
     def add_marketplace(self, name: str, source: MarketplaceSource) -> None:
         """Declare a marketplace's source. A direct source goes into its plugin's own entry."""
         id, fields = PluginId(source.plugin or "", declarable(name)), source.to_json()
-        entry = self._table("plugins").get(str(id)) if source.plugin else None
-        if entry is None or name in self._document.get("marketplaces", ()):
+        entry = self._item(id) if source.plugin else None
+        if entry is None or (
+            "marketplaces" in self._document and name in self._table("marketplaces")
+        ):
             self._put("marketplaces", name, _inline(fields))
             return
         # In a plugin's entry, `version` is the plugin's range.
@@ -70,11 +77,11 @@ class ManifestEditor:
         self._document["hosts"] = list(hosts)
 
     def remove_marketplace(self, name: str) -> None:
-        del self._table("marketplaces")[name]
+        self._remove("marketplaces", name)
 
     def require(self, id: PluginId, range_: str | None = None) -> None:
         """Add the plugin, or change its range if one is given."""
-        current = self._table("plugins").get(str(id))
+        current = self._item(id)
         if str(id) in self._givers and range_ is None:
             return
         if current is None or (range_ and not isinstance(current, dict) and current != range_):
@@ -95,7 +102,7 @@ class ManifestEditor:
         if (inherited := self._inherited(id).get(key)) is not None:
             value = _UNSET.get(key) if value is None else value
             value = None if value == inherited else value
-        current, fields = self._table("plugins").get(str(id)), self.entry(id)
+        current, fields = self._item(id), self.entry(id)
         if fields.get(key) == value:
             return
         if isinstance(current, dict) and not isinstance(current, InlineTable):
@@ -103,7 +110,7 @@ class ManifestEditor:
             return
         fields = {k: v for k, v in (fields | {key: value}).items() if v is not None}
         if str(id) in self._givers and fields in ({}, {"version": ANY}):
-            del self._table("plugins")[str(id)]
+            self._remove("plugins", str(id))
             return
         if str(id) in self._givers and fields.get("version") == ANY:
             del fields["version"]
@@ -113,8 +120,12 @@ class ManifestEditor:
 
     def entry(self, id: PluginId) -> Json:
         """Return the keys of a plugin's entry, as edited so far."""
-        current = self._table("plugins").get(str(id), ANY)
-        return {"version": str(current)} if isinstance(current, str) else current.unwrap()
+        current = self._item(id)
+        return (
+            {"version": str(current or ANY)}
+            if isinstance(current, str | None)
+            else current.unwrap()
+        )
 
     def pin(self, locked: LockedPlugin) -> None:
         """Hold a plugin at this copy: by its version if that is npm's, and otherwise by commit.
@@ -157,45 +168,66 @@ class ManifestEditor:
                 f"{id} comes from the baseline `{self._givers[str(id)].address}`",
                 f"to stop loading it, run `plugman disable {id}`",
             )
-        del self._table("plugins")[str(id)]
+        self._remove("plugins", str(id))
 
     def rename_plugin(self, old: PluginId, new: PluginId) -> None:
         """Move a plugin's entry to a new id, unless that id has an entry already."""
-        plugins = self._table("plugins")
-        value = plugins.get(str(old))
+        value = self._item(old)
+        if not isinstance(value, Item) or (isinstance(value, Table) and value.is_super_table()):
+            # Under another name, tomlkit would give dotted keys a header that takes the next lines.
+            value = _inline(self.entry(old))
         self.remove_plugin(old)
-        if str(new) not in plugins:
+        if self._item(new) is None:
             self._put("plugins", str(new), value)
 
     def _inherited(self, id: PluginId) -> Json:
         giver = self._givers.get(str(id))
         return giver.tables["plugins"][str(id)] if giver else {}
 
-    def _table(self, name: str) -> Any:
-        if name not in self._document:
-            self._document[name] = tomlkit.table()
-        return self._document[name]
+    def _parts(self, name: str) -> list[Any]:
+        """Return a top-level table, in parts if other tables or dotted keys divide it."""
+        parts = [part for key, part in self._document.body if key and key.key == name]
+        return parts or [self._document.setdefault(name, tomlkit.table())]
+
+    def _table(self, name: str) -> ChainMap[Any, Any]:
+        """Return a view of a top-level table's new and old keys."""
+        return ChainMap(self._added[name], *self._parts(name))
+
+    def _item(self, id: PluginId) -> Any:
+        """Return a plugin's entry as tomlkit holds it, or None."""
+        table = self._table("plugins")
+        is_divided = sum(str(id) in part for part in table.maps) > 1
+        return (self._document["plugins"] if is_divided else table).get(str(id))
 
     def _put(self, table_name: str, key: str, value: Item) -> None:
-        """Set a key of a top-level table, and remember to sort it in if it is new."""
-        table = self._table(table_name)
-        if isinstance(table, Table) and key not in table and not isinstance(value, Table):
-            self._added.append((table, key))
-        table[key] = value
+        """Set a key of a top-level table. A new line waits for `to_bytes` to sort it in."""
+        added, *parts = self._table(table_name).maps
+        is_line = not (isinstance(parts[0], InlineTable) or isinstance(value, Table))
+        next((part for part in parts if key in part), added if is_line else parts[-1])[key] = value
+
+    def _remove(self, table_name: str, key: str) -> None:
+        for part in self._table(table_name).maps:
+            part.pop(key, None)
 
 
-def _move_into_order(table: Table, key: str) -> None:
-    """Move an appended key above the first later key, and above that key's comments."""
+def _sort_in(added: Container, table: Table) -> None:
+    """Put each added key above the table's first later key, and above that key's comments."""
+    new = deque(sorted(((k, v) for k, v in added.body if k), key=lambda line: line[0].key))
+    for _, item in new:
+        item.trivia.trail = "\n"
+    # tomlkit knows where the table's own keys end, and ends the line before.
+    table.append(*new[-1])
     body = table.value.body
-    keys = [None if each is None else each.key for each, _ in body]
-    for index, other in enumerate(keys[: keys.index(key)] if key in keys else ()):
-        if isinstance(body[index][1], Table):
-            return
-        if other is not None and other > key:
-            while index and isinstance(body[index - 1][1], Comment):
-                index -= 1
-            body.insert(index, body.pop(keys.index(key)))
-            return
+    merged, comments = body[:0], body[:0]
+    end = [key for key, _ in body].index(new[-1][0])
+    for key, item in body[:end]:
+        while key and new and new[0][0].key < key.key:
+            merged.append(new.popleft())
+        comments.append((key, item))
+        if not isinstance(item, Comment):
+            merged += comments
+            comments.clear()
+    body[: end + 1] = [*merged, *comments, *new]
 
 
 def _inline(fields: Json) -> Item:
