@@ -1,10 +1,14 @@
 """Telling a plugin's code from its prose, so that two versions can be compared by what they run.
 
-A document counts as code if a runner refers to it: a declared command, or a file that may run what
-it names. In any other file, only a line that runs, copies or lists something counts. Code and paths
-are both reduced to references, and they match where they share one:
+Declared commands start unasked, and so does each program that they lead to. A document counts as
+code if one of these refers to it and may run what it names, or does so in a line that runs, copies
+or lists something. Any other script starts only with the user's permission, so there a document
+counts only if the script hands it to an interpreter.
+
+Code and paths are both reduced to references, and they match where they share one:
 
     notes.md        a file's name
+    docs/notes.md   the same, where the code also gives a folder that has such a file
     *.md, notes*    a wildcard
     docs/*          everything below a folder that the code uses as a path
     docs/           the same, where the folder's name is only a word, and may be a coincidence
@@ -14,7 +18,7 @@ are both reduced to references, and they match where they share one:
 import posixpath
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, starmap
@@ -44,7 +48,7 @@ _LISTS = (
     r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\("
 )
 _EVALUATES = (
-    r"""(?<![\w.])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
+    r"""(?<![\w."])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
 )
 # A variable before a suffix stands for any name, as `*` does.
 _WILDCARD = r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)"""
@@ -64,6 +68,8 @@ _HARMLESS = [
     re.compile(rf"""(?:\beval|sh -c) "\$\({_DOWNLOAD}\)"(?=[ \t]*+(?:$|[;&|]))""", re.MULTILINE),
     # The pattern of a shell's `[[ TEXT =~ PATTERN ]]`.
     re.compile(r"""(?<=\[\[ )"?\$\w++"? =~ (?:[^\s`$<>;&]|\$(?!\())++(?= \]\])"""),
+    # The patterns of a shell's `case`.
+    re.compile(r"^[ \t]*+[\w.*-]++(?: ?\| ?[\w.*-]++)++\)", re.MULTILINE),
     # The shell's `eval` is in lower case, and `(?:` opens a regular expression's alternatives.
     re.compile(r"\bEval(?= )|\(\?:[^\s()`]++\)"),
 ]
@@ -79,11 +85,16 @@ def word_of(name: str) -> str:
     return "".join(WORD.findall(name.lower())[-1:])
 
 
+def _tail(path: str) -> str:
+    """Return the words of a path's last folder and of its name, as in `docs/notes.md`."""
+    return "/".join(map(word_of, path.split("/")[-2:]))
+
+
 def references_to(path: str) -> Iterator[str]:
     """Yield every reference that would match this path."""
     *folders, name = path.lower().split("/")
     stem, suffix = posixpath.splitext(name)
-    yield from ("*", f"*{suffix}", f"{stem}*", word_of(name))
+    yield from ("*", f"*{suffix}", f"{stem}*", word_of(name), _tail(path))
     yield from (f"{word_of(folder)}/*" for folder in folders)
     # These are there for the model or for people, and a script often shares a word with their path.
     if stem not in ("skill", "readme") and folders[:1] not in (["agents"], ["commands"]):
@@ -117,16 +128,19 @@ def _first_evaluation(code: str) -> str | None:
 
 
 def references_in(code: str, names: Collection[str], *, is_command: bool = False) -> Iterator[str]:
-    """Yield the references in code. `names` has the `word_of` each file and folder."""
+    """Yield the references in code. `names` has the words and the `_tail` of each path."""
     if runs_any_file(code) is not None:
         yield "*"
     code = code.lower()
     lists = bool(re.search(_LISTS, code))
     for match in re.finditer(_WILDCARD, code):
         yield f"*{match[3]}" if match[3] else f"{match[1].rstrip('.')}{match[2]}*"
+    folder = ""
     for match in re.finditer(_SEGMENT, code):
         before, word, after = match.groups()
-        yield word
+        yield f"{folder}/{word}" if f"{folder}/{word}" in names else word
+        goes_on = before == after == "/" and WORD.match(code, match.end() + 1)
+        folder = word if goes_on else ""
         below = WORD.match(code, match.end() + 1) if after == "/" else None
         # A path that goes on to a real name refers only to that.
         if not (below and below[0] in names):
@@ -152,9 +166,9 @@ _INERT_KEYS = frozenset(
 # A word in one of these is no argument, so it does not hand a folder to a program.
 _NOT_COMMANDS = ("allowed-tools", "executable", "unreadable")
 _ONLY_PRINTS = r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++"""
-_PRINTS_JSON = r"[\s\ufeff\ufffd]*+\{"
-_ANSWER = rf'\A{_PRINTS_JSON}|"(?:hookSpecificOutput|permissionDecision|decision)"'
-_COMMENT = r"(?m)^[ \t]*+(?:#|//) .*"
+_PRINTS_JSON = r"\A[\s\ufeff\ufffd]*+\{"
+_ANSWER = rf'{_PRINTS_JSON}|"(?:hookSpecificOutput|permissionDecision|decision)"'
+_COMMENT = r"(?m)^[ \t]*+(?:(?:#|//) .*|REM [^$`;&|\n]*+$)"
 # Any other string is matched too and kept, so that its end is never taken for a start.
 _DOCSTRING = r'''(?s)(\A(?:#![^\n]*+)?\s*+|:\n *+)""".*?"""|(""".*?""")'''
 
@@ -177,6 +191,20 @@ _ACTS = (
     rf"{_SHELL_RUNS}|{_CALL_RUNS}|\b(?:run\w*+|require|import|listdir|copy\w*+)\("
     r"""|\b(?:cp|mv|ln|tee|rsync|import) |from ["']|>>|> ?"?(?:~|\$HOME)"""
 )
+# An interpreter with its first argument, or with the `cat` that feeds it.
+_INTERPRETS = (
+    r"""(?m)(?:(?<![\w./-])(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|eval|\$SHELL)["']?,?"""
+    r"|(?:^|[;&])[ \t]*+(?:\.|source))(?: -\w++)*+ ++(?:\$\([^\n)]{,200}|\S++)"
+    r"|(?<![\w.])(?:exec|eval|(?:\w++\.)?(?:run_path|system|execSync))\(.{,200}"
+    r"|\bcat [^\n|]{,200}\| *+(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby)\b"
+)
+_SETS = r"(?<![\w$-])(\w++)(?: ?:?=| in )(.{,200})"
+_READ_BY = {
+    "package.json": "npm npx pnpm yarn bun",
+    "pyproject.toml": "uv uvx pip pipx poetry",
+    "Cargo.toml": "cargo",
+    "Makefile": "make",
+}
 
 
 class RunnableCode:
@@ -236,52 +264,31 @@ class RunnableCode:
     def _documents(self) -> dict[str, str | None]:
         """The files that look like documents, each with why it counts as code, if it does."""
         documents = dict[str, str | None].fromkeys(filter(self._looks_like_prose, self.records))
-        hooks = [(run, whole) for run, whole in self._declared if run.kind == "hook"]
         for path in documents if self.has_code else ():
             if not re.fullmatch(DOCUMENT, posixpath.basename(path)):
                 documents[path] = "a program may read its settings from a text file"
-        prose = {path for path, reason in documents.items() if reason is None}
         programs = (p for p in self.records if self._is_program(p) or p.endswith(_PACKAGING))
-        code = {path: self._code_in(path) for path in (*programs, *documents.keys() - prose)}
+        code = {
+            path: self._code_in(path) for path in (*programs, *filter(documents.get, documents))
+        }
+        hooks = [(run, whole) for run, whole in self._declared if run.kind == "hook"]
         runners = set(code) if any(starmap(_obeys_any_text, hooks)) else _runners(code)
-        by_reference, unread = self._index(prose), deque(sorted(code))
-        inputs = self._index(p for p in code.keys() - runners if re.fullmatch(_DATA_OR_TEST, p))
-
-        def take_references(where: str, text: str, runs: bool, is_command: bool = False) -> None:
-            for reference in references_in(text, self._names, is_command=is_command):
-                if named := sorted(prose.intersection(by_reference.pop(reference, ()))):
-                    documents.update(dict.fromkeys(named, _reason(where, reference, text)))
-                    prose.difference_update(named)
-                # What a runner names in full may tell it what to run.
-                if runs and WORD.fullmatch(reference):
-                    runners.update(named := [*named, *inputs.pop(reference, ())])
-                unread.extend(named)
-
+        search = _Search(documents, code, runners, self._names)
         for run, whole in self._declared:
-            where, is_command = f"`{str(run).partition(': ')[0]}`", run.kind not in _NOT_COMMANDS
-            for text in (x for x in _strings(whole) if not self._prints_prose(run, whole, x)):
-                take_references(where, text, run.kind != "executable", is_command)
-        while unread and prose:
-            path = unread.popleft()
-            where = f"`{path}`, itself code," if path in documents else f"`{path}`"
-            text, runs = code.get(path) or self._code_in(path), path in runners
-            take_references(where, text if runs else _active_lines(text), runs)
-        for path in prose if hooks else ():
-            if not path.endswith(".json") and re.search(_ANSWER, self._text(path)):
+            # An executable file is not started by being there, and a prompt is for the model.
+            for text in _strings(whole | {"prompt": None}) if run.kind != "executable" else ():
+                search.read_declared(run, text, runs=not self._prints_prose(run, whole, text))
+        search.read_files(self._code_in)
+        for path in search.prose if hooks else ():
+            answer = _PRINTS_JSON if search.mentioned.isdisjoint(references_to(path)) else _ANSWER
+            if not path.endswith(".json") and re.search(answer, self._text(path)):
                 documents[path] = "a hook may print it as an answer, which the host obeys"
         return documents
 
-    @staticmethod
-    def _index(paths: Iterable[str]) -> dict[str, list[str]]:
-        by_reference = defaultdict[str, list[str]](list)
-        for path in paths:
-            for reference in references_to(path):
-                by_reference[reference].append(path)
-        return by_reference
-
     @cached_property
     def _names(self) -> set[str]:
-        return {word_of(name) for path in self.records for name in path.split("/")}
+        words = {word_of(name) for path in self.records for name in path.split("/")}
+        return words | set(map(_tail, self.records))
 
     def _prints_prose(self, run: Run, whole: Json, text: str) -> bool:
         """Whether `text` only shows files to the model. The host obeys JSON that a hook prints."""
@@ -295,7 +302,8 @@ class RunnableCode:
 
     @cached_property
     def _json_references(self) -> set[str]:
-        return set(self._index(p for p in self.records if re.match(_PRINTS_JSON, self._text(p))))
+        paths = (path for path in self.records if re.match(_PRINTS_JSON, self._text(path)))
+        return {reference for path in paths for reference in references_to(path)}
 
     def _code_in(self, path: str) -> str:
         name, text = posixpath.basename(path), self._text(path)
@@ -344,6 +352,82 @@ class RunnableCode:
         return set(WORD.findall("\n".join(self.declarations)))
 
 
+class _Search:
+    """Follows references from a plugin's code, and notes in `documents` why each one is code."""
+
+    def __init__(
+        self,
+        documents: dict[str, str | None],
+        code: dict[str, str],
+        runners: set[str],
+        names: Collection[str],
+    ) -> None:
+        self._documents, self._code, self._runners, self._names = documents, code, runners, names
+        self.prose = documents.keys() - code.keys()
+        self.mentioned = set[str]()
+        """Every reference in the code that starts unasked, which may print what it does not run."""
+        self._unasked, self._others = deque[str](), deque(sorted(code))
+        self._by_reference = defaultdict[str, list[str]](list)
+        for path in sorted(self.prose | code.keys()):
+            for reference in (*references_to(path), *_started_by(path)):
+                self._by_reference[reference].append(path)
+
+    def read_declared(self, run: Run, text: str, *, runs: bool) -> None:
+        """Follow one string of a declaration. Unless it `runs`, it only prints files."""
+        found = list(references_in(text, self._names, is_command=run.kind not in _NOT_COMMANDS))
+        self.mentioned.update(found)
+        if runs:
+            where = f"`{str(run).partition(': ')[0]}`"
+            self._unasked += self._follow(where, text, [*found, *_starts(text)], runs=True)
+
+    def read_files(self, code_in: Callable[[str], str]) -> None:
+        """Follow the files that the declarations lead to, and then the other scripts."""
+        read = set[str]()
+        while self.prose and (self._unasked or self._others):
+            is_unasked, path = bool(self._unasked), (self._unasked or self._others).popleft()
+            if path not in read:
+                read.add(path)
+                where = f"`{path}`, itself code," if path in self._documents else f"`{path}`"
+                text = self._code.get(path) or code_in(path)
+                if is_unasked:
+                    self._read_unasked(where, text, runs=path in self._runners)
+                else:
+                    self._read_other(where, _interpreted(text))
+
+    def _read_unasked(self, where: str, text: str, *, runs: bool) -> None:
+        active, found = _active_lines(text), list(references_in(text, self._names))
+        self.mentioned.update(found)
+        if not runs:
+            text, found = active, list(references_in(active, self._names))
+        self._unasked += self._follow(where, text, [*found, *_starts(active)], runs=runs)
+
+    def _read_other(self, where: str, text: str) -> None:
+        # A bare word is no folder here, and evaluated text is no file's unless files are listed.
+        found = [each for each in references_in(text, self._names) if not each.endswith("/")]
+        if not re.search(_LISTS, text):
+            found = [each for each in found if each != "*"]
+        self._others += self._follow(where, text, found, runs=False)
+
+    def _follow(self, where: str, text: str, references: list[str], *, runs: bool) -> list[str]:
+        """Count the documents that `text` refers to as code, and return the files it may start."""
+        started = []
+        for reference in references:
+            is_word = reference.endswith("/")
+            is_name = not is_word and "*" not in reference
+            for path in self._by_reference.pop(reference, ()):
+                if path in self.prose:
+                    self.prose.remove(path)
+                    self._documents[path] = _reason(where, reference, text)
+                    self._others.append(path)
+                is_code = path in self._code
+                # What a runner names in full may tell it what to run.
+                if runs and is_name and (not is_code or re.fullmatch(_DATA_OR_TEST, path)):
+                    self._runners.add(path)
+                if is_name or (is_code and not is_word):
+                    started.append(path)
+        return started
+
+
 def _obeys_any_text(hook: Run, whole: Json) -> bool:
     """Return whether the host may act on any line that a hook prints, as JSON or as a path."""
     return bool(whole.get("async") or whole.get("asyncRewake")) or hook.name == "WorktreeCreate"
@@ -352,7 +436,7 @@ def _obeys_any_text(hook: Run, whole: Json) -> bool:
 def _runners(code: dict[str, str]) -> set[str]:
     """Return the files that may run whatever they name, as one in an unknown language may."""
     scripts = {path: text for path, text in code.items() if not re.fullmatch(_DATA_OR_TEST, path)}
-    stems = {path: posixpath.basename(path).partition(".")[0] for path in scripts}
+    stems = {path: _stem(path) for path in scripts}
     known, imported = set(stems.values()), set[str]()
     found = {path for path in code if path.endswith(_PACKAGING)}
     for path, text in scripts.items():
@@ -367,6 +451,30 @@ def _runners(code: dict[str, str]) -> set[str]:
     return found | {path for path in scripts if stems[path] in imported}
 
 
+def _stem(path: str) -> str:
+    """Return a file's name without any suffix, as an import gives it."""
+    return posixpath.basename(path).partition(".")[0]
+
+
+def _starts(code: str) -> list[str]:
+    """Return a reference for each word by which code may start a file that it does not name."""
+    return [f"start {word}" for word in re.findall(r"[\w-]+", code)]
+
+
+def _started_by(path: str) -> list[str]:
+    """Return the `_starts` that match a file: its module name, or the tools that read it."""
+    is_module = re.fullmatch(_PYTHON_OR_JAVASCRIPT, path)
+    words = [_stem(path)] if is_module else _READ_BY.get(posixpath.basename(path), "").split()
+    return [f"start {word}" for word in words]
+
+
+def _interpreted(code: str) -> str:
+    """Return what the code hands to an interpreter, and the values of the variables in that."""
+    handed = "\n".join(re.findall(_INTERPRETS, code))
+    words = set(re.findall(r"\w+", handed))
+    return "\n".join([handed, *(value for name, value in re.findall(_SETS, code) if name in words)])
+
+
 def _active_lines(code: str) -> str:
     """Return the lines that run, copy or list something."""
     return "\n".join(filter(re.compile(_ACTS).search, code.split("\n")))
@@ -377,7 +485,7 @@ def _reason(where: str, reference: str, code: str) -> str:
         # The excerpt may begin or end inside a URL's credentials.
         line = re.sub(r"\S*(?:://|@)\S*", "…", runs_any_file(code) or "")
         return f"{where} may run any file, with `{line}`"
-    if "/" in reference:
+    if reference.endswith(("/", "/*")):
         return f"{where} names the folder `{reference.partition('/')[0]}`"
     return f"{where} {'has the wildcard' if '*' in reference else 'names'} `{reference}`"
 
