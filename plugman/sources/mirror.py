@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ from plugman.sources.mirror_records import (
     LaunchRecord,
     MarketplaceRecord,
     MirrorIndex,
+    MirrorRecord,
     Pointer,
     VersionList,
     catalog_bytes,
@@ -49,6 +51,8 @@ from plugman.system.errors import Gone, Invalid, NotMirrored, Offline, PlugmanEr
 from plugman.system.threads import Memo, in_parallel
 
 _T = TypeVar("_T")
+_R = TypeVar("_R", bound=MirrorRecord)
+_LOCK_ELSEWHERE = "make the lock where upstream can be reached and have it mirrored"
 
 
 class Mirror:
@@ -58,6 +62,7 @@ class Mirror:
         self._options = options
         self._choice = choice
         self._site = ClientSite(options, choice)
+        self._files = self._site.files
         self._memo = Memo()
 
     def marketplace(
@@ -71,7 +76,7 @@ class Mirror:
             raise self._lacks(
                 f"the catalog of {source}{f' at {at.label}' if at and at.label else ''}"
             )
-        catalog = self._memo(("catalog", hashed), partial(self._site.catalog, hashed))
+        catalog = self._memo(("catalog", hashed), partial(self._files.catalog, hashed))
         if at is None and not source.is_local:
             home = self._options.home
             self._memo(
@@ -95,9 +100,9 @@ class Mirror:
         if depth is SearchDepth.COPIES and not self._choice.fallback:
             return self._copies(marketplace, entry)
         if depth is not SearchDepth.RELEASES:
-            raise NotMirrored(
+            raise self._refusal(
                 f"no release of {id} in the mirror fits, and the mirror has no history to search",
-                self._lock_elsewhere,
+                _LOCK_ELSEWHERE,
             )
         origin = entry.source.origin(marketplace.source)
         versions = self._versions(origin, entry.name)
@@ -120,11 +125,14 @@ class Mirror:
         return [Release(version, partial(released, version, each)) for version, each in found]
 
     def prefetch(self, resolved_sources: Iterable[ResolvedSource]) -> None:
-        def attempt(resolved: ResolvedSource) -> None:
-            with suppress(PlugmanError):
-                self.content(resolved)
+        in_parallel(self.serves, resolved_sources)
 
-        in_parallel(attempt, resolved_sources)
+    def serves(self, resolved: ResolvedSource) -> bool:
+        """Fetch a plugin's files, and return whether that worked."""
+        with suppress(PlugmanError):
+            self.content(resolved)
+            return True
+        return False
 
     def content(self, resolved: ResolvedSource) -> Extracted:
         versions = self._versions(resolved.origin, resolved.id.name)
@@ -156,14 +164,14 @@ class Mirror:
         ):
             digest = locked
         copy = versions.copies[digest]
-        tree = self._memo(("tree", digest), partial(self._site.tree, digest, copy))
+        tree = self._memo(("tree", digest), partial(self._files.tree, digest, copy))
         return Mirrored(tree, copy.warnings)
 
     def artifact(self, artifact: Artifact) -> Path:
         kind, integrity = artifact.kind, artifact.integrity
         with suppress(MissingFile):
             if integrity := integrity or self._index().packages.get(str(artifact)):
-                return self._memo((kind, integrity), partial(self._site.artifact, kind, integrity))
+                return self._memo((kind, integrity), partial(self._files.artifact, kind, integrity))
         if kind == "pypi":
             what = f"a wheel of `{artifact}` for this platform and Python"
             raise self._lacks(what, "mirror build --platform NAME --python VERSION")
@@ -172,7 +180,7 @@ class Mirror:
     def packages(self, request: PackageRequest) -> LockedPackage:
         self._check_can_choose()
         if hashed := self._index().launches.get(str(request)):
-            record = self._memo(hashed, partial(self._site.record, LaunchRecord, hashed))
+            record = self._read(LaunchRecord, hashed)
             if record.fault:
                 raise Invalid(record.fault, *record.hints)
             if record.tree:
@@ -184,8 +192,7 @@ class Mirror:
 
         def named(key: str) -> tuple[str, MarketplaceSource] | None:
             with suppress(Invalid):
-                hashed = self._index().marketplaces[key]
-                record = self._memo(hashed, partial(self._site.record, MarketplaceRecord, hashed))
+                record = self._read(MarketplaceRecord, self._index().marketplaces[key])
                 if record.latest and (source := remote_source(record.source, key)):
                     return check_name(self.marketplace("", source).catalog.name), source
             return None
@@ -237,21 +244,22 @@ class Mirror:
         hashed = self._index().marketplaces.get(source_key(source))
         if hashed is None:
             raise self._lacks(f"the marketplace {source}")
-        return self._memo(hashed, partial(self._site.record, MarketplaceRecord, hashed))
+        return self._read(MarketplaceRecord, hashed)
 
     def _versions(self, origin: Source, name: str) -> VersionList:
         hashed = self._index().plugins.get(plugin_key(origin, name))
-        if hashed is None:
-            return VersionList(name=name)
-        return self._memo(hashed, partial(self._site.record, VersionList, hashed))
+        return self._read(VersionList, hashed) if hashed else VersionList(name=name)
+
+    def _read(self, kind: type[_R], hashed: str) -> _R:
+        return self._memo(hashed, partial(self._files.record, kind, hashed))
 
     def _check_can_choose(self) -> None:
         self._index()
         self._site.require_fresh()
         if self._options.cutoff is not None:
-            raise NotMirrored(
+            raise self._refusal(
                 "`minimum-age` and `--as-of` need history, which the mirror does not have",
-                self._lock_elsewhere,
+                _LOCK_ELSEWHERE,
             )
 
     def _revision(self, pointer: Pointer | None, what: str) -> Revision:
@@ -264,21 +272,16 @@ class Mirror:
         return pointer.revision
 
     def _lacks(self, what: str, command: str = "mirror build") -> NotMirrored:
-        return NotMirrored(
-            f"the mirror does not have {what}",
-            f"ask whoever maintains it to add that with `plugman {command}`{self._way_round}",
-        )
+        hint = f"ask whoever maintains it to add that with `plugman {command}`"
+        return self._refusal(f"the mirror does not have {what}", hint)
 
-    @property
-    def _lock_elsewhere(self) -> str:
-        return f"make the lock where upstream can be reached and have it mirrored{self._way_round}"
-
-    @property
-    def _way_round(self) -> str:
-        """The end of a hint, which says whether upstream may be asked."""
+    def _refusal(self, message: str, hint: str) -> NotMirrored:
+        """Return an error whose hint ends by saying whether upstream may be asked."""
         if origin := self._choice.required_by:
-            return f"; `pluginMirror` in `{origin}` allows no other source"
-        return ", or allow upstream with `PLUGMAN_MIRROR_FALLBACK=1`"
+            hint += f"; `pluginMirror` in `{origin}` allows no other source"
+        else:
+            hint += ", or allow upstream with `PLUGMAN_MIRROR_FALLBACK=1`"
+        return NotMirrored(message, hint)
 
 
 def remote_source(text: str, key: str) -> MarketplaceSource | None:
@@ -298,7 +301,7 @@ class Routed:
     """An index that asks the mirror first, and upstream about local folders or as a fallback."""
 
     def __init__(
-        self, options: FetchOptions, mirror: PluginIndex, upstream: PluginIndex, fallback: bool
+        self, options: FetchOptions, mirror: Mirror, upstream: PluginIndex, fallback: bool
     ) -> None:
         self._options = options
         self._mirror = mirror
@@ -344,7 +347,7 @@ class Routed:
         for each in resolved_sources:
             (local if each.origin.is_read_in_place else remote).append(each)
         self._mirror.prefetch(remote)
-        lacking = filter(self._is_lacking, remote if self._fallback else ())
+        lacking = filterfalse(self._mirror.serves, remote if self._fallback else ())
         self._upstream.prefetch([*local, *lacking])
 
     def content(self, resolved: ResolvedSource) -> Extracted:
@@ -374,9 +377,3 @@ class Routed:
             tell = self._options.reporter.detail if quiet else self._options.reporter.warn
             tell(f"{error.message}; going upstream")
         return question(self._upstream)
-
-    def _is_lacking(self, resolved: ResolvedSource) -> bool:
-        with suppress(PlugmanError):
-            self._mirror.content(resolved)
-            return False
-        return True

@@ -37,6 +37,8 @@ class MissingFile(Damaged):
 
 
 class Site(ABC):
+    """Reads a mirror's files. It checks no signature: `ClientSite` does that."""
+
     def index(self) -> MirrorIndex:
         with _reading(INDEX):
             return MirrorIndex.parse(self._index().read_bytes())
@@ -133,14 +135,14 @@ class WebSite(Site):
         return HttpRequest(url, headers, limit, label=f"the mirror's `{path}`")
 
 
-class ClientSite(Site):
+class ClientSite:
     """The mirror that is in use. Reading its index checks any signature, and stores revocations."""
 
     def __init__(self, options: FetchOptions, choice: MirrorChoice) -> None:
         location = choice.location
         self._options = options
         self._choice = choice
-        self._site = (
+        self.files = (
             FolderSite(location) if isinstance(location, Path) else WebSite(options, location)
         )
         self._state = MirrorState(options.home, location)
@@ -167,19 +169,10 @@ class ClientSite(Site):
         if self._expired:
             reporter.warn(expiry_message(self._expired), _SIGN_AGAIN)
 
-    def read(self, path: str, limit: int) -> bytes:
-        return self._site.read(path, limit)
-
-    def _index(self) -> Path:
-        return self._site._index()
-
-    def _exact(self, path: str, integrity: str) -> Path:
-        return self._site._exact(path, integrity)
-
     def _trusted_index(self) -> MirrorIndex:
         state, given = self._state, self._choice.trust
         root = read_if_present(state.trusted_root)
-        if not (given or root or (plain := self._site.index()).signed):
+        if not (given or root or (plain := self.files.index()).signed):
             return plain
         from plugman.sources import mirror_trust as trust
 
@@ -187,8 +180,8 @@ class ClientSite(Site):
             root = trust.read_root(given)
         elif not root:
             with _reading(path := f"{TUF}/1.root.json"):
-                root = self.read(path, limits.DOCUMENT_BYTES)
-        read = self.read if self._is_live else trust.remembered(state.metadata)
+                root = self.files.read(path, limits.DOCUMENT_BYTES)
+        read = self.files.read if self._is_live else trust.remembered(state.metadata)
         try:
             with _reading(INDEX):
                 verified = trust.verified_index(root, state.metadata, read)
@@ -196,7 +189,7 @@ class ClientSite(Site):
         except Untrusted as error:
             if isinstance(error, trust.Unsigned):
                 # A mirror that is not there at all is merely unreachable.
-                self._site.index()
+                self.files.index()
             setting = (
                 "`trust` in `pluginMirror`"
                 if self._choice.required_by
