@@ -139,7 +139,7 @@ class _Builder:
             fetcher, resolved = entry.fetcher, entry.pinned
             with progress.attempt(str(entry.locked), resolved.id, is_locked=True):
                 populator = Populator(fetcher, writer, progress)
-                fetcher.download(resolved, partial(populator.add_locked, resolved, resolved.digest))
+                fetcher.download(resolved, partial(populator.add_locked, resolved))
             progress.advance()
 
         allowed = []

@@ -15,15 +15,9 @@ from plugman.context import ProjectState
 from plugman.mirror.writer import Writer
 from plugman.model.catalog import CatalogEntry, ResolvedSource, Revision
 from plugman.model.diagnostics import Diagnostic
-from plugman.model.digest import Artifact, plugin_digest
+from plugman.model.digest import Artifact, Records, plugin_digest
 from plugman.model.folders import measure
-from plugman.model.ids import (
-    Aliases,
-    Banned,
-    PluginId,
-    SearchDepth,
-    precedence,
-)
+from plugman.model.ids import Aliases, Banned, PluginId, SearchDepth, precedence
 from plugman.packages.node import named_packages
 from plugman.plugin.components import Components, remote_bundles
 from plugman.plugin.launchers import PackageRequest, parse_launch
@@ -32,27 +26,19 @@ from plugman.policy.bans import digests_of
 from plugman.policy.rules import PolicyViolation
 from plugman.policy.violations import refusal, violations
 from plugman.project.launched import LockedPackage, Platform, Unservable
-from plugman.project.lint import (
-    lockable_launches,
-    start_up_downloads,
-)
+from plugman.project.lint import lockable_launches, start_up_downloads
 from plugman.project.lock import LOCK_NAME, LockedPlugin
 from plugman.resolve.packages import resolve_tree
 from plugman.sources.base import Extracted, Marketplace, Pinned
 from plugman.sources.fetch import Fetcher
-from plugman.sources.mirror_records import (
-    Copy,
-    Pointer,
-    StartUp,
-    VersionList,
-    source_key,
-)
+from plugman.sources.mirror_records import Copy, Pointer, StartUp, VersionList, source_key
 from plugman.sources.upstream import Upstream
 from plugman.store.cache import WrongDigest
 from plugman.store.project import Project
 from plugman.system.errors import Invalid, PlugmanError, Reporter
 from plugman.system.threads import in_parallel
 
+_FORBIDDEN = (PolicyViolation, Banned)
 _REPORT_SECONDS = 2
 # An index keeps a process for each repository that it has read, and each release's catalog.
 _REPOSITORIES_AT_ONCE = 64
@@ -94,7 +80,7 @@ class BuildProgress:
             with self._reporter.activity(f"Mirroring {label}"):
                 yield
         except PlugmanError as error:
-            if isinstance(error, PolicyViolation | Banned) and not is_locked:
+            if isinstance(error, _FORBIDDEN) and not is_locked:
                 self.refused.add(label)
                 self._reporter.note(f"left out {label}: {' '.join(error.details) or error.message}")
             else:
@@ -104,13 +90,9 @@ class BuildProgress:
         self.unserved.update((str(id), each) for each in reasons)
 
     def fail(self, label: str, id: PluginId | None, error: PlugmanError) -> None:
-        kinds = {
-            PolicyViolation: "policy",
-            Banned: "policy",
-            Invalid: "invalid",
-            PlugmanError: "unreachable",
-        }
-        code = next(code for kind, code in kinds.items() if isinstance(error, kind))
+        code = "invalid" if isinstance(error, Invalid) else "unreachable"
+        if isinstance(error, _FORBIDDEN):
+            code = "policy"
         self.failures[label] = Diagnostic(code, f"cannot mirror {label}: {error.message}", id)
 
 
@@ -204,9 +186,12 @@ class Populator:
         self._index.prefetch(task.resolved for tasks in plans for task in tasks)
         in_parallel(run, filter(None, plans))
 
-    def add_locked(self, resolved: ResolvedSource, digest: str, content: Extracted) -> None:
+    def add_locked(self, pin: Pinned, content: Extracted) -> None:
         """Add a locked plugin's files, which must have the lock's digest."""
-        self._add(resolved, content, partial(_require_digest, digest))
+        measured = measure(content.tree)
+        if (digest := plugin_digest(measured, pin.entry)) != pin.digest:
+            raise WrongDigest(f"its digest is {digest}, but the lock says {pin.digest}")
+        self._add(pin, content, measured, digest)
 
     def _tasks(self, marketplace: Marketplace, entry: CatalogEntry, store: bool) -> Iterator[_Task]:
         """Yield a task for an entry's current copy, and for each release that needs one."""
@@ -283,7 +268,11 @@ class Populator:
         pointer = Pointer.to(task.resolved)
         try:
             content = self._index.content(task.resolved)
-            pointer.digest = self._add(task.resolved, content, lambda _: store)
+            measured = measure(content.tree)
+            digest = plugin_digest(measured, task.resolved.entry)
+            if store:
+                self._add(task.resolved, content, measured, digest)
+            pointer.digest = digest
             if not task.is_release:
                 plugin = Plugin(task.resolved.id, content.tree, task.resolved.entry)
                 # None would mean that nobody has looked, and the next build would fetch it again.
@@ -300,16 +289,12 @@ class Populator:
         task.table[task.key] = pointer
 
     def _add(
-        self, resolved: ResolvedSource, content: Extracted, is_wanted: Callable[[str], bool]
-    ) -> str:
-        """Return the plugin's digest, and add its files if they are wanted and allowed."""
-        measured = measure(content.tree)
-        digest = plugin_digest(measured, resolved.entry)
+        self, resolved: ResolvedSource, content: Extracted, measured: Records, digest: str
+    ) -> None:
+        """Add a plugin's files, or raise if policy forbids them."""
         versions = self._writer.versions(resolved.origin, resolved.id.name)
-        if not is_wanted(digest):
-            return digest
         if self._has_scanned(versions, digest) and not self._fetcher.policy.bans:
-            return digest
+            return
         plugin = Plugin(resolved.id, content.tree, resolved.entry)
         locked = LockedPlugin.describe(resolved, digest, components := Components(plugin))
         policy, marketplaces = self._fetcher.policy, self._fetcher.marketplaces
@@ -318,7 +303,7 @@ class Populator:
         if ban := policy.bans.judge(locked, Aliases(digests=digests_of(locked, measured))):
             raise Banned(ban.verdict(locked))
         if self._has_scanned(versions, digest):
-            return digest
+            return
         packages = self._add_packages(plugin)
         requests, downloads = lockable_launches(locked, components)
         start_up = StartUp(launches=sorted(map(str, requests)), downloads=downloads)
@@ -341,7 +326,6 @@ class Populator:
             if not resolved.revision.tag:
                 copy.revision, copy.listed_at = resolved.revision, resolved.catalog_revision
                 copy.serial = max(each.serial for each in versions.copies.values()) + 1
-        return digest
 
     def _add_packages(self, plugin: Plugin) -> list[str]:
         """Add the plugin's Node packages, and return their integrities."""
@@ -364,12 +348,6 @@ class Populator:
         """Mark a release as broken, so that clients skip it as they would upstream."""
         self._reporter.warn(f"passed over {label}: {error.message}")
         return pointer.model_copy(update={"fault": error.message})
-
-
-def _require_digest(locked: str, found: str) -> bool:
-    if found != locked:
-        raise WrongDigest(f"its digest is {found}, but the lock says {locked}")
-    return True
 
 
 class WheelTargets(NamedTuple):

@@ -85,19 +85,20 @@ def yank(
     with writing(folder, state.reporter, signer_for(state, folder, keys)) as writer:
         index = writer.index
         known = [*_held(writer.site, index), *map(_revoked, index.revoked)]
-        chosen = [each for each in known if each.id == id and each.is_called(wanted)]
-        if not chosen:
+        digests = [each.digest for each in known if each.id == id and each.is_called(wanted)]
+        if not digests:
             if not force:
                 raise _unknown(id, wanted, known)
-            chosen = [_unheld(id, wanted)]
+            if not (is_version(wanted) or DIGEST.fullmatch(wanted)):
+                raise Invalid(
+                    f"the mirror does not hold {id} {wanted}, which is no semantic version",
+                    "give its whole digest, from a `plugman.lock`, in place of the version",
+                )
+            digests = [None if is_version(wanted) else wanted]
         # A digest names those bytes alone, though other copies may carry the same version.
-        is_exact = is_version(wanted)
-        bans = {
-            Ban.parse(
-                Ban(id, wanted if is_exact else ANY, each.digest, reason).to_json(), ORIGIN
-            ): None
-            for each in chosen
-        }
+        versions = wanted if is_version(wanted) else ANY
+        entries = (Ban(id, versions, each, reason).to_json() for each in dict.fromkeys(digests))
+        bans = [Ban.parse(entry, ORIGIN) for entry in entries]
         replaced = {ban[:3] for ban in bans}
         index.revoked = [*(ban for ban in index.revoked if ban[:3] not in replaced), *bans]
         writer.commit()
@@ -156,18 +157,6 @@ def _revoked(ban: Ban) -> MirrorRelease:
     )
 
 
-def _unheld(id: str, wanted: str) -> MirrorRelease:
-    """Return a release that the mirror lacks, named by a version or a whole digest."""
-    if is_version(wanted):
-        return MirrorRelease(id, wanted, None, False, None)
-    if DIGEST.fullmatch(wanted):
-        return MirrorRelease(id, None, wanted, False, None)
-    raise Invalid(
-        f"the mirror does not hold {id} {wanted}, which is no semantic version",
-        "give its whole digest, from a `plugman.lock`, in place of the version",
-    )
-
-
 def _unknown(id: str, wanted: str, known: Sequence[MirrorRelease]) -> Invalid:
     own = sorted((each for each in known if each.id == id), key=_order)
     names = dict.fromkeys(each.version or (each.digest or "")[:SHORT_DIGEST] for each in own)
@@ -201,7 +190,7 @@ def prune(
             *_cut_plugins(writer, [each.pinned for each in entries], state.reporter),
             *_cut_launches(writer, [each.locked for each in entries]),
         ]
-        kept = {record.own_path for record in needed}
+        kept = {record.path(sha256([record.to_bytes()])) for record in needed}
         kept |= {path for record in needed for path, *_ in _files_of(writer.site, record)}
         unneeded = [folder / path for path in files_in(folder) - kept]
         pruned = PrunedMirror(len(unneeded), sum(path.stat().st_size for path in unneeded))
@@ -233,10 +222,8 @@ def _cut_plugins(
 ) -> Iterator[VersionList]:
     """Yield the pins' plugins, each left with only its locked copies."""
     for group in _grouped(pins, lambda pin: records.plugin_key(pin.origin, pin.id.name)):
-        record, digests = (
-            writer.versions(group[0].origin, group[0].id.name),
-            {p.digest for p in group},
-        )
+        record = writer.versions(group[0].origin, group[0].id.name)
+        digests = {pin.digest for pin in group}
         record.copies = {digest: x for digest, x in record.copies.items() if digest in digests}
         for pin in group:
             if not (pin.origin.travels_with_project or pin.digest in record.copies):
@@ -335,13 +322,17 @@ def _files_of(site: Site, record: MirrorRecord) -> Iterator[tuple[str, Callable[
         for hashed in set(record.catalogs.values()):
             yield records.catalog_path(hashed), partial(site.catalog, hashed), ""
     elif isinstance(record, LaunchRecord):
-        for each in record.artifacts:
-            yield records.artifact_path(*each), partial(site.artifact, *each), f"`{record.command}`"
+        owner = f"`{record.command}`"
+        for kind, hashes in (("npm", record.tarballs), ("pypi", record.wheels)):
+            for each in hashes:
+                yield records.artifact_path(kind, each), partial(site.artifact, kind, each), owner
     elif isinstance(record, VersionList):
+        packages = set(record.packages)
         for digest, copy in record.copies.items():
+            packages.update(copy.packages)
             owner = f"{record.name} {copy.version or ''}".rstrip()
             yield records.archive_path(digest), partial(site.tree, digest, copy), owner
             if copy.summary:
                 yield Summary.path(copy.summary), partial(site.record, Summary, copy.summary), owner
-        for hashed in record.all_packages:
+        for hashed in packages:
             yield records.package_path(hashed), partial(site.artifact, "npm", hashed), record.name

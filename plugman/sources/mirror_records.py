@@ -21,7 +21,6 @@ from plugman.model.digest import (
     dump_checksummed,
     fingerprint,
     load_checksummed,
-    sha256,
     strongest,
 )
 from plugman.model.ids import Ban
@@ -139,10 +138,6 @@ class MirrorRecord(BaseModel):
         except ValidationError as error:
             raise Invalid(f"it is malformed: {error.errors()[0]['msg']}") from None
 
-    @property
-    def own_path(self) -> str:
-        return self.path(sha256([self.to_bytes()]))
-
     @classmethod
     def path(cls, hashed: str) -> str:
         return f"{cls.folder}/{hashed}.json"
@@ -175,10 +170,6 @@ class VersionList(MirrorRecord):
     packages: list[_Integrity] = Field(default_factory=list)
     """The tarballs of a plugin that is not held itself, because it lies inside a project."""
 
-    @property
-    def all_packages(self) -> set[str]:
-        return {*self.packages, *(each for copy in self.copies.values() for each in copy.packages)}
-
 
 class LaunchRecord(MirrorRecord):
     """The packages of one launcher's command."""
@@ -198,11 +189,6 @@ class LaunchRecord(MirrorRecord):
     @property
     def is_empty(self) -> bool:
         return super().is_empty and not self.fault
-
-    @property
-    def artifacts(self) -> list[tuple[str, str]]:
-        """The kind and integrity of each."""
-        return [*(("npm", x) for x in self.tarballs), *(("pypi", x) for x in self.wheels)]
 
     def offered(self) -> LockedPackage | None:
         return LockedPackage.from_json(self.command, self.tree) if self.tree else None
