@@ -157,28 +157,20 @@ def _covers(ban: Ban, version: str | None) -> bool:
 
 
 ORIGIN = "the mirror has revoked it"
+_FOLDER = "revoked"
 
 
 def revocations(home: Home) -> list[Ban]:
     """Read every stored revocation, including any that this command has just fetched."""
-    return [ban for path in _lists(home) for ban in _parse(path, read_if_present(path))]
+    lists = (path for path in children(home.path / _FOLDER) if path.suffix == ".json")
+    return [ban for path in lists for ban in _parse(path, read_if_present(path))]
 
 
 def save_revocations(home: Home, mirror: str, bans: Iterable[Ban]) -> None:
     """Store the revocations of the mirror with this fingerprint, if they have changed."""
-    path = _folder(home) / f"{mirror}.json"
     entries = [ban.to_json() for ban in bans]
     data = pretty_json({"revoked": entries}) if entries else None
-    if data != read_if_present(path):
-        write_file(path, data)
-
-
-def _folder(home: Home) -> Path:
-    return home.path / "revoked"
-
-
-def _lists(home: Home) -> list[Path]:
-    return [path for path in children(_folder(home)) if path.suffix == ".json"]
+    write_file(home.path / _FOLDER / f"{mirror}.json", data)
 
 
 @lru_cache(maxsize=8)

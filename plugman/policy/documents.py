@@ -9,8 +9,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,12 +25,7 @@ from plugman.store.claude_files import (
     settings_files,
 )
 from plugman.system import limits
-from plugman.system.documents import (
-    Json,
-    as_list,
-    as_object,
-    parse_json_object,
-)
+from plugman.system.documents import Json, as_list, as_object, parse_json_object
 from plugman.system.errors import Invalid, PlugmanError
 from plugman.system.files import read_if_present
 from plugman.system.json_edit import read_json
@@ -125,6 +120,7 @@ _PROFILES = Path("/Library/Managed Preferences")
 _PROFILE = "com.anthropic.claudecode.plist"
 _REGISTRY_KEY = r"SOFTWARE\Policies\ClaudeCode"
 _WINDOWS_DRIVE = Path("/mnt/c")
+_FAILS_CLOSED = "nothing is allowed until it can be read; fix it, or ask whoever keeps it"
 
 _added_files: list[str] = []
 
@@ -133,7 +129,7 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
     """Read every document that policy is made from, or raise if one cannot be read."""
     claude = ClaudeFiles.locate()
     watch(*_policy_files())
-    with _failing_closed():
+    try:
         remote = _of_file(claude.config / "remote-settings.json")
         machine = _of_machine()
         ranked = [machine]
@@ -147,6 +143,11 @@ def policy_documents(project: Path | None = None) -> PolicyDocuments:
             SettingsDocument(name, parse_json_object(Path(name).read_bytes(), name))
             for name in _policy_files()
         ]
+    except Invalid as error:
+        raise PlugmanError(f"cannot read the policy: {error.message}", _FAILS_CLOSED) from None
+    except OSError as error:
+        reason = f"`{error.filename}`: {error.strerror}"
+        raise PlugmanError(f"cannot read the policy: {reason}", _FAILS_CLOSED) from None
     in_project = [project / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)] if project else []
     personal = [_of_personal_file(path) for path in (claude.user_settings, *in_project)]
     has_helper = any(each.values.get("policyHelper") for each in chain(*ranked))
@@ -181,18 +182,6 @@ def has_added_policy() -> bool:
 
 def _policy_files() -> list[str]:
     return [*filter(None, os.environ.get(_FILES_VARIABLE, "").split(os.pathsep)), *_added_files]
-
-
-@contextmanager
-def _failing_closed() -> Iterator[None]:
-    hint = "nothing is allowed until it can be read; fix it, or ask whoever keeps it"
-    try:
-        yield
-    except Invalid as error:
-        raise PlugmanError(f"cannot read the policy: {error.message}", hint) from None
-    except OSError as error:
-        reason = f"`{error.filename}`: {error.strerror}"
-        raise PlugmanError(f"cannot read the policy: {reason}", hint) from None
 
 
 def _in_force(sources: list[SettingsDocument], remote: SettingsDocument) -> list[SettingsDocument]:

@@ -28,24 +28,19 @@ from plugman.system.documents import Json, as_list, as_object
 from plugman.system.errors import Invalid, PlugmanError, did_you_mean
 from plugman.system.text import MASK, REFERENCE, Expander, mask_logins, without_logins
 
-# The field that each type of entry needs. The last names no source that plugman has.
+# The fields that an allowlist compares for each type of entry. An entry must have the first.
+# The last type names no source that plugman has.
 _FIELDS = {
-    "github": "repo",
-    "git": "url",
-    "url": "url",
-    "npm": "package",
-    "file": "path",
-    "directory": "path",
-    "hostPattern": "hostPattern",
-    "pathPattern": "pathPattern",
-    "settings": "name",
-    "skills-dir": "source",
-}
-_ALSO_EXACT = {
-    "github": ("ref", "path"),
-    "git": ("ref", "path"),
-    "npm": ("registry",),
-    "settings": ("plugins",),
+    "github": ("repo", "ref", "path"),
+    "git": ("url", "ref", "path"),
+    "url": ("url",),
+    "npm": ("package", "registry"),
+    "file": ("path",),
+    "directory": ("path",),
+    "hostPattern": ("hostPattern",),
+    "pathPattern": ("pathPattern",),
+    "settings": ("name", "plugins"),
+    "skills-dir": ("source",),
 }
 _URL = r"[A-Za-z+]+://(?:[^/]*@)?(\[[^\]]*\]|[^/:?#]*)(?::[0-9]*)?([^#]*)"
 _SCP = r"([^/@:]+@)?([^/@:]+):(.*)"
@@ -60,7 +55,7 @@ def is_known_type(entry: Any) -> bool:
 def marketplace_entry_error(entry: Any) -> str | None:
     if not is_known_type(entry):
         return f"its `source` must be one of {', '.join(_FIELDS)}"
-    field = _FIELDS[entry["source"]]
+    field = _FIELDS[entry["source"]][0]
     if not isinstance(entry.get(field), str):
         return f"it needs `{field}` to be a string"
     if field.endswith("Pattern"):
@@ -87,7 +82,7 @@ def allows(entry: Json, source: Json) -> bool:
             and _same(entry, source, "ref")
             and (not entry.get("path") or _same(entry, source, "path"))
         )
-    return all(_same(entry, source, f) for f in (_FIELDS[kind], *_ALSO_EXACT.get(kind, ())))
+    return all(_same(entry, source, f) for f in _FIELDS[kind])
 
 
 def blocks(entry: Json, source: Json) -> bool:
@@ -99,7 +94,7 @@ def blocks(entry: Json, source: Json) -> bool:
     if is_direct and kind == "directory" and source["source"] in ("directory", "file"):
         return _is_inside(source["path"], entry["path"])
     if not {kind, source["source"]} <= {"github", "git", "url"}:
-        return kind == source["source"] and _same(entry, source, _FIELDS[kind])
+        return kind == source["source"] and _same(entry, source, _FIELDS[kind][0])
     host, path = _location(source)
     if kind == "github" and (owner := _wildcard_owner(entry)):
         is_there = (host, path.partition("/")[0]) == ("github.com", owner.lower())
@@ -258,10 +253,8 @@ def _is_reshaped(pattern: str, variables: Variables) -> bool:
 
 def _fits(url: str, pattern: str) -> bool:
     """Match a URL part by part, so that a `*` in the host never reaches into the path."""
-    actual, wanted = (
-        re.match(_SERVER_URL, url.strip().replace("\\", "/")),
-        re.match(_SERVER_URL, pattern),
-    )
+    actual = re.match(_SERVER_URL, url.strip().replace("\\", "/"))
+    wanted = re.match(_SERVER_URL, pattern)
     if actual is None or wanted is None:
         return _glob(url, pattern)
     scheme, usual_port = actual[1].lower(), _DEFAULT_PORTS.get(actual[1].lower(), "")
@@ -333,13 +326,7 @@ class Rules(NamedTuple):
 
         if not is_managed and (typo := _unknown_key(values.keys() - {"$schema"}, _KEYS)):
             raise unreadable(typo)
-        enabled_plugins = values.get("enabledPlugins", {})
-        if not isinstance(enabled_plugins, dict):
-            raise unreadable("`enabledPlugins` must map plugin ids to `true` or `false`")
-        for id, on in enabled_plugins.items():
-            if error := _enabled_error(id, on, is_managed):
-                raise unreadable(error)
-        denied = {id.lower(): False for id, on in enabled_plugins.items() if on is False}
+        enabled_plugins = _enabled_plugins(settings, is_managed)
         # These are read elsewhere, and checked here so that any mistake stops every command.
         entries("blockedPlugins", _ban_error)
         entries("allowedPlugins", _ban_error)
@@ -350,7 +337,7 @@ class Rules(NamedTuple):
             is_managed,
             entries(allowlist, marketplace_entry_error),
             entries("blockedMarketplaces", marketplace_entry_error) or (),
-            {id.lower(): on for id, on in enabled_plugins.items()} | denied,
+            enabled_plugins,
             entries("allowedMcpServers", server_entry_error),
             entries("deniedMcpServers", server_entry_error) or (),
             not is_managed or values.get("allowManagedMcpServersOnly", False) is not False,
@@ -425,16 +412,23 @@ def _unknown_key(keys: Iterable[str], known: Collection[str]) -> str | None:
     return None
 
 
-def _enabled_error(id: str, on: Any, is_managed: bool) -> str | None:
-    """Check one key of `enabledPlugins`. In managed settings only a denial must be an id."""
-    if not isinstance(on, bool | list if is_managed else bool):
-        return "`enabledPlugins` must map plugin ids to `true` or `false`"
-    try:
-        PluginId.parse(id)
-    except Invalid:
-        if not is_managed or (on is False and not _HOST_ID.fullmatch(id)):
-            return f"`{id}` in `enabledPlugins` names no plugin; write exactly `name@marketplace`"
-    return None
+def _enabled_plugins(settings: SettingsDocument, is_managed: bool) -> Json:
+    """Read `enabledPlugins` in lower case. In managed settings only a denial must be an id."""
+    origin, switches = settings.origin, settings.values.get("enabledPlugins", {})
+    shape = "`enabledPlugins` must map plugin ids to `true` or `false`"
+    if not isinstance(switches, dict):
+        raise _unreadable(origin, shape)
+    for id, on in switches.items():
+        if not isinstance(on, bool | list if is_managed else bool):
+            raise _unreadable(origin, shape)
+        try:
+            PluginId.parse(id)
+        except Invalid:
+            if not is_managed or (on is False and not _HOST_ID.fullmatch(id)):
+                why = "names no plugin; write exactly `name@marketplace`"
+                raise _unreadable(origin, f"`{id}` in `enabledPlugins` {why}") from None
+    denied = {id.lower(): False for id, on in switches.items() if on is False}
+    return {id.lower(): on for id, on in switches.items()} | denied
 
 
 class PolicyViolation(PlugmanError):

@@ -122,13 +122,8 @@ def marketplace_violations(
     return problems
 
 
-def plugin_violations(policy: Policy, id: PluginId) -> list[Diagnostic]:
-    """Report a plugin that `enabledPlugins` blocks, which is all that Claude Code obeys."""
-    return ban_violations(id, policy.plugin_refusal(id))
-
-
-def ban_violations(id: PluginId, reason: Ban | str | None) -> list[Diagnostic]:
-    return [Diagnostic("policy-plugin", f"policy forbids {id}: {reason}", id)] if reason else []
+def ban_violations(id: PluginId, ban: Ban | None) -> list[Diagnostic]:
+    return [Diagnostic("policy-plugin", f"policy forbids {id}: {ban}", id)] if ban else []
 
 
 def host_violations(
@@ -137,11 +132,12 @@ def host_violations(
     """Report why managed settings would make Claude Code drop what plugman hands it."""
     loaded = [id for id, each in selection.items() if each.is_offered]
     managed = policy.managed
-    problems = [
-        problem._replace(plugin=id)
-        for id in loaded
-        for problem in plugin_violations(managed, PluginId(id.name, environment.name))
-    ]
+    problems: list[Diagnostic] = []
+    for id in loaded:
+        # Of the rules about plugins, Claude Code obeys only `enabledPlugins`.
+        own = PluginId(id.name, environment.name)
+        if reason := managed.plugin_refusal(own):
+            problems.append(Diagnostic("policy-plugin", f"policy forbids {own}: {reason}", id))
     reason = managed.marketplace_refusal({"source": "directory", "path": str(environment.folder)})
     if loaded and reason:
         # Only what JavaScript takes as special, so that the entry stays readable.
@@ -163,9 +159,8 @@ def server_violations(policy: Policy, locked: PluginEntry) -> Iterator[Diagnosti
             message = f"policy forbids the MCP server `{server.name}` of {id}: {reason}"
             yield Diagnostic("policy-server", message, id)
     for tree in locked.packages if isinstance(locked, LockedPlugin) else ():
-        if tree.scripts and (
-            reason := policy.scripts_refusal(is_build=tree.request.kind == "pypi")
-        ):
+        is_build = tree.request.kind == "pypi"
+        if tree.scripts and (reason := policy.scripts_refusal(is_build=is_build)):
             detail = f"the lock lets {tree} run install scripts or builds; {reason}"
             fix = f"run `plugman update {id}`, which locks it without them"
             yield Diagnostic.of(id, "policy-server", detail)._replace(fix=fix)
@@ -198,10 +193,7 @@ def check_project_servers(report: Report, root: Path, policy: Policy | None) -> 
                 continue
             for package in floating_packages(server.command):
                 message = f"{name} launches the unpinned package `{package}`, outside the lock"
-                rule = policy and policy.unpinned_refusal()
-                found = (
-                    ("policy-server", f"{message}; {rule}")
-                    if rule
-                    else ("unpinned-package", message)
-                )
-                report.diagnostics.append(problem(*found))
+                if policy and (rule := policy.unpinned_refusal()):
+                    report.diagnostics.append(problem("policy-server", f"{message}; {rule}"))
+                else:
+                    report.diagnostics.append(problem("unpinned-package", message))
