@@ -84,11 +84,10 @@ _SECURE_URL = re.compile(
     r"(https|wss)://[^\s/]|(http|ws)://(localhost|127\.[\d.]+|\[::1\])([:/]|$)"
 )
 _SECRET_HEADER = re.compile("auth|token|key|secret|password|cookie", re.IGNORECASE)
+_Locate = Callable[[Diagnostic], tuple[str, int]]
 
 
-def validate(
-    state: ProjectState, path: Path, *, strict: bool
-) -> tuple[Report, Callable[[Diagnostic], tuple[str, int]]]:
+def validate(state: ProjectState, path: Path, *, strict: bool) -> tuple[Report, _Locate]:
     """Check the plugin or marketplace at `path`, as its users' installs would read it.
 
     Returns the report, and a function that gives each problem's file and line.
@@ -112,30 +111,28 @@ def validate(
             "changes since each release's tag, because this clone is shallow; "
             "run `git fetch --unshallow --tags`"
         )
-    return report, _Places(folder, subjects).of
+    return report, _locator(folder, subjects)
 
 
-class _Places:
-    """Finds the file and line that an author should edit for a problem."""
+def _locator(folder: AuthorFolder, subjects: Iterable[Subject]) -> _Locate:
+    """Return a function that gives the file and line that an author should edit for a problem."""
+    roots = {each.name: folder.root / each.path for each in subjects}
+    lines = (read_if_present(folder.root / CATALOG_PATH) or b"").split(b"\n")
+    entries = {
+        name.decode(errors="replace"): number
+        for number, line in enumerate(lines, 1)
+        for name in re.findall(rb'"name"\s*:\s*"([^"]*)"', line)
+    }
 
-    def __init__(self, folder: AuthorFolder, subjects: Iterable[Subject]) -> None:
-        self._folder = folder
-        self._roots = {each.name: folder.root / each.path for each in subjects}
-        lines = (read_if_present(folder.root / CATALOG_PATH) or b"").split(b"\n")
-        self._entries = {
-            name.decode(errors="replace"): number
-            for number, line in enumerate(lines, 1)
-            for name in re.findall(rb'"name"\s*:\s*"([^"]*)"', line)
-        }
-
-    def of(self, problem: Diagnostic) -> tuple[str, int]:
+    def locate(problem: Diagnostic) -> tuple[str, int]:
         """Return the problem's own file, or else its plugin's manifest, or else its entry."""
-        folder, name = self._folder, problem.subject or ""
-        file = self._roots.get(name, folder.root) / (problem.path or MANIFEST_PATH)
+        name = problem.subject or ""
+        file = roots.get(name, folder.root) / (problem.path or MANIFEST_PATH)
         if folder.catalog and (problem.code in _OF_THE_CATALOG or not file.is_file()):
-            line = self._entries.get(name, 1)
-            return _from_the_top(folder.root / CATALOG_PATH, folder.checkout), line
+            return _from_the_top(folder.root / CATALOG_PATH, folder.checkout), entries.get(name, 1)
         return _from_the_top(file, folder.checkout), 1
+
+    return locate
 
 
 def _from_the_top(file: Path, checkout: Checkout | None) -> str:

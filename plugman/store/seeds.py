@@ -136,16 +136,6 @@ class Seed:
             readings: list[Tree] = [plain] if len(plain) == len(tree) else [plain, tree]
             yield SeedHit(folder, readings, _is_named_for(locked, folder))
 
-    def artifact(self, artifact: Artifact) -> Path | None:
-        path, integrity = self.folder / artifact_path(artifact), artifact.integrity
-        if not integrity or not os.path.isfile(path):
-            return None
-        with suppress(OSError):
-            if integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:
-                return path
-        self._reporter.warn(f"passed over `{path}`: it is damaged")
-        return None
-
     @cached_property
     def _index(self) -> SeedIndex | None:
         try:
@@ -169,8 +159,16 @@ def configured_seeds(reporter: Reporter) -> list[Seed]:
 
 
 def seeded_artifact(artifact: Artifact, reporter: Reporter) -> Path | None:
-    seeds = configured_seeds(reporter) if artifact.integrity else []
-    return next(filter(None, (seed.artifact(artifact) for seed in seeds)), None)
+    """Return a package's file from the first seed that has it undamaged."""
+    if not (integrity := artifact.integrity):
+        return None
+    for seed in configured_seeds(reporter):
+        if os.path.isfile(path := seed.folder / artifact_path(artifact)):
+            with suppress(OSError):
+                if integrity_of(read_chunks(path), algorithm_of(integrity)) == integrity:
+                    return path
+            reporter.warn(f"passed over `{path}`: it is damaged")
+    return None
 
 
 def files_of(tree: Tree) -> Records:
