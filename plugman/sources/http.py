@@ -12,6 +12,7 @@ import codecs
 import json
 import os
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 _LONGEST_PAUSE = 60
 _REDIRECTS = (301, 302, 303, 307, 308)
-_RETRYABLE = (408, 429, 500, 502, 503, 504)
 
 
 class HttpRefused(Unreachable):
@@ -83,14 +83,6 @@ class Validators(NamedTuple):
     modified: str | None = None
 
 
-class _Retryable(Exception):
-    """An attempt failed in a way that is worth a retry, after at least `pause` seconds."""
-
-    def __init__(self, failure: Unreachable, pause: float = 0) -> None:
-        self.failure = failure
-        self.pause = pause
-
-
 class HttpClient:
     """Downloads with retries and checked redirects. Several threads may share one."""
 
@@ -114,16 +106,18 @@ class HttpClient:
         """
         if self._options.offline:
             raise Offline(f"{request} has to be fetched, and plugman is offline", "go online once")
+        from plugman.sources.http_transport import Retryable
+
         pauses = list(RETRY_DELAYS)
         try:
             with self._options.reporter.activity(f"Fetching {request}"):
                 while True:
                     try:
                         return self._attempt(request, target, known or Validators())
-                    except _Retryable as retry:
+                    except Retryable as retry:
                         if not pauses or retry.pause > _LONGEST_PAUSE:
-                            raise retry.failure from None
-                        self._options.reporter.detail(f"{request}: {retry.failure}; trying again")
+                            raise
+                        self._options.reporter.detail(f"{request}: {retry}; trying again")
                         time.sleep(max(pauses.pop(0), retry.pause))
         except PlugmanError as error:
             target.unlink(missing_ok=True)
@@ -131,8 +125,6 @@ class HttpClient:
 
     def _attempt(self, request: HttpRequest, target: Path, known: Validators) -> Validators | None:
         """Try a download once, following its redirects."""
-        from plugman.sources.http_transport import Dropped
-
         url = _checked(request.url, "its URL")
         private = _private_headers(request)
         conditions = {"If-None-Match": known.etag, "If-Modified-Since": known.modified}
@@ -142,19 +134,16 @@ class HttpClient:
             public["Accept-Encoding"] = "identity"
         for hop in range(limits.REDIRECTS + 1):
             label = f"{request} (redirect {hop})" if hop else str(request)
-            try:
-                with self._send(url, public | private, request.json, label) as response:
-                    if response.status_code == 304 and any(known):
-                        return None
-                    location = response.headers.get("Location")
-                    if response.status_code not in _REDIRECTS or not location:
-                        _check_status(response, had_credentials=bool(private))
-                        if is_gzip:
-                            response.raw.headers.discard("Content-Encoding")
-                        return _save(response, target, request.limit)
-                    following = _checked(urljoin(url, location), "the URL that it redirects to")
-            except Dropped as error:
-                raise _Retryable(error) from None
+            with self._send(url, public | private, request.json, label) as response:
+                if response.status_code == 304 and any(known):
+                    return None
+                location = response.headers.get("Location")
+                if response.status_code not in _REDIRECTS or not location:
+                    _check_status(response, had_credentials=bool(private))
+                    if is_gzip:
+                        response.raw.headers.discard("Content-Encoding")
+                    return _save(response, target, request.limit)
+                following = _checked(urljoin(url, location), "the URL that it redirects to")
             if url.startswith("https:") and not following.startswith("https:"):
                 raise Invalid("it redirects from `https` to `http`")
             if urls.origin_of(following) != urls.origin_of(url):
@@ -167,7 +156,7 @@ class HttpClient:
         self, url: str, headers: Mapping[str, str], json: bytes | None, label: str
     ) -> Iterator["Response"]:
         """Send one request on an idle transport, since each makes one TLS handshake at a time."""
-        from plugman.sources.http_transport import Transport
+        from plugman.sources.http_transport import Transport, raise_if_busy
         from plugman.sources.tls import tls_context
 
         try:
@@ -178,6 +167,7 @@ class HttpClient:
         try:
             with transport.ask(url, headers, json) as response:
                 status = str(response.status_code)
+                raise_if_busy(response)
                 yield response
         finally:
             self._idle.append(transport)
@@ -186,8 +176,6 @@ class HttpClient:
 
 
 def check_zip(body: Path) -> None:
-    import zipfile
-
     # One that starts like a zip file is a damaged one, which its reader reports.
     if not _first_bytes(body).startswith(b"PK") and not zipfile.is_zipfile(body):
         raise Invalid("it is not a zip file")
@@ -236,8 +224,6 @@ def _private_headers(request: HttpRequest) -> dict[str, str]:
 def _check_status(response: "Response", had_credentials: bool) -> None:
     status = response.status_code
     answer = f"the server answered {status}"
-    if status in _RETRYABLE:
-        raise _Retryable(Unreachable(answer, "try again later"), _retry_after(response))
     if status in (401, 403):
         verb = "refused the" if had_credentials else "wants"
         raise HttpRefused(f"{answer}: it {verb} credentials")
@@ -245,15 +231,6 @@ def _check_status(response: "Response", had_credentials: bool) -> None:
         raise Gone(f"{answer}: it has no such file")
     if status != 200:
         raise Unreachable(answer)
-
-
-def _retry_after(response: "Response") -> float:
-    from urllib3.exceptions import InvalidHeader
-    from urllib3.util import Retry
-
-    with suppress(InvalidHeader):
-        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-    return 0
 
 
 def _save(response: "Response", target: Path, limit: int) -> Validators:
@@ -296,9 +273,9 @@ class HttpCache:
 
     def __init__(self, options: FetchOptions, name: str) -> None:
         self._options = options
-        self._area = options.home.downloads
+        self._staging = options.home.downloads / STAGING
         hold_shared_lock(options.home, options.reporter)
-        self._folder = self._area / fingerprint(name, 32)
+        self._folder = options.home.downloads / fingerprint(name, 32)
         self._record = self._folder / "latest.json"
 
     def latest(self, web: HttpClient, request: HttpRequest) -> Body:
@@ -310,15 +287,14 @@ class HttpCache:
                 last, known = Body(path, integrity), Validators(*validators)
         if last and self._options.offline:
             return last
-        with staging(self._area / STAGING) as staged:
+        with staging(self._staging) as staged:
             fresh = web.download(request, staged / "body", known)
             if fresh is None:
                 assert last
                 return last
             _check_kind(request, staged / "body")
-            integrity = integrity_of(read_chunks(staged / "body"), "sha256")
-            body = Body(self._store(staged / "body", integrity), integrity)
-        write_file(self._record, json.dumps([integrity, *fresh]).encode())
+            body = self._store(staged / "body")
+        write_file(self._record, json.dumps([body.integrity, *fresh]).encode())
         return body
 
     def exact(self, integrity: str, locate: Callable[[], tuple[HttpClient, HttpRequest]]) -> Path:
@@ -326,20 +302,19 @@ class HttpCache:
         if path := self.find(integrity):
             return path
         web, request = locate()
-        with staging(self._area / STAGING) as staged:
+        with staging(self._staging) as staged:
             web.download(request, staged / "body")
             found = integrity_of(read_chunks(staged / "body"), algorithm_of(integrity))
             if found != integrity:
                 _check_kind(request, staged / "body")
                 raise Changed(f"{request} has the wrong checksum: {found}, not {integrity}")
-            return self._store(staged / "body", integrity)
+            return self._store(staged / "body", integrity).path
 
-    def put(self, write: Callable[[Path], None]) -> Body:
+    def put(self, write: Callable[[Path], object]) -> Body:
         """Keep a file that is made on this machine."""
-        with staging(self._area / STAGING) as staged:
+        with staging(self._staging) as staged:
             write(staged / "body")
-            integrity = integrity_of(read_chunks(staged / "body"), "sha256")
-            return Body(self._store(staged / "body", integrity), integrity)
+            return self._store(staged / "body")
 
     def find(self, integrity: str) -> Path | None:
         """Return the cached file with this hash, if it is there and intact."""
@@ -354,10 +329,11 @@ class HttpCache:
             with suppress(OSError):
                 path.unlink()
 
-    def _store(self, staged: Path, integrity: str) -> Path:
+    def _store(self, staged: Path, integrity: str | None = None) -> Body:
+        integrity = integrity or integrity_of(read_chunks(staged), "sha256")
         self._folder.mkdir(parents=True, exist_ok=True)
         rename(staged, self._path(integrity))
-        return self._path(integrity)
+        return Body(self._path(integrity), integrity)
 
     def _path(self, integrity: str) -> Path:
         return self._folder / fingerprint(integrity, 32)

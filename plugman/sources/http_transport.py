@@ -5,7 +5,7 @@ import io
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -19,9 +19,23 @@ from plugman.sources.base import TIMEOUT_HINT, StallDetector, TooSlow, timeout_s
 from plugman.store.home import OWN_AUTHORITY
 from plugman.system.errors import Invalid, Unreachable, causes_of
 
+_RETRYABLE = (408, 429, 500, 502, 503, 504)
 
-class Dropped(Unreachable):
-    """The connection failed in a way that is worth a retry."""
+
+class Retryable(Unreachable):
+    """A request failed in a way that is worth a retry, after at least `pause` seconds."""
+
+    pause: float = 0
+
+
+def raise_if_busy(response: requests.Response) -> None:
+    """Raise `Retryable` if the status says that a later request may succeed."""
+    if response.status_code in _RETRYABLE:
+        error = Retryable(f"the server answered {response.status_code}", "try again later")
+        with suppress(urllib3.exceptions.InvalidHeader):
+            after = response.headers.get("Retry-After", "0")
+            error.pause = urllib3.Retry().parse_retry_after(after)
+        raise error
 
 
 class _WatchedReader(io.RawIOBase):
@@ -109,7 +123,7 @@ class Transport(HTTPAdapter):
         return {**requests.utils.get_environ_proxies(url), **self._proxies}
 
     def _explained(self, error: requests.RequestException) -> Unreachable:
-        """Turn an error of `requests` into one of ours, which is `Dropped` if a retry may help."""
+        """Turn an error of `requests` into one of ours: `Retryable` if a retry may help."""
         causes = list(causes_of(error))
         if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
             return Unreachable(
@@ -119,13 +133,15 @@ class Transport(HTTPAdapter):
         if slow := next((each for each in causes if isinstance(each, TooSlow)), None):
             return Unreachable(str(slow), TIMEOUT_HINT)
         if isinstance(error, requests.exceptions.ProxyError):
-            return Dropped("the proxy did not connect to it", "check `HTTPS_PROXY` and `NO_PROXY`")
+            return Retryable(
+                "the proxy did not connect to it", "check `HTTPS_PROXY` and `NO_PROXY`"
+            )
         if any(
             isinstance(each, TimeoutError | urllib3.exceptions.ReadTimeoutError) for each in causes
         ):
             return Unreachable(f"it was silent for {self._timeout:g} seconds", TIMEOUT_HINT)
         if isinstance(error, requests.exceptions.SSLError):
-            return Dropped("the TLS handshake failed", "check the URL")
+            return Retryable("the TLS handshake failed", "check the URL")
         reasons = [each.strerror for each in causes if isinstance(each, OSError) and each.strerror]
         reason = reasons[-1].lower() if reasons else "the connection broke"
-        return Dropped(reason, "check the URL and your network")
+        return Retryable(reason, "check the URL and your network")
