@@ -92,13 +92,13 @@ def plugin_in_zip(archive: Path) -> Folder:
     is_bare = any(
         name in _PARTS or (name.endswith("-plugin") and name[0] == ".") for name in everything
     )
-    return everything if is_bare else sole_folder(everything) or everything
+    return everything if is_bare else unwrapped(everything)
 
 
-def sole_folder(root: Folder) -> Folder | None:
-    """Return the one folder that holds everything, if there is one."""
+def unwrapped(root: Folder) -> Folder:
+    """Return the one folder that holds everything, or else `root` itself."""
     nodes = [node for name, node in root.items() if name != ".DS_Store"]
-    return nodes[0] if len(nodes) == 1 and not isinstance(nodes[0], File) else None
+    return nodes[0] if len(nodes) == 1 and not isinstance(nodes[0], File) else root
 
 
 def _plugin_path(name: str) -> str:

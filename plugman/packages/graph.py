@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,21 +13,17 @@ from plugman.packages.launched import InstalledPackage
 from plugman.packages.node import named_packages
 from plugman.plugin.components import BUN_BINARY, BUN_TEXT, MODULES, lockfile_of
 from plugman.plugin.launchers import requests_in
-from plugman.plugin.node_lock import read_node_lock
+from plugman.plugin.node_lock import Needs, Place, edges, needs_of, package_json, read_node_lock
 from plugman.project.launched import LockedPackage
 from plugman.project.lock import LockedPlugin
 from plugman.sources.fetch import Fetcher
-from plugman.system.documents import Json, as_list, as_object, parse_json_object
+from plugman.system.documents import Json, as_list, as_object
 from plugman.system.errors import Invalid, PlugmanError
 
 _NAME = r"(?:@[^/]+/)?[^/]+"
 _PACKAGE_JSON = re.compile(rf"((?:{MODULES}/{_NAME}/)+)package\.json")
 _METADATA = re.compile(r"[^.]*(?:\.[0-9]+t?)?/site-packages/([^/-]+)-[^/]+\.dist-info/METADATA")
 _REQUIRES = re.compile(r"^Requires-Dist: *([\w.-]+) *(?:\[(.*?)\])?(.*)", re.MULTILINE)
-_NEEDED = ("dependencies", "optionalDependencies", "peerDependencies")
-
-_Place = tuple[str, ...]
-"""The packages in whose `node_modules` one lies, and then its own name."""
 
 
 class UsedPackage(NamedTuple):
@@ -43,7 +39,7 @@ class UsedPackage(NamedTuple):
 
 class _Node(NamedTuple):
     artifact: Artifact
-    needs: Iterable[str]
+    needs: Needs
 
 
 class Inventory(NamedTuple):
@@ -83,15 +79,15 @@ def launched_packages(locked: LockedPackage, server: str, installed: Tree) -> li
     # A lock from plugman 0.2 does not list bundled packages, so they are also read from the files.
     nodes = dict(_in_npm({"packages": _shipped(installed) if locked.node_packages else {}}))
     for package in (*locked.bundled_packages, *locked.node_packages):
-        declared = _json(installed, f"{package.folder}/package.json")
-        nodes[package.place] = _Node(package.artifact, _needs(declared))
+        declared = package_json(installed, f"{package.folder}/package.json")
+        nodes[package.place] = _Node(package.artifact, needs_of(declared))
     requires = _python_needs(locked, installed) if locked.distributions else {}
     for number, (name, version, *_) in enumerate(locked.distributions):
         artifact = Artifact("pypi", name, version, None, None if number else locked.git_url)
         # Another platform may have another version of it.
         place = (name,) if (name,) not in nodes else (name, version)
         nodes[place] = _Node(artifact, requires.get(name, ()))
-    roots = [locked.first.name, *locked.request.wanted]
+    roots = [(locked.first.name, locked.first.version), *locked.request.wanted.items()]
     return _walk(nodes, roots, server)
 
 
@@ -99,41 +95,32 @@ def own_packages(published: Tree) -> list[UsedPackage]:
     """Return the packages that a plugin locks, or else ships. Raises `LockfileError`."""
     root = nest(published)
     if lockfile := lockfile_of(root):
-        document = read_node_lock(root, lockfile, str).redirected
+        document = read_node_lock(root, lockfile, str)
         nodes = dict(_in_bun(document) if lockfile == BUN_TEXT else _in_npm(document))
     else:
         nodes = dict(_in_npm({"packages": _shipped(published)}))
-    declared = _json(published, "package.json")
-    return _walk(nodes, [*_needs(declared), *as_object(declared.get("devDependencies"))], None)
+    declared = package_json(published)
+    roots = [*needs_of(declared), *as_object(declared.get("devDependencies")).items()]
+    return _walk(nodes, roots, None)
 
 
 def _shipped(tree: Tree) -> Json:
     """Return the `package.json` of each folder in a `node_modules`."""
     found = filter(None, map(_PACKAGE_JSON.fullmatch, tree))
-    return {each[1].rstrip("/"): _json(tree, each[0]) for each in found}
+    return {each[1].rstrip("/"): package_json(tree, each[0]) for each in found}
 
 
-def _walk(
-    nodes: Mapping[_Place, _Node], roots: Iterable[str], server: str | None
-) -> list[UsedPackage]:
+def _walk(nodes: Mapping[Place, _Node], roots: Needs, server: str | None) -> list[UsedPackage]:
     """Find the shortest chain to each package, looking names up as Node does."""
-
-    def found(place: _Place, names: Iterable[str]) -> Iterator[_Place]:
-        for name in names:
-            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
-            yield from [each for each in nearest if each in nodes][:1]
-
-    chains = dict.fromkeys(found((), roots), tuple[Artifact, ...]())
+    chains: dict[Place, tuple[Artifact, ...]] = {}
     needs = defaultdict[Artifact, set[Artifact]](set)
-    queue = list(chains)
-    for place in queue:
-        artifact = nodes[place].artifact
-        for each in found(place, nodes[place].needs):
-            needs[artifact].add(nodes[each].artifact)
-            if each not in chains:
-                chains[each] = (*chains[place], artifact)
-                queue.append(each)
-    top = (nodes[queue[0]].artifact,) if server else ()
+    declared = {place: node.needs for place, node in nodes.items()}
+    for asker, _, _, found in edges({**declared, (): roots}):
+        if asker:
+            needs[nodes[asker].artifact].add(nodes[found].artifact)
+        if found not in chains:
+            chains[found] = (*chains[asker], nodes[asker].artifact) if asker else ()
+    top = (nodes[next(iter(chains))].artifact,) if server else ()
     unexplained = dict.fromkeys((place for place in nodes if place not in chains), top)
     for artifact in top:
         needs[artifact].update(nodes[place].artifact for place in unexplained)
@@ -145,32 +132,32 @@ def _walk(
     return sorted(used.values(), key=lambda each: each.artifact[1:3])
 
 
-def _in_npm(document: Json, parent: _Place = ()) -> Iterator[tuple[_Place, _Node]]:
+def _in_npm(document: Json, parent: Place = ()) -> Iterator[tuple[Place, _Node]]:
     for path, value in as_object(document.get("packages")).items():
         # A workspace's own packages are filed under its folder.
         folder, *names = f"/{path}".split(f"/{MODULES}/")
         if names and (entry := as_object(value)).get("version"):
             name = entry.get("name", names[-1])
             artifact = _artifact(name, entry["version"], entry.get("integrity"))
-            yield (*filter(None, [folder]), *names), _Node(artifact, _needs(entry))
+            yield (*filter(None, [folder]), *names), _Node(artifact, needs_of(entry))
     # The first format.
     for key, value in as_object(document.get("dependencies")).items():
         entry, place = as_object(value), (*parent, key)
         name, _, version = str(entry.get("version")).removeprefix("npm:").rpartition("@")
         artifact = _artifact(name or key, version, entry.get("integrity"))
-        yield place, _Node(artifact, as_object(entry.get("requires")))
+        yield place, _Node(artifact, as_object(entry.get("requires")).items())
         yield from _in_npm(entry, place)
 
 
-def _in_bun(document: Json) -> Iterator[tuple[_Place, _Node]]:
+def _in_bun(document: Json) -> Iterator[tuple[Place, _Node]]:
     for path, value in as_object(document.get("packages")).items():
         if len(row := as_list(value)) == 4:
             name, _, version = str(row[0]).rpartition("@")
-            node = _Node(_artifact(name, version, row[3]), _needs(as_object(row[2])))
+            node = _Node(_artifact(name, version, row[3]), needs_of(as_object(row[2])))
             yield tuple(re.findall(_NAME, path)), node
 
 
-def _python_needs(locked: LockedPackage, installed: Tree) -> dict[str, list[str]]:
+def _python_needs(locked: LockedPackage, installed: Tree) -> dict[str, Needs]:
     """Return what each installed distribution requires, with the extras that are asked of it."""
     normal = locked.request.normal
     texts = {
@@ -186,12 +173,12 @@ def _python_needs(locked: LockedPackage, installed: Tree) -> dict[str, list[str]
         for extra in extras.split(",")
     }
 
-    def applies(owner: str, marker: str) -> bool:
-        extras = re.findall(r"""extra *== *["'](.*?)["']""", marker)
+    def applies(owner: str, spec: str) -> bool:
+        extras = re.findall(r"""extra *== *["'](.*?)["']""", spec)
         return not extras or any((owner, normal(each)) in asked for each in extras)
 
     return {
-        owner: [normal(name) for name, _, marker in listed if applies(owner, marker)]
+        owner: [(normal(name), spec) for name, _, spec in listed if applies(owner, spec)]
         for owner, listed in requires.items()
     }
 
@@ -201,13 +188,3 @@ def _artifact(name: object, version: object, integrity: object) -> Artifact:
         if integrity:
             return Artifact("npm", str(name), str(version), strongest(str(integrity)))
     return Artifact("npm", str(name), str(version), None)
-
-
-def _needs(declared: Json) -> list[str]:
-    return [name for key in _NEEDED for name in as_object(declared.get(key))]
-
-
-def _json(tree: Tree, path: str) -> Json:
-    with suppress(Invalid, KeyError):
-        return parse_json_object(tree[path].read(), path)
-    return {}

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from plugman.model.digest import Artifact, records_from_json, records_of, short
@@ -55,7 +55,13 @@ from plugman.system.files import (
     staging,
     write_file,
 )
-from plugman.system.programs import find_program, output_of, run_captured, safe_environment
+from plugman.system.programs import (
+    find_program,
+    output_of,
+    require_program,
+    run_captured,
+    safe_environment,
+)
 from plugman.system.snapshot import watch_program
 
 _ASK_NODE = """
@@ -94,49 +100,6 @@ class _Unavailable(PlugmanError):
     """The package manager or the registry is not to be had, so a later `sync` may succeed."""
 
 
-class PluginFiles(NamedTuple):
-    files: VerifiedTree
-    modules: VerifiedTree | None
-    """None if they could not be installed."""
-
-
-class NodeCache:
-    """Plugins' installed Node packages, which all projects share."""
-
-    def __init__(self, home: Home, reporter: Reporter) -> None:
-        self._home = home
-        self._reporter = reporter
-        self._area = home.modules
-        self.staging_area = self._area / STAGING
-
-    def folder(self, locked: LockedPlugin) -> Path:
-        return self._area / f"{short(locked.digest)}-{platform_name()}"
-
-    def get(self, locked: LockedPlugin) -> VerifiedTree | None:
-        """Return a plugin's packages, or None if they are absent or damaged."""
-        try:
-            records = records_from_json(json.loads(self._listing_file(locked).read_bytes()))
-            tree = read_as_written(self.folder(locked), records, self.staging_area)
-            return VerifiedTree(tree, records) if records_of(tree) == records else None
-        except (OSError, ValueError, TypeError, AttributeError):
-            return None
-
-    def put(self, locked: LockedPlugin, tree: Tree) -> VerifiedTree:
-        require_storable(self.folder(locked), tree)
-        with staging(self.staging_area) as staged:
-            records = write_installed(tree, staged)
-            with file_lock(self._home, "cache", "the cache", self._reporter):
-                # Another process may have got there first, and be reading its copy.
-                if found := self.get(locked):
-                    return found
-                self._listing_file(locked).write_text(json.dumps(records))
-                publish(staged, self.folder(locked))
-        return VerifiedTree(written_tree(self.folder(locked), records), records)
-
-    def _listing_file(self, locked: LockedPlugin) -> Path:
-        return self._area / f"{self.folder(locked).name}.listing"
-
-
 def platform_name() -> str:
     """Return this machine's system, processor and any other C library than glibc."""
     import platform
@@ -159,15 +122,13 @@ def node_platform() -> dict[str, str]:
 
 
 def fetch_with_node_packages(
-    fetcher: Fetcher,
-    entries: Sequence[LockedPlugin],
-    tolerate: tuple[type[PlugmanError], ...] = (LockfileError, _Unavailable),
-) -> dict[PluginId, PluginFiles]:
-    """Fetch plugins with their Node packages. A failure in `tolerate` costs only the packages."""
+    fetcher: Fetcher, entries: Sequence[LockedPlugin], tolerate: tuple[type[PlugmanError], ...]
+) -> dict[PluginId, tuple[VerifiedTree, VerifiedTree | None]]:
+    """Return each plugin's files and Node packages, which are None after a tolerated failure."""
     with Missing() as missing:
         found = fetcher.fetch_available(entries, missing)
         modules = node_packages_of(fetcher, entries, found, missing, tolerate)
-    return {id: PluginFiles(files, modules[id]) for id, files in found.items()}
+    return {id: (files, modules[id]) for id, files in found.items()}
 
 
 def node_packages_of(
@@ -200,18 +161,6 @@ def warn_of_missing_packages(reporter: Reporter, locked: LockedPlugin, reason: l
     reporter.warn(f"{locked} lacks its Node packages: {reason[0]}", *reason[1:])
 
 
-def save_failure(home: Home, locked: LockedPlugin, manager: str, reason: list[str]) -> None:
-    with suppress(OSError):
-        write_file(
-            _failure_file(home, locked),
-            json.dumps([manager, find_program(manager), reason]).encode(),
-        )
-
-
-def forget_failure(home: Home, locked: LockedPlugin) -> None:
-    write_file(_failure_file(home, locked), None)
-
-
 def standing_failure(home: Home, locked: LockedPlugin) -> list[str] | None:
     """Return the last failure and its hints, unless another package manager is on `PATH` now."""
     with suppress(OSError, ValueError, TypeError):
@@ -232,24 +181,26 @@ def _report(fetcher: Fetcher, locked: LockedPlugin, tree: Tree, error: PlugmanEr
     else:
         hints = (*error.hints, "then run `plugman sync`")
     warn_of_missing_packages(fetcher.reporter, locked, [cause, *hints])
-    if lockfile := lockfile_of(nest(tree)):
-        manager = manager_of(lockfile)
-        # Details are the manager's own complaint, which may be of a full disk.
-        if find_program(manager) is None or (
-            isinstance(error, LockfileError) and not error.details
-        ):
-            save_failure(fetcher.home, locked, manager, [cause, *hints])
+    if (lockfile := lockfile_of(nest(tree))) is None:
+        return
+    manager = manager_of(lockfile)
+    program = find_program(manager)
+    # Details are the manager's own complaint, which may be of a full disk.
+    if program is None or (isinstance(error, LockfileError) and not error.details):
+        failure = json.dumps([manager, program, [cause, *hints]])
+        with suppress(OSError):
+            write_file(_failure_file(fetcher.home, locked), failure.encode())
 
 
-def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> VerifiedTree | None:
+def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> VerifiedTree:
     """Return the files to add to the plugin, installing them if the cache lacks them."""
     root = nest(published)
     if (lockfile := lockfile_of(root)) is None:
         require_lockfile(root)
         return VerifiedTree({}, {})
-    cache = NodeCache(fetcher.home, fetcher.reporter)
-    forget_failure(fetcher.home, locked)
-    if cached := cache.get(locked):
+    folder = fetcher.home.modules / f"{short(locked.digest)}-{platform_name()}"
+    write_file(_failure_file(fetcher.home, locked), None)
+    if cached := _cached(folder):
         return cached
     manager = manager_of(lockfile)
     if find_program(manager) is None:
@@ -259,9 +210,9 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
 
     activity = fetcher.reporter.activity(f"Installing the Node packages of {locked}")
     try:
-        with activity, staging(cache.staging_area) as scratch:
+        with activity, staging(fetcher.home.modules / STAGING) as scratch:
             installed = _lay_out(published, lockfile, fetcher.artifact, scratch)
-            return cache.put(locked, installed)
+            return _add_to_cache(fetcher, folder, installed)
     except (Changed, Damaged, Offline, NotMirrored):
         # A wrong hash is refused, and so is a cache, seed or mirror that was meant to be complete.
         raise
@@ -269,14 +220,36 @@ def _node_modules(fetcher: Fetcher, locked: LockedPlugin, published: Tree) -> Ve
         raise _Unavailable(error.message, *error.hints) from None
 
 
+def _cached(folder: Path) -> VerifiedTree | None:
+    """Return the packages in a folder of the cache, or None if they are absent or damaged."""
+    try:
+        records = records_from_json(json.loads(Path(f"{folder}.listing").read_bytes()))
+        tree = read_as_written(folder, records, folder.parent / STAGING)
+        return VerifiedTree(tree, records) if records_of(tree) == records else None
+    except (OSError, ValueError, TypeError, AttributeError):
+        return None
+
+
+def _add_to_cache(fetcher: Fetcher, folder: Path, tree: Tree) -> VerifiedTree:
+    require_storable(folder, tree)
+    with staging(folder.parent / STAGING) as staged:
+        records = write_installed(tree, staged)
+        with file_lock(fetcher.home, "cache", "the cache", fetcher.reporter):
+            # Another process may have got there first, and be reading its copy.
+            if found := _cached(folder):
+                return found
+            Path(f"{folder}.listing").write_text(json.dumps(records))
+            publish(staged, folder)
+    return VerifiedTree(written_tree(folder, records), records)
+
+
 def named_packages(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
-    """Return the packages that a plugin's lockfile names."""
-    root = nest(tree)
-    return _asked_by_bun(fetcher, tree) if lockfile_of(root) == BUN_BINARY else node_packages(root)
+    """Return the packages that a plugin's lockfile names.
 
-
-def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
-    """Return the packages that bun asks for on this platform, since only it reads `bun.lockb`."""
+    Only bun can read a `bun.lockb`, so for that they are the ones it asks for on this platform.
+    """
+    if lockfile_of(root := nest(tree)) != BUN_BINARY:
+        return node_packages(root)
     if find_program("bun") is None:
         raise PlugmanError(
             f"its `{BUN_BINARY}` can only be read with `bun`, which is not installed"
@@ -288,7 +261,7 @@ def _asked_by_bun(fetcher: Fetcher, tree: Tree) -> list[Artifact]:
         return fetcher.artifact(package)
 
     hold_shared_lock(fetcher.home, fetcher.reporter)
-    with staging(NodeCache(fetcher.home, fetcher.reporter).staging_area) as scratch:
+    with staging(fetcher.home.modules / STAGING) as scratch:
         _lay_out(tree, BUN_BINARY, tarball, scratch)
     return asked
 
@@ -377,14 +350,14 @@ class LocalRegistry:
 
     def _packument(self, url: str) -> Json | None:
         """Return a package's versions, which npm asks for to fill in its first lockfile format."""
-        from plugman.model.archives import read_tar, sole_folder
+        from plugman.model.archives import read_tar, unwrapped
 
         versions = {}
         for tarball, package in self.packages.items():
             if url == f"{self.registry}{package.name}":
-                file = find_file(
-                    sole_folder(read_tar(self._checked(package))) or {}, "package.json"
-                )
+                archive = read_tar(self._checked(package))
+                folder = unwrapped(archive)
+                file = None if folder is archive else find_file(folder, "package.json")
                 declared = parse_json_object(file.read(), "package.json") if file else {}
                 versions[package.version] = declared | {"dist": {"tarball": tarball}}
         name = url.removeprefix(self.registry)
@@ -414,7 +387,7 @@ def _lay_out(
                 raise LockfileError(error.message, *error.hints) from None
             _run(lockfile, _TO_TEXT.split(), folder, local)
             lockfile, tree = BUN_TEXT, dict(read_tree(folder))
-        redirected = read_node_lock(nest(tree), lockfile, local.add).redirected
+        redirected = read_node_lock(nest(tree), lockfile, local.add)
         (folder / lockfile).unlink()
         (folder / lockfile).write_text(json.dumps(redirected))
         npmrc = find_file(nest(plugin), ".npmrc") if manager == "npm" else None
@@ -444,10 +417,8 @@ def _checked(path: str, file: File) -> File:
 
 def _run(lockfile: str, arguments: list[str], folder: Path, local: LocalRegistry) -> None:
     manager = manager_of(lockfile)
-    if (program := find_program(manager)) is None:
-        raise PlugmanError(f"`{manager}` was not found", "install it and put it on `PATH`")
-    environment = _environment(folder.parent, local)
-    done = run_captured([program, *arguments], folder, _LONGEST_SECONDS, environment)
+    line = [require_program(manager), *arguments]
+    done = run_captured(line, folder, _LONGEST_SECONDS, _environment(folder.parent, local))
     # A manager passes over an optional package that it cannot get, and the gap would be cached.
     for failure in local.failures:
         raise failure

@@ -1,4 +1,4 @@
-"""What a plugin's npm or bun lockfile asks for.
+"""What a plugin's npm or bun lockfile asks for, and how Node packages find each other.
 
 Only packages from a registry, and folders of the plugin itself, can be named. Anything else would
 have the package manager fetch, read or run something that plugman has not checked.
@@ -6,18 +6,24 @@ have the package manager fetch, read or run something that plugman has not check
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from plugman.model import urls
 from plugman.model.digest import Artifact, strongest
 from plugman.model.ids import is_version
-from plugman.model.trees import Folder, find_file, name_some
+from plugman.model.trees import Folder, Tree, find_file, name_some
 from plugman.plugin.components import BUN_BINARY, BUN_TEXT, MODULES, lockfile_of
 from plugman.system.documents import Json, as_list, as_object, decode, parse_json_object
 from plugman.system.errors import Invalid
 
+Place = tuple[str, ...]
+"""The packages in whose `node_modules` one lies, outermost first, and then its own name."""
+Needs = Iterable[tuple[str, str]]
+"""The name and range of each package that another asks for."""
+
+_NEEDED = ("dependencies", "optionalDependencies", "peerDependencies")
 _DECLARING = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _FROM_REGISTRY = r"(npm:(@[^/:@]+/)?[^/:@]+@?)?(?!\.|.*\.(tgz|tar|gz)$)[^/\\:]*"
 _FROM_GIT = r"(github|gitlab|bitbucket):.*|git(\+ssh|\+https)?://.*|\w[\w-]*/[\w.#-]+"
@@ -34,11 +40,30 @@ class LockfileError(Invalid):
         return cls(f"its `{lockfile}` is out of date: it does not lock {names} as required")
 
 
-class NodeLock(NamedTuple):
-    packages: list[Artifact]
-    """For every platform, so an install needs only some of them."""
-    redirected: Json
-    """The lockfile, with each package at the URL that was given for it."""
+def package_json(files: Tree, path: str = "package.json") -> Json:
+    """Return a package's manifest. Like npm, it takes an unreadable one as empty."""
+    with suppress(Invalid, KeyError):
+        return parse_json_object(files[path].read(), path)
+    return {}
+
+
+def needs_of(declared: Json) -> Needs:
+    """Return what a package's manifest, or its entry in a lockfile, asks for to run."""
+    return [(n, str(s)) for key in _NEEDED for n, s in as_object(declared.get(key)).items()]
+
+
+def edges(needs: Mapping[Place, Needs]) -> Iterator[tuple[Place, str, str, Place]]:
+    """Yield who asks, for what name and range, and what Node finds, breadth first from `()`."""
+    reached: list[Place] = [()]
+    seen = set(reached)
+    for place in reached:
+        for name, spec in needs[place]:
+            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
+            if found := next((each for each in nearest if each in needs), None):
+                yield place, name, spec, found
+                if found not in seen:
+                    seen.add(found)
+                    reached.append(found)
 
 
 def require_lockfile(root: Folder) -> None:
@@ -59,17 +84,17 @@ def manager_of(lockfile: str) -> str:
 
 
 def node_packages(root: Folder) -> list[Artifact]:
-    """Every package that installing this plugin may ask for. Only bun can read a `bun.lockb`."""
-    lockfile = lockfile_of(root)
-    if lockfile is None or lockfile == BUN_BINARY:
-        return []
-    return read_node_lock(root, lockfile, str).packages
+    """List the packages that a lockfile names for any platform. Only bun reads a `bun.lockb`."""
+    packages: list[Artifact] = []
+    if (lockfile := lockfile_of(root)) and lockfile != BUN_BINARY:
+        read_node_lock(root, lockfile, packages.append)
+    return list(dict.fromkeys(packages))
 
 
-def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], str]) -> NodeLock:
-    packages: dict[Artifact, None] = {}
+def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], str | None]) -> Json:
+    """Check a lockfile, and return it with each package at the URL that `url_for` gives."""
 
-    def add(name: Any, version: Any, integrity: Any, url: Any) -> str:
+    def add(name: Any, version: Any, integrity: Any, url: Any) -> str | None:
         if not isinstance(version, str) or not is_version(version):
             raise _not_from_registry(name)
         if url and not str(url).startswith(("https://", "http://")):
@@ -81,7 +106,6 @@ def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], st
             strongest(str(integrity)) if integrity else None,
             str(url) if url else None,
         )
-        packages[package] = None
         return url_for(package)
 
     read = _read_bun if lockfile == BUN_TEXT else _read_npm
@@ -93,7 +117,7 @@ def read_node_lock(root: Folder, lockfile: str, url_for: Callable[[Artifact], st
         raise LockfileError(f"in `{lockfile}`: {error.message}", *error.hints) from None
     if lockfile != BUN_TEXT and (lacking := _unlocked(_document(root, "package.json"), document)):
         raise LockfileError.stale(lockfile, lacking)
-    return NodeLock(list(packages), document)
+    return document
 
 
 def check_package_json(root: Folder, folder: str) -> None:
@@ -122,7 +146,7 @@ def _unlocked(declared: Json, lock: Json) -> set[str]:
     return needed.difference(locked, as_object(lock.get("dependencies")), optional)
 
 
-_Add = Callable[[Any, Any, Any, Any], str]
+_Add = Callable[[Any, Any, Any, Any], str | None]
 
 
 def _read_npm(document: Json, add: _Add) -> Iterator[str]:

@@ -44,7 +44,7 @@ _ROWS = {
     rf"(?: name={_NPM_NAME}| (?:os|cpu|libc)=[\w!,-]+| script| build)*",
     "pypi": rf"""[a-z0-9][a-z0-9-]* {_VERSION}(?: ; [\w "<>=!~*().+-]+)?|  [\w.-]+ {_HASH}""",
 }
-_PLATFORM_KEYS: tuple[str, ...] = ("os", "cpu", "libc")
+PLATFORM_KEYS: tuple[str, ...] = ("os", "cpu", "libc")
 _FIELDS = {
     **dict.fromkeys(["chosen", "constraints"], dict),
     **dict.fromkeys(["python", "commit"], str),
@@ -54,7 +54,7 @@ FIRST_START = ".first-start"
 """The folder of a tree in which first_start.py works."""
 SOURCE = "sdist"
 """Stands in place of a wheel's tags for a source archive."""
-_PYTHONS = tuple(f"3.{minor}" for minor in range(9, 16))
+PYTHONS = tuple(f"3.{minor}" for minor in range(9, 16))
 
 
 class Unservable(Invalid):
@@ -115,7 +115,7 @@ class NodePackage(NamedTuple):
         path, version, integrity, *words = row.split(" ")
         place, facts = tuple(path.split(">")), dict(word.partition("=")[::2] for word in words)
         artifact = Artifact("npm", facts.get("name", place[-1]), version, integrity)
-        platforms = {k: v.split(",") for k, v in facts.items() if k in _PLATFORM_KEYS}
+        platforms = {k: v.split(",") for k, v in facts.items() if k in PLATFORM_KEYS}
         return cls(place, artifact, platforms, "script" in facts)
 
 
@@ -345,7 +345,7 @@ class LockedPackage:
     @property
     def pythons(self) -> list[str]:
         """The minor versions of Python that the tree is for."""
-        return [each for each in _PYTHONS if self.supports(each)]
+        return [each for each in PYTHONS if self.supports(each)]
 
     def supports(self, python: str) -> bool:
         return self._fits(f"{python}.99", self.python)

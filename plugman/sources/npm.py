@@ -4,18 +4,18 @@ import base64
 import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property, partial
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from plugman.model import urls
-from plugman.model.archives import read_tar, sole_folder
+from plugman.model.archives import read_tar, unwrapped
 from plugman.model.catalog import Revision
 from plugman.model.digest import Artifact, from_hex, strongest
 from plugman.model.ids import (
@@ -43,8 +43,8 @@ from plugman.sources.http import (
 )
 from plugman.system import limits
 from plugman.system.documents import Json, as_object, decode, parse_json_object
-from plugman.system.errors import Gone, Invalid, NoProgram, Offline
-from plugman.system.programs import find_program, safe_environment
+from plugman.system.errors import Gone, Invalid, NoProgram, Offline, Unreachable
+from plugman.system.programs import find_program, run_captured
 from plugman.system.text import without_logins
 from plugman.system.threads import Memo
 
@@ -239,8 +239,7 @@ class NpmBackend:
         tarball = self._registries.tarball(
             source.package, revision.release, revision.integrity, source.registry
         )
-        everything = read_tar(tarball)
-        return sole_folder(everything) or everything
+        return unwrapped(read_tar(tarball))
 
     def revisions(self, source: NpmSource, name: str, depth: SearchDepth) -> Revisions:
         found = self._eligible(source) if depth is SearchDepth.RELEASES else {}
@@ -270,8 +269,7 @@ class TarballBackend(HttpBackend):
     def root(self, source: HttpSource, revision: Revision, whole: bool) -> Folder:
         assert revision.integrity
         cache = HttpCache(self._options, source.url)
-        everything = read_tar(cache.exact(revision.integrity, partial(self._request, source)))
-        return sole_folder(everything) or everything
+        return unwrapped(read_tar(cache.exact(revision.integrity, partial(self._request, source))))
 
     def _request(self, source: HttpSource) -> tuple[HttpClient, HttpRequest]:
         url = self._options.credentials.restored(source.url)
@@ -412,22 +410,12 @@ class Npmrc:
     @cached_property
     def _default_registry(self) -> str:
         if npm := find_program("npm"):
-            with (
-                suppress(OSError, subprocess.SubprocessError),
-                tempfile.TemporaryDirectory() as cwd,
-            ):
-                # With `--global`, npm reads no project's file.
-                line = [npm, "config", "get", "registry", "--global", "--no-update-notifier"]
-                answer = subprocess.check_output(
-                    line,
-                    cwd=cwd,
-                    env=safe_environment(),
-                    stdin=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    encoding="utf-8",
-                    timeout=timeout_seconds(),
-                )
-                return answer.strip()
+            # With `--global`, npm reads no project's file.
+            line = [npm, "config", "get", "registry", "--global", "--no-update-notifier"]
+            with suppress(OSError, Unreachable), tempfile.TemporaryDirectory() as folder:
+                done = run_captured(line, folder, ceil(timeout_seconds()), too_slow=Unreachable)
+                if not done.returncode:
+                    return done.stdout.strip()
         raise NoProgram(
             "no npm registry is configured, and there is no `npm` to ask for its default",
             "install npm, or write `registry=URL` in `~/.npmrc`",

@@ -11,7 +11,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -23,7 +23,8 @@ from plugman.model.digest import Artifact, strongest
 from plugman.model.ids import is_range, is_version, parse_range, satisfies
 from plugman.model.trees import File, Tree, walk
 from plugman.plugin.launchers import PackageRequest
-from plugman.project.launched import InstallScript, LockedPackage, NodePackage
+from plugman.plugin.node_lock import Needs, Place, edges, needs_of, package_json
+from plugman.project.launched import PLATFORM_KEYS, InstallScript, LockedPackage, NodePackage
 from plugman.sources.base import FetchOptions, timeout_seconds
 from plugman.sources.npm import Npmrc
 from plugman.system import limits
@@ -36,9 +37,6 @@ from plugman.system.threads import in_parallel
 _FIRST_ANSWER_SECONDS = 10
 _LONGEST_SECONDS = 900
 _Download = Callable[[Artifact], Path]
-_Place = tuple[str, ...]
-_Needs = list[tuple[str, str]]
-_DECLARING = ("dependencies", "optionalDependencies", "peerDependencies")
 _BUNDLED = re.compile(r"(?:node_modules/(?:@[^/]+/)?[^/]+/)+")
 _ALIAS = re.compile(r"npm:(?P<name>@?[^@]+)@?(?P<range>.*)")
 # Whatever the user's configuration says, so that every machine gets the same tree.
@@ -111,9 +109,8 @@ def resolve(request: PackageRequest, options: FetchOptions, download: _Download)
     rows = (p._replace(has_script=bool(x)).row for p, x in zip(packages, found, strict=True))
     tree = LockedPackage(request, tuple(rows))
     programs = (
-        programs_in(each.artifact.name, npm_files(download(each.artifact)))
-        if not entries[each.place].get("bin")
-        else entries[each.place]["bin"]
+        entries[each.place].get("bin")
+        or programs_in(each.artifact.name, npm_files(download(each.artifact)))
         for each in packages
         if ">".join(each.place) in request.wanted
     )
@@ -132,7 +129,7 @@ def resolve(request: PackageRequest, options: FetchOptions, download: _Download)
 
 def _run_npm(
     request: PackageRequest, options: FetchOptions, overrides: Mapping[str, str]
-) -> dict[_Place, Json]:
+) -> dict[Place, Json]:
     """Return the entries of npm's lockfile that an install needs."""
     npm, npmrc = require_resolver("npm", options), Npmrc(options)
     wanted = {name: spec or "latest" for name, spec in request.wanted.items()}
@@ -163,14 +160,14 @@ def _run_npm(
     }
 
 
-def _overrides(request: PackageRequest, listed: Mapping[_Place, Json]) -> dict[str, str]:
+def _overrides(request: PackageRequest, listed: Mapping[Place, Json]) -> dict[str, str]:
     """Return npm's `overrides` that replace each version that a constraint rules out.
 
     An override ignores the ranges that dependents ask for, so each one includes those ranges.
     """
     constraints, ranges = dict(request.constraints), dict[str, set[str]]()
-    needs = {place: _declared(entry) for place, entry in listed.items()}
-    for _, name, spec, found in _edges(needs, listed):
+    needs = {place: needs_of(entry) for place, entry in listed.items()}
+    for _, name, spec, found in edges(needs):
         version = listed[found].get("version")
         if name in constraints and not satisfies(version, parse_range(constraints[name])):
             asked = ranges.setdefault(f"{name}@{version}", {constraints[name]})
@@ -194,41 +191,22 @@ def _failure(output: str) -> Invalid | Unreachable:
     return kind(f"npm could not resolve it: {shorten(summary, 200)}")
 
 
-def _package(place: _Place, entry: Json) -> NodePackage:
-    for name, spec in _declared(entry):
+def _package(place: Place, entry: Json) -> NodePackage:
+    for name, spec in needs_of(entry):
         if re.search("[:/]", alias["range"] if (alias := _ALIAS.fullmatch(spec)) else spec):
             raise Invalid(f"its dependency `{name}` comes from git, a URL or a file")
     if not entry.get("integrity"):
         raise Invalid(f"the registry gives no hash for `{place[-1]}`")
     name, integrity = entry.get("name", place[-1]), strongest(entry["integrity"])
-    keys = "os", "cpu", "libc"
-    platforms = {key: list(map(str, as_list(entry[key]))) for key in keys if entry.get(key)}
+    platforms = {
+        key: list(map(str, as_list(entry[key]))) for key in PLATFORM_KEYS if entry.get(key)
+    }
     artifact = Artifact("npm", name, entry.get("version", ""), integrity)
     return NodePackage(place, artifact, platforms)
 
 
-def _place(path: str) -> _Place:
+def _place(path: str) -> Place:
     return tuple(f"/{path}".split("/node_modules/")[1:])
-
-
-def _edges(
-    needs: Mapping[_Place, _Needs], places: Container[_Place]
-) -> Iterator[tuple[_Place, str, str, _Place]]:
-    """From the root down: who asks, for what name and range, and what Node finds for that."""
-    reached: list[_Place] = [()]
-    seen = set(reached)
-    for place in reached:
-        for name, spec in needs[place]:
-            nearest = ((*place[:n], name) for n in range(len(place), -1, -1))
-            if found := next((each for each in nearest if each in places), None):
-                yield place, name, spec, found
-                if found not in seen:
-                    seen.add(found)
-                    reached.append(found)
-
-
-def _declared(document: Json) -> _Needs:
-    return [(n, str(s)) for key in _DECLARING for n, s in as_object(document.get(key)).items()]
 
 
 def contradictions(
@@ -236,22 +214,22 @@ def contradictions(
 ) -> Iterator[str]:
     """Yield why a tree is not what the request leads to. Every tarball is fetched and hashed."""
 
-    def read(package: NodePackage) -> dict[_Place, _Needs]:
+    def read(package: NodePackage) -> dict[Place, Needs]:
         files = npm_files(download(package.artifact))
         if "npm-shrinkwrap.json" in files:
             shrinkwrapped.add(package.place)
         found = packages_in(package, files)
         misstated.extend(filter(None, [misstated_scripts(locked, found)]))
-        return {place: _declared(package_json(own)) for place, own in found.items()}
+        return {place: needs_of(package_json(own)) for place, own in found.items()}
 
     misstated: list[str] = []
-    shrinkwrapped: set[_Place] = set()
-    needs: dict[_Place, _Needs] = {(): list(request.wanted.items())}
+    shrinkwrapped: set[Place] = set()
+    needs: dict[Place, Needs] = {(): request.wanted.items()}
     for each in in_parallel(read, locked.node_packages):
         needs |= each
     packages = {each.place: each.artifact for each in locked.node_packages}
     unreached = dict(packages)
-    for place, name, spec, found in _edges(needs, needs):
+    for place, name, spec, found in edges(needs):
         unreached.pop(found, None)
         if (actual := packages.get(found)) is None:
             continue
@@ -273,16 +251,9 @@ def npm_files(tarball: Path) -> Tree:
     return {path: file for path, file in files if path and file.kind != "link"}
 
 
-def package_json(files: Tree) -> Json:
-    """Return a package's manifest. Like npm, it takes an unreadable one as empty."""
-    with suppress(Invalid, KeyError):
-        return parse_json_object(files["package.json"].read(), "package.json")
-    return {}
-
-
-def packages_in(package: NodePackage, files: Tree) -> dict[_Place, Tree]:
+def packages_in(package: NodePackage, files: Tree) -> dict[Place, Tree]:
     """Split a tarball's files between the package and those that it bundles, by their places."""
-    found: dict[_Place, dict[str, File]] = {package.place: {}}
+    found: dict[Place, dict[str, File]] = {package.place: {}}
     for path, file in files.items():
         inner = _BUNDLED.match(path)
         folder = inner[0] if inner and f"{inner[0]}package.json" in files else ""
@@ -317,7 +288,7 @@ def launched_program(locked: LockedPackage, programs: Mapping[str, str]) -> str 
     return name if name in programs else None
 
 
-def misstated_scripts(locked: LockedPackage, packages: Mapping[_Place, Tree]) -> str | None:
+def misstated_scripts(locked: LockedPackage, packages: Mapping[Place, Tree]) -> str | None:
     """Return a complaint unless the lock lists all of one tarball's scripts, or none of them."""
     places = {">".join(place) for place in packages}
     listed = {each[:3] for each in locked.scripts if each.package in places}
@@ -326,7 +297,7 @@ def misstated_scripts(locked: LockedPackage, packages: Mapping[_Place, Tree]) ->
     return None
 
 
-def _scripts_in(packages: Mapping[_Place, Tree]) -> Iterator[InstallScript]:
+def _scripts_in(packages: Mapping[Place, Tree]) -> Iterator[InstallScript]:
     """Yield the install scripts that npm would run for the packages of one tarball."""
     for number, (place, files) in enumerate(packages.items()):
         declared = package_json(files)

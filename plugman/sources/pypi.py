@@ -10,6 +10,7 @@ import json
 import math
 import os
 import re
+import shutil
 import sys
 import tempfile
 import zipfile
@@ -26,15 +27,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from plugman.model import urls
-from plugman.model.archives import read_tar, read_zip, sole_folder
+from plugman.model.archives import read_tar, read_zip, unwrapped
 from plugman.model.catalog import Revision
-from plugman.model.digest import Artifact, from_hex, integrity_of
+from plugman.model.digest import Artifact, from_hex
 from plugman.model.folders import measure, read_chunks
 from plugman.model.sources import GitSource
 from plugman.model.trees import File, Tree, extract, walk
 from plugman.plugin.launchers import GIT, PackageRequest, as_specifier
 from plugman.project.launched import (
     COMMON_PLATFORMS,
+    PYTHONS,
     SOURCE,
     Distribution,
     InstallScript,
@@ -67,7 +69,7 @@ from plugman.system.threads import Memo
 _COMPILED = ("maturin", "scikit_build", "mesonpy")
 _READ = {"dependencies", "optional-dependencies", "scripts"}
 # A tree is resolved for the oldest of these that it supports, and every later Python.
-_PYTHONS = tuple(f"3.{minor}" for minor in range(11, 16))
+_PYTHONS = PYTHONS[PYTHONS.index("3.11") :]
 _COMPILE = "pip compile requirements.in --quiet --no-header --no-python-downloads --cache-dir=cache"
 _RESOLVE = "--universal --only-binary=:all: --generate-hashes --format=pylock.toml"
 _NO_SOLUTION = 1
@@ -336,16 +338,16 @@ class PythonIndex:
         if path := cache.find(wheel.integrity):
             return path
         if git := re.fullmatch(GIT, wheel.url or ""):
-            path = self.from_git(git, git["ref"])[1].path
+            path, found = self.from_git(git, git["ref"])[1]
         elif (url := locate()).startswith("file:"):
-            path = cache.put(partial(_copy, Path(url2pathname(urlsplit(url).path)))).path
+            path, found = cache.put(partial(shutil.copyfile, url2pathname(urlsplit(url).path)))
         else:
             label = f"the Python package `{wheel}` from {urls.origin_of(url)}"
             check = check_gzip if urlsplit(url).path.endswith("gz") else check_zip
             request = HttpRequest(url, self._credentials(url), label=label, check=check)
             web = self._memo("web", partial(HttpClient, self._options))
             return cache.exact(wheel.integrity, lambda: (web, request))
-        if (found := integrity_of(read_chunks(path), "sha256")) != wheel.integrity:
+        if found != wheel.integrity:
             raise Changed(f"`{wheel}` has the wrong checksum: {found}, not {wheel.integrity}")
         return path
 
@@ -361,12 +363,12 @@ class PythonIndex:
         return HttpCache(self._options, f"pypi {name} {version}")
 
     def _locate(self, wheel: Artifact) -> str:
-        # Old ones too, since a server may ask for one.
-        specs, pythons = [f"{wheel.name}=={wheel.version}"], ("3.9", "3.10", *_PYTHONS)
+        specs = [f"{wheel.name}=={wheel.version}"]
         with self._uv() as uv:
             for words in ([], [f"--no-binary={wheel.name}"]):
                 with suppress(_Unsolved):
-                    for package in uv.solve(specs, pythons, "--no-deps", *words)[1]:
+                    # Old Pythons too, since a server may ask for one.
+                    for package in uv.solve(specs, PYTHONS, "--no-deps", *words)[1]:
                         for each in (*package.get("wheels", ()), package.get("sdist", {})):
                             if _hash(each) == wheel.integrity:
                                 return uv.url_of(each)
@@ -416,7 +418,7 @@ def build_requirements(archive: Path) -> str:
 
 def _source_files(archive: Path) -> Tree:
     root = read_zip(archive) if is_zip(archive) else read_tar(archive)
-    return dict(walk(sole_folder(root) or root))
+    return dict(walk(unwrapped(root)))
 
 
 def is_zip(archive: Path) -> bool:
@@ -587,7 +589,3 @@ def _distribution(package: Json) -> Distribution:
 def _hash(wheel: Json) -> str | None:
     digits = as_object(wheel.get("hashes")).get("sha256")
     return from_hex(digits, "sha256") if digits else None
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.write_bytes(source.read_bytes())
