@@ -30,7 +30,6 @@ Pair = tuple[int, int]
 # Each pass costs O(n log n). What is unmatched after the last is shown as replaced.
 _PASSES = 8
 
-
 MODES: dict[Kind, str] = {"file": "100644", "exec": "100755", "link": "120000"}
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
@@ -120,9 +119,9 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r".*\n|.+", text)
 
 
-def with_line_ends_of(original: str, text: str) -> str:
-    """Return `text` with CRLF if the first line of `original` has it."""
-    return text.replace("\n", "\r\n") if original.partition("\n")[0].endswith("\r") else text
+def _line_end(text: str) -> str:
+    """Return CRLF if the text's first line ends with it, and else LF."""
+    return "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
 
 
 def blob_id(file: File | None) -> str:
@@ -263,7 +262,7 @@ def _read_literal(lines: list[str], path: str | None) -> bytes:
 
 def _with_hunks(text: str, hunks: list[_Hunk], path: str | None) -> str:
     """Apply hunks to a text, or raise for the first that does not match."""
-    lines, ending = split_lines(text), with_line_ends_of(text, "\n")
+    lines, ending = split_lines(text), _line_end(text)
     plain = [line.replace("\r\n", "\n") for line in lines]
     haystack, starts = "".join(["\n", *plain]), [0, *accumulate(map(len, plain))]
     result: list[str] = []
@@ -324,7 +323,7 @@ def _file_patch(path: str, old: File | None, new: File | None) -> list[str]:
     before, after = map(_text, data)
     if before is not None and after is not None:
         before_lines = split_lines(before)
-        after_lines = _as_applied(before_lines, split_lines(after), with_line_ends_of(before, "\n"))
+        after_lines = _as_applied(before_lines, split_lines(after), _line_end(before))
         if body := list(hunks(before_lines, after_lines)):
             # The tab tells git where a name with a space in it ends.
             a_name, b_name = (f"{name}\t" if " " in name else name for name in (a, b))

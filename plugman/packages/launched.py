@@ -20,18 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugman.model.diagnostics import DIFFERENCES, Diagnostic
-from plugman.model.digest import (
-    Difference,
-    Records,
-    differences,
-    records_from_json,
-)
-from plugman.model.folders import (
-    changed_at,
-    read_as_written,
-    records_on_disk,
-    survey,
-)
+from plugman.model.digest import Difference, Records, differences, records_from_json
+from plugman.model.folders import changed_at, read_as_written, records_on_disk, survey
 from plugman.model.ids import PluginId
 from plugman.model.trees import name_some
 from plugman.packages.node import node_platform, platform_name
@@ -149,12 +139,9 @@ class InstalledPackage:
         with suppress(OSError):
             os.utime(self._target_file, ns=(moment, moment))
 
-    def records(self) -> Records | None:
-        return _read_listing(self._listing_file)
-
     def inspect(self) -> TreeInspection | None:
         """Hash every byte. None if it is not installed."""
-        records = self.records() if self.landmarks() else None
+        records = _read_listing(self._listing_file) if self.landmarks() else None
         return None if records is None else self._compared_with(records)
 
     def install(self, fetcher: Fetcher, set_aside: _SetAside, *, reinstall: bool) -> None:
@@ -196,7 +183,7 @@ class InstalledPackage:
         # The locked files come back, so the install scripts have to run again.
         for name in ("done", "failed"):
             (self.folder / FIRST_START / name).unlink(missing_ok=True)
-        before = self.records()
+        before = _read_listing(self._listing_file)
         damage, extras = self._compared_with(before or records)
         changed = [path for code, path in damage if code == "modified"]
         set_aside(sorted(changed if keep_state else changed + extras))

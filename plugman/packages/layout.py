@@ -256,7 +256,7 @@ class _Budget:
         for chunk in file.chunks():
             self._bytes += len(chunk)
             if self._bytes > limits.NODE_BYTES:
-                raise Invalid(f"it is over the limit of {limits.NODE_BYTES // limits.MIB:,} MiB")
+                raise limits.too_large(limits.NODE_BYTES)
             yield chunk
 
 
@@ -351,8 +351,7 @@ def _source(locked: LockedPackage, artifact: Artifact, archive: Path) -> Tree:
     from plugman.sources.pypi import build_requirements, is_zip
 
     if (artifact.name, "build", build_requirements(archive), False) not in locked.scripts:
-        problem = f"the lock misstates the build of `{artifact.name}`"
-        raise PlugmanError(problem, _RESTORE)
+        raise PlugmanError(f"the lock misstates the build of `{artifact.name}`", _RESTORE)
     name = f"{artifact.name.replace('-', '_')}-{artifact.version}"
     file = disk_file(str(archive), archive.stat().st_mode)
     return {f"{FIRST_START}/{name}{'.zip' if is_zip(archive) else '.tar.gz'}": file}

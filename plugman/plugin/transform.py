@@ -18,18 +18,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plugman.model import frozen
 from plugman.model.digest import Records, digest_of, fingerprint, records_of
-from plugman.model.trees import (
-    inner_path,
-)
+from plugman.model.trees import inner_path
 from plugman.plugin.components import lockfile_of, remote_bundles, with_local_bundles
 from plugman.plugin.plugin import KINDS, Edits, Plugin, layout_edits
 from plugman.plugin.runs import Run
 from plugman.system import limits
-from plugman.system.documents import (
-    Json,
-    canonical_json,
-    decode,
-)
+from plugman.system.documents import Json, canonical_json, decode
 from plugman.system.errors import Invalid, did_you_mean
 
 _NOT_FOR_THE_HOST = ("dependencies", "defaultEnabled", "engines", "source", "version")

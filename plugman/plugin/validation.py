@@ -80,16 +80,15 @@ def _only_describes(document: Json) -> bool:
 
 def _strict_conflict(plugin: Plugin) -> str | None:
     """Return why an entry with `strict: false` conflicts with plugin.json, if it does."""
-    if plugin.manifest is not None and plugin.entry.get("strict") is False:
-        declared = plugin.entry.keys() | as_object(plugin.entry.get("experimental")).keys() & {
-            "themes"
-        }
-        for field in (*_PATH_FIELDS, "hooks", "themes"):
-            if field in declared:
-                return (
-                    f"its catalog entry has `strict: false` and `{field}`, "
-                    f"which conflicts with its `{MANIFEST_PATH}`"
-                )
+    if plugin.manifest is None or plugin.entry.get("strict") is not False:
+        return None
+    experimental = as_object(plugin.entry.get("experimental"))
+    for field in (*_PATH_FIELDS, "hooks", "themes"):
+        if field in plugin.entry or (field == "themes" and field in experimental):
+            return (
+                f"its catalog entry has `strict: false` and `{field}`, "
+                f"which conflicts with its `{MANIFEST_PATH}`"
+            )
     return None
 
 
