@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -81,7 +81,6 @@ if TYPE_CHECKING:
     from plugman.sources.pypi import PythonIndex
 
 
-_RootAt = Callable[[Revision], Folder]
 _Declarations = tuple[File | None, Json]
 """A plugin's plugin.json at one revision, and its entry's fields then."""
 
@@ -134,7 +133,7 @@ class Upstream:
         else:
             claims = revisions(depth)
         if depth in (SearchDepth.OTHER_TAGS, SearchDepth.HISTORY):
-            claims = self._confirmed(claims, marketplace, entry, source)
+            claims = self._confirmed(claims, entry, source)
         newest: dict[str, Revision] = {}
         for version, revision in claims:
             if version and (is_version(version) or depth is SearchDepth.COMMITS):
@@ -150,12 +149,16 @@ class Upstream:
                 places = []
                 for each in together:
                     with suppress(Invalid):
-                        if not self._spare_submodules(each):
-                            plugin, path = self._locate(each, self._everything(each))
-                            places.append((plugin.root, path))
+                        everything, spare = self._everything(each)
+                        if not spare:
+                            places.append((_arranged(each, everything).root, each.source.folder))
                 # The first round brings the links; the second, what they lead to.
                 files = [file for place in places for file in _files_in(*place)]
-                prefetch([*files, self._catalog_beside(together[0])])
+                first = together[0]
+                if first.source.is_relative:
+                    # A lock entry is checked against its catalog, which can share the fetch.
+                    files.append(self._layout(first.marketplace, first.revision).catalog)
+                prefetch(files)
                 if any(file.kind == "link" for file in files):
                     prefetch(file for place in places for file in extract(*place)[0].values())
 
@@ -253,6 +256,9 @@ class Upstream:
         read = partial(self.backend(source).root, source, revision, whole)
         return self._memo(("root", source, revision), read)
 
+    def _layout(self, source: MarketplaceSource, revision: Revision) -> Layout:
+        return find_layout(source, self._root(source, revision))
+
     def _latest_catalog(self, name: str, source: MarketplaceSource) -> Revision:
         """Return a marketplace's newest revision, and save its catalog for use offline."""
         options = self._options
@@ -266,7 +272,7 @@ class Upstream:
         self._prefetch_expected(name, source, revision)
         self._catalog(source, revision)
         if is_cached:
-            data = find_layout(source, self._root(source, revision)).catalog.read()
+            data = self._layout(source, revision).catalog.read()
             save_catalog(options.home, source, revision, data)
         return revision
 
@@ -276,14 +282,14 @@ class Upstream:
         if not (names and isinstance(source, GitSource) and not source.plugin):
             return
         with suppress(PlugmanError):
-            layout = find_layout(source, self._root(source, revision))
+            layout = self._layout(source, revision)
             if isinstance(layout.root, GitFolder):
                 root = layout.root.without_submodules()
                 prefetch([layout.catalog, *(f for each in names for f in usual_files(root, each))])
 
     def _catalog(self, source: MarketplaceSource, revision: Revision) -> Catalog:
         def read() -> Catalog:
-            layout = find_layout(source, self._root(source, revision))
+            layout = self._layout(source, revision)
             with Invalid.prefixed(f"in {source}", "its maintainer has to fix that"):
                 catalog = Catalog.parse(layout.catalog.read(), layout.catalog_path)
             self._options.credentials.learn_catalog(catalog)
@@ -291,23 +297,21 @@ class Upstream:
 
         return self._memo(("catalog", source, revision), read)
 
-    def _confirmed(
-        self, claims: Revisions, marketplace: Marketplace, entry: CatalogEntry, source: Source
-    ) -> Revisions:
+    def _confirmed(self, claims: Revisions, entry: CatalogEntry, source: Source) -> Revisions:
         """Return each revision with the version in its files, unless it claimed another."""
-        revisions = tuple(revision for _, revision in claims)
-        root_at = partial(self.backend(source).root, source, whole=False)
-        if entry.source.is_relative:
-            layouts = partial(_layouts, revisions, root_at, marketplace.source)
-            catalogs = (layout.catalog for layout in layouts() if layout)
-            self._memo(("catalogs", source, revisions), partial(prefetch, catalogs))
-            found = _versions(list(_declarations(layouts(), entry.name)))
-        else:
-            path = entry.source.folder
-            found = _versions([(_manifest(root_at(each), path), {}) for each in revisions])
+        revisions = [revision for _, revision in claims]
+        found: list[_Declarations] = []
+        by_catalog = entry.source.is_relative
+        for root, listed in self._past(source, revisions, entry, by_catalog):
+            if not by_catalog:
+                found.append((_manifest(root, entry.source.folder), {}))
+            elif listed and listed.source.is_relative:
+                found.append((_manifest(root, listed.source.folder), listed.fields))
+            else:
+                found.append((None, {}))
         return [
             (version, revision)
-            for (claimed, revision), version in zip(claims, found, strict=True)
+            for (claimed, revision), version in zip(claims, _versions(found), strict=True)
             if claimed is None or precedence(claimed) == precedence(version)
         ]
 
@@ -319,7 +323,6 @@ class Upstream:
         source = marketplace.source if by_catalog else origin
         history = self.backend(source).revisions(source, entry.name, SearchDepth.HISTORY)
         revisions = [revision for _, revision in history]
-        root_at = partial(self.backend(source).root, source, whole=False)
 
         def offered(listed: CatalogEntry, revision: Revision) -> ResolvedSource:
             if not by_catalog:
@@ -328,13 +331,7 @@ class Upstream:
                 self.marketplace(marketplace.name, marketplace.source, revision), listed
             )
 
-        found: Iterable[tuple[Folder, CatalogEntry | None]] = (
-            (root_at(r), entry) for r in revisions
-        )
-        if by_catalog:
-            layouts = partial(_layouts, revisions, root_at, marketplace.source)
-            prefetch(layout.catalog for layout in layouts() if layout)
-            found = _entries(layouts(), entry.name)
+        found = self._past(source, revisions, entry, by_catalog)
         seen = set()
         for revision, (root, listed) in zip(revisions, found, strict=True):
             if listed is None:
@@ -345,6 +342,31 @@ class Upstream:
             if (files, listed.declarations()) not in seen:
                 seen.add((files, listed.declarations()))
                 yield Release(revision.label or "", partial(offered, listed, revision), revision)
+
+    def _past(
+        self, source: Source, revisions: Sequence[Revision], entry: CatalogEntry, by_catalog: bool
+    ) -> Iterator[tuple[Folder, CatalogEntry | None]]:
+        """Yield each revision's files in turn, since a long history's trees would fill the memory.
+
+        With them comes `entry`, or if `by_catalog`, the plugin's entry in that revision's catalog.
+        """
+        root_at = partial(self.backend(source).root, source, whole=False)
+        if not by_catalog:
+            yield from ((root_at(each), entry) for each in revisions)
+            return
+
+        def layout_at(revision: Revision) -> Layout | None:
+            with suppress(Invalid):
+                return find_layout(source, root_at(revision))
+            return None
+
+        catalogs = (layout.catalog for layout in map(layout_at, revisions) if layout)
+        self._memo(("catalogs", source, *revisions), partial(prefetch, catalogs))
+        entries: dict[Any, CatalogEntry | None] = {}
+        for layout in map(layout_at, revisions):
+            if layout and layout.catalog.key not in entries:
+                entries[layout.catalog.key] = _entry(layout, entry.name)
+            yield (layout.root, entries[layout.catalog.key]) if layout else ({}, None)
 
     def _released(
         self, marketplace: Marketplace, entry: CatalogEntry, revision: Revision
@@ -365,7 +387,7 @@ class Upstream:
         The others lack submodules that could not be fetched, or are as plugman 0.2 read a
         direct source.
         """
-        whole, spare = self._everything(resolved), self._spare_submodules(resolved)
+        whole, spare = self._everything(resolved)
         lean = whole.without(spare) if spare and isinstance(whole, GitFolder) else whole
         if isinstance(resolved, Pinned):
             others = [(lean, False)] if spare else []
@@ -392,9 +414,9 @@ class Upstream:
         self, resolved: ResolvedSource, everything: Folder, *, as_in_0_2: bool = False
     ) -> Extracted:
         """Cut a plugin out of its source's files, and fetch its content."""
-        plugin, path = self._locate(resolved, everything, 1 if as_in_0_2 else limits.PATH_DEPTH)
-        prefetch(_files_in(plugin.root, path))
-        tree, warnings = extract(plugin.root, path)
+        plugin = _arranged(resolved, everything, 1 if as_in_0_2 else limits.PATH_DEPTH)
+        prefetch(_files_in(plugin.root, resolved.source.folder))
+        tree, warnings = extract(plugin.root, resolved.source.folder)
         if plugin.moved and not as_in_0_2:
             origins = {n: join(resolved.marketplace.folder, p) for n, p in plugin.moved.items()}
             tree, missed = with_linked_files(tree, origins, everything)
@@ -407,48 +429,37 @@ class Upstream:
                 tree = {**tree, at: self._http.zip_file(url)}
         return Extracted(kept_in_memory(tree), [*plugin.warnings, *warnings])
 
-    def _everything(self, resolved: ResolvedSource) -> Folder:
-        """Return all that a plugin's source holds, but for large submodules that it cannot use."""
+    def _everything(self, resolved: ResolvedSource) -> tuple[Folder, list[str]]:
+        """Return all that a plugin's source holds, but for large submodules that it cannot use.
 
-        def read() -> Folder:
+        With it come the submodules that the plugin can do without, should one be unreachable.
+        """
+
+        def read() -> tuple[Folder, list[str]]:
             origin = _allowed_origin(resolved.marketplace, resolved.source)
             is_whole = not resolved.source.is_relative and not resolved.source.folder
             root = self._root(origin, resolved.revision, whole=is_whole)
             if not isinstance(root, GitFolder) or not _is_at_root(resolved):
-                return root
+                return root, []
             unused = unused_submodules(root, resolved.entry)
             for each in unused:
                 note = f"{resolved.id}: left out the unused submodule `{each}`"
                 self._options.reporter.note(note)
-            return root.without(unused) if unused else root
+            root = root.without(unused) if unused else root
+            return root, unnamed_submodules(root, resolved.entry)
 
         return self._memo(("everything", resolved), read)
 
-    def _spare_submodules(self, resolved: ResolvedSource) -> list[str]:
-        """List the submodules that a plugin can do without, should one be unreachable."""
-        root = self._everything(resolved)
-        if not isinstance(root, GitFolder) or not _is_at_root(resolved):
-            return []
-        return self._memo(("spare", resolved), partial(unnamed_submodules, root, resolved.entry))
 
-    def _locate(
-        self, resolved: ResolvedSource, everything: Folder, depth: int = limits.PATH_DEPTH
-    ) -> tuple[Arranged, str]:
-        """Return the folder that links may not leave, and the plugin's path in it."""
-        marketplace, path = resolved.marketplace, resolved.source.folder
-        if not resolved.source.is_relative:
-            return Arranged(everything), path
-        root = find_layout(marketplace, everything).root
-        if marketplace.plugin:
-            return direct_plugin(marketplace, root, depth), path
-        return Arranged(root), path
-
-    def _catalog_beside(self, resolved: ResolvedSource) -> File | None:
-        """Return the catalog that a lock entry is checked against, if it shares a fetch."""
-        if not resolved.source.is_relative:
-            return None
-        source = resolved.marketplace
-        return find_layout(source, self._root(source, resolved.revision)).catalog
+def _arranged(
+    resolved: ResolvedSource, everything: Folder, depth: int = limits.PATH_DEPTH
+) -> Arranged:
+    """Return the folder that a plugin's path starts at, and that its links may not leave."""
+    if not resolved.source.is_relative:
+        return Arranged(everything)
+    marketplace = resolved.marketplace
+    root = find_layout(marketplace, everything).root
+    return direct_plugin(marketplace, root, depth) if marketplace.plugin else Arranged(root)
 
 
 def _is_on_catalogs_server(resolved: ResolvedSource) -> bool:
@@ -476,37 +487,6 @@ def _allowed_origin(marketplace: MarketplaceSource, source: PluginSource) -> Sou
     if source.is_local and not marketplace.is_local:
         raise Invalid(f"a remote catalog cannot point at `{source}`, which is on this machine")
     return source.origin(marketplace)
-
-
-def _layouts(
-    revisions: Sequence[Revision], root_at: _RootAt, source: MarketplaceSource
-) -> Iterator[Layout | None]:
-    """Yield each revision's layout in turn, since a long history's trees would fill the memory."""
-    for revision in revisions:
-        try:
-            yield find_layout(source, root_at(revision))
-        except Invalid:
-            yield None
-
-
-def _entries(
-    layouts: Iterable[Layout | None], name: str
-) -> Iterator[tuple[Folder, CatalogEntry | None]]:
-    """Yield each revision's files, and the plugin's entry in that revision's catalog."""
-    entries: dict[Any, CatalogEntry | None] = {}
-    for layout in layouts:
-        if layout and layout.catalog.key not in entries:
-            entries[layout.catalog.key] = _entry(layout, name)
-        yield (layout.root, entries[layout.catalog.key]) if layout else ({}, None)
-
-
-def _declarations(layouts: Iterable[Layout | None], name: str) -> Iterator[_Declarations]:
-    """Yield what a plugin declared at each revision, wherever that revision's catalog put it."""
-    for root, entry in _entries(layouts, name):
-        if entry and entry.source.is_relative:
-            yield _manifest(root, entry.source.folder), entry.fields
-        else:
-            yield None, {}
 
 
 def _manifest(root: Folder, plugin: str) -> File | None:
