@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
 from plugman.system import git
 from plugman.system.errors import PlugmanError
@@ -86,16 +86,10 @@ class Checkout(NamedTuple):
 
     def read(self, commit: str, path: Path) -> bytes | None:
         """A file's content at a commit, following links. None if there was no such file."""
-        from tempfile import TemporaryFile
-
-        with TemporaryFile() as request:
-            request.write(os.fsencode(f"{commit}:{path.relative_to(self.root).as_posix()}\n"))
-            request.seek(0)
-            reply = self._git(
-                "cat-file", "--batch", "--follow-symlinks", stdin=cast(BinaryIO, request)
-            )
-        header, _, content = reply.partition(b"\n")
-        return content if header.split()[1:2] == [b"blob"] else None
+        request = os.fsencode(f"{commit}:{path.relative_to(self.root).as_posix()}\n")
+        reading = [*self.arguments, "cat-file", "--batch", "--follow-symlinks"]
+        header, _, content = git.output(reading, self.root, request).partition(b"\n")
+        return content[:-1] if header.split()[1:2] == [b"blob"] else None
 
     def ignored(self, paths: Iterable[Path]) -> list[str]:
         """Return those of these files that git ignores and does not track, relative to the root."""
@@ -142,7 +136,7 @@ class Checkout(NamedTuple):
     def tag(self, name: str, message: str) -> None:
         self._git("tag", "--annotate", f"--message={message}", name)
 
-    def _git(self, *arguments: str, stdin: BinaryIO | None = None, check: bool = True) -> bytes:
+    def _git(self, *arguments: str, check: bool = True) -> bytes:
         """Git's output, less its last newline. Only for the main thread."""
         debug(__name__, f"git {' '.join(arguments)}")
         program, saved = git.executable(), dict(os.environ)
@@ -154,7 +148,6 @@ class Checkout(NamedTuple):
 
             status, output, errors = Git(self.root).execute(
                 [program, *git.NO_PROGRAMS, *self.arguments, *arguments],
-                istream=stdin,
                 with_extended_output=True,
                 with_exceptions=False,
                 stdout_as_string=False,
