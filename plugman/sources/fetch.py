@@ -32,7 +32,7 @@ from plugman.sources.base import (
 )
 from plugman.store.cache import BUILTINS, Cache, VerifiedTree, WrongDigest
 from plugman.store.environment import Environment
-from plugman.store.home import Home, MirrorChoice, seed_folders
+from plugman.store.home import Home, seed_folders
 from plugman.system.documents import canonical_json
 from plugman.system.errors import (
     Gone,
@@ -52,18 +52,6 @@ if TYPE_CHECKING:
 
 UPSTREAM = "upstream"
 _T = TypeVar("_T")
-
-
-def open_index(options: FetchOptions, choice: MirrorChoice | None) -> PluginIndex:
-    """Return the index for a command: upstream, or a mirror in front of it."""
-    # A command that finds everything in the cache opens no index.
-    from plugman.sources.upstream import Upstream
-
-    if choice is None:
-        return Upstream(options)
-    from plugman.sources.mirror import Mirror, Routed
-
-    return Routed(options, Mirror(options, choice), Upstream(options), choice.fallback)
 
 
 def open_mirror(fetcher: "Fetcher") -> "Mirror | None":
@@ -195,23 +183,15 @@ def location_id(location: Path | str) -> str:
 class CheckedOrigins:
     """The cache's record of which lock entries have had their provenance checked."""
 
-    def __init__(
-        self,
-        home: Home,
-        root: Path,
-        cache: Cache,
-        marketplaces: Mapping[str, MarketplaceSource],
-        mirror: MirrorChoice | None,
-    ) -> None:
-        self._home = home
-        self._root = root
-        self._cache = cache
+    def __init__(self, fetcher: "Fetcher") -> None:
+        self._fetcher = fetcher
+        self._cache = fetcher.cache
+        mirror = fetcher.policy.mirror
         name = location_id(mirror.location) if mirror else UPSTREAM
         self.asked = f"{name}-or-{UPSTREAM}" if mirror and mirror.fallback else name
         """What the records call the source that a fetch would ask now."""
         self._is_mirror_only = bool(mirror and mirror.required_by)
         self._mirror = {name} if self._is_mirror_only else {name, f"{name}-or-{UPSTREAM}"}
-        self._marketplaces = marketplaces
         self._installed: dict[str, list[LockedPlugin]] = {}
 
     def is_checked(self, locked: LockedPlugin) -> bool:
@@ -243,17 +223,17 @@ class CheckedOrigins:
 
     def _checks(self, locked: LockedPlugin) -> set[tuple[str, str]]:
         """Return each claim about an entry that has been confirmed, with who confirmed it."""
-        cache = self._cache
+        cache, home, root = self._cache, self._fetcher.home, self._fetcher.root
         if self._is_mirror_only:
             return {each for each in cache.checks(locked) or () if each[1] in self._mirror}
         if (checks := cache.checks(locked)) is not None:
             return checks
         # The entry is older than these records, or was deleted: go by what has been installed.
         is_cached = cache.folder(locked).exists()
-        everyone = (folder.name for folder in self._home.environments.glob("*/"))
+        everyone = (folder.name for folder in home.environments.glob("*/"))
         checks = {
             (claim, UPSTREAM)
-            for name in (everyone if is_cached else [Environment.of(self._home, self._root).name])
+            for name in (everyone if is_cached else [Environment.of(home, root).name])
             for other in self._installed_in(name)
             if (other.id, other.digest) == (locked.id, locked.digest)
             for claim in self._claims(other)
@@ -264,7 +244,7 @@ class CheckedOrigins:
 
     def _installed_in(self, name: str) -> list[LockedPlugin]:
         if name not in self._installed:
-            environment = Environment(self._home, name)
+            environment = Environment(self._fetcher.home, name)
             sets = filter(None, map(environment.recorded, environment.active_since(0)))
             self._installed[name] = [each for found in sets for each in locked_in(found).values()]
         return self._installed[name]
@@ -275,7 +255,7 @@ class CheckedOrigins:
         Each trust and rename is a claim of its own, so that dropping one needs no new check.
         """
         resolved = locked.resolved
-        here = self._meaning_here(resolved_source_of(locked, self._marketplaces))
+        here = self._meaning_here(resolved_source_of(locked, self._fetcher.marketplaces))
         sources = resolved.marketplace.to_json(), resolved.source.to_json(), here
         origin = [str(locked.id), locked.digest, *sources, *resolved.revision, resolved.catalog]
         extras = ["", *locked.trusts, *(f"{old} {new}" for old, new in locked.renames)]
@@ -283,7 +263,7 @@ class CheckedOrigins:
 
     def _meaning_here(self, resolved: ResolvedSource) -> str | None:
         """Return what makes the same lock entry another source in another project."""
-        root, sources = self._root, (resolved.marketplace, resolved.source)
+        root, sources = self._fetcher.root, (resolved.marketplace, resolved.source)
         if isinstance(resolved.origin, LocalSource) and not resolved.is_live:
             return str((root / Path(resolved.origin.path).expanduser()).resolve())
         if any(isinstance(each, NpmSource) and not each.registry for each in sources):
@@ -358,11 +338,18 @@ class Fetcher:
 
     @property
     def index(self) -> "PolicyIndex":
+        """Upstream, or the mirror in front of it, opened on first use."""
         if self.cutoff not in self._indexes:
-            index = PolicyIndex(
-                open_index(self.options(self.cutoff), self.policy.mirror), self.policy
-            )
-            self._indexes.setdefault(self.cutoff, index)
+            # A command that finds everything in the cache opens no index.
+            from plugman.sources.upstream import Upstream
+
+            options = self.options(self.cutoff)
+            index: PluginIndex = Upstream(options)
+            if choice := self.policy.mirror:
+                from plugman.sources.mirror import Mirror, Routed
+
+                index = Routed(options, Mirror(options, choice), index, choice.fallback)
+            self._indexes.setdefault(self.cutoff, PolicyIndex(index, self.policy))
         return self._indexes[self.cutoff]
 
     @cached_property
@@ -445,9 +432,7 @@ class Fetcher:
 
     @cached_property
     def origins(self) -> CheckedOrigins:
-        return CheckedOrigins(
-            self.home, self.root, self.cache, self.marketplaces, self.policy.mirror
-        )
+        return CheckedOrigins(self)
 
     def _fill_cache(
         self, entries: Sequence[LockedPlugin], missing: Missing
@@ -547,9 +532,8 @@ class Fetcher:
             groups = {each.marketplace.fetched_from: [] for each in pins.values()}
         catalogs = set(groups)
         for locked in entries:
-            groups.setdefault("" if mirror else pins[locked.id].origin.fetched_from, []).append(
-                locked
-            )
+            place = "" if mirror else pins[locked.id].origin.fetched_from
+            groups.setdefault(place, []).append(locked)
 
         def fetch_catalogs(place: str) -> None:
             listed = [each for each in pins.values() if each.marketplace.fetched_from == place]
