@@ -411,8 +411,7 @@ def _marketplace_source(value: Any) -> MarketplaceSource:
         case "settings":
             return _inline_source(value)
         case kind:
-            known = ("github", "git", "npm", "archive", "url", "directory", "file", "settings")
-            raise _unknown_kind(kind, known)
+            raise _unknown_kind(kind, (*KINDS, "settings"))
 
 
 def parse_plugin_source(value: Any, plugin_root: str | None = None) -> PluginSource:

@@ -199,9 +199,7 @@ class Pinned(ResolvedSource):
 
     @classmethod
     def of(cls, resolved: ResolvedSource, digest: str) -> "Pinned":
-        return cls(
-            **{f.name: getattr(resolved, f.name) for f in fields(ResolvedSource)}, digest=digest
-        )
+        return cls(**{**vars(resolved), "digest": digest})
 
     def without_digest(self) -> ResolvedSource:
         return ResolvedSource(*(getattr(self, each.name) for each in fields(ResolvedSource)))

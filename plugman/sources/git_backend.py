@@ -113,7 +113,7 @@ def _read_tree(repository: Repository, oid: str) -> dict[str, tuple[bytes, bytes
     return {n.decode(errors="surrogateescape"): (mode, id) for mode, n, id in rows}
 
 
-def prefetch(files: Iterable[File | None]) -> None:
+def prefetch(files: Iterable[File]) -> None:
     """Fetch whichever of these files come from git, with one fetch for each repository."""
     wanted = _by_repository(files)
     in_parallel(lambda repository: repository.fetch_blobs(wanted[repository]), wanted)
@@ -125,10 +125,10 @@ def read_ahead(files: Iterable[File]) -> None:
         repository.objects.read_ahead(oids)
 
 
-def _by_repository(files: Iterable[File | None]) -> dict[Repository, list[str]]:
+def _by_repository(files: Iterable[File]) -> dict[Repository, list[str]]:
     oids = defaultdict[Repository, list[str]](list)
     for file in files:
-        if file and isinstance(file.key, Blob):
+        if isinstance(file.key, Blob):
             oids[file.key.repository].append(file.key.oid)
     return oids
 
@@ -275,8 +275,7 @@ class GitBackend:
             return [(None, Revision(commit)) for commit in commits]
         spelling = tagged_version if depth is SearchDepth.RELEASES else _version_in_other_tag
         prefix = release_tag(name, "") if depth is SearchDepth.RELEASES else ""
-        listed = self.repository(source.url).tags()
-        ordered = self._memo(("tags", source.url), partial(sorted, listed))
+        ordered = self.repository(source.url).tags()
         # A mirror asks this of every plugin, so it must not cost a pass over every tag.
         start, end = (bisect_left(ordered, (each,)) for each in (prefix, f"{prefix}\U0010ffff"))
         tags = [tag for tag in ordered[start:end] if spelling(name, tag.name)]

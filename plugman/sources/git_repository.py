@@ -201,10 +201,10 @@ class Repository:
             self._present |= wanted
 
     def tags(self) -> list[Tag]:
-        """List upstream's tags, without fetching any."""
+        """List upstream's tags in order of name, without fetching any."""
         with self._lock:
             if self._tags is None:
-                self._tags = [Tag(*pair) for pair in self._list_tags().items()]
+                self._tags = sorted(Tag(*pair) for pair in self._list_tags().items())
             return self._tags
 
     def dated_tags(self) -> list[Tag]:
@@ -277,16 +277,14 @@ class Repository:
     def _deepen(self) -> None:
         """Fetch the history of every branch and tag, once in a command."""
         with self._lock:
-            if not (self._deepened or (self._offline and self._is_deep)):
-                self._fetch_history()
-
-    def _fetch_history(self) -> None:
-        # From here on no process makes the copy shallower.
-        if not self._offline:
-            (self.folder / "deep").touch()
-        unshallow = ["--unshallow"] if (self.folder / "shallow").exists() else []
-        self._fetch([*unshallow, self._filter, "--prune", "plugman", *_ALL_REFS])
-        self._deepened = True
+            if self._deepened or (self._offline and self._is_deep):
+                return
+            # From here on no process makes the copy shallower.
+            if not self._offline:
+                (self.folder / "deep").touch()
+            unshallow = ["--unshallow"] if (self.folder / "shallow").exists() else []
+            self._fetch([*unshallow, self._filter, "--prune", "plugman", *_ALL_REFS])
+            self._deepened = True
 
     def _refetch(self) -> None:
         """Fetch all of it again, with blobs. `git fetch --refetch` would need git 2.36."""
@@ -427,7 +425,7 @@ class Remote:
     """
 
     def __init__(
-        self, url: str, folder: Path, options: FetchOptions, settings: Sequence[str] = ()
+        self, url: str, folder: Path, options: FetchOptions, settings: Sequence[str]
     ) -> None:
         self._url = url
         self._folder = folder

@@ -97,7 +97,10 @@ class LocalBackend:
 
     def root(self, source: LocalSource, revision: Revision, whole: bool) -> Folder:
         if source.kind == "file" and is_zip(source.path):
-            return self._unzipped(self._options.project / Path(source.path).expanduser())
+            file = self._options.project / Path(source.path).expanduser()
+            if not file.is_file():
+                raise Unreachable(f"the file `{file}` does not exist", "check the path")
+            return plugin_in_zip(file)
         folder = local_folder(source, self._options.project)
         watch(folder)
         if not folder.is_dir():
@@ -121,11 +124,6 @@ class LocalBackend:
         if not git.run(has_commits, checkout.root).ok:
             return []
         return self._git.revisions(self._git.checkout_source(checkout.root), name, depth)
-
-    def _unzipped(self, file: Path) -> Folder:
-        if not file.is_file():
-            raise Unreachable(f"the file `{file}` does not exist", "check the path")
-        return plugin_in_zip(file)
 
     def _live(self, folder: Path) -> Folder:
         """Return a folder as it is now."""

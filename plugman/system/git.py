@@ -288,31 +288,29 @@ class Objects:
         """Return the object with this id or revision name, or None if the repository lacks it."""
         if (cached := _cache.get(self, name)) is not None:
             return Object(name, io.BytesIO(cached))
-        with self._lock:
+        with self._lock, suppress(Corrupt, BrokenPipeError):
             try:
                 return self._content(name, next(self._ask([name])))
-            except BaseException as error:
+            except BaseException:
                 # The reader is part-way through an answer.
                 self.close()
-                if not isinstance(error, Corrupt | BrokenPipeError):
-                    raise
+                raise
         return self._discard()
 
     def read_ahead(self, oids: Iterable[str]) -> None:
         """Ask for several at once, so that git unpacks one while the last is being checked."""
         names = [*islice((oid for oid in oids if _cache.get(self, oid) is None), _AHEAD_OBJECTS)]
-        with self._lock:
+        # If the repository is damaged, `get` will meet that again.
+        with self._lock, suppress(Corrupt, BrokenPipeError):
             try:
                 room = _AHEAD_BYTES
                 for name, header in zip(names, self._ask(names), strict=True):
                     if (room := room - int(header[2] if header else 0)) < 0:
                         return self.close()
                     self._content(name, header)
-            except BaseException as error:
+            except BaseException:
                 self.close()
-                # `get` will meet it again.
-                if not isinstance(error, Corrupt | BrokenPipeError):
-                    raise
+                raise
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         """Return the ids that the repository does not hold."""
