@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from plugman.model import urls
-from plugman.model.digest import Difference, Records, differences, records_of, short
+from plugman.model.digest import Difference, Record, Records, differences, records_of, short
 from plugman.model.ids import PluginId, is_version, precedence
 from plugman.model.patches import MODES, hunks, split_lines
-from plugman.model.trees import File, Tree, find_file, name_some, nest
+from plugman.model.trees import File, Tree, find_file, name_some
 from plugman.plugin.code import RunnableCode
 from plugman.plugin.instructions import (
     CONTACT,
@@ -43,6 +43,7 @@ from plugman.system.text import count, mask_logins, shorten
 PROJECT_TITLE = "The project's own agent files"
 # A declaration's line already shows these.
 _SHOWN_KEYS = frozenset({"type", "command", "args", "url", "name", "server", "description", "text"})
+_NO_FILES = Plugin(PROJECT, {}, "{}")
 
 
 class RunChange(NamedTuple):
@@ -74,28 +75,20 @@ class Version(NamedTuple):
     """A lock entry with its effective files: patched and filtered."""
 
     locked: LockedPlugin
-    tree: Tree
-    records: Records
+    plugin: Plugin = _NO_FILES
+    """Its catalog entry is the one that the transform leaves, whatever the lock claims."""
+    records: Mapping[str, Record] = {}
     unavailable: str | None = None
     """Why its files are unavailable, if they are."""
-    entry: str = "{}"
-    """What its catalog entry declares after the transform, whatever the lock claims."""
 
     @classmethod
-    def of(cls, locked: LockedPlugin, published: Tree, records: Records) -> "Version":
+    def of(cls, locked: LockedPlugin, tree: Tree, records: Records) -> "Version":
+        """Apply an entry's transform to its published files."""
         try:
-            plugin, edits = locked.transform.apply(
-                Plugin(locked.id, published, locked.resolved.entry)
-            )
+            plugin, edits = locked.transform.apply(Plugin(locked.id, tree, locked.resolved.entry))
         except Invalid as error:
-            return cls(locked, {}, {}, f"its patch or filter does not apply: {error.message}")
-        return cls(
-            locked, plugin.tree, edited_records(records, edits), None, canonical_json(plugin.entry)
-        )
-
-    @property
-    def plugin(self) -> Plugin:
-        return Plugin(self.locked.id, self.tree, self.entry)
+            return cls(locked, unavailable=f"its patch or filter does not apply: {error.message}")
+        return cls(locked, plugin, edited_records(records, edits))
 
     @property
     def runnable(self) -> RunnableCode:
@@ -111,9 +104,8 @@ class Review(NamedTuple):
     changes: Sequence[RunChange] = ()
     files: Sequence[Difference] = ()
     """All that differ, prose too."""
-    trees: tuple[Tree, Tree] = ({}, {})
-    entries: tuple[str, str] = ("{}", "{}")
-    """What the catalog entry declares for each of `trees`."""
+    plugins: tuple[Plugin, Plugin] = (_NO_FILES, _NO_FILES)
+    """The effective plugin before and after, if its files were read."""
     reasons: Mapping[str, str] = {}
     """Why each changed document that counts as code does."""
     only_narrows: bool = False
@@ -207,8 +199,7 @@ def _review_files(
         return done._replace(
             changes=[*_declaration_changes({}, new.runnable.declarations), *runs, *changes],
             files=differences({}, new.records),
-            trees=({}, new.tree),
-            entries=("{}", new.entry),
+            plugins=(_NO_FILES, new.plugin),
         )
     done = compare(done, old.runnable, new.runnable)
     return done._replace(only_narrows=_only_leaves_out(old, new))
@@ -235,8 +226,7 @@ def compare(blank: Review, was: RunnableCode, now: RunnableCode) -> Review:
             *_code_changes(was, now),
         ],
         files=files,
-        trees=(was.plugin.tree, now.plugin.tree),
-        entries=(canonical_json(was.plugin.entry), canonical_json(now.plugin.entry)),
+        plugins=(was.plugin, now.plugin),
         reasons={p: why for _, p in files if (why := now.why_code(p) or was.why_code(p))},
         documents=[_document_change(path, old.get(path), new.get(path)) for path in paths],
     )
@@ -403,10 +393,7 @@ class ReleaseNotes(NamedTuple):
 
 def release_notes(review: Review) -> ReleaseNotes:
     old, new = review.old, review.new
-    was, now = (
-        _component_names(Plugin(review.id, tree, entry))
-        for tree, entry in zip(review.trees, review.entries, strict=True)
-    )
+    was, now = (_component_names(each, review.id.name) for each in review.plugins)
     added = {kind: sorted(now[kind] - was[kind]) for kind in KINDS}
     removed = {kind: sorted(was[kind] - now[kind]) if new or not old else [] for kind in KINDS}
     if old is None or new is None:
@@ -415,8 +402,8 @@ def release_notes(review: Review) -> ReleaseNotes:
     return ReleaseNotes(added, removed, is_major, _changelog(review), _compare_url(old, new))
 
 
-def _component_names(plugin: Plugin) -> dict[str, set[str]]:
-    parts = MarkdownComponents(plugin)
+def _component_names(plugin: Plugin, folder_name: str) -> dict[str, set[str]]:
+    parts = MarkdownComponents(plugin, folder_name)
     try:
         found = parts.skills, parts.commands, parts.agents
     except Invalid:
@@ -437,16 +424,16 @@ def _is_major(old: str | None, new: str | None) -> bool:
 
 
 def _changelog(review: Review) -> Changelog | None:
-    for path in sorted(filter(_CHANGELOG.fullmatch, review.trees[1]), key=str.lower):
-        old, new = (_changelog_lines(tree, path) for tree in review.trees)
+    for path in sorted(filter(_CHANGELOG.fullmatch, review.plugins[1].tree), key=str.lower):
+        old, new = (_changelog_lines(each, path) for each in review.plugins)
         if added := [line[1:] for line in hunks(old, new) if line.startswith("+")]:
             shown = [shorten(mask_logins(line), _LINE_LENGTH) for line in added[:_MOST_LINES]]
             return Changelog(path, shown, len(added) - len(shown))
     return None
 
 
-def _changelog_lines(tree: Tree, path: str) -> list[str]:
-    file = find_file(nest(tree), path)
+def _changelog_lines(plugin: Plugin, path: str) -> list[str]:
+    file = find_file(plugin.root, path)
     data = file.read() if file else b""
     if len(data) > limits.MIB:
         data = data[: limits.MIB].rpartition(b"\n")[0]
@@ -470,15 +457,14 @@ _MOST_NAMES = 20
 def review_lines(review: Review) -> list[str]:
     """Return the lines below a review's title, for a prompt or a summary."""
     notes = release_notes(review)
-    return [*change_lines(review), *note_lines(notes), *changelog_lines(notes), *link_lines(notes)]
+    return [*change_lines(review), *note_lines(notes), *link_lines(notes)]
 
 
 def link_lines(notes: ReleaseNotes) -> Iterator[str]:
     """Yield the link to the forge's comparison, with each commit cut to 12 digits."""
     if notes.compare_url:
-        yield "compare: " + re.sub(
-            r"([0-9a-f]{12})[0-9a-f]{28,}(?=\.\.\.|%0D|$)", r"\1", notes.compare_url
-        )
+        url = re.sub(r"([0-9a-f]{12})[0-9a-f]{28,}(?=\.\.\.|%0D|$)", r"\1", notes.compare_url)
+        yield f"compare: {url}"
 
 
 def change_lines(review: Review) -> Iterator[str]:
@@ -507,15 +493,12 @@ def change_lines(review: Review) -> Iterator[str]:
 
 
 def note_lines(notes: ReleaseNotes) -> Iterator[str]:
+    """Yield the release notes. A bar sets the changelog's lines apart from plugman's own."""
     if notes.is_major:
         yield "! a major version change"
     for word, names in (("added", notes.added), ("removed", notes.removed)):
         for kind in (kind for kind in KINDS if names[kind]):
             yield f"{kind} {word}: {name_some(names[kind], _MOST_NAMES)}"
-
-
-def changelog_lines(notes: ReleaseNotes) -> Iterator[str]:
-    """Yield the changelog's new lines, behind a bar that sets them apart from plugman's own."""
     if changelog := notes.changelog:
         yield f"new in {changelog.path}:"
         yield from (f"| {line.expandtabs(4)}" for line in changelog.lines)
@@ -526,7 +509,7 @@ def changelog_lines(notes: ReleaseNotes) -> Iterator[str]:
 def patch_lines(review: Review) -> Iterator[str]:
     """Yield a unified diff of the files that changed."""
     for _, path in review.files:
-        old, new = (tree.get(path) for tree in review.trees)
+        old, new = (each.tree.get(path) for each in review.plugins)
         names = [
             f"{side}/{review.id}/{path}" if file else "/dev/null"
             for side, file in (("a", old), ("b", new))

@@ -38,7 +38,6 @@ from plugman.project.review import (
     Review,
     RunChange,
     change_lines,
-    changelog_lines,
     link_lines,
     note_lines,
     patch_lines,
@@ -202,7 +201,8 @@ def diff(state: ProjectState, revision: str, *, with_removed_files: bool = False
     for locked in (rescanned(state.environment, each) for each in removed):
         gone = Review(locked.id, locked, None, [RunChange("-", str(run)) for run in locked.runs])
         if version := had.get(locked.id):
-            gone = gone._replace(files=differences(version.records, {}), trees=(version.tree, {}))
+            files = differences(version.records, {})
+            gone = gone._replace(files=files, plugins=(version.plugin, gone.plugins[1]))
         reviews.append(gone)
     return sorted(reviews, key=lambda each: str(each.id))
 
@@ -244,7 +244,7 @@ def show_text(terminal: Terminal, reviews: Sequence[Review], with_patch: bool) -
             terminal.line(*signed(f"  {line}"))
         if files := _files(review):
             terminal.line(Styled(f"  {files}", "dim"))
-        for line in (*note_lines(notes), *changelog_lines(notes), *link_lines(notes)):
+        for line in (*note_lines(notes), *link_lines(notes)):
             terminal.line(*signed(f"  {line}"))
         show_patches(terminal, [review] if with_patch else [])
     if not reviews:
@@ -264,7 +264,7 @@ def _review_json(review: Review, with_patch: bool) -> Json:
 
 
 def show_markdown(
-    terminal: Terminal, reviews: Sequence[Review], with_patch: bool, max_bytes: int | None = None
+    terminal: Terminal, reviews: Sequence[Review], with_patch: bool, max_bytes: int | None
 ) -> None:
     """Print reviews for a pull request. Text from a plugin stays inside code blocks."""
     sections = [_Section(each, with_patch) for each in reviews]
@@ -284,7 +284,7 @@ class _Section:
         self.is_alert = review.needs_approval or (review.id == PROJECT and bool(review.changes))
         self._url = notes.compare_url
         self._changes = list(map(plain, [review.title, *_changes(review)]))
-        self._notes = list(map(plain, [*note_lines(notes), *changelog_lines(notes)]))
+        self._notes = list(map(plain, note_lines(notes)))
         self._patch = [plain(patch_line(x)) for x in patch_lines(review)] if with_patch else []
 
     def lines(self, most: int | None = None) -> list[str]:
