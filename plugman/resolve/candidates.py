@@ -80,7 +80,7 @@ class Candidates:
         self.widenings = 0
         self._depth = defaultdict[PluginId, SearchDepth](lambda: SearchDepth.RELEASES)
         self._orders: dict[tuple[PluginId, bool, SearchDepth], list[Candidate]] = {}
-        self._dependencies: dict[Candidate, Sequence[Requirement] | None] = {}
+        self._dependencies: dict[Candidate, Sequence[Requirement]] = {}
         self._considered: set[tuple[PluginId, frozenset[str]]] = set()
 
     def priority(self, id: PluginId) -> int:
@@ -112,7 +112,7 @@ class Candidates:
 
     def dependencies(self, candidate: Candidate) -> Sequence[Requirement]:
         """Return the requirements of a candidate that `matching` gave."""
-        return self._dependencies[candidate] or ()
+        return self._dependencies[candidate]
 
     def widen_for(self, id: PluginId, ranges: Collection[str]) -> None:
         """Look further, step by step, until something upstream satisfies all of these ranges."""
@@ -174,8 +174,8 @@ class Candidates:
             self.errors.setdefault(id, error)
         except NotMirrored:
             # If a release would fit but for a ban, that is the news, and not the lack of history.
-            tried = (each for each in self._dependencies if each.id == id)
-            if not any(isinstance(self.errors.get(each), Banned) for each in tried):
+            banned = (each for each, error in self.errors.items() if isinstance(error, Banned))
+            if not any(isinstance(each, Candidate) and each.id == id for each in banned):
                 raise
         return ()
 
@@ -184,11 +184,10 @@ class Candidates:
         for candidate in some:
             if not all(satisfies(candidate.version, range_) for range_ in ranges):
                 continue
-            if candidate not in self._dependencies:
+            if candidate not in self._dependencies and candidate not in self.errors:
                 try:
                     self._dependencies[candidate] = self.provider.dependencies(candidate)
                 except Invalid as error:
-                    self._dependencies[candidate] = None
                     self.errors[candidate] = error
-            if self._dependencies[candidate] is not None:
+            if candidate in self._dependencies:
                 yield candidate

@@ -194,7 +194,6 @@ class Plan:
         self.editables = {each.id: each for each in state.environment.editables()}
         self._approval, self._is_strict = approval, bool(approval and approval.strict)
         self._fetched: dict[PluginId, VerifiedTree] = {}
-        self._refreshed: list[PluginId] = []
         self._changes: Changes | None = None
         self._former_ids: dict[PluginId, PluginId] = {}
         try:
@@ -323,8 +322,8 @@ class Plan:
                 )
         self._report_findings(known, unlocked)
 
-    def refresh_runs(self) -> None:
-        """Correct the `runs` that a plugin's files contradict. No version moves."""
+    def refresh_runs(self) -> list[PluginId]:
+        """Correct the `runs` that a plugin's files contradict, and say whose. No version moves."""
         pinned = [each for id, each in self.lock.items() if id not in self._fetched]
         found = self._recomputed(pinned, fetch=True)
         stale = {
@@ -336,10 +335,10 @@ class Plan:
                 how = "left out" if line in now else "wrongly listed"
                 self._reporter.warn(f"{id}: the lock {how} `{line}`")
         if stale:
-            self._refreshed = sorted(stale)
             self.lock = with_scanned_runs(self.lock, stale)
             self._upgrade_entries(fetch=False)
             enforce(self._after, self._fetcher, self.lock, installing=False, keeps_banned=True)
+        return sorted(stale)
 
     def changes(self) -> Changes:
         """Return what moves between the old lock and the new one, with its reviews."""
@@ -365,7 +364,7 @@ class Plan:
         plan = self.changes()
         seek_approval(self._reporter, plan.reviews, self._approval)
         transaction.save(on_disk or self._before, self._new_state())
-        return replace(plan, refreshed=self._refreshed)
+        return plan
 
     def install(
         self, *, switch_on: Iterable[PluginId] = (), files: Mapping[str, bytes] | None = None
@@ -573,8 +572,14 @@ class Plan:
         try:
             return solve(self.manifest.requirements, provider)
         except Impossible as error:
-            hints = *error.hints, *self._conflict_hints(error.roots)
-            raise Impossible(error.message, *hints, details=error.details) from None
+            # If one plugin is in the way, say how to get the rest of the change through.
+            old = self.old_manifest.plugins
+            match error.roots:
+                case [id] if id in old:
+                    error.hints += (f"to go on without {id}, run `plugman remove {id}`",)
+                case [id] if len(self.manifest.plugins.keys() - old) > 1:
+                    error.hints += (f"leave out {id} to install the others",)
+            raise
 
     def _with_optional(
         self, provider: MarketplaceProvider, solution: Solution
@@ -618,15 +623,6 @@ class Plan:
                     dependents += sorted(larger.chosen.keys() - solution.chosen.keys())
                     solution = larger
         return solution, entries(solution)
-
-    def _conflict_hints(self, culprits: Sequence[PluginId]) -> list[str]:
-        """How to get the rest of the change through, if one plugin is in its way."""
-        if len(culprits) != 1:
-            return []
-        if culprits[0] in self.old_manifest.plugins:
-            return [f"to go on without {culprits[0]}, run `plugman remove {culprits[0]}`"]
-        added = self.manifest.plugins.keys() - self.old_manifest.plugins.keys()
-        return [f"leave out {culprits[0]} to install the others"] if len(added) > 1 else []
 
     def _report(self, solution: Solution) -> None:
         for error in solution.passed_over:

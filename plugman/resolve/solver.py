@@ -52,6 +52,17 @@ class Constraint:
     because: "Constraint | None" = None
     """The constraint that brought in `by`."""
 
+    def __str__(self) -> str:
+        return str(self.id) if self.range == ANY else f"{self.id} {self.range}"
+
+    @property
+    def chain(self) -> list["Constraint"]:
+        """The constraints that lead to this one: first the manifest's, and last itself."""
+        chain = [self]
+        while link := chain[-1].because:
+            chain.append(link)
+        return chain[::-1]
+
 
 class Conflict(NamedTuple):
     """Requirements on one plugin that could not be met together."""
@@ -111,8 +122,7 @@ def _solve(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
 
 def _search(roots: Sequence[Requirement], candidates: Candidates) -> Chosen | list[Conflict]:
     """Return resolvelib's answer if it holds, else the exhaustive search's or its conflicts."""
-    guess = resolvelib_search(roots, candidates)
-    checked = None if guess is None else _checked(roots, guess, candidates)
+    checked = _checked(roots, _guess(roots, candidates), candidates)
     return _Search(candidates).run(roots) if checked is None else checked
 
 
@@ -321,10 +331,8 @@ class _Search:
 _Requirement = Requirement | Candidate
 
 
-def resolvelib_search(
-    roots: Sequence[Requirement], candidates: Candidates
-) -> dict[PluginId, Candidate] | None:
-    """Return resolvelib's guess, or None if it fails or meets too many conflicts.
+def _guess(roots: Sequence[Requirement], candidates: Candidates) -> Chosen:
+    """Return resolvelib's choice, which is empty if it fails or meets too many conflicts.
 
     It checks every plugin at every round. So a root whose best candidate needs nothing is left
     out, unless another plugin turns out to need that root.
@@ -340,7 +348,7 @@ def resolvelib_search(
         try:
             guess = resolution.resolve([r for r in roots if r.id not in alone], _ROUNDS).mapping
         except ResolverException:
-            return None
+            return {}
         if alone.keys().isdisjoint(provider.ranks):
             return {**alone, **guess}
         alone = {id: each for id, each in alone.items() if id not in provider.ranks}
@@ -416,7 +424,7 @@ class _Provider(AbstractProvider[_Requirement, Candidate, PluginId]):
 def explain(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossible:
     """Build the error for a failure: what requires what, which versions exist, and what to try."""
     error = _describe(conflicts, candidates)
-    error.roots = sorted({_top(each).id for _, constraints in conflicts for each in constraints})
+    error.roots = sorted({each.chain[0].id for _, constraints in conflicts for each in constraints})
     return error
 
 
@@ -453,17 +461,13 @@ def _requirements(constraints: Iterable[Constraint]) -> Iterator[str]:
         alike[constraint.by.id if constraint.by else None, constraint.range].append(constraint)
     for group in alike.values():
         constraint = group[0]
-        wanted = _with_range(constraint)
         if constraint.by is None:
-            yield f"plugman.toml requires {wanted}"
+            yield f"plugman.toml requires {constraint}"
             continue
-        chain, link = [], constraint.because
-        while link:
-            chain.append(_with_range(link))
-            link = link.because
+        chain = " -> ".join(map(str, ["plugman.toml", *constraint.chain[:-1]]))
         versions = _list_versions(each.by.version for each in group if each.by)
         requirer = f"{constraint.by.id} {versions}".rstrip()
-        yield f"{requirer} requires {wanted} ({' -> '.join(['plugman.toml', *reversed(chain)])})"
+        yield f"{requirer} requires {constraint} ({chain})"
 
 
 def _available(id: PluginId, candidates: Candidates) -> Iterator[str]:
@@ -475,7 +479,7 @@ def _available(id: PluginId, candidates: Candidates) -> Iterator[str]:
 
 
 def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:
-    tops = {_top(each).id: _top(each) for each in constraints if each.range != ANY}
+    tops = {each.chain[0].id: each.chain[0] for each in constraints if each.range != ANY}
     for top in tops.values():
         if top.range != ANY:
             any_version = shell_quote(f"{top.id}@*")
@@ -483,17 +487,6 @@ def _hints(id: PluginId, constraints: Sequence[Constraint]) -> Iterator[str]:
     others = [str(other) for other in tops if other != id]
     if others:
         yield f"leave out {' or '.join(others)}, or ask for a release that accepts another {id}"
-
-
-def _top(constraint: Constraint) -> Constraint:
-    """Return the manifest's requirement that led to this one."""
-    while constraint.because:
-        constraint = constraint.because
-    return constraint
-
-
-def _with_range(constraint: Constraint) -> str:
-    return str(constraint.id) if constraint.range == ANY else f"{constraint.id} {constraint.range}"
 
 
 def _list_versions(versions: Iterable[str | None]) -> str:

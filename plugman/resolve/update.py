@@ -11,7 +11,7 @@ from plugman.model.ids import ANY, PluginId, is_version, satisfies
 from plugman.project.editor import merge_manifest
 from plugman.project.lock import LOCK_NAME, LockedPlugin
 from plugman.project.manifest import MANIFEST_NAME
-from plugman.resolve.approval import DEFAULT_APPROVAL, ApprovalOptions, declined_of, seek_approval
+from plugman.resolve.approval import ApprovalOptions, declined_of, seek_approval
 from plugman.resolve.locking import Plan
 from plugman.resolve.packages import WouldUnlock
 from plugman.resolve.provider import locked_bans
@@ -208,14 +208,14 @@ def _operator(range_: str) -> str:
     return "~" if re.fullmatch(r"~\S+", range_) else "^"
 
 
-def lock(state: ProjectState, approval: ApprovalOptions = DEFAULT_APPROVAL) -> Changes:
+def lock(state: ProjectState, approval: ApprovalOptions) -> Changes:
     """Bring the lock up to the manifest without installing, and resolve conflicts in either."""
     with changing(state) as on_disk:
         state = _with_merged_manifest(on_disk)
         plan = Plan(state, merge=True, approval=approval)
         plan.resolve()
-        plan.refresh_runs()
-        changes = plan.save(on_disk)
+        refreshed = plan.refresh_runs()
+        changes = replace(plan.save(on_disk), refreshed=refreshed)
         before, after = on_disk.files, on_disk.project.read()
         repairs = [
             f"the merge conflict in `{name}`, keeping the changes of both sides"
