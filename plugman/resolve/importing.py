@@ -73,10 +73,6 @@ class Imported:
     """The installers that had the plugins."""
 
 
-class _IsChannel(Invalid):
-    """The plugin is a channel, which works only under its original id."""
-
-
 class _Importable(NamedTuple):
     """A native install, with the lock entry and the marketplace that reproduce it."""
 
@@ -92,22 +88,11 @@ def import_plugins(
     """Lock and install what others have installed here. A plugin that fails costs only itself."""
     with changing(state) as state:
         setup, result = NativeInstall(state.project, state.environment), Imported()
-        manifest, fetcher, subfolders = state.manifest, Fetcher.of(state), setup.subfolders()
+        manifest, fetcher = state.manifest, Fetcher.of(state)
         # What is installed already may be younger than `minimum-age`.
         latest = fetcher.with_cutoff(state.as_of)
-        found, channels = [], set()
-        plugins, marketplaces = importable(state)
-        for installed in plugins:
-            try:
-                if (id := PluginId.parse(installed.id)) not in manifest.plugins:
-                    own = subfolders[installed.folders[0]] if installed.folders else setup
-                    source = _source(fetcher, own, id.marketplace)
-                    locked = _lock(latest, setup, id, source, installed, result)
-                    found.append(_Importable(installed, locked, source))
-            except PlugmanError as error:
-                result.left_out[installed.id] = error.message
-                if isinstance(error, _IsChannel):
-                    channels.add(installed.id)
+        plugins, marketplaces = _importable(state, setup)
+        found, channels = _lock_native(latest, setup, plugins, manifest.plugins, result)
         skills, sources = _SkillsLock(state), Marketplaces(latest)
         if skills.entries:
             result.origin = f"{'Claude Code and ' * bool(plugins)}`npx skills`"
@@ -148,9 +133,8 @@ def import_plugins(
         return result
 
 
-def importable(state: ProjectState) -> tuple[list[Installed], set[str]]:
+def _importable(state: ProjectState, setup: NativeInstall) -> tuple[list[Installed], set[str]]:
     """Return the plugins and marketplaces for these files. The team's get none of one person's."""
-    setup = NativeInstall(state.project, state.environment)
     plugins, shared = _with_subfolders(setup), setup.shared_marketplaces()
     locked = set(map(str, state.team.lock))
     own = [each for each in plugins if each.is_personal and each.id not in locked]
@@ -202,26 +186,38 @@ def _source(fetcher: Fetcher, setup: NativeInstall, name: str) -> MarketplaceSou
     return declared
 
 
-def _lock(
+def _lock_native(
     fetcher: Fetcher,
     setup: NativeInstall,
-    id: PluginId,
-    source: MarketplaceSource,
-    installed: Installed,
+    plugins: list[Installed],
+    wanted: Collection[PluginId],
     result: Imported,
-) -> LockedPlugin:
-    """Make the lock entry for an installed plugin, and note any edits to its files in `result`."""
-    resolved = _installed_source(
-        fetcher, id, source, installed.record, setup.clone_of(id.marketplace)
-    )
-    locked = read_metadata(fetcher.index, resolved).locked
-    if has_channel(locked):
-        raise _IsChannel("it is a channel, which Claude Code allows only under its own id")
-    if not installed.record:
-        fetcher.reporter.note(f"{id} was never installed, so it is locked as its catalog offers it")
-    if edits := _local_edits(installed.record, fetcher.index.content(resolved).tree):
-        result.edited[id] = edits
-    return locked
+) -> tuple[list[_Importable], set[str]]:
+    """Make lock entries for the plugins that are not `wanted` yet, and name the channels.
+
+    `result` notes the plugins whose files were edited, and those that are left out.
+    """
+    found, channels, subfolders = [], set(), setup.subfolders()
+    for installed in plugins:
+        try:
+            if (id := PluginId.parse(installed.id)) in wanted:
+                continue
+            own = subfolders[installed.folders[0]] if installed.folders else setup
+            source, clone = _source(fetcher, own, id.marketplace), setup.clone_of(id.marketplace)
+            resolved = _installed_source(fetcher, id, source, installed.record, clone)
+            locked = read_metadata(fetcher.index, resolved).locked
+            if has_channel(locked):
+                channels.add(installed.id)
+                raise Invalid("it is a channel, which Claude Code allows only under its own id")
+            if not installed.record:
+                note = f"{id} was never installed, so it is locked as its catalog offers it"
+                fetcher.reporter.note(note)
+            if edits := _local_edits(installed.record, fetcher.index.content(resolved).tree):
+                result.edited[id] = edits
+            found.append(_Importable(installed, locked, source))
+        except PlugmanError as error:
+            result.left_out[installed.id] = error.message
+    return found, channels
 
 
 def _largest_plan(
