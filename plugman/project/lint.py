@@ -30,7 +30,7 @@ _FOLDER = rf"(?:\.claude|(?i:claude\w{{0,8}}dir)){_GAP}{_INNER}([^\s`]{{0,200}})
 _COMMAND = r"\b(?:(?:un)?install|update|enable|disable|add) +$"
 
 
-def host_path_findings(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
+def _host_paths(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
     """Report a plugin's first use of Claude Code's own folders, or of the id that it has there."""
     own_id = rf"(?<![\w-]){re.escape(str(id))}(?![\w-])"
     for path, text in _texts(tree, b"plugins", str(id).encode()):
@@ -86,7 +86,7 @@ def findings(locked: PluginEntry, tree: Tree) -> list[Diagnostic]:
 
 
 def file_findings(id: PluginId, tree: Tree) -> list[Diagnostic]:
-    return [*_hidden_unicode(id, tree), *host_path_findings(id, tree)]
+    return [*_hidden_unicode(id, tree), *_host_paths(id, tree)]
 
 
 def unpinned_packages(locked: PluginEntry) -> Iterator[Diagnostic]:
@@ -116,25 +116,22 @@ def _hidden_unicode(id: PluginId, tree: Tree) -> Iterator[Diagnostic]:
         if first := next(runs, None):
             line = text.count("\n", 0, first.start()) + 1
             others = len(first[0]) - 1 + sum(len(run[0]) for run in runs)
+            character = first[0][0]
+            name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
             message = (
                 f"`{path}` holds invisible or direction-changing Unicode: "
-                f"{name_of(first[0][0])} at line {line}{f', and {others:,} more' if others else ''}"
+                f"{name} at line {line}{f', and {others:,} more' if others else ''}"
             )
             yield Diagnostic.of(id, "hidden-unicode", message, path)
 
 
-def name_of(character: str) -> str:
-    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
-
-
-# Each launcher, and the ecosystem of the packages that it names. Where that is None its arguments
-# are not parsed: it is known to need the network, but not whether it pins what it downloads.
-_LAUNCHERS = {
-    **LAUNCHERS,
-    **dict.fromkeys(["npm i", "npm ci", "npm install", "bun install"], None),
-    **dict.fromkeys(["pip install", "pip3 install", "go run", "deno run"], None),
-    **dict.fromkeys(["docker run", "podman run", "curl", "wget"], None),
-}
+# The arguments of those beyond `LAUNCHERS` are not parsed: each is known to need the network, but
+# not whether it pins what it downloads.
+_FETCHERS = (
+    *LAUNCHERS,
+    *("npm i", "npm ci", "npm install", "bun install", "pip install", "pip3 install"),
+    *("go run", "deno run", "docker run", "podman run", "curl", "wget"),
+)
 _WRAPPERS = ("sh", "bash", "zsh", "dash", "cmd", "powershell", "pwsh", "env", "exec")
 _NODE_VALUED = frozenset(
     ["--registry", "--cache", "--prefix", "--loglevel", "--userconfig", "--node-options", "-w"]
@@ -150,7 +147,7 @@ _PYTHON_VALUED = frozenset(
 _LOCAL = re.compile(r"[./~]|file:|[A-Za-z]:[\\/]|\$\{?CLAUDE_(PLUGIN|PROJECT)_")
 _AT_COMMIT = re.compile(r"[@#][0-9a-f]{40}\b")
 _EXACT_NPM = re.compile(r".@[=v]?[0-9]+\.[0-9]+\.[0-9]+([-+][\w.+-]+)?$")
-_LAUNCHER = re.compile(rf"""(?:^|[\s/\\;&|("'])({"|".join(_LAUNCHERS)})(?:\.cmd|\.exe)?(?:\s|$)""")
+_LAUNCHER = re.compile(rf"""(?:^|[\s/\\;&|("'])({"|".join(_FETCHERS)})(?:\.cmd|\.exe)?(?:\s|$)""")
 _NOT_LAUNCHERS = ("curl", "wget")
 _OWN_FILE = re.compile(r"\$\{?CLAUDE_PLUGIN_ROOT\}?/([^\s\"';&|]+)")
 _SHELL = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
@@ -174,8 +171,8 @@ def floating_packages(command: Sequence[str]) -> Iterator[str]:
         starts = range(len(words[:1]))
     for start in starts:
         program = _program(words[start])
-        for launcher, ecosystem in _LAUNCHERS.items():
-            if not ecosystem or launcher.split()[0] != program:
+        for launcher, ecosystem in LAUNCHERS.items():
+            if launcher.split()[0] != program:
                 continue
             is_exact = _EXACT_NPM.search if ecosystem == "npm" else _is_exact_in_python
             for package in _packages(words, start, launcher):
@@ -198,7 +195,7 @@ def _split(script: str) -> list[str]:
 
 def _packages(words: list[str], start: int, launcher: str) -> list[str]:
     """Return the packages that the launcher at `start` names, if it has its subcommand."""
-    is_node, subcommand = _LAUNCHERS[launcher] == "npm", launcher.split()[1:]
+    is_node, subcommand = LAUNCHERS[launcher] == "npm", launcher.split()[1:]
     naming = ("-p", "--package") if is_node else ("--from", "--spec")
     adding = () if is_node else ("--with", "-w")
     named: list[str] = []

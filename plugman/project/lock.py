@@ -321,9 +321,8 @@ class LockedPlugin(PluginEntry):
         return self.mismatches_with(self.recomputed(components))
 
     def mismatches_with(self, true: "LockedPlugin") -> list[str]:
-        facts = ("version", "namespace", "default_enabled", "dependencies", "packages")
+        facts = ("version", "namespace", "default_enabled", "dependencies", "packages", "optional")
         keys = [f.replace("_", "-") for f in facts if getattr(self, f) != getattr(true, f)]
-        keys += ["optional"] if self.optional != true.optional else []
         # plugman 0.2 did not record it.
         keys += ["claude-code"] if self.engine not in (None, true.engine) else []
         keys += ["filtered-entry"] if self.transform != true.transform else []

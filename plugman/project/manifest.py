@@ -33,7 +33,7 @@ from plugman.model.sources import (
 )
 from plugman.model.trees import inner_path
 from plugman.plugin.transform import Filter, Patch, patch_path
-from plugman.system.documents import Json, parse_toml
+from plugman.system.documents import Json, as_list, parse_toml
 from plugman.system.errors import Invalid, did_you_mean
 from plugman.system.text import without_secrets
 
@@ -210,7 +210,7 @@ class Manifest:
                 context_budget=budget,
                 ignored_advisories=ignored,
                 own_marketplaces=tuple(marketplaces),
-                extends=_addresses(document.get("extends", [])),
+                extends=_addresses(as_list(document.get("extends"))),
             )._with_tables(entries, _table(document, "groups"))
 
     def inheriting(self, recorded: Sequence[Baseline]) -> "Manifest":
@@ -270,7 +270,7 @@ class Manifest:
                     raise Invalid("a built-in plugin cannot be filtered or patched")
             if origin := origins.get(key):
                 text = origin.tables["patches"].get(key)
-                is_inherited = text and "patch" not in self.tables["plugins"].get(key, ())
+                is_inherited = "patch" not in self.tables["plugins"].get(key, ())
                 patch = Patch(text) if text and is_inherited else None
                 spec = replace(spec, baseline=origin.address, inherited_patch=patch)
             (builtins if id.marketplace == BUILTIN else plugins)[id] = spec
@@ -364,11 +364,8 @@ def _sources_and_entries(document: Json) -> tuple[dict[str, MarketplaceSource], 
 
 def _plugin_spec(table: Json) -> PluginSpec:
     _check_keys(table, (*_PLUGIN_KEYS, "source"))
-    version, markers, enabled = (
-        table.get("version", ANY),
-        table.get("markers"),
-        table.get("enabled"),
-    )
+    version = table.get("version", ANY)
+    markers, enabled = table.get("markers"), table.get("enabled")
     if not isinstance(version, str):
         raise Invalid('its version must be a range in quotes, such as `"^1.2"` or `"*"`')
     if not isinstance(markers, str | None) or not isinstance(enabled, bool | None):
@@ -417,8 +414,7 @@ def _strings(table: Json, key: str, example: str) -> list[str]:
     return sorted(set(values))
 
 
-def _addresses(value: Any) -> tuple[str, ...]:
-    addresses = value if isinstance(value, list) else [value]
+def _addresses(addresses: list[Any]) -> tuple[str, ...]:
     if not all(isinstance(each, str) and each.strip() for each in addresses):
         raise Invalid('`extends` must be an address such as `"acme/baseline"`, or a list of them')
     return tuple(dict.fromkeys(addresses))

@@ -91,13 +91,10 @@ def inconsistencies(manifest: Manifest, lock: Lockfile) -> list[Diagnostic]:
         elif reason := _package_mismatch(manifest.plugins.get(id, PluginSpec()), locked):
             problems.append(Diagnostic.of(id, "unsatisfied", reason))
     for root in sorted(manifest.plugins.keys() & lock.keys()):
-        problems += (
-            Diagnostic(
-                "untrusted", f"{show_chain(chain)} crosses marketplaces unallowed", chain[-1]
-            )
-            for chain in crossings(lock, root, manifest.plugins)
-            if chain[-1].marketplace not in lock[root].trusts
-        )
+        for chain in crossings(lock, root, manifest.plugins):
+            if chain[-1].marketplace not in lock[root].trusts:
+                message = f"{show_chain(chain)} crosses marketplaces unallowed"
+                problems.append(Diagnostic("untrusted", message, chain[-1]))
     return problems
 
 

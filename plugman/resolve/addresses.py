@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 from plugman.model import urls
 from plugman.model.catalog import WELL_KNOWN, CatalogEntry
@@ -23,20 +24,15 @@ from plugman.system.text import count, shell_quote, without_secrets
 _MOST_LISTED = 30
 # A plugin's own marketplace gets this in front of its name, where the name alone will not do.
 _PREFIX = "direct-"
-_T = TypeVar("_T")
 
 
 def marketplace_at(
     fetcher: Fetcher, text: str, name: str | None, kind: str | None, headers: Sequence[str]
 ) -> Marketplace:
     """Open the marketplace at an address. `kind` and `headers` are those of `marketplace add`."""
+    readings = read_sources(text, kind, headers)
     try:
-        return _open(
-            fetcher,
-            text,
-            read_sources(text, kind, headers),
-            lambda source: fetcher.index.marketplace(name or "", source),
-        )
+        return _open(fetcher, text, readings, partial(fetcher.index.marketplace, name or ""))
     except NoCatalog as error:
         hint = f"for a plugin or skills, run `plugman install {_quoted(text)}`"
         raise NoCatalog(error.message, hint, *error.hints) from None
@@ -51,7 +47,7 @@ def plugin_or_skill_at(
     else one of its skills.
     """
     try:
-        return plugin_at(marketplaces, text, name), None
+        return _plugin_at(marketplaces, text, name), None
     except Gone as error:
         repo, _, word = text.partition("@")
         if not (urls.is_repo(repo) and re.fullmatch(r"[\w.-]+", word)):
@@ -71,7 +67,7 @@ def plugin_or_skill_at(
         raise error.within(f"{repo} has no branch, tag, plugin or skill `{word}`") from None
 
 
-def plugin_at(marketplaces: Marketplaces, text: str, name: str | None = None) -> PluginId:
+def _plugin_at(marketplaces: Marketplaces, text: str, name: str | None) -> PluginId:
     """Find the one plugin at an address, and tell `marketplaces` the source of its marketplace."""
     fetcher, declared = marketplaces.fetcher, marketplaces.sources
     name = name and check_name(name)
@@ -124,8 +120,8 @@ def _open(
     fetcher: Fetcher,
     text: str,
     readings: Sequence[MarketplaceSource],
-    read: Callable[[MarketplaceSource], _T],
-) -> _T:
+    read: Callable[[MarketplaceSource], Marketplace],
+) -> Marketplace:
     """Read the first reading whose branch exists. An address does not say where a branch ends."""
     errors: list[PlugmanError] = []
     for source in readings:

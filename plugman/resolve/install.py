@@ -77,9 +77,8 @@ def try_out(state: ProjectState, requests: Sequence[str]) -> Selection:
         for id in asked:
             plan.editor.set_enabled(id, True)
             if id.marketplace not in (BUILTIN, *plan.manifest.marketplaces):
-                plan.editor.add_marketplace(
-                    id.marketplace, plan.marketplaces.source(id.marketplace)
-                )
+                source = plan.marketplaces.source(id.marketplace)
+                plan.editor.add_marketplace(id.marketplace, source)
         plan.resolve(look_again=False)
         return plan.try_out(asked)
 
@@ -372,16 +371,11 @@ def _switch_on(state: ProjectState, plan: Plan, ids: Sequence[PluginId]) -> None
 
 
 def _switch_off(state: ProjectState, plan: Plan, id: PluginId) -> None:
-    """Disable a plugin in the personal manifest."""
+    """Disable a plugin in the personal manifest, and warn of hosts that load a global copy."""
     if id in state.personal.additions.plugins:
         plan.editor.set_enabled(id, False)
     else:
         plan.editor.set_switch(id, False)
-    _warn_if_still_loaded(state, id)
-
-
-def _warn_if_still_loaded(state: ProjectState, id: PluginId) -> None:
-    """Warn of each host that cannot mask a global plugin in this one project."""
     user = state.for_project(Project.of_user(state.home))
     if id.name not in {e.locked.id.name for e in user.environment.active().values() if e.enabled}:
         return

@@ -1,11 +1,10 @@
 """Finding a marketplace's source and catalog by name, and judging what may come from it."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from plugman.context import ProjectState
 from plugman.model.catalog import WELL_KNOWN, Catalog, CatalogEntry
@@ -23,10 +22,6 @@ from plugman.system.errors import Invalid, NotMirrored, PlugmanError, Unreachabl
 from plugman.system.snapshot import Snapshot
 from plugman.system.threads import in_parallel
 
-if TYPE_CHECKING:
-    from plugman.sources.mirror import Mirror
-
-
 _NOT_MIRRORED = "the mirror does not have it"
 
 
@@ -35,31 +30,27 @@ class Marketplaces:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher = fetcher
-        self._sources = dict(fetcher.marketplaces)
-
-    @property
-    def sources(self) -> Mapping[str, MarketplaceSource]:
+        self.sources = dict(fetcher.marketplaces)
         """The manifest's marketplaces, and those that have been looked up."""
-        return self._sources
 
     def source(self, name: str) -> MarketplaceSource:
         """Find a marketplace in the manifest, else among the user's, known or mirrored ones."""
         if name == BUILTIN:
             raise Invalid("built-in plugins have no catalog", "use `plugman enable` or `disable`")
-        if name not in self._sources:
+        if name not in self.sources:
             found = self._from_user(name) or WELL_KNOWN.get(name) or self._from_settings(name)
             found = found or mirrored_marketplaces(self.fetcher).get(name)
             if found is None:
                 raise Invalid(
                     f"the marketplace `{name}` is not declared",
-                    *did_you_mean(name, {*self._sources, *WELL_KNOWN}),
+                    *did_you_mean(name, {*self.sources, *WELL_KNOWN}),
                     f"add it with `plugman marketplace add SOURCE --name {name}`",
                 )
-            self._sources[name] = found
-        return self._sources[name]
+            self.sources[name] = found
+        return self.sources[name]
 
     def declare(self, name: str, source: MarketplaceSource) -> None:
-        self._sources[name] = source
+        self.sources[name] = source
 
     def marketplace(self, name: str) -> Marketplace:
         """Fetch a marketplace's catalog."""
@@ -187,23 +178,18 @@ def with_trust(
         if (reached and id in fresh) or any(c[-1].marketplace not in allowed for c in chains):
             allowed = marketplaces.marketplace(id.marketplace).catalog.trusts
         for chain in chains:
-            if chain[-1].marketplace not in allowed:
-                raise _refusal(chain)
+            if (target := chain[-1]).marketplace not in allowed:
+                raise PlugmanError(
+                    f"{id} may not depend on {target}, which is in another marketplace",
+                    f"if you trust it, make it your own choice: `plugman install {target} {id}`",
+                    details=[
+                        show_chain(chain),
+                        f"`{id.marketplace}` does not list `{target.marketplace}` "
+                        "in `allowCrossMarketplaceDependenciesOn`",
+                    ],
+                )
         trusting[id] = replace(locked, trusts=tuple(sorted(allowed & reached)))
     return trusting
-
-
-def _refusal(chain: list[PluginId]) -> PlugmanError:
-    root, target = chain[0], chain[-1]
-    return PlugmanError(
-        f"{root} may not depend on {target}, which is in another marketplace",
-        f"if you trust it, make it your own choice: `plugman install {target} {root}`",
-        details=[
-            show_chain(chain),
-            f"`{root.marketplace}` does not list `{target.marketplace}` "
-            "in `allowCrossMarketplaceDependenciesOn`",
-        ],
-    )
 
 
 def mirrored_marketplaces(fetcher: Fetcher) -> dict[str, MarketplaceSource]:
@@ -220,9 +206,14 @@ class Availability:
     """Judges from catalogs alone which plugins policy and the mirror let the user install."""
 
     def __init__(self, state: ProjectState) -> None:
-        self._state = state
         self._violations = cache(partial(marketplace_violations, state.policy))
-        self._mirror = self._only_source()
+        self._mirror = None
+        """The mirror, if it answers and nothing else may be asked."""
+        with suppress(PlugmanError):
+            mirror, choice = open_mirror(Fetcher.bare(state)), state.policy.mirror
+            if mirror and choice and not choice.fallback:
+                mirror.marketplaces()
+                self._mirror = mirror
         self._bans = state.policy.bans
 
     def of(
@@ -251,12 +242,3 @@ class Availability:
         elif digest:
             ban = next((each for each in self._bans.blocked if each.digest == digest), None)
         return None, ban.verdict("its latest release") if ban else None
-
-    def _only_source(self) -> "Mirror | None":
-        """Return the mirror, if it answers and nothing else may be asked."""
-        with suppress(PlugmanError):
-            mirror, choice = open_mirror(Fetcher.bare(self._state)), self._state.policy.mirror
-            if mirror and choice and not choice.fallback:
-                mirror.marketplaces()
-                return mirror
-        return None
