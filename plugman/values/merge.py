@@ -9,8 +9,8 @@ only while its copy is whole. So after a kill, a missing value is never taken fo
 """
 
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -61,24 +61,23 @@ def value_steps(
     before = merge.prepare(plugins, chosen, verdicts or {})
     after = merge.finish(plugins, chosen)
 
-    # The steps depend on each other, so those after the swap first retry any that failed before.
     names = name_some(sorted(merge.saved.changed))
     what = (
         f"the options, secrets and data of {names}" if names else "the record of plugins' options"
     )
-    queue = deque([before, after])
 
-    def work(last: list[Step]) -> None:
-        while any(each is last for each in queue):
-            take(queue[0])
-            queue.popleft()
+    def work(*stages: list[Step]) -> None:
+        for stage in stages:
+            take(stage)
+            stage.clear()
 
     steps: list[Step] = []
     if before:
         steps.append(Action(f"save {what}", partial(work, before), before_swap=True))
         steps[0].problem = next(iter(merge.problems), None)
     if after:
-        steps.append(Action(f"hand out {what}", partial(work, after)))
+        # The steps depend on each other, so this first retries any that failed before the swap.
+        steps.append(Action(f"hand out {what}", partial(work, before, after)))
     if verdicts is None:
         asked = [str(p.id) for name, p in plugins.items() if merge.must_ask(p, chosen.get(name))]
         if asked:
@@ -89,23 +88,21 @@ def value_steps(
 def forgetting_steps(states: Sequence[ProjectState]) -> list[Step]:
     """Plan the deletion of the copies that these projects, which are gone, had of shared values."""
     merge, gone = Merge(states[0]), {each.environment.name for each in states}
-    groups = [g for table in merge.record.by_name.values() for g in table.values()]
-    members = {g: [g.members[name] for name in gone & g.members.keys()] for g in groups}
-    groups = [group for group in groups if members[group]]
+    groups = [group for group in merge.record.all_groups() if gone & group.members.keys()]
     for group in groups:
         merge.collect(group)
-    merge.remove([each for group in groups for each in members[group]])
+    merge.remove(group.members[name] for group in groups for name in gone & group.members.keys())
     for group in groups:
         merge.hand_out(group)
         # One member of each version stays, since which files had the values decides who may next.
-        known = {tuple(m.versions[-1:]) for name, m in group.members.items() if name not in gone}
+        known = {m.latest for name, m in group.members.items() if name not in gone}
         for name in sorted(gone & group.members.keys()):
             member = group.members[name]
             is_empty = not (member.own or merge.saved.has_any(member.own_id))
             is_empty &= bool(merge.saved.link_of(member.id)) or not merge.saved.has_any(member.id)
-            if is_empty and tuple(member.versions[-1:]) in known:
+            if is_empty and member.latest in known:
                 del group.members[name]
-            known.add(tuple(member.versions[-1:]))
+            known.add(member.latest)
     merge.drop_native_copies(groups)
     return merge.steps()
 
@@ -147,9 +144,13 @@ class Merge:
             self._steps.append(Content(self.record.path, data, private=True))
             self._written = data
 
-    def say(self, report: Callable[..., None], *lines: str) -> None:
-        """Have a note or a warning shown once the steps have been taken."""
-        self._messages.append(Action(lines[0], partial(report, *lines)))
+    def warn(self, message: str, *hints: str) -> None:
+        """Have a warning shown once the steps have been taken."""
+        self._messages.append(Action(message, partial(self._state.reporter.warn, message, *hints)))
+
+    def note(self, message: str) -> None:
+        """Have a note shown once the steps have been taken."""
+        self._messages.append(Action(message, partial(self._state.reporter.note, message)))
 
     def read_stores(self, plugins: Iterable[PluginEntry]) -> None:
         """From now on, count the store of each plugin that may have one among its values."""
@@ -194,9 +195,8 @@ class Merge:
 
     def has_values(self, group: ValueGroup) -> bool:
         """Return whether a group or any member may have an option, a secret or data."""
-        members = group.members.values()
-        ids = [group.id, *(m.own_id for m in members)]
-        ids += (m.id for m in members if m.state != "parked")
+        ids = [group.id, *(each.own_id for each in group.members.values())]
+        ids += (each.id for each in group.loaded())
         return group.has_hidden_secrets or any(map(self.saved.has_any, ids))
 
     def prepare(
@@ -221,7 +221,7 @@ class Merge:
                 self._inherit(group, donor, donor.members[environment])
                 donors.append((donor, donor.members[environment]))
             for native in group.natives:
-                self.take_from_native(group, native)
+                self._take_from_native(group, native)
             if (current := self.record.current(here, name)) is None:
                 self._set_unknown_aside(member.id)
                 member.state = "removed"
@@ -273,7 +273,7 @@ class Merge:
         own: list[tuple[Member, str]] = []
         for member in group.members.values():
             member.own += sorted(saved.read(member.own_id).keys() - {*member.own})
-        for member in self._loaded(group):
+        for member in group.loaded():
             now, given = saved.read(member.id), None
             for key in filter(saved.can_read, sorted({*now, *member.base} - {DATA})):
                 mine, was = value_hash(now.get(key)), member.base.get(key)
@@ -282,7 +282,7 @@ class Merge:
                 given = self.wanted(group, member) if given is None else given
                 if mine != value_hash(given.get(key)):
                     is_shared = was == value_hash(shared.get(key)) == value_hash(given.get(key))
-                    if is_shared and not self.owner_of(group, member, key):
+                    if is_shared and not group.owner_of(member, key):
                         offers[key].append(member)
                     else:
                         own.append((member, key))
@@ -303,7 +303,7 @@ class Merge:
     def hand_out(self, group: ValueGroup) -> None:
         """Make each project's copy what it should be. `collect` must have saved its changes."""
         saved, trusted = self.saved, group.trusted()
-        for member in self._loaded(group):
+        for member in group.loaded():
             now, is_installed = saved.read(member.id), member.state == "installed"
             wanted = self.wanted(group, member) if is_installed else {}
             if is_installed and member in trusted:
@@ -323,16 +323,10 @@ class Merge:
     def wanted(self, group: ValueGroup, member: Member) -> Json:
         """Return a member's values: the group's, overlaid by the project's own and managed ones."""
         values = dict(self.saved.read(group.id))
-        for each in filter(None, (group.members.get(member.main or ""), member)):
+        for each in reversed(group.owners(member)):
             values = {key: value for key, value in values.items() if key not in each.own}
             values |= self.saved.read(each.own_id)
         return values | self.managed.get(member.managed_id or "", {})
-
-    @staticmethod
-    def owner_of(group: ValueGroup, member: Member, key: str) -> Member | None:
-        """Return the member, or else its main checkout's, if that has its own value for a key."""
-        members = filter(None, (member, group.members.get(member.main or "")))
-        return next((each for each in members if key in each.own), None)
 
     def set_own(self, member: Member, key: str, value: object) -> None:
         """Give a project a value of its own."""
@@ -368,7 +362,7 @@ class Merge:
         for member in sorted(group.members.values(), key=_rank, reverse=True):
             is_installed, is_parked = member.state == "installed", member.state == "parked"
             id = member.own_id if is_parked else member.id
-            if group.verdicts.get("".join(member.versions[-1:])) is False:
+            if group.verdicts.get(member.latest) is False:
                 member.reads_keyring = False
                 saved.unlink_data(id)
             elif is_linked and member is not mine and DATA in member.base:
@@ -389,29 +383,27 @@ class Merge:
             f"to share again, move `{self.saved.folder(member.id)}` away and run `plugman sync`",
         )
 
-    def take_from_native(self, group: ValueGroup, native: str) -> list[str]:
+    def _take_from_native(self, group: ValueGroup, native: str) -> None:
         """Take each value that only Claude Code's own install has changed since the last merge.
 
-        Return the keys of those that the two sides have both changed, which stay as they are.
+        Those that the two sides have both changed stay as they are.
         """
-        saved, base, conflicts = self.saved, group.natives.setdefault(native, {}), []
+        saved, base, has_conflict = self.saved, group.natives[native], False
         if saved.has_data(native):
             self.share_data(group, is_collecting=True, force=True)
         ours = saved.hashes(group.id)
         for key, theirs in saved.hashes(native).items():
             if theirs not in (ours.get(key), base.get(key)):
                 if ours.get(key) not in (None, base.get(key)):
-                    conflicts.append(key)
+                    has_conflict = True
                     continue
                 saved.copy(native, group.id, key)
             base[key] = theirs
-        if conflicts and not group.is_installed():
-            self.say(
-                self._state.reporter.warn,
+        if has_conflict and not group.is_installed():
+            self.warn(
                 f"{native} and plugman's `{group.name}` have both changed their options or data, "
                 "so each keeps its own",
             )
-        return conflicts
 
     def drop_native_copies(self, groups: Iterable[ValueGroup]) -> None:
         """Delete values that are mere copies of a native install's, where no project is left."""
@@ -436,12 +428,9 @@ class Merge:
     def _restore(self, group: ValueGroup) -> None:
         """Put back, from a project's copy, each shared value that another program has dropped."""
         for key in sorted(group.base.keys() - self.saved.read(group.id).keys()):
-            for value in (self.saved.read(each.id).get(key) for each in self._loaded(group)):
+            for value in (self.saved.read(each.id).get(key) for each in group.loaded()):
                 if value_hash(value) == group.base[key]:
                     self.saved.write(group.id, key, value)
-
-    def _loaded(self, group: ValueGroup) -> list[Member]:
-        return [each for each in group.members.values() if each.state != "parked"]
 
     def _is_shared(self, group: ValueGroup) -> bool:
         return len(group.members) > 1 or self.saved.has_folder(group.id)
@@ -468,12 +457,12 @@ class Merge:
             if not (is_remade and saved.was_written_before(group.id, id)):
                 member.own.append(DATA)
                 if is_here and member.state == "installed":
-                    self.say(self._state.reporter.warn, *self.data_apart(group, member))
+                    self.warn(*self.data_apart(group, member))
                 return
             # The plugin has deleted its data and begun again, but that removed only the link.
             saved.move_data(group.id, aside := f"{group.id}-before")
             note = f"`{group.name}` made its data afresh; the old is in `{saved.folder(aside)}`"
-            self.say(self._state.reporter.note, note)
+            self.note(note)
         member.own = [key for key in member.own if key != DATA]
         if member.state == "parked" or (member.state == "removed" and was is not None):
             if is_newer:
@@ -497,8 +486,7 @@ class Merge:
         is_trusted = newcomer and newcomer.chosen == newcomer.publisher
         is_donor = newcomer and (self._here, group.publisher) in newcomer.donors
         if is_trusted and not is_donor and self.has_values(group):
-            self.say(
-                self._state.reporter.warn,
+            self.warn(
                 f"`{group.name}` now has another publisher, so it does not get the options, "
                 f"secrets and data saved for {group.publisher.strip()}",
                 "they come back if that one is installed again",
@@ -506,7 +494,7 @@ class Merge:
 
     def former_environments(self) -> Iterator[str]:
         """Yield the environments in which this project set values of its own before it moved."""
-        groups = (group for table in self.record.by_name.values() for group in table.values())
+        groups = self.record.all_groups()
         marked = {(at, m.project) for g in groups for at, m in g.members.items() if m.project}
         for name, mark in marked:
             if name != self._here and mark == once(self._state.project.mark):
@@ -535,8 +523,7 @@ class Merge:
         if self.saved.has_any(id):
             self.saved.require_readable()
             self.saved.move(id, aside := f"{id}-before-{time.time_ns()}")
-            self.say(
-                self._state.reporter.warn,
+            self.warn(
                 f"`{id}` had options, secrets or data of an unknown publisher, "
                 f"which are now under the id `{aside}`",
             )
@@ -579,8 +566,7 @@ class Merge:
             kept += self.saved.read(group.id)
         if any(map(is_secret, kept)):
             scope = " --global" if self._here == GLOBAL_NAME else ""
-            self.say(
-                self._state.reporter.note,
+            self.note(
                 f"the secrets of `{group.name}` exist nowhere else, and are kept; "
                 f"`plugman config unset{scope} {group.name} KEY` deletes one",
             )

@@ -150,7 +150,7 @@ class OptionStore:
     def is_local(self, option: Option) -> bool:
         """Return whether the project has a value of its own."""
         group, member = self._group, self._member
-        return bool(group and member and Merge.owner_of(group, member, option.value_key))
+        return bool(group and member and group.owner_of(member, option.value_key))
 
     def _accounts(self, option: Option) -> list[str]:
         """Return the starts of the keyring accounts that may hold a secret, the nearest first."""
@@ -159,7 +159,7 @@ class OptionStore:
             return []
         if not member.reads_keyring:
             return [member.keyring]
-        owner = Merge.owner_of(group, member, option.value_key)
+        owner = group.owner_of(member, option.value_key)
         return list(dict.fromkeys([member.keyring, owner.keyring if owner else group.id]))
 
 

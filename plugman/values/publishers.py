@@ -120,9 +120,8 @@ class _Inquiry:
         uses_keychain = HAS_KEYCHAIN and may_have_secrets(state.environment, locked)
         if (current := self._record.current(here, name)) is None:
             while saved.errors:
-                state.reporter.warn(
-                    f"could not look for saved options: {saved.errors.popitem()[1]}"
-                )
+                _, error = saved.errors.popitem()
+                state.reporter.warn(f"could not look for saved options: {error}")
         elif current is not chosen and HAS_KEYCHAIN and current.has_hidden_secrets:
             _require_cleared(state.reporter, current, locked)
         if answer and is_arriving and uses_keychain:
@@ -167,15 +166,14 @@ class _Inquiry:
         if needs_no_check(locked):
             return {version: True}
         peers = {at: each for at, each in group.members.items() if at != self._here}
-        if is_doubted or any(each.versions[-1:] != [version] for each in peers.values()):
+        if is_doubted or any(each.latest != version for each in peers.values()):
             asker = self._fetcher.with_marketplaces({locked.id.marketplace: resolved.marketplace})
             if not group.verdicts.get(version):
                 answers[version] = is_authentic(asker, locked, self._commits)
             for at, peer in peers.items():
-                latest = "".join(peer.versions[-1:])
-                is_open = latest not in answers and latest not in group.verdicts
+                is_open = peer.latest not in answers and peer.latest not in group.verdicts
                 if is_open and (theirs := self._installed(at, peer, group.name)):
-                    answers[latest] = is_authentic(asker, theirs, self._commits)
+                    answers[peer.latest] = is_authentic(asker, theirs, self._commits)
         return answers
 
     def _installed(self, environment: str, member: Member, name: str) -> PluginEntry | None:
@@ -183,7 +181,7 @@ class _Inquiry:
         if member.state != "installed" or member.is_unchecked:
             return None
         locked = once(_active_by_name, self._state.home, environment).get(name)
-        return locked if locked and [version_of(locked)] == member.versions[-1:] else None
+        return locked if locked and version_of(locked) == member.latest else None
 
     def _donors(
         self, locked: PluginEntry, resolved: ResolvedSource, group: ValueGroup, claim: ValueGroup
@@ -191,12 +189,10 @@ class _Inquiry:
         """Yield each environment and group in which this project had the plugin's values before."""
         state, here = self._state, self._here
         places = [(here, claim.publisher)]
-        if self._record.groups(here, group.name) and not isinstance(
-            resolved.marketplace, InlineSource
-        ):
-            listed = publisher_of(
-                replace(resolved, source=RelativeSource("")), state.project, state.home
-            )
+        is_inline = isinstance(resolved.marketplace, InlineSource)
+        if self._record.groups(here, group.name) and not is_inline:
+            in_catalog = replace(resolved, source=RelativeSource(""))
+            listed = publisher_of(in_catalog, state.project, state.home)
             places.append((here, unknown_publisher(here, fingerprint(listed, 8))))
         for former in self._former_environments:
             places.append((former, group.publisher))
@@ -210,12 +206,10 @@ class _Inquiry:
     @cached_property
     def _former_environments(self) -> list[str]:
         """The environments that this project had at earlier paths."""
-        state = self._state
-        ids = (
-            [] if state.project.is_global else enabled_plugins(state.project.root / LOCAL_SETTINGS)
-        )
+        project, home = self._state.project, self._state.home
+        ids = [] if project.is_global else enabled_plugins(project.root / LOCAL_SETTINGS)
         names = {split_id(id).marketplace for id in ids if is_project_id(id)}
-        moved = [name for name in names if Environment(state.home, name).is_abandoned]
+        moved = [name for name in names if Environment(home, name).is_abandoned]
         return sorted({*moved, *self._merge.former_environments()})
 
     def _natives(
@@ -352,9 +346,8 @@ def native_publisher(
             resolved = replace(resolved, source=entry.source, entry=entry.declarations())
         elif isinstance(known, InlineSource):
             return f"a catalog without {resolved.id.name}"
-    return publisher_of(
-        replace(resolved, marketplace=known), state.project, state.home, is_native=True
-    )
+    resolved = replace(resolved, marketplace=known)
+    return publisher_of(resolved, state.project, state.home, is_native=True)
 
 
 def ejected_folder(files: ClaudeFiles) -> Path:
@@ -366,10 +359,8 @@ def _native_marketplace(
     files: ClaudeFiles, name: str
 ) -> tuple[MarketplaceSource | None, Catalog | None]:
     """Return the source and the catalog that Claude Code has under a name, as far as they open."""
-    known, record = (
-        files.known_source(name),
-        as_object(read_json(files.known_marketplaces).get(name)),
-    )
+    known = files.known_source(name)
+    record = as_object(read_json(files.known_marketplaces).get(name))
     with suppress(Invalid, OSError):
         if isinstance(known, InlineSource):
             return known, Catalog.parse(known.as_written.encode(), CATALOG_PATH)

@@ -79,6 +79,11 @@ class Member:
     reads_keyring: bool = False
     """Whether it has been given the group's values, and so may read those in the keyring."""
 
+    @property
+    def latest(self) -> str:
+        """The version that had the values last. Empty if none is on record."""
+        return "".join(self.versions[-1:])
+
     def tie_to_project(self, home: Home) -> None:
         """Record which project its own values belong to, unless that is known or it has none."""
         if self.project or not {*self.own} - {DATA}:
@@ -121,13 +126,24 @@ class ValueGroup:
 
     def has_only(self, version: str) -> bool:
         """Return whether this version had the values last in every environment."""
-        return all(each.versions[-1:] == [version] for each in self.members.values())
+        return all(each.latest == version for each in self.members.values())
 
     def trusted(self) -> set[Member]:
         """Return the members whose files are confirmed, or are the same as everyone else's."""
-        latest = {each: "".join(each.versions[-1:]) for each in self.members.values()}
-        are_alike = len(set(latest.values())) == 1
-        return {each for each, version in latest.items() if self.verdicts.get(version, are_alike)}
+        are_alike = len({each.latest for each in self.members.values()}) == 1
+        return {each for each in self.members.values() if self.verdicts.get(each.latest, are_alike)}
+
+    def loaded(self) -> list[Member]:
+        """Return the members whose ids hold this publisher's values."""
+        return [each for each in self.members.values() if each.state != "parked"]
+
+    def owners(self, member: Member) -> list[Member]:
+        """Return those whose own values a member gets: itself, then its main checkout's member."""
+        return [each for each in (member, self.members.get(member.main or "")) if each]
+
+    def owner_of(self, member: Member, key: str) -> Member | None:
+        """Return the member, or else its main checkout's, if that has its own value for a key."""
+        return next((each for each in self.owners(member) if key in each.own), None)
 
     def is_installed(self, besides: Member | None = None) -> bool:
         return any(each.state == "installed" for each in self.members.values() if each != besides)
@@ -154,10 +170,13 @@ class ValueRecord:
         """Return a publisher's group, adding one if there is none."""
         return self.by_name[name].setdefault(publisher, ValueGroup(name, publisher))
 
+    def all_groups(self) -> list[ValueGroup]:
+        return [group for table in self.by_name.values() for group in table.values()]
+
     def groups(self, environment: str, name: str | None = None) -> list[ValueGroup]:
         """Return the groups that an environment is a member of, or those with this name."""
-        tables = self.by_name.values() if name is None else [self.by_name.get(name, {})]
-        return [g for table in tables for g in table.values() if environment in g.members]
+        groups = self.all_groups() if name is None else self.by_name.get(name, {}).values()
+        return [group for group in groups if environment in group.members]
 
     def current(self, environment: str, name: str) -> ValueGroup | None:
         """Return the group whose values are under the environment's id for this name."""
@@ -170,7 +189,7 @@ class ValueRecord:
         return next((g for g in groups if version in g.members[environment].versions), None)
 
     def dumps(self) -> bytes:
-        groups = [g for table in self.by_name.values() for g in table.values() if g.members]
+        groups = [group for group in self.all_groups() if group.members]
         record = {"format": _FORMAT, "mods": self.mods, "groups": groups}
         return json.dumps(record, default=vars, separators=(",", ":")).encode()
 
@@ -313,15 +332,13 @@ class SavedValues:
         steps, keys = self._folder_steps, []
         # Deletions come last, so that a value that moves is always somewhere.
         for (id, key), value in sorted(self._changes.items(), key=lambda row: row[1] is None):
-            table, server, *rest = json.loads(key)
             if key == STORE:
-                steps.append(
-                    Content(self._store(id), value and value.encode("latin-1"), private=True)
-                )
+                data = value and value.encode("latin-1")
+                steps.append(Content(self._store(id), data, private=True))
             else:
-                keys.append(
-                    Key(self._paths[table], [table, id + server, *rest], value, private=True)
-                )
+                table, server, *rest = json.loads(key)
+                path = [table, id + server, *rest]
+                keys.append(Key(self._paths[table], path, value, private=True))
         if any(is_secret(key) for _, key in self._changes) and self.files.credentials.exists():
             keep_private = partial(self.files.credentials.chmod, 0o600)
             steps.append(Action("keep the secrets private", keep_private))
@@ -391,11 +408,8 @@ class SavedValues:
         kept, replaced = (id, shared) if is_newer else (shared, id)
         hashes = self.data_hash(kept), self.data_hash(replaced)
         self._later(partial(_link, hashes, is_newer, may_copy), id, shared)
-        self._links[id], self._data[id], self._data[shared] = (
-            self.folder(shared).name,
-            "",
-            hashes[0],
-        )
+        self._links[id] = self.folder(shared).name
+        self._data[id], self._data[shared] = "", hashes[0]
         self._origins[shared] = self._origins.get(kept, kept)
 
     def unlink_data(self, id: str) -> None:

@@ -48,14 +48,14 @@ def write(
             member.reads_keyring |= in_keyring
             for each in (group.id, member.id):
                 merge.saved.write(each, key, None if is_for_keychain else value)
-        owner = merge.owner_of(group, member, key)
+        owner = group.owner_of(member, key)
         if key in merge.managed.get(member.managed_id or "", {}):
             reporter.warn(f"your administrator has set `{option.name}`, and that value applies")
         elif owner not in (None, member):
             reporter.note("this worktree goes on using the main checkout's own value")
         installed = [each for each in group.trusted() | {member} if each.state == "installed"]
         source = member if is_local else None
-        ids = sorted(each.id for each in installed if merge.owner_of(group, each, key) is source)
+        ids = sorted(each.id for each in installed if group.owner_of(each, key) is source)
     handed = [_hand_to_keychain(state, each, option, value) for each in ids if is_for_keychain]
     if not all(handed):
         reporter.warn("Claude Code does not have the value yet", "enter it in `/plugin`")
@@ -63,7 +63,7 @@ def write(
         reporter.note("there is no keyring, so it is only in Claude Code's credentials file")
 
 
-def clear(state: ProjectState, id: str, key: str, *, is_local: bool = False) -> Option:
+def clear(state: ProjectState, id: str, key: str, *, is_local: bool) -> Option:
     """Forget the project's own value if it has one, else the shared one, and return the option."""
     name = id.partition("@")[0]
     active = obeying_policy(state, state.environment.active())
@@ -87,7 +87,7 @@ def _clear(state: ProjectState, name: str, option: Option, is_local: bool) -> bo
     with _editing(state, name, option) as (merge, group, member):
         key = option.value_key
         is_shared = key in merge.saved.read(group.id)
-        if owner := merge.owner_of(group, member, key):
+        if owner := group.owner_of(member, key):
             _forget_own(merge, owner, option)
             if is_shared:
                 state.reporter.note("that was this project's own value; the shared one applies now")

@@ -55,7 +55,7 @@ from plugman.system.snapshot import Snapshot
 from plugman.system.text import shell_join
 from plugman.values.merge import Merge
 from plugman.values.publishers import ejected_folder, full_source, native_publisher
-from plugman.values.saved import DATA, ValueGroup
+from plugman.values.saved import DATA, Member, ValueGroup
 
 
 @project_command("eject")
@@ -186,24 +186,22 @@ def _hand_back(state: ProjectState, plugins: Selection, ids: Mapping[PluginId, P
 
     That id serves every project on the machine, so a project's own values stay where they are.
     """
-    here, reporter = state.environment.name, state.reporter
-    with host_files_lock(state.home, reporter), Snapshot():
+    here = state.environment.name
+    with host_files_lock(state.home, state.reporter), Snapshot():
         merge = Merge(state)
         for id, (locked, *_) in plugins.items():
             if (group := merge.record.of_version(here, locked)) is None:
                 continue
             merge.collect(group)
+            member = group.members[here]
             resolved = replace(full_source(locked, state.manifest.marketplaces), id=ids[id])
             if native_publisher(resolved, state, merge.saved.files) in (None, group.publisher):
-                _give(state, merge, group, str(ids[id]))
+                _give(merge, group, member, str(ids[id]))
             elif merge.has_values(group):
                 warning = f"Claude Code's {ids[id]} has another publisher, and gets no options"
-                merge.say(reporter.warn, warning, "`plugman sync` brings them back")
-            member = group.members[here]
-            owners = filter(None, (member, group.members.get(member.main or "")))
-            if own := sorted({_key_name(key) for each in owners for key in each.own}):
-                merge.say(
-                    reporter.warn,
+                merge.warn(warning, "`plugman sync` brings them back")
+            if own := sorted({_key_name(key) for each in group.owners(member) for key in each.own}):
+                merge.warn(
                     f"{ids[id]} does not get this project's own {name_some(own)}, since "
                     "Claude Code would give that to every project",
                     "set it in `/plugin` if you want that; `plugman sync` brings it back here",
@@ -211,7 +209,7 @@ def _hand_back(state: ProjectState, plugins: Selection, ids: Mapping[PluginId, P
         take(merge.steps())
 
 
-def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> None:
+def _give(merge: Merge, group: ValueGroup, member: Member, native: str) -> None:
     """Merge a group's values into a native id. One that is replaced there is set aside."""
     saved, aside = merge.saved, f"{native}-before-{time.time_ns()}"
     for rival in merge.record.by_name[group.name].values():
@@ -219,19 +217,16 @@ def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> 
             saved.move(native, aside)
             rival.ejected_to.remove(native)
             rival.natives.pop(native, None)
-    if saved.has_data(group.members[state.environment.name].id):
+    if saved.has_data(member.id):
         merge.share_data(group, force=True)
-    ours, theirs, base = (
-        saved.hashes(group.id),
-        saved.hashes(native),
-        group.natives.setdefault(native, {}),
-    )
+    ours, theirs = saved.hashes(group.id), saved.hashes(native)
+    base = group.natives.setdefault(native, {})
     is_installed = native in as_object(read_json(saved.files.install_records).get("plugins"))
     kept = False
     for key, mine in ours.items():
         was, other = base.get(key), theirs.get(key)
         if mine == was and other not in (None, mine):
-            if not group.is_installed(besides=group.members[state.environment.name]):
+            if not group.is_installed(besides=member):
                 saved.copy(native, group.id, key)  # So that no stale secret stays behind.
                 base[key] = other
         elif mine == other or (mine == was and is_installed):
@@ -243,10 +238,9 @@ def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> 
             kept = True
     group.ejected_to = sorted({*group.ejected_to, native})
     if saved.has_any(aside):
-        merge.say(state.reporter.note, f"what {native} had before is kept under the id `{aside}`")
+        merge.note(f"what {native} had before is kept under the id `{aside}`")
     if kept:
-        merge.say(
-            state.reporter.warn,
+        merge.warn(
             f"{native} keeps its own options and data, which may be newer than this project's",
             f"this project's stay under the id `{group.id}`, and in `{saved.folder(group.id)}`",
         )
