@@ -142,31 +142,32 @@ def _report(folders: list[str], deadline: float, advice: tuple[str, str]) -> str
     from plugman.system.background import Background
 
     then, reload = advice
-    is_global = [each == _global_project() for each in folders]
+    usual = _global_project()
     # A desktop app does not get the variables of the user's shell.
     if not os.environ.get("PLUGMAN_HOME") and (found := registered_home(Path(folders[0]))):
         os.environ["PLUGMAN_HOME"] = str(found.path)
     if not syncs_automatically(Home.locate()):
         return ""
+    folders = [_global_project() if each == usual else each for each in folders]
     lines, started, soon = [], [], time.monotonic() + _MIRROR_SECONDS
-    for each, is_own in zip(folders, is_global, strict=True):
-        folder, is_nested = _global_project() if is_own else each, _is_nested(each, folders)
+    for folder in folders:
+        is_global, is_nested = folder == _global_project(), _is_nested(folder, folders)
         if (known := _recall(folder, is_nested)) is not None:
             lines += known
             continue
         recall_settled = partial(_recall, folder, is_nested, hourly=False)
         job = "sync" if recall_settled() is None else "revocations"
         process = Background(["hook", job, *["nested"] * is_nested], Path(folder))
-        started.append((process, is_own, recall_settled if job == "revocations" else None))
-    for process, is_own, settled in started:
+        started.append((process, is_global, recall_settled if job == "revocations" else None))
+    for process, is_global, settled in started:
         if settled and not process.wait(soon) and (known := settled()) is not None:
             lines += known
             continue
         status, changes, problems = process.result(deadline)
         # Waiting for the sync of another start is no news.
         problems = re.sub("(?m)^note: waiting for another plugman.*\n", "", problems)
-        whose = _whose(is_own)
-        fix = f"run `plugman sync{' --global' if is_own else ''}`"
+        whose = _whose(is_global)
+        fix = f"run `plugman sync{' --global' if is_global else ''}`"
         if status is None:
             lines.append(f"plugman is still syncing {whose}. To wait for it, {fix}{then}.")
         elif status == _CHANGED:

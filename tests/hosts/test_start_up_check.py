@@ -379,6 +379,19 @@ def test_the_global_set_is_checked_in_any_folder(world, market):
     assert not settings.exists()
 
 
+def test_a_desktop_start_in_the_home_folder_warns_of_the_global_set(world, market):
+    market.publish("a")
+    write(world.folder, {"policy.json": {}})
+    user = world.project()
+    user.machine.environment["PLUGMAN_POLICY"] = str(world.folder / "policy.json")
+    user.ok("marketplace", "add", "acme/m", "--global")
+    user.ok("install", "a@m", "--global")
+    write(world.folder, {"policy.json": {"blockedPlugins": [{"id": "a@m", "reason": "it leaks"}]}})
+    at_home, settings = user.at(user.machine.home), user.machine.claude_home / "settings.json"
+    for _ in range(3):
+        assert "it leaks" in patient_check(at_home, settings, PLUGMAN_HOME=None)
+
+
 def test_eject_takes_it_away_and_it_stays_away(world, author):
     teammate = clone(world, author)
     mine = '{\n  "hooks": {\n    "Stop": []\n  }\n}\n'
