@@ -43,14 +43,11 @@ def _moment(text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def as_of_option(function: _F) -> _F:
-    about = "Choose versions as they stood on this date (UTC unless it names a zone)."
-    return _shared("--as-of", metavar="DATE", type=_moment, help=about)(function)
-
-
-def local_option(function: _F) -> _F:
-    about = "For you alone, in this project. Git sees no change."
-    return _shared("--local", is_flag=True, help=about)(function)
+_AS_OF = "Choose versions as they stood on this date (UTC unless it names a zone)."
+as_of_option = _shared("--as-of", metavar="DATE", type=_moment, help=_AS_OF)
+local_option = _shared(
+    "--local", is_flag=True, help="For you alone, in this project. Git sees no change."
+)
 
 
 def common_options(command: _F) -> _F:

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple
 
 from plugman.cli.terminal import Terminal
 from plugman.system.errors import PlugmanError, Reporter, StartOver, UsageError
@@ -150,7 +150,7 @@ def reporting_failure() -> Iterator[None]:
     try:
         yield
     except PlugmanError as error:
-        _fail(error, 2 if isinstance(error, UsageError) else 1)
+        Terminal().fail(error, 2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:
         # Or else Python would complain when it flushes stdout at the end.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -161,14 +161,9 @@ def reporting_failure() -> Iterator[None]:
         where = f" (`{error.filename}`)" if error.filename else ""
         hint = "check that the disk has room and that you may write there, then try again"
         hint = LONG_PATHS_HINT if is_too_long(str(error.filename)) else hint
-        _fail(PlugmanError(f"{error.strerror or error}{where}", hint), 1)
+        Terminal().fail(PlugmanError(f"{error.strerror or error}{where}", hint))
     except KeyboardInterrupt:
-        _fail(PlugmanError("interrupted"), 130)
+        Terminal().fail(PlugmanError("interrupted"), 130)
     finally:
         # Spares the interpreter a last search for garbage.
         gc.freeze()
-
-
-def _fail(error: PlugmanError, status: int) -> NoReturn:
-    Terminal().fail(error)
-    raise SystemExit(status)

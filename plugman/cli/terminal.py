@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
 
 from plugman.sync.note import Answer
 from plugman.system.errors import PlugmanError, Reporter
@@ -139,7 +139,7 @@ class Terminal(Reporter):
 
     def line(self, *pieces: Piece) -> None:
         """Print a line of data on stdout, even with `--quiet`."""
-        self._write(pieces, err=False)
+        self._write(pieces, sys.stdout)
 
     def summary(self, *pieces: Piece) -> None:
         """Print a line about what was done on stdout, unless `--quiet` was given."""
@@ -174,8 +174,10 @@ class Terminal(Reporter):
             text = re.sub(_PERSONAL_COMMAND, r"\g<0>--local ", text)
         return re.sub(_COMMAND, lambda _: f"`plugman {self.scope} ", text) if self.scope else text
 
-    def fail(self, error: PlugmanError) -> None:
+    def fail(self, error: PlugmanError, status: int = 1) -> NoReturn:
+        """Print an error, and exit."""
         self._report(Styled("error:", "red"), error.message, error.hints, error.details)
+        raise SystemExit(status)
 
     def warn(self, message: str, *hints: str) -> None:
         if self._is_new(message):
@@ -187,18 +189,18 @@ class Terminal(Reporter):
 
     def detail(self, message: str) -> None:
         if self.verbose:
-            self._write([Styled(without_logins(message, MASK), "dim")], err=True)
+            self._write([Styled(without_logins(message, MASK), "dim")], sys.stderr)
 
     def ask(self, question: str, details: Sequence[str] = ()) -> str | None:
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             return None
         with self.attention():
             for detail in details:
-                self._write(signed(detail), err=True)
+                self._write(signed(detail), sys.stderr)
             self.has_asked = True
             if len(question) + 2 > columns():
                 question, choices = re.split(r" (?=\()|$", question, maxsplit=1)
-                self._write([question], err=True)
+                self._write([question], sys.stderr)
                 question = choices
             _emit(f"{defused(plain(question))} ", sys.stderr)
             answer = ""
@@ -273,7 +275,7 @@ class Terminal(Reporter):
         # A message may quote a URL as it was typed, with any password. Details may hold runs.
         self._labelled(label, message)
         for detail in details:
-            self._write([f"  {detail}"], err=True)
+            self._write([f"  {detail}"], sys.stderr)
         for hint in dict.fromkeys(hints):
             self._labelled(Styled("hint:", "cyan"), hint)
 
@@ -288,12 +290,11 @@ class Terminal(Reporter):
                     lines[-1] += f" {word}"
                 else:
                     lines.append(f"  {word}")
-        self._write([label, lines[0].removeprefix(label.text)], err=True)
+        self._write([label, lines[0].removeprefix(label.text)], sys.stderr)
         for line in lines[1:]:
-            self._write([line], err=True)
+            self._write([line], sys.stderr)
 
-    def _write(self, pieces: Sequence[Piece], *, err: bool) -> None:
-        stream = sys.stderr if err else sys.stdout
+    def _write(self, pieces: Sequence[Piece], stream: TextIO) -> None:
         with self.attention():
             _emit(_rendered(pieces, stream), stream)
 
@@ -413,7 +414,6 @@ def replay(answer: Answer, *, quiet: bool) -> None:
     if answer.ban_error:
         message, hints, details = answer.ban_error
         terminal.fail(PlugmanError(message, *hints, details=details))
-        raise SystemExit(1)
     terminal.summary(answer.total)
 
 

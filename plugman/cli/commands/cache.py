@@ -176,9 +176,8 @@ class _Collector:
         in_use = set[str | None](environment.active_since(self._agents_horizon)) - {active}
         if is_orphaned and environment.active():
             self.gone += filter(None, [environment.project])
-        for draft in (
-            sorted(filter(Path.is_dir, environment.drafts.glob("*"))) if is_orphaned else ()
-        ):
+        drafts = environment.drafts.glob("*") if is_orphaned else ()
+        for draft in sorted(filter(Path.is_dir, drafts)):
             self._state.reporter.note(
                 f"kept `{draft}`, which may hold edits, for a project that is gone. "
                 "If it was renamed, run `plugman patch` there; if not, delete this folder"
@@ -187,12 +186,11 @@ class _Collector:
             in_use.add(active)
         if change := journal.pending():
             in_use |= {state.active for state in change}
-        kept = set(in_use)
         if is_orphaned and not any(map(environment.recorded, in_use)):
             self._note_losses(environment.folder.glob("plugins/*/*"), aside_folders(environment))
             yield from (("deleted project", each) for each in environment.disposable())
             return
-        kept |= {state.active for change in journal.history() for state in change}
+        kept = in_use | {state.active for change in journal.history() for state in change}
         self._note_needs_of(environment.project)
         sets = {id: environment.recorded(id) or {} for id in kept}
         self._needed += (each for id in kept for each in locked_in(sets[id]).values())

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -30,14 +29,7 @@ from plugman.plugin.transform import host_entry
 from plugman.policy.violations import refusal
 from plugman.project.lock import PluginEntry
 from plugman.project.manifest import BUILTIN
-from plugman.project.selection import (
-    Selected,
-    Selection,
-    editables_in,
-    locked_in,
-    select,
-    withheld_in,
-)
+from plugman.project.selection import Selection, editables_in, locked_in, select, withheld_in
 from plugman.sources.fetch import Fetcher
 from plugman.steps import Key, take
 from plugman.store.cache import find_builtin
@@ -86,18 +78,19 @@ def eject(state: ProjectState) -> list[str]:
     """
     with changing(state.merged) as state:
         plugins, fetcher, claude = _plugins(state), Fetcher.of(state), ClaudeFiles.locate()
-        by_marketplace: dict[str, dict[PluginId, Selected]] = defaultdict(dict)
+        firsts: dict[str, PluginEntry] = {}  # A marketplace's first plugin says where it is.
         for id, each in plugins.items():
-            by_marketplace[id.marketplace][id] = each
-        names = _native_names(fetcher, by_marketplace)
+            firsts.setdefault(id.marketplace, each.locked)
+        names = _native_names(fetcher, firsts)
         ids = {id: PluginId(id.name, names[id.marketplace] or id.marketplace) for id in plugins}
         to_add: dict[str, str] = {}
         for name, native in names.items():
-            known, listed = claude.known_source(native or name), by_marketplace[name]
+            known = claude.known_source(native or name)
             if not native and (not known or known.local_path == str(_copy_folder(state, name))):
-                address = str(_write_marketplace(state, fetcher, listed, name))
+                address = str(_write_marketplace(state, fetcher, plugins, name))
             else:
-                address = _spelled(_source_of(fetcher, listed), state.project.root)
+                source = full_source(firsts[name], fetcher.marketplaces).marketplace
+                address = _spelled(source, state.project.root)
             to_add |= {} if known else {name: address}
         settings = SettingsFiles(state)
         off = {id for id in plugins if state.personal.choices.get(id) is False}
@@ -250,29 +243,25 @@ def _key_name(key: str) -> str:
     return key if key == DATA else str(json.loads(key)[-1] or "store")
 
 
-def _native_names(fetcher: Fetcher, marketplaces: Mapping[str, Selection]) -> dict[str, str | None]:
+def _native_names(fetcher: Fetcher, firsts: Mapping[str, PluginEntry]) -> dict[str, str | None]:
     """Return what Claude Code calls each marketplace, or None if it can only be given a copy."""
     claude, names = ClaudeFiles.locate(), dict[str, str | None]()
-    for name, plugins in sorted(marketplaces.items()):
-        source, known = _source_of(fetcher, plugins), claude.known_source(name)
+    for name, locked in sorted(firsts.items()):
+        source = full_source(locked, fetcher.marketplaces).marketplace
+        known = claude.known_source(name)
         if known and known.place == source.place:
             names[name] = name
         elif _needs_copy(source):
             names[name] = None
         else:
             # It takes the catalog's own name, which another marketplace may have.
-            own, revision = name, next(iter(plugins.values())).locked.resolved.catalog_revision
+            own, revision = name, locked.resolved.catalog_revision
             with suppress(PlugmanError):
                 own = fetcher.index.marketplace(name, source, revision).catalog.name
             holder = claude.known_source(own) or fetcher.marketplaces.get(own, source)
             is_free = holder.place == source.place and own not in names.values()
             names[name] = own if is_free else None
     return names
-
-
-def _source_of(fetcher: Fetcher, plugins: Selection) -> MarketplaceSource:
-    """Return the source of the one marketplace that these plugins are from."""
-    return full_source(next(iter(plugins.values())).locked, fetcher.marketplaces).marketplace
 
 
 def _needs_copy(source: MarketplaceSource) -> bool:
@@ -291,12 +280,13 @@ def _copy_folder(state: ProjectState, name: str) -> Path:
 def _write_marketplace(
     state: ProjectState, fetcher: Fetcher, plugins: Selection, name: str
 ) -> Path:
-    """Write a marketplace of copies of these plugins, which stays for good, and return it."""
+    """Copy one marketplace's plugins into a new one, which stays for good, and return it."""
     environment, folder = state.environment, _copy_folder(state, name)
     # A shim leads to PLUGMAN_HOME, so the copy's servers go back to their launchers.
     plugins = {
         id: plugins[id]._replace(locked=replace(entry, packages=()))
         for id, entry in locked_in(plugins).items()
+        if id.marketplace == name
     }
     take(file_steps(environment, fetcher, plugins))
     entries = []

@@ -236,8 +236,7 @@ def list_plugins(state: ProjectState) -> list[ListedPlugin]:
     forbidden = withheld_in(obeying_policy(state, active)) if withheld_in(selection) else {}
     for id, each in selection.items():
         path = environment.folder_of(each.locked)
-        withheld = each if isinstance(each, Withheld) else None
-        installed = active.get(id) == each and (bool(withheld) or path.is_dir())
+        installed = active.get(id) == each and (isinstance(each, Withheld) or path.is_dir())
         if id in forbidden and active[id].enabled:
             _warn_of_loading(state, id)
         cost = cost_of(environment, each.locked) if each.is_offered else 0

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 from plugman.cli.app import approval_options, examples, local_option, plugin_ids, project_command
 from plugman.cli.summary import (
@@ -45,16 +44,11 @@ from plugman.system.errors import Invalid, PlugmanError, UsageError
 
 _MOST_COMMITS = 50
 """How many of the lock's commits are searched for a plugin's previous release."""
+_Pinning = tuple[Changes, list[PluginId]]
+"""What changed, and which plugins were pinned or unpinned."""
 
 
-class Pinning(NamedTuple):
-    """The result of pinning or unpinning plugins."""
-
-    changes: Changes
-    ids: Sequence[PluginId]
-
-
-def pin(state: ProjectState, names: Sequence[str]) -> Pinning:
+def pin(state: ProjectState, names: Sequence[str]) -> _Pinning:
     """Hold plugins at the copies that are locked."""
     with changing(state) as state:
         plan = Plan(state)
@@ -63,10 +57,10 @@ def pin(state: ProjectState, names: Sequence[str]) -> Pinning:
             _hold(plan, plan.old_lock[id])
         plan.resolve(look_again=False)
         _refuse_banned(state, plan, ids)
-        return Pinning(plan.install(), ids)
+        return plan.install(), ids
 
 
-def unpin(state: ProjectState, names: Sequence[str], approval: ApprovalOptions) -> Pinning:
+def unpin(state: ProjectState, names: Sequence[str], approval: ApprovalOptions) -> _Pinning:
     """Let plugins move again. Only one that is off its catalog's approved commit moves now."""
     with changing(state) as state:
         plan, ids = Plan(state, approval=approval), []
@@ -85,12 +79,12 @@ def unpin(state: ProjectState, names: Sequence[str], approval: ApprovalOptions) 
             plan.editor.set_key(id, "commit", None)
             plan.editor.require(id, ANY if is_version(entry.get("version")) else None)
         plan.resolve(look_again=False)
-        return Pinning(plan.install(), ids)
+        return plan.install(), ids
 
 
 def roll_back_plugins(
     state: ProjectState, names: Sequence[str], approval: ApprovalOptions
-) -> Pinning:
+) -> _Pinning:
     """Take plugins back to their previous releases, and pin them there."""
     with changing(state) as state:
         plan = Plan(state, approval=approval._replace(yes=True))
@@ -115,7 +109,7 @@ def roll_back_plugins(
         reviews = plan.changes().reviews
         unseen = [each for each in reviews if each.new and (each.id, each.new.digest) not in known]
         seek_approval(state.reporter, unseen, approval)
-        return Pinning(plan.install(), ids)
+        return plan.install(), ids
 
 
 def _pinnable(state: ProjectState, plan: Plan, names: Sequence[str]) -> list[PluginId]:
@@ -340,7 +334,7 @@ def unpin_command(
     _show(terminal, unpin(state, ids, approval), "unpinned")
 
 
-def _show(terminal: Terminal, result: Pinning, verb: str) -> None:
+def _show(terminal: Terminal, result: _Pinning, verb: str) -> None:
     """Print what moved, and which plugins are now `pinned` or `unpinned`."""
     changes, ids = result
     if terminal.wants_json:
@@ -348,9 +342,8 @@ def _show(terminal: Terminal, result: Pinning, verb: str) -> None:
     else:
         show_changes(terminal, changes)
         for id in ids:
-            terminal.summary(
-                Styled(f"{verb.title()} {id} at {show_version(changes.lock[id])}", "bold")
-            )
+            version = show_version(changes.lock[id])
+            terminal.summary(Styled(f"{verb.title()} {id} at {version}", "bold"))
     if names := " ".join(id.name for id in ids):
         held = f"nothing newer is taken until you run `plugman unpin {names}`"
         terminal.note(held if verb == "pinned" else f"to update now, run `plugman update {names}`")
