@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -30,14 +29,7 @@ from plugman.plugin.transform import host_entry
 from plugman.policy.violations import refusal
 from plugman.project.lock import PluginEntry
 from plugman.project.manifest import BUILTIN
-from plugman.project.selection import (
-    Selected,
-    Selection,
-    editables_in,
-    locked_in,
-    select,
-    withheld_in,
-)
+from plugman.project.selection import Selection, editables_in, locked_in, select, withheld_in
 from plugman.sources.fetch import Fetcher
 from plugman.steps import Key, take
 from plugman.store.cache import find_builtin
@@ -55,7 +47,7 @@ from plugman.system.snapshot import Snapshot
 from plugman.system.text import shell_join
 from plugman.values.merge import Merge
 from plugman.values.publishers import ejected_folder, full_source, native_publisher
-from plugman.values.saved import DATA, ValueGroup
+from plugman.values.saved import DATA, Member, ValueGroup
 
 
 @project_command("eject")
@@ -86,18 +78,19 @@ def eject(state: ProjectState) -> list[str]:
     """
     with changing(state.merged) as state:
         plugins, fetcher, claude = _plugins(state), Fetcher.of(state), ClaudeFiles.locate()
-        by_marketplace: dict[str, dict[PluginId, Selected]] = defaultdict(dict)
+        firsts: dict[str, PluginEntry] = {}  # A marketplace's first plugin says where it is.
         for id, each in plugins.items():
-            by_marketplace[id.marketplace][id] = each
-        names = _native_names(fetcher, by_marketplace)
+            firsts.setdefault(id.marketplace, each.locked)
+        names = _native_names(fetcher, firsts)
         ids = {id: PluginId(id.name, names[id.marketplace] or id.marketplace) for id in plugins}
         to_add: dict[str, str] = {}
         for name, native in names.items():
-            known, listed = claude.known_source(native or name), by_marketplace[name]
+            known = claude.known_source(native or name)
             if not native and (not known or known.local_path == str(_copy_folder(state, name))):
-                address = str(_write_marketplace(state, fetcher, listed, name))
+                address = str(_write_marketplace(state, fetcher, plugins, name))
             else:
-                address = _spelled(_source_of(fetcher, listed), state.project.root)
+                source = full_source(firsts[name], fetcher.marketplaces).marketplace
+                address = _spelled(source, state.project.root)
             to_add |= {} if known else {name: address}
         settings = SettingsFiles(state)
         off = {id for id in plugins if state.personal.choices.get(id) is False}
@@ -186,24 +179,22 @@ def _hand_back(state: ProjectState, plugins: Selection, ids: Mapping[PluginId, P
 
     That id serves every project on the machine, so a project's own values stay where they are.
     """
-    here, reporter = state.environment.name, state.reporter
-    with host_files_lock(state.home, reporter), Snapshot():
+    here = state.environment.name
+    with host_files_lock(state.home, state.reporter), Snapshot():
         merge = Merge(state)
         for id, (locked, *_) in plugins.items():
             if (group := merge.record.of_version(here, locked)) is None:
                 continue
             merge.collect(group)
+            member = group.members[here]
             resolved = replace(full_source(locked, state.manifest.marketplaces), id=ids[id])
             if native_publisher(resolved, state, merge.saved.files) in (None, group.publisher):
-                _give(state, merge, group, str(ids[id]))
+                _give(merge, group, member, str(ids[id]))
             elif merge.has_values(group):
                 warning = f"Claude Code's {ids[id]} has another publisher, and gets no options"
-                merge.say(reporter.warn, warning, "`plugman sync` brings them back")
-            member = group.members[here]
-            owners = filter(None, (member, group.members.get(member.main or "")))
-            if own := sorted({_key_name(key) for each in owners for key in each.own}):
-                merge.say(
-                    reporter.warn,
+                merge.warn(warning, "`plugman sync` brings them back")
+            if own := sorted({_key_name(key) for each in group.owners(member) for key in each.own}):
+                merge.warn(
                     f"{ids[id]} does not get this project's own {name_some(own)}, since "
                     "Claude Code would give that to every project",
                     "set it in `/plugin` if you want that; `plugman sync` brings it back here",
@@ -211,7 +202,7 @@ def _hand_back(state: ProjectState, plugins: Selection, ids: Mapping[PluginId, P
         take(merge.steps())
 
 
-def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> None:
+def _give(merge: Merge, group: ValueGroup, member: Member, native: str) -> None:
     """Merge a group's values into a native id. One that is replaced there is set aside."""
     saved, aside = merge.saved, f"{native}-before-{time.time_ns()}"
     for rival in merge.record.by_name[group.name].values():
@@ -219,19 +210,16 @@ def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> 
             saved.move(native, aside)
             rival.ejected_to.remove(native)
             rival.natives.pop(native, None)
-    if saved.has_data(group.members[state.environment.name].id):
+    if saved.has_data(member.id):
         merge.share_data(group, force=True)
-    ours, theirs, base = (
-        saved.hashes(group.id),
-        saved.hashes(native),
-        group.natives.setdefault(native, {}),
-    )
+    ours, theirs = saved.hashes(group.id), saved.hashes(native)
+    base = group.natives.setdefault(native, {})
     is_installed = native in as_object(read_json(saved.files.install_records).get("plugins"))
     kept = False
     for key, mine in ours.items():
         was, other = base.get(key), theirs.get(key)
         if mine == was and other not in (None, mine):
-            if not group.is_installed(besides=group.members[state.environment.name]):
+            if not group.is_installed(besides=member):
                 saved.copy(native, group.id, key)  # So that no stale secret stays behind.
                 base[key] = other
         elif mine == other or (mine == was and is_installed):
@@ -243,10 +231,9 @@ def _give(state: ProjectState, merge: Merge, group: ValueGroup, native: str) -> 
             kept = True
     group.ejected_to = sorted({*group.ejected_to, native})
     if saved.has_any(aside):
-        merge.say(state.reporter.note, f"what {native} had before is kept under the id `{aside}`")
+        merge.note(f"what {native} had before is kept under the id `{aside}`")
     if kept:
-        merge.say(
-            state.reporter.warn,
+        merge.warn(
             f"{native} keeps its own options and data, which may be newer than this project's",
             f"this project's stay under the id `{group.id}`, and in `{saved.folder(group.id)}`",
         )
@@ -256,29 +243,25 @@ def _key_name(key: str) -> str:
     return key if key == DATA else str(json.loads(key)[-1] or "store")
 
 
-def _native_names(fetcher: Fetcher, marketplaces: Mapping[str, Selection]) -> dict[str, str | None]:
+def _native_names(fetcher: Fetcher, firsts: Mapping[str, PluginEntry]) -> dict[str, str | None]:
     """Return what Claude Code calls each marketplace, or None if it can only be given a copy."""
     claude, names = ClaudeFiles.locate(), dict[str, str | None]()
-    for name, plugins in sorted(marketplaces.items()):
-        source, known = _source_of(fetcher, plugins), claude.known_source(name)
+    for name, locked in sorted(firsts.items()):
+        source = full_source(locked, fetcher.marketplaces).marketplace
+        known = claude.known_source(name)
         if known and known.place == source.place:
             names[name] = name
         elif _needs_copy(source):
             names[name] = None
         else:
             # It takes the catalog's own name, which another marketplace may have.
-            own, revision = name, next(iter(plugins.values())).locked.resolved.catalog_revision
+            own, revision = name, locked.resolved.catalog_revision
             with suppress(PlugmanError):
                 own = fetcher.index.marketplace(name, source, revision).catalog.name
             holder = claude.known_source(own) or fetcher.marketplaces.get(own, source)
             is_free = holder.place == source.place and own not in names.values()
             names[name] = own if is_free else None
     return names
-
-
-def _source_of(fetcher: Fetcher, plugins: Selection) -> MarketplaceSource:
-    """Return the source of the one marketplace that these plugins are from."""
-    return full_source(next(iter(plugins.values())).locked, fetcher.marketplaces).marketplace
 
 
 def _needs_copy(source: MarketplaceSource) -> bool:
@@ -297,12 +280,13 @@ def _copy_folder(state: ProjectState, name: str) -> Path:
 def _write_marketplace(
     state: ProjectState, fetcher: Fetcher, plugins: Selection, name: str
 ) -> Path:
-    """Write a marketplace of copies of these plugins, which stays for good, and return it."""
+    """Copy one marketplace's plugins into a new one, which stays for good, and return it."""
     environment, folder = state.environment, _copy_folder(state, name)
     # A shim leads to PLUGMAN_HOME, so the copy's servers go back to their launchers.
     plugins = {
         id: plugins[id]._replace(locked=replace(entry, packages=()))
         for id, entry in locked_in(plugins).items()
+        if id.marketplace == name
     }
     take(file_steps(environment, fetcher, plugins))
     entries = []
