@@ -411,11 +411,8 @@ class Database:
         return body.path
 
     def _read_file(self, name: str, data: bytes | None) -> None:
-        if data is None:
-            self.skipped.append(name)
-            return
         try:
-            records = as_list(parse_json(data, name))
+            records = [] if data is None else as_list(parse_json(data, name))
         except Invalid as error:
             self.unreadable.append(error.message)
             return

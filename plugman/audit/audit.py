@@ -65,13 +65,13 @@ class Item(NamedTuple):
 def items_of(
     fetcher: Fetcher, lock: Lockfile, direct: Collection[PluginId], report: Report
 ) -> Iterator[Item]:
-    """Yield each locked plugin and package. What cannot be listed goes into the report."""
+    """Yield a consistent lock's plugins and packages. What cannot be listed is reported."""
     # All at once, for speed. Each failure comes up again for its own plugin.
-    with suppress(PlugmanError), Missing() as missing:
-        fetcher.fetch_available(list(lock.values()), missing)
+    with suppress(PlugmanError):
+        fetcher.fetch_available(list(lock.values()), Missing())
     parents, npmrc = reachable(lock, direct), Npmrc(fetcher.options())
     for id, locked in sorted(lock.items()):
-        chain = tuple(str(lock[each]) for each in chain_to(id, {id: None, **parents}))
+        chain = tuple(str(lock[each]) for each in chain_to(id, parents))
         yield _plugin(locked, chain, npmrc)
         packages, unread = packages_of(fetcher, locked)
         yield from (_package(id, chain, used, npmrc) for used in packages)
@@ -88,9 +88,8 @@ def items_of(
     for run in project_servers(fetcher.root):
         pinned = exact_packages(run)
         for artifact in pinned:
-            yield _package(
-                None, (run.where,), UsedPackage(artifact, run.name, (), frozenset()), npmrc
-            )
+            used = UsedPackage(artifact, run.name, (), frozenset())
+            yield _package(None, (run.where,), used, npmrc)
         if pinned or run.kind == "unreadable" or parse_launch(run.command):
             what = "the dependencies of " if pinned else ""
             report.unchecked.append(f"{what}`{run}`, which the lock does not pin")

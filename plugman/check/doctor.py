@@ -99,19 +99,18 @@ def doctor(
     checks += (check("project", each.message, each.fix) for each in apart)
     problems = [each for each in problems if each not in apart]
 
-    diagnosis = Diagnosis(checks, {})
+    plugins: dict[str, Diagnostic | None] = {}
     asked = set() if names else set(known)
     for name in names:
         request = PluginRequest.parse(name, manifest.marketplaces)
         matches = [id for id in known if request.fits(id)]
         asked.update(matches)
         if not matches:
-            diagnosis.plugins[name] = _undeclared(state, request, known)
+            plugins[name] = _undeclared(state, request, known)
     for id in sorted(asked, key=str):
         failures = _failures(state, id, manifest, lock, selection, problems)
-        first = min(failures, key=lambda each: len(passed_stages(each)), default=None)
-        diagnosis.plugins[str(id)] = first
-    return diagnosis
+        plugins[str(id)] = min(failures, key=lambda each: len(passed_stages(each)), default=None)
+    return Diagnosis(checks, plugins)
 
 
 def _concerns_no_plugin(problem: Diagnostic, known: list[PluginId]) -> bool:
@@ -123,17 +122,14 @@ def _concerns_no_plugin(problem: Diagnostic, known: list[PluginId]) -> bool:
 
 
 def _project(state: ProjectState) -> tuple[Manifest, Lockfile, Selection]:
-    """As much as can be read. `verify` has reported the rest."""
+    """Read as much of the project as can be read. `verify` has reported the rest."""
     manifest = Manifest()
-    try:
+    lock: Lockfile = {}
+    with suppress(PlugmanError):
         manifest = state.require_manifest()
-        locked = state.require_locked()[1]
-    except PlugmanError:
-        return manifest, {}, {}
-    try:
-        return manifest, locked, with_editables(state, select(manifest, locked, find_builtin))
-    except PlugmanError:
-        return manifest, locked, {}
+        lock = state.require_locked()[1]
+        return manifest, lock, with_editables(state, select(manifest, lock, find_builtin))
+    return manifest, lock, {}
 
 
 def _failures(

@@ -39,7 +39,7 @@ from plugman.sync.git_hooks import GitHooks
 from plugman.system.checkout import Checkout
 from plugman.system.documents import Json, as_list, as_object
 from plugman.system.errors import PlugmanError
-from plugman.system.programs import find_program, run_captured, safe_environment
+from plugman.system.programs import find_program, require_program, run_captured, safe_environment
 from plugman.system.text import count, shell_join
 
 # `--config-env`, which keeps credentials off git's command line.
@@ -76,9 +76,7 @@ def check_machine(state: ProjectState, manifest: Manifest) -> Iterator[Diagnosti
         yield from (*check_team_files(state), *_check_git_hooks(state))
     yield check("node", _version_of("node") or "not installed; only some plugins need it")
     hosts = [host_class(name)(state) for name in manifest.hosts]
-    for program in (host.program for host in hosts if host.program):
-        found = find_program(program)
-        yield check(program, found or "not on `PATH`", None if found else f"install `{program}`")
+    yield from (_program(host.program, "not on `PATH`") for host in hosts if host.program)
     for host in hosts:
         try:
             if finding := host.check_files():
@@ -166,7 +164,7 @@ def _pairs(event: Json, key: str, first: str, second: str) -> list[tuple[str, st
 
 def check_programs(selection: Selection) -> Iterator[Diagnostic]:
     """Look for the programs that servers start, except a plugin's own and those in variables."""
-    users: dict[str, list[str]] = {}
+    first_user: dict[str, str] = {}
     for id, (locked, enabled, *_) in selection.items():
         for kind in ("mcp", "lsp") if enabled else ():
             for server in servers_in(locked.namespace, locked.runs, kind):
@@ -176,13 +174,14 @@ def check_programs(selection: Selection) -> Iterator[Diagnostic]:
                     needs_node = str(program).startswith(("np", "pnp", "yarn"))
                     program = "node" if needs_node else None
                 if program is not None and not program.startswith(".") and "$" not in program:
-                    users.setdefault(program, []).append(f"`{server.name}` of {id}")
-    for program, servers in sorted(users.items()):
-        if found := find_program(program):
-            yield check(program, found)
-        else:
-            finding = f"not on `PATH`, so the server {servers[0]} cannot start"
-            yield check(program, finding, f"install `{program}`")
+                    first_user.setdefault(program, f"`{server.name}` of {id}")
+    for program, user in sorted(first_user.items()):
+        yield _program(program, f"not on `PATH`, so the server {user} cannot start")
+
+
+def _program(name: str, if_absent: str) -> Diagnostic:
+    found = find_program(name)
+    return check(name, found) if found else check(name, if_absent, f"install `{name}`")
 
 
 def check_node_packages(state: ProjectState, selection: Selection) -> Iterator[Diagnostic]:
@@ -298,11 +297,8 @@ def _first_event(folder: Path) -> Json:
 def _run(
     arguments: list[str], folder: Path, variables: dict[str, str]
 ) -> subprocess.CompletedProcess[str]:
-    program = find_program("claude")
-    if program is None:
-        raise PlugmanError("`claude` was not found", "install it and put it on `PATH`")
     environment = safe_environment() | variables | _NO_TRAFFIC
-    return run_captured([program, *arguments], folder, _SECONDS, environment)
+    return run_captured([require_program("claude"), *arguments], folder, _SECONDS, environment)
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> PlugmanError:

@@ -16,9 +16,8 @@ from plugman.model.trees import Tree
 from plugman.plugin.components import remote_bundles
 from plugman.plugin.plugin import Plugin
 from plugman.policy.rules import PolicyViolation
-from plugman.policy.violations import ProjectPolicy
 from plugman.project.lock import LockedPlugin
-from plugman.project.manifest import MANIFEST_NAME, Manifest
+from plugman.project.manifest import MANIFEST_NAME
 from plugman.sources.base import FetchOptions, Pinned
 from plugman.sources.fetch import PolicyIndex, check_listed, resolved_source_of
 from plugman.sources.git_repository import History
@@ -34,7 +33,7 @@ _Step = Callable[[LockedPlugin, ResolvedSource], Iterator[tuple[str, str]]]
 
 
 @contextmanager
-def upstream_verifier(state: ProjectState, manifest: Manifest) -> Iterator["UpstreamVerifier"]:
+def upstream_verifier(state: ProjectState) -> Iterator["UpstreamVerifier"]:
     """Yield a verifier with a temporary home that has only the user's settings."""
     with tempfile.TemporaryDirectory(prefix="plugman-", ignore_cleanup_errors=True) as folder:
         home = state.home
@@ -46,25 +45,22 @@ def upstream_verifier(state: ProjectState, manifest: Manifest) -> Iterator["Upst
         for path in (each for each in settings if each and each.is_relative_to(home.path)):
             if ".." not in path.parts:
                 write_file(folder / path.relative_to(home.path), read_if_present(path))
-        options = FetchOptions(
-            Home(Path(folder)), state.project.root, state.reporter, state.offline
-        )
-        yield UpstreamVerifier(options, state.policy, manifest)
+        yield UpstreamVerifier(state, Home(Path(folder)))
 
 
 class UpstreamVerifier:
-    def __init__(self, options: FetchOptions, policy: ProjectPolicy, manifest: Manifest) -> None:
-        self._options = options
-        self._manifest = manifest
-        self._upstream = Upstream(options)
-        self._index = PolicyIndex(self._upstream, policy)
+    def __init__(self, state: ProjectState, home: Home) -> None:
+        self._options = FetchOptions(home, state.project.root, state.reporter, state.offline)
+        self._sources = state.manifest.marketplaces
+        self._upstream = Upstream(self._options)
+        self._index = PolicyIndex(self._upstream, state.policy)
         self._memo = Memo()
         self.trees: dict[LockedPlugin, Tree] = {}
         """The files of each entry as locked, except that a bundle at a URL may be a later one."""
 
     def verify(self, entries: Sequence[LockedPlugin]) -> list[Diagnostic]:
         """Check these entries upstream. Their marketplaces must be the manifest's."""
-        used = {self._manifest.marketplaces[locked.id.marketplace] for locked in entries}
+        used = {self._sources[locked.id.marketplace] for locked in entries}
         for source in used:
             self._options.credentials.learn_marketplace(source)
         in_parallel(self._fetch_history, used)
@@ -75,9 +71,7 @@ class UpstreamVerifier:
             for locked, found in zip(entries, listed, strict=True)
             if all(each.code == "unverifiable" for each in found)
         ]
-        self._index.prefetch(
-            resolved_source_of(locked, self._manifest.marketplaces) for locked in confirmed
-        )
+        self._index.prefetch(resolved_source_of(locked, self._sources) for locked in confirmed)
         contents = in_parallel(partial(self._attempt, self._content), confirmed)
         packages = [self._attempt(self._packages, locked) for locked in confirmed]
         return [problem for found in (*listed, *contents, *packages) for problem in found]
@@ -85,7 +79,7 @@ class UpstreamVerifier:
     def _attempt(self, step: _Step, locked: LockedPlugin) -> list[Diagnostic]:
         found: list[tuple[str, str]] = []
         try:
-            found += step(locked, resolved_source_of(locked, self._manifest.marketplaces))
+            found += step(locked, resolved_source_of(locked, self._sources))
         except PolicyViolation as error:
             found.append(("policy-plugin", error.message))
         except Invalid as error:
@@ -168,7 +162,7 @@ class UpstreamVerifier:
             yield "unverifiable", f"`{origin.ref}` of {origin} does not lead to {commit}"
 
     def _false_renames(self, locked: LockedPlugin) -> Iterator[tuple[str, str]]:
-        sources, home = self._manifest.marketplaces, locked.id.marketplace
+        sources, home = self._sources, locked.id.marketplace
         for old, new in (pair for pair in locked.renames if pair[1].marketplace in sources):
             catalog = self._index.marketplace(new.marketplace, sources[new.marketplace]).catalog
             names = (

@@ -227,7 +227,7 @@ def _verify(state: ProjectState, upstream: bool, strict: bool) -> Report:
 
             refused = {p.plugin for p in found if p.code.startswith(("policy", "reserved"))}
             allowed = (each for each in lock.values() if each.id not in refused)
-            verifier = stack.enter_context(upstream_verifier(state, manifest))
+            verifier = stack.enter_context(upstream_verifier(state))
             found += verifier.verify([e for e in allowed if not source_mismatch(manifest, e)])
             verified = verifier.trees
         _check_contents(report, lock, installation, verified)
