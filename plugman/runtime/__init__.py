@@ -187,7 +187,7 @@ class Runtime:
             # A ban may have come since they were installed.
             aliases = partial(aliases_of, state.environment)
             active = state.policy.bans.withhold(state.environment.active(), aliases)
-            self._check_synced(state.project, active)
+            self._check_synced(state, active)
             if state.project.root in self._host.folder.parents:
                 inner = self._host.folder.relative_to(state.project.root).as_posix()
                 active = with_groups(active, self._wanted[state.project].manifest.groups_in(inner))
@@ -265,9 +265,9 @@ class Runtime:
             found[state.project] = wanted
         return found
 
-    def _check_synced(self, project: Project, active: Selection) -> None:
+    def _check_synced(self, state: ProjectState, active: Selection) -> None:
         """Warn if the installed set is not the one that the lock asks for."""
-        manifest, lock, *_ = self._wanted[project]
+        manifest, lock, *_ = self._wanted[state.project]
         try:
             wanted = select(manifest, lock, find_builtin)
         except PlugmanError as error:
@@ -277,9 +277,9 @@ class Runtime:
             {(s.locked.identity, s.enabled) for id, s in each.items() if id.marketplace != BUILTIN}
             for each in ({**wanted, **withheld_in(active)}, active)
         )
-        is_ejected = Environment.of(self._states[0].home, project.root).ejected_file.exists()
+        is_ejected = state.environment.ejected_file.exists()
         if locked != installed and not (is_ejected or editables_in(active)):
-            command = "plugman sync --global" if project.is_global else "plugman sync"
+            command = "plugman sync --global" if state.project.is_global else "plugman sync"
             self._host.warnings.append(f"the installed set is not the locked one; run `{command}`")
 
 

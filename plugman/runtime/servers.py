@@ -24,7 +24,7 @@ from plugman.runtime.plugins import LoadedPlugin, build_once
 from plugman.runtime.settings import ClaudeSettings
 from plugman.store.claude_files import managed_folders
 from plugman.system.documents import Json, as_list, as_object
-from plugman.system.errors import Invalid
+from plugman.system.errors import Invalid, PlugmanError
 from plugman.system.programs import find_program, invocation, safe_environment
 from plugman.system.text import (
     OPTION_PREFIX,
@@ -66,11 +66,11 @@ class Trouble(NamedTuple):
     stderr: tuple[str, ...] = ()
 
 
-class Failure(Exception):
+class Failure(PlugmanError):
     """An error whose cause is known exactly, and that a retry would not cure."""
 
     def __init__(self, stage: Stage, cause: str, fix: str, stderr: tuple[str, ...] = ()) -> None:
-        super().__init__(cause)
+        super().__init__(cause, fix)
         self.trouble = Trouble(stage, cause, fix, stderr)
 
 
@@ -167,7 +167,7 @@ def declared_servers(
         *_manual(host, "local", "`.claude.json`", host.project_state.get("mcpServers")),
         *_manual(host, "caller", "the call to `load`", passed),
     ]
-    if host.is_plugin_only("mcp"):
+    if host.policy.documents.is_plugin_only("mcp"):
         ban = f"the managed setting `{PLUGIN_ONLY}` rules it out", "ask your administrator"
         declared = [
             each.blocked("disabled", *ban) if each.scope in ("user", "project", "local") else each
@@ -295,19 +295,14 @@ def _by_precedence(declared: Iterable[Server]) -> list[Server]:
 def _suppress_duplicates(servers: list[Server]) -> list[Server]:
     """Suppress each plugin's server that repeats a manual one, or an earlier plugin's."""
     first: dict[object, Server] = {}
+    suppressed = {}
     for server in sorted(servers, key=lambda each: each.scope == "plugin"):
         if server.state == "pending" and (target := _target(server)):
-            first.setdefault(target, server)
-
-    def decided(server: Server) -> Server:
-        winner = first.get(_target(server), server)
-        if server.scope != "plugin" or server.state != "pending" or winner.origin == server.origin:
-            return server
-        return server.blocked(
-            "suppressed", f"it duplicates `{winner.name}`", f"use `{winner.name}`"
-        )
-
-    return list(map(decided, servers))
+            winner = first.setdefault(target, server)
+            if server.scope == "plugin" and winner.origin != server.origin:
+                reason = f"it duplicates `{winner.name}`", f"use `{winner.name}`"
+                suppressed[server.name] = server.blocked("suppressed", *reason)
+    return [suppressed.get(server.name, server) for server in servers]
 
 
 def with_policy(server: Server, policy: Policy) -> Server:

@@ -89,10 +89,6 @@ class ClaudeSettings:
         outside = {each for each in added if not each.is_relative_to(self.folder)}
         return [self.folder, *sorted(filter(os.path.isdir, outside))]
 
-    def is_plugin_only(self, kind: str) -> bool:
-        """Return whether an administrator lets only plugins provide `skills`, `hooks` and so on."""
-        return self.policy.documents.is_plugin_only(kind)
-
     def approval(self, server: str) -> bool | None:
         """Return whether the user lets a server from `.mcp.json` run, or None if undecided."""
         own = [*self.managed, self.read(self.files.user_settings), self.project_state]

@@ -248,7 +248,7 @@ def find_skills(host: ClaudeSettings, plugins: Iterable[LoadedPlugin]) -> Iterat
     seen = set()
     for source, folder in folders:
         files = list(_files_in(folder))
-        if files and source != "managed" and host.is_plugin_only("skills"):
+        if files and source != "managed" and host.policy.documents.is_plugin_only("skills"):
             host.warnings.append(f"left out the skills in `{folder}`: `{PLUGIN_ONLY}` is set")
             continue
         for kind, name, path in files:

@@ -190,10 +190,8 @@ def serve_command(state: ProjectState, terminal: Terminal, name: str, wait: floa
         _ = runtime.skills, runtime.servers
     if name and (server := runtime.servers[0]).transport == "stdio":
         server.prepare()
-        try:
+        with Failure.prefixed(f"cannot start `{name}`"):
             line, environment, folder = server.launch(runtime.root)
-        except Failure as error:
-            raise PlugmanError(f"cannot start `{name}`: {error}", error.trouble.fix) from None
         os.chdir(folder)
         become(line, environment)
     require_extra()

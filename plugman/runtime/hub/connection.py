@@ -52,7 +52,8 @@ class Connection:
         self._settings = settings
         self._oauth = OAuthClient(server, home)
         self._new_session = partial(Session, server, home, folder, roots, settings)
-        self._results = _LargeResults(home, settings.result_characters)
+        limit = settings.result_characters
+        self._results = None if limit is None else _LargeResults(home, limit)
         self._session: Session | None = None
         self._changed = anyio.Event()
         # Older servers may hang or exit on the newer protocol's first request; over HTTP none does.
@@ -70,7 +71,7 @@ class Connection:
             lambda session, client: session.call_tool(client, name, arguments, progress),
             is_safe=False,
         )
-        return self._results.of_tool(result)
+        return self._results.of_tool(result) if self._results else result
 
     async def get_prompt(
         self, name: str, arguments: dict[str, str] | None = None
@@ -81,7 +82,7 @@ class Connection:
 
     async def read_resource(self, uri: str) -> types.ReadResourceResult:
         result = await self._request(lambda _, client: client.read_resource(uri), is_safe=True)
-        return self._results.of_resource(result)
+        return self._results.of_resource(result) if self._results else result
 
     async def tried(self) -> None:
         """Wait for the outcome of the first attempt."""
@@ -291,13 +292,11 @@ def signing_in(server: Server, home: Home) -> Iterator[OAuthClient]:
 class _LargeResults:
     """Saves binary and very long parts of a result to files, so they do not swamp a model."""
 
-    def __init__(self, home: Home, characters: int | None) -> None:
+    def __init__(self, home: Home, characters: int) -> None:
         self._folder = home.path / "results"
         self._characters = characters
 
     def of_tool(self, result: types.CallToolResult) -> types.CallToolResult:
-        if self._characters is None:
-            return result
         content = list(map(self._of_block, result.content))
         texts = [text for block in content if (text := _text_of(block))]
         if sum(map(len, texts)) > self._characters:
@@ -310,8 +309,6 @@ class _LargeResults:
         return result.model_copy(update={"content": content, "structured_content": structured})
 
     def of_resource(self, result: types.ReadResourceResult) -> types.ReadResourceResult:
-        if self._characters is None:
-            return result
         return result.model_copy(update={"contents": list(map(self._of_part, result.contents))})
 
     def _of_block(self, block: types.ContentBlock) -> types.ContentBlock:
@@ -329,7 +326,7 @@ class _LargeResults:
         return types.TextResourceContents(uri=part.uri, mime_type="text/plain", text=text)
 
     def _of_text(self, text: str) -> str:
-        if self._characters is None or len(text) <= self._characters:
+        if len(text) <= self._characters:
             return text
         path = self._save(text.encode(errors="replace"), "text/plain")
         preview = text[: min(_PREVIEW_CHARACTERS, self._characters)]

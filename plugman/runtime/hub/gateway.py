@@ -43,19 +43,22 @@ _INSTRUCTIONS_TOOL = types.Tool(
     input_schema={"type": "object"},
     annotations=types.ToolAnnotations(read_only_hint=True),
 )
-_SKILL_TOOL = "skill"
 _SKILL_HELP = (
     "Load a skill: instructions for one kind of task, which you should then follow. "
     "Call this first whenever a skill fits the task. With no name, it lists the skills more fully."
     "\n\n"
 )
-_SKILL_INPUT = {
-    "type": "object",
-    "properties": {
-        "name": {"type": "string", "description": "The skill's name"},
-        "arguments": {"type": "string", "description": "What the user would type after it"},
+_SKILL_TOOL = types.Tool(
+    name="skill",
+    input_schema={
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "The skill's name"},
+            "arguments": {"type": "string", "description": "What the user would type after it"},
+        },
     },
-}
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
 
 
 class Names:
@@ -323,7 +326,10 @@ class Gateway:
         tools = await self._offered("tools", "name", self._names.name)
         if self._instructions() not in ("", self._instructed):
             tools.append(_INSTRUCTIONS_TOOL)
-        return types.ListToolsResult(tools=tools + _skill_tools(self._skills))
+        # Clients cut a longer description, which would hide the last skills altogether.
+        if listing := self._skills.listing(LONGEST_DESCRIPTION - len(_SKILL_HELP)).text:
+            tools.append(_SKILL_TOOL.model_copy(update={"description": _SKILL_HELP + listing}))
+        return types.ListToolsResult(tools=tools)
 
     async def _list_prompts(self, *_: Any) -> types.ListPromptsResult:
         prompts = await self._offered("prompts", "name", self._names.name)
@@ -350,7 +356,7 @@ class Gateway:
         try:
             if request.name == _INSTRUCTIONS_TOOL.name:
                 return text_result(self._instructions())
-            if request.name == _SKILL_TOOL:
+            if request.name == _SKILL_TOOL.name:
                 return _call_skill(self._skills, request.arguments or {})
             connection, name = self._owner(self._names.of_name, request.name)
             return await self._relay.call(context, request, connection.name, call)
@@ -394,20 +400,6 @@ class Gateway:
         if not hasattr(item, "uri") or item.uri.startswith(("https://", "http://")):
             return item
         return item.model_copy(update={"uri": self._names.uri(connection.name, item.uri)})
-
-
-def _skill_tools(skills: Skills) -> list[types.Tool]:
-    """Return the tool through which a model loads a skill, if there are any skills."""
-    # Clients cut a longer description, which would hide the last skills altogether.
-    listing = skills.listing(LONGEST_DESCRIPTION - len(_SKILL_HELP)).text
-    hints = types.ToolAnnotations(read_only_hint=True)
-    tool = types.Tool(
-        name=_SKILL_TOOL,
-        description=_SKILL_HELP + listing,
-        input_schema=_SKILL_INPUT,
-        annotations=hints,
-    )
-    return [tool] if listing else []
 
 
 def _call_skill(skills: Skills, arguments: Mapping[str, Any]) -> types.CallToolResult:

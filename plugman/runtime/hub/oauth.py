@@ -56,10 +56,7 @@ class OAuthClient:
         self._config = as_object(server.config.get("oauth"))
         self._home = home
         self._store = oauth.FileOAuthStore(home.path / "oauth", encryption_key=None)
-
-    @property
-    def applies(self) -> bool:
-        return self._server.transport in ("http", "sse")
+        self.applies = server.transport in ("http", "sse")
 
     async def auth(self, open_url: OpenUrl | None = None) -> oauth.UserAuth:
         """Return what adds this server's token to each request, and refreshes it."""
