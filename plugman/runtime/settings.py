@@ -57,7 +57,8 @@ class ClaudeSettings:
     @cached_property
     def project_state(self) -> Json:
         """The project's part of `state`. Claude Code files a repository under its main checkout."""
-        key = (self.checkout.main_root or self.checkout.root) if self.checkout else self.root
+        checkout = self.checkout
+        key = (checkout.registered_main_root() or checkout.root) if checkout else self.root
         return as_object(as_object(self.state.get("projects")).get(key.as_posix()))
 
     @cached_property

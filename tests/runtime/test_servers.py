@@ -90,6 +90,20 @@ def test_a_clone_cannot_approve_its_own_servers(project, committed, own, state):
     assert servers_of(project)["s"].state == state
 
 
+def test_only_a_real_worktree_shares_the_trust_of_a_checkout(world, project):
+    files = {".mcp.json": {"s": program("x")}, ".claude/settings.json": APPROVAL}
+    write(project.path, files)
+    project.commit()
+    trusted = {project.path.as_posix(): {"hasTrustDialogAccepted": True}}
+    write(world.machine.home, {".claude.json": {"projects": trusted}})
+    project.git("worktree", "add", "--quiet", "tree")
+    assert servers_of(project.at("tree"))["s"].state == "pending"
+
+    download = project.at(world.new_folder("download"))
+    write(download.path, {**files, ".git/HEAD": "", ".git/commondir": str(project.path / ".git")})
+    assert servers_of(download)["s"].state == "disabled"
+
+
 def test_an_unapproved_server_displaces_nothing(world, install, project):
     install(mcpServers={"db": program("same")})
     write(world.machine.home, {".claude.json": {"mcpServers": {"own": program("mine")}}})
