@@ -57,7 +57,8 @@ class ClaudeSettings:
     @cached_property
     def project_state(self) -> Json:
         """The project's part of `state`. Claude Code files a repository under its main checkout."""
-        key = (self.checkout.main_root or self.checkout.root) if self.checkout else self.root
+        checkout = self.checkout
+        key = (checkout.registered_main_root() or checkout.root) if checkout else self.root
         return as_object(as_object(self.state.get("projects")).get(key.as_posix()))
 
     @cached_property
@@ -88,10 +89,6 @@ class ClaudeSettings:
         )
         outside = {each for each in added if not each.is_relative_to(self.folder)}
         return [self.folder, *sorted(filter(os.path.isdir, outside))]
-
-    def is_plugin_only(self, kind: str) -> bool:
-        """Return whether an administrator lets only plugins provide `skills`, `hooks` and so on."""
-        return self.policy.documents.is_plugin_only(kind)
 
     def approval(self, server: str) -> bool | None:
         """Return whether the user lets a server from `.mcp.json` run, or None if undecided."""
