@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from plugman.model.ids import PluginId
-from plugman.system.checkout import Checkout
 from plugman.system.documents import Json, as_object
 from plugman.system.files import (
     clear_leftovers,
@@ -174,41 +173,6 @@ class Link(Step):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not link_folder(self.path, self.target) and self.otherwise:
             self.otherwise()
-
-
-@dataclass(eq=False, repr=False)
-class Exclusion(Step):
-    """A pattern that git ignores in every worktree of a repository, through no tracked file."""
-
-    checkout: Checkout
-    pattern: str
-
-    def is_done(self) -> bool:
-        return self.checkout.excludes(self.pattern)
-
-    def describe(self) -> str:
-        return f"add `{self.pattern}` to `{self.checkout.exclude_file}`"
-
-    def take(self) -> None:
-        self.checkout.exclude(self.pattern)
-
-
-@dataclass(eq=False, repr=False)
-class Exclusions(Step):
-    """A block of paths that git ignores, so that no line outlives the file that it is for."""
-
-    checkout: Checkout
-    owner: str
-    paths: Sequence[Path]
-
-    def is_done(self) -> bool:
-        return self.checkout.excludes_exactly(self.owner, self.paths)
-
-    def describe(self) -> str:
-        return f"update plugman's block in `{self.checkout.exclude_file}`"
-
-    def take(self) -> None:
-        self.checkout.exclude_exactly(self.owner, self.paths)
 
 
 @dataclass(eq=False, repr=False)

@@ -10,14 +10,15 @@ List it in `_CLASSES` here and in the manifest's `HOSTS`.
 import importlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from plugman.context import ProjectState
 from plugman.model.diagnostics import Diagnostic
 from plugman.project.selection import Selection
-from plugman.steps import Step
+from plugman.steps import Action, Step
 from plugman.system import git
 from plugman.system.checkout import Checkout
 from plugman.system.errors import PlugmanError
@@ -47,8 +48,6 @@ class Host(ABC):
 
     program: ClassVar[str | None] = None
     """The command that starts it."""
-    obeys_managed_settings: ClassVar[bool] = False
-    """Whether Claude Code's managed settings decide what it loads."""
     can_mask: ClassVar[bool] = True
     """Whether one project can switch off a plugin of the user's global set."""
     has_sessions: ClassVar[bool] = False
@@ -108,6 +107,13 @@ class Host(ABC):
         """Describe the host's own files for `doctor`, or raise if one is broken."""
         return None
 
+    def _ignoring(self, name: str, *, before_swap: bool = False) -> Iterator[Step]:
+        """Have git ignore a file in every folder and worktree, through no tracked file."""
+        checkout, pattern = self._checkout, f"**/{name}"
+        if checkout and not checkout.excludes(pattern):
+            what = f"add `{pattern}` to `{checkout.exclude_file}`"
+            yield Action(what, partial(checkout.exclude, pattern), before_swap=before_swap)
+
     def _groups_off_here(self, selection: Selection) -> list[str]:
         """Return the groups that add plugins to this set in the current folder."""
         names = {name for each in selection.values() if not each.enabled for name in each.groups}
@@ -126,7 +132,8 @@ def hosts_of(state: ProjectState) -> dict[str, Host]:
 
 
 def any_obeys_managed_settings(names: Collection[str]) -> bool:
-    return any(host_class(name).obeys_managed_settings for name in names)
+    """Return whether Claude Code's managed settings decide what one of these hosts loads."""
+    return "claude" in names
 
 
 def safe_path(root: Path, inner: str) -> Path:

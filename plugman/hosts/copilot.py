@@ -14,7 +14,7 @@ from plugman.hosts.switches import (
     switches_for,
 )
 from plugman.project.selection import Selection
-from plugman.steps import Exclusion, Step
+from plugman.steps import Step
 from plugman.store.environment import GLOBAL_NAME, is_project_id
 from plugman.system.snapshot import is_dir
 
@@ -37,8 +37,7 @@ class Copilot(Host):
             files += [root / _SHARED_SETTINGS, safe_path(root, _LOCAL_SETTINGS)]
             copies += [f"{id.name}@{GLOBAL_NAME}" for id in (*selection, *self._state.masked)]
         copies += [id for path in files for id in switched_on(path) if not is_project_id(id)]
-        if self._checkout:
-            yield Exclusion(self._checkout, f"**/{_LOCAL_SETTINGS}", before_swap=True)
+        yield from self._ignoring(_LOCAL_SETTINGS, before_swap=True)
         yield declaration(files[-1], environment, is_wanted=bool(selection))
         table = SwitchTable(files[-1], environment, record, self._is_of_this_home)
         yield from table.needs(selection, switches_for(selection, environment, names, copies))

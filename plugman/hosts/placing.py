@@ -28,7 +28,7 @@ from plugman.plugin.components import GUARD_EVENTS, Components, read_bundles
 from plugman.plugin.markdown import SKILL_FILE, Markdown, MarkdownComponents, Part
 from plugman.project.lock import PluginEntry, inline_toml
 from plugman.project.selection import Selection
-from plugman.steps import Action, Content, Exclusions, Key, Step
+from plugman.steps import Action, Content, Key, Step
 from plugman.store.environment import GLOBAL_NAME, Environment, set_aside
 from plugman.store.working_copy import is_by_product
 from plugman.system import snapshot
@@ -126,8 +126,11 @@ class PlacingHost(Host):
             real = (snapshot.real_path(path.parent) / path.name for path in excluded)
             inside = [path for path in real if path.is_relative_to(checkout.root)]
             suffix = f"-{self.name}" if self.program else ""
-            yield Exclusions(checkout, self._environment.name + suffix, inside)
-            yield from (Exclusions(checkout, each.name + suffix, []) for each in former)
+            # Each environment has a block, so that no line outlives the file that it is for.
+            for environment, paths in [(self._environment, inside), *((e, []) for e in former)]:
+                if not checkout.excludes_exactly(block := environment.name + suffix, paths):
+                    update = partial(checkout.exclude_exactly, block, paths)
+                    yield Action(f"update plugman's block in `{checkout.exclude_file}`", update)
         yield from servers
         for path in sorted({*wanted, *present}):
             piece = wanted.get(path)

@@ -4,12 +4,12 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from plugman.model.ids import PluginId, folder_name
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
 from plugman.system.checkout import Checkout
-from plugman.system.documents import as_object
+from plugman.system.documents import Json, as_object
 from plugman.system.errors import Invalid
 from plugman.system.json_edit import read_json
 from plugman.system.snapshot import children, once, watch
@@ -41,9 +41,17 @@ PLUGINS_VARIABLE = "CLAUDE_CODE_PLUGIN_CACHE_DIR"
 SEEDS_VARIABLE = "CLAUDE_CODE_PLUGIN_SEED_DIR"
 
 
-class ClaudeFiles(NamedTuple):
-    config: Path
-    plugins: Path
+class ClaudeFiles:
+    """The paths of Claude Code's own files for this user."""
+
+    def __init__(self, config: Path, plugins: Path) -> None:
+        self.config = config
+        self.plugins = plugins
+        self.cache = plugins / "cache"
+        self.user_settings = config / "settings.json"
+        self.credentials = config / ".credentials.json"
+        self.known_marketplaces = plugins / "known_marketplaces.json"
+        self.install_records = plugins / "installed_plugins.json"
 
     @classmethod
     def locate(cls) -> "ClaudeFiles":
@@ -68,32 +76,16 @@ class ClaudeFiles(NamedTuple):
         is_default = self.config.resolve() == (Path.home() / ".claude").resolve()
         return "~/.claude" if is_default else str(self.config.resolve())
 
-    @property
-    def cache(self) -> Path:
-        return self.plugins / "cache"
-
-    @property
-    def user_settings(self) -> Path:
-        return self.config / "settings.json"
-
-    @property
-    def credentials(self) -> Path:
-        return self.config / ".credentials.json"
-
-    @property
-    def known_marketplaces(self) -> Path:
-        return self.plugins / "known_marketplaces.json"
-
-    @property
-    def install_records(self) -> Path:
-        return self.plugins / "installed_plugins.json"
-
     def data_folder(self, id: str) -> Path:
         return self.plugins / "data" / folder_name(id)
 
+    def known(self, name: str) -> Json:
+        """Return Claude Code's record of a marketplace, which is empty if it has none."""
+        return as_object(read_json(self.known_marketplaces).get(name))
+
     def known_source(self, name: str) -> MarketplaceSource | None:
         """The source of a marketplace that the user added to Claude Code, if plugman can use it."""
-        record = as_object(read_json(self.known_marketplaces).get(name))
+        record = self.known(name)
         try:
             return parse_marketplace_source(record.get("source")) if record else None
         except Invalid:

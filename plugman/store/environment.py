@@ -41,7 +41,7 @@ from plugman.project.selection import Selected, Selection, editables_in
 from plugman.store.home import Home
 from plugman.store.working_copy import WorkingCopy
 from plugman.system.checkout import Checkout
-from plugman.system.documents import Json, canonical_json, pretty_json
+from plugman.system.documents import canonical_json, pretty_json
 from plugman.system.errors import Invalid, Reporter
 from plugman.system.files import (
     STAGED_FILES,
@@ -57,6 +57,10 @@ from plugman.system.files import (
 from plugman.system.json_edit import read_json
 from plugman.system.snapshot import children, exists
 
+GLOBAL_NAME = "plugman-user"
+SEED_ALIAS = "@plugman-seed-"
+_NAME = re.compile(r"plugman-(user|[0-9a-f]{12})")
+_AREA = "aside"
 _LISTING = ".plugman-copy"
 
 
@@ -94,11 +98,6 @@ def _listing(tree: Tree) -> bytes:
     return json.dumps(records_of(tree), sort_keys=True).encode()
 
 
-GLOBAL_NAME = "plugman-user"
-SEED_ALIAS = "@plugman-seed-"
-_NAME = re.compile(r"plugman-(user|[0-9a-f]{12})")
-
-
 def is_environment_name(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
 
@@ -110,15 +109,11 @@ class Environment:
         self.folder = home.environments / name
         self.catalog_file = self.folder / CATALOG_PATH
         self.staging_area = self.folder / STAGING
-
-    @property
-    def drafts(self) -> Path:
+        self.drafts = self.folder / "edit"
         """The folder in which `plugman patch` has the user edit plugins."""
-        return self.folder / "edit"
-
-    @property
-    def launch_settings(self) -> Path:
-        return self.folder / "launch"
+        self.launch_settings = self.folder / "launch"
+        self.ejected_file = self.folder / "ejected"
+        """While it exists, no hook syncs the project, not even one that the team has committed."""
 
     @classmethod
     def of(cls, home: Home, project: Path) -> "Environment":
@@ -129,11 +124,6 @@ class Environment:
     def host_id(self, name: str) -> str:
         """The id under which a host knows a plugin of this environment."""
         return f"{name}@{self.name}"
-
-    @property
-    def ejected_file(self) -> Path:
-        """While it exists, no hook syncs the project, not even one that the team has committed."""
-        return self.folder / "ejected"
 
     @property
     def project(self) -> Path | None:
@@ -190,15 +180,6 @@ class Environment:
             return place
         # Beside the working copy, since a shim finds its packages by a relative path.
         return self.copy_with_manifest(entry, place.with_name(f"{place.name}-alone"))
-
-    def unlisted(self, selection: Selection) -> list[PluginEntry]:
-        """Return the enabled plugins of a set that the environment's catalog does not offer."""
-        offered = [each.locked for each in self.active().values() if each.is_offered]
-        return [
-            each.locked
-            for each in selection.values()
-            if each.enabled and each.locked not in offered
-        ]
 
     def editables(self) -> list[EditablePlugin]:
         if b'@editable"' not in (read_if_present(self._record_file(self.active_id())) or b""):
@@ -310,26 +291,19 @@ def _record(selection: Selection) -> str:
 
 @lru_cache(maxsize=8)
 def _from_text(record: str) -> Selection:
-    rows = (
-        Selected(_from_record(name, fields, folder), enabled, direct, tuple(groups))
-        for name, fields, enabled, direct, folder, *groups in json.loads(record)
-    )
-    return {row.locked.id: row for row in rows}
-
-
-def _from_record(name: str, fields: Json, folder: str | None) -> PluginEntry:
-    locked = locked_from_json(name, fields)
-    if folder:
-        return EditablePlugin.of(locked, folder=Path(folder))
-    is_builtin = locked.id.marketplace == BUILTIN
-    return BuiltinPlugin.of(locked, digest=locked.digest) if is_builtin else locked
+    selection = {}
+    for name, fields, enabled, direct, folder, *groups in json.loads(record):
+        entry: PluginEntry = locked_from_json(name, fields)
+        if folder:
+            entry = EditablePlugin.of(entry, folder=Path(folder))
+        elif entry.id.marketplace == BUILTIN:
+            entry = BuiltinPlugin.of(entry, digest=entry.identity)
+        selection[entry.id] = Selected(entry, enabled, direct, tuple(groups))
+    return selection
 
 
 def _inner_folder(entry: PluginEntry) -> str:
     return f"plugins/{entry.id.name}/{entry.copy_name}"
-
-
-_AREA = "aside"
 
 
 def aside_folders(environment: Environment) -> list[Path]:

@@ -32,9 +32,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from plugman.model.digest import (
-    fingerprint,
-)
+from plugman.model.digest import fingerprint
 from plugman.system.documents import Json, parse_json_object, parse_toml
 from plugman.system.errors import Invalid, Reporter, did_you_mean
 from plugman.system.files import STAGED_FILES, STAGING, read_if_present, remove
@@ -295,7 +293,8 @@ def exclusive_lock(home: Home, reporter: Reporter) -> Iterator[None]:
         others = _join_readers(home)
         try:
             for path in others:
-                _acquire(path, "the cache", reporter).release()
+                with holding(path, "the cache", reporter):
+                    pass
             yield
         finally:
             _shared.pop(home).release()
@@ -312,18 +311,13 @@ def _join_readers(home: Home) -> list[Path]:
 @contextmanager
 def holding(path: Path, guards: str, reporter: Reporter) -> Iterator[None]:
     """Hold a lock file. If that means waiting, say that another process is using `guards`."""
-    lock = _acquire(path, guards, reporter)
+    while (lock := _try(path, _SILENT_SECONDS)) is None:
+        reporter.note(f"waiting for another plugman process that is using {guards}")
+        reporter = Reporter()
     try:
         yield
     finally:
         lock.release()
-
-
-def _acquire(path: Path, guards: str, reporter: Reporter) -> "BaseFileLock":
-    while (lock := _try(path, _SILENT_SECONDS)) is None:
-        reporter.note(f"waiting for another plugman process that is using {guards}")
-        reporter = Reporter()
-    return lock
 
 
 def _try(path: Path, seconds: float = 0) -> "BaseFileLock | None":

@@ -11,6 +11,7 @@ from plugman.model.digest import fingerprint
 from plugman.plugin.transform import Patch
 from plugman.project.lock import LOCK_NAME
 from plugman.project.manifest import MANIFEST_NAME, PERSONAL_LOCK_NAME, PERSONAL_MANIFEST_NAME
+from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles
 from plugman.store.environment import Environment
 from plugman.store.home import Home
 from plugman.system import limits
@@ -19,6 +20,7 @@ from plugman.system.errors import Invalid, PlugmanError
 from plugman.system.files import clear_leftovers, read_if_present, write_file
 from plugman.system.snapshot import exists, real_path, watch, watch_below
 
+_TEAM_NAMES = MANIFEST_NAME, LOCK_NAME
 PERSONAL_NAMES = PERSONAL_MANIFEST_NAME, PERSONAL_LOCK_NAME
 _ID_FILE = "plugman-id"
 PATCHES = "plugman-patches"
@@ -85,26 +87,27 @@ class Project(NamedTuple):
 
     def is_vacant(self, home: Home) -> bool:
         """Return whether there is no project here: none of its files, and nothing installed."""
-        names = MANIFEST_NAME, LOCK_NAME, *PERSONAL_NAMES
+        names = *_TEAM_NAMES, *PERSONAL_NAMES
         environment = Environment.of(home, self.root)
         is_in_use = environment.catalog_file.exists() and not environment.ejected_file.exists()
         return not (is_in_use or any(os.path.lexists(self.root / name) for name in names))
 
     def read(self) -> ProjectFiles:
         """Read the team's manifest and lock."""
-        return ProjectFiles(
-            *(read_if_present(self._path(name)) for name in (MANIFEST_NAME, LOCK_NAME))
-        )
+        return ProjectFiles(*(read_if_present(self._path(name)) for name in _TEAM_NAMES))
 
     def read_committed(self, revision: str) -> ProjectFiles:
         """Read the pair as git has it at a commit, or at a stage of a merge such as `:1`."""
-        paths = (self._path(name).resolve() for name in (MANIFEST_NAME, LOCK_NAME))
-        return ProjectFiles(
-            *(
-                (each := Checkout.around(path.parent)) and each.read(revision, path)
-                for path in paths
-            )
-        )
+        paths = (self._path(name).resolve() for name in _TEAM_NAMES)
+        found = ((Checkout.around(path.parent), path) for path in paths)
+        return ProjectFiles(*(each and each.read(revision, path) for each, path in found))
+
+    @property
+    def claude_settings(self) -> list[Path]:
+        """Claude Code's settings files for this project: the user's, or its shared and local."""
+        if self.is_global:
+            return [ClaudeFiles.locate().user_settings]
+        return [self.root / SHARED_SETTINGS, self.root / LOCAL_SETTINGS]
 
     @property
     def lock_file(self) -> Path:
@@ -115,12 +118,9 @@ class Project(NamedTuple):
     def in_main_checkout(self) -> "Project | None":
         """The same project in the repository's main checkout, if this is a linked worktree."""
         checkout = None if self.is_global else Checkout.around(self.root)
-        main_root = checkout and checkout.registered_main_root()
-        return (
-            Project(main_root / self.root.relative_to(checkout.root))
-            if checkout and main_root
-            else None
-        )
+        if checkout and (main_root := checkout.registered_main_root()):
+            return Project(main_root / self.root.relative_to(checkout.root))
+        return None
 
     @property
     def personal_root(self) -> Path:
@@ -143,7 +143,7 @@ class Project(NamedTuple):
 
     def replace(self, old: ProjectFiles, new: ProjectFiles) -> None:
         """Write each file that is still as `old` has it, leaving alone any that was edited."""
-        self._replace_pair((MANIFEST_NAME, LOCK_NAME), old, new)
+        self._replace_pair(_TEAM_NAMES, old, new)
 
     def replace_personal(self, old: ProjectFiles, new: ProjectFiles) -> None:
         """Like `replace` for the personal pair, which git is first told to ignore."""

@@ -7,13 +7,7 @@ from plugman.context import ProjectState
 from plugman.hosts.claude.settings import SettingsFiles
 from plugman.hosts.claude.start_hook import without_hook
 from plugman.model.trees import name_some
-from plugman.store.claude_files import (
-    LOCAL_SETTINGS,
-    SHARED_SETTINGS,
-    ClaudeFiles,
-    is_trusted,
-    read_settings,
-)
+from plugman.store.claude_files import is_trusted, read_settings
 from plugman.store.environment import Environment, projects_in
 from plugman.store.project import Project
 from plugman.sync.changes import Changes
@@ -89,8 +83,6 @@ def _is_ejected(environment: Environment) -> bool:
     if Project(root).in_main_checkout:
         return False
     # plugman 0.1.0 left no such file, and no hook.
-    is_global = root == environment.home.global_project
-    in_project = [root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
-    files = [ClaudeFiles.locate().user_settings] if is_global else in_project
-    hooks = [read_settings(file).get("hooks") for file in files]
+    project = Project(root, is_global=root == environment.home.global_project)
+    hooks = [read_settings(file).get("hooks") for file in project.claude_settings]
     return all(without_hook(each) == each for each in hooks)

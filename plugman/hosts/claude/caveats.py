@@ -13,7 +13,7 @@ from plugman.hosts.claude.registry import version_folder
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import folder_name
 from plugman.project.lock import PluginEntry
-from plugman.store.claude_files import LOCAL_SETTINGS, SHARED_SETTINGS, ClaudeFiles, read_settings
+from plugman.store.claude_files import ClaudeFiles, read_settings
 from plugman.store.environment import Environment
 from plugman.system.documents import as_object
 
@@ -24,15 +24,7 @@ _FILE_RULE = re.compile(r"(Read|Edit|Write)\(")
 _HANDLED = ("enabledPlugins", "pluginConfigs", "extraKnownMarketplaces")
 
 
-def caveats(state: ProjectState, files: ClaudeFiles, plugins: list[PluginEntry]) -> list[Caveat]:
-    return [
-        *_unquoted_roots(state.environment, plugins),
-        *_other_copies(state.environment, files, plugins),
-        *_outdated_settings(state, files, plugins),
-    ]
-
-
-def _unquoted_roots(environment: Environment, plugins: list[PluginEntry]) -> Iterator[Caveat]:
+def unquoted_roots(environment: Environment, plugins: list[PluginEntry]) -> Iterator[Caveat]:
     for plugin in plugins:
         commands = (run.text for run in plugin.runs if run.kind in ("hook", "monitor"))
         if " " in str(environment.place_of(plugin)) and any(map(_splits_the_root, commands)):
@@ -74,11 +66,9 @@ def forbidden_code(state: ProjectState, plugins: list[PluginEntry]) -> Iterator[
             yield Diagnostic("code-blocked", message, plugin.id, fix=fix)
 
 
-def _other_copies(
-    environment: Environment, files: ClaudeFiles, plugins: list[PluginEntry]
-) -> Iterator[Caveat]:
+def other_copies(environment: Environment, plugins: list[PluginEntry]) -> Iterator[Caveat]:
     copies = defaultdict[str, list[Path]](list)
-    for folder in sorted(files.cache.glob("*/*/*/")):
+    for folder in sorted(ClaudeFiles.locate().cache.glob("*/*/*/")):
         if folder.parts[-3] != environment.name:
             copies[folder.parts[-2]].append(folder)
     for plugin in plugins:
@@ -96,16 +86,12 @@ def _other_copies(
             )
 
 
-def _outdated_settings(
-    state: ProjectState, files: ClaudeFiles, plugins: list[PluginEntry]
-) -> Iterator[Caveat]:
-    """Settings that name a plugin's id or folder as the host's installer has them."""
-    paths = [files.user_settings]
-    if not state.project.is_global:
-        paths += (state.project.root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS))
+def outdated_settings(state: ProjectState, plugins: list[PluginEntry]) -> Iterator[Caveat]:
+    """Yield the settings that name a plugin's id or folder as the host's installer has them."""
+    files = ClaudeFiles.locate()
     found = {
         (key, text): path
-        for path in paths
+        for path in (files.user_settings, *state.project.claude_settings)
         for name, value in read_settings(path).items()
         if name not in _HANDLED
         for key, text in _strings(name, value)

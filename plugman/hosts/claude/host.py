@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from os.path import normpath
@@ -18,7 +18,7 @@ from plugman.hosts.claude.start_hook import (
     LOCAL_SCRIPT,
     HookKind,
     launcher,
-    local_script,
+    script_content,
     with_hook,
     without_hook,
 )
@@ -27,10 +27,10 @@ from plugman.model.digest import fingerprint
 from plugman.model.ids import PluginId, is_version, lies_within
 from plugman.model.sources import LocalSource
 from plugman.plugin.plugin import KINDS
-from plugman.project.lock import LOCK_NAME
+from plugman.project.lock import LOCK_NAME, PluginEntry
 from plugman.project.manifest import MANIFEST_NAME, PERSONAL_LOCK_NAME, PERSONAL_MANIFEST_NAME
 from plugman.project.selection import Selection, with_groups
-from plugman.steps import Content, Exclusion, Key, Step
+from plugman.steps import Content, Key, Step
 from plugman.store.claude_files import LOCAL_SETTINGS, ClaudeFiles, enabled_plugins, read_settings
 from plugman.store.environment import Environment, is_project_id
 from plugman.store.home import Config, syncs_automatically
@@ -59,7 +59,6 @@ _OWN_PLUGIN = r"Edit\(//\*\*/\[.\]"
 
 class ClaudeCode(Host):
     program = "claude"
-    obeys_managed_settings = True
     has_sessions = True
 
     def __init__(self, state: ProjectState) -> None:
@@ -80,8 +79,7 @@ class ClaudeCode(Host):
 
     def _needs(self, selection: Selection, *, is_leaving: bool) -> Iterator[Step]:
         settings, selection = self._settings, _runnable(selection)
-        if self._checkout:
-            yield Exclusion(self._checkout, f"**/{LOCAL_SETTINGS}", before_swap=True)
+        yield from self._ignoring(LOCAL_SETTINGS, before_swap=True)
         yield from registration(self._state, selection)
         is_outranked = settings.outranked_by(selection) is not None
         if settings.guest_file and selection and not is_outranked:
@@ -120,19 +118,37 @@ class ClaudeCode(Host):
         inherited = read_settings(main_root / LOCAL_SETTINGS).get("hooks") if main_root else None
         if without_hook(inherited) != inherited or not syncs_automatically(self._environment.home):
             return
-        if self._checkout:
-            yield Exclusion(self._checkout, f"**/{LOCAL_SCRIPT}")
+        yield from self._ignoring(LOCAL_SCRIPT)
         if not self._project.is_global:
-            yield Content(*local_script(self._project.root), executable=True)
+            yield Content(self._project.root / LOCAL_SCRIPT, script_content(), executable=True)
         kind: HookKind = "user" if self._project.is_global else "project"
         yield Key(own, ["hooks"], with_hook(read_json(own).get("hooks"), kind, own))
 
     def command(self, selection: Selection, arguments: list[str]) -> list[str]:
-        selection = _runnable(selection)
-        environment = self._environment
-        folders = map(environment.for_one_session, environment.unlisted(selection))
-        arguments = [*(f"--plugin-dir={each}" for each in folders), *arguments]
-        return _command(environment, self._settings.switches(selection), arguments)
+        """Start Claude Code with `--settings`, which outranks every file but the managed one."""
+        environment, selection = self._environment, _runnable(selection)
+        listed = _offered(environment.active())
+        unlisted = (e.locked for e in selection.values() if e.enabled and e.locked not in listed)
+        added = [f"--plugin-dir={environment.for_one_session(each)}" for each in unlisted]
+        checkout = Checkout.around(Path.cwd())
+        roots = filter(None, [Path.cwd(), checkout.main_root if checkout else None])
+        switched = [id for root in roots for id in enabled_plugins(root / LOCAL_SETTINGS)]
+        others = {id: False for id in switched if is_project_id(id)}
+        ours = others | self._settings.switches(selection)
+        # Only the last `--settings` counts, so the user's own has to be merged with ours.
+        given, rest = _take_option(arguments, "--settings")
+        given = given or "{}"
+        from_file = not given.lstrip().startswith("{")
+        settings = parse_json_object(_read(given) if from_file else given, "--settings")
+        settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | ours
+        settings["env"] = as_object(settings.get("env")) | {LAUNCHED: environment.name}
+        text = json.dumps(settings)
+        if from_file:
+            # It may hold secrets, which a command line would show to every user.
+            merged = environment.launch_settings / f"{fingerprint(text)}.json"
+            write_file(merged, text.encode(), private=True)
+            text = str(merged)
+        return ["claude", "--settings", text, *added, *rest]
 
     def enter_worktree(self, arguments: list[str]) -> tuple[Path, list[str]] | None:
         """Have Claude Code make the worktree and exit, since it alone knows the commit to use."""
@@ -201,24 +217,23 @@ class ClaudeCode(Host):
         if self._state.policy.documents.managed:
             from plugman.hosts.claude.caveats import forbidden_code
 
-            yield from forbidden_code(
-                self._state, [e.locked for e in selection.values() if e.is_offered]
-            )
+            yield from forbidden_code(self._state, _offered(selection))
 
-    def caveats(self, selection: Selection) -> list[Caveat]:
-        from plugman.hosts.claude.caveats import caveats
+    def caveats(self, selection: Selection) -> Iterator[Caveat]:
+        if plugins := _offered(selection):
+            from plugman.hosts.claude.caveats import other_copies, outdated_settings, unquoted_roots
 
-        plugins = [each.locked for each in selection.values() if each.is_offered]
-        return caveats(self._state, self._files, plugins) if plugins else []
+            yield from unquoted_roots(self._environment, plugins)
+            yield from other_copies(self._environment, plugins)
+            yield from outdated_settings(self._state, plugins)
 
     def not_loaded(self, selection: Selection) -> Iterator[Diagnostic]:
         for id, reason in _unfit(selection).items():
             yield Diagnostic("not-enabled", reason, id, fix=_FIT_HINT)
         if obstacle := self._obstacle(selection):
             (message, fix), there = obstacle
-            for id, (locked, enabled, *_) in with_groups(
-                selection, self._state.groups_here
-            ).items():
+            here = with_groups(selection, self._state.groups_here)
+            for id, (locked, enabled, *_) in here.items():
                 if enabled and (id.name, locked.identity) not in there:
                     yield Diagnostic("not-enabled", message, id, fix=fix)
             return
@@ -228,17 +243,14 @@ class ClaudeCode(Host):
         now = Loading(self._state, self._start)
         loaded = {each.key for each in now.loaded}
         for each in (e for e in now.switched_on if e.origin == "project" and e.key not in loaded):
-            missing = [id.name for id, _ in each.needs if str(id) not in loaded]
-            cause = (
-                f"it needs `{missing[0]}`, which is off" if missing else "another copy replaces it"
-            )
-            yield Diagnostic(
-                "not-enabled", cause, each.id, fix="run `plugman list` to see what loads"
-            )
+            cause, fix = "another copy replaces it", "run `plugman list` to see what loads"
+            if missing := [id.name for id, _ in each.needs if str(id) not in loaded]:
+                cause = f"it needs `{missing[0]}`, which is off"
+            yield Diagnostic("not-enabled", cause, each.id, fix=fix)
 
     def announce(self, selection: Selection) -> None:
         active, reporter = self._environment.active(), self._state.reporter
-        before = {(id.name, e.locked.identity) for id, e in active.items() if e.is_offered}
+        before = {(each.id.name, each.identity) for each in _offered(active)}
         new = {id: e for id, e in selection.items() if (id.name, e.locked.identity) not in before}
         for id in self._settings.switched_off(new):
             undo = self._how_to_enable(id)
@@ -354,32 +366,12 @@ def _ask_version(program: str) -> str | None:
     return None
 
 
+def _offered(selection: Selection) -> list[PluginEntry]:
+    return [each.locked for each in selection.values() if each.is_offered]
+
+
 def _loaded(selection: Selection) -> set[tuple[str, str]]:
     return {(id.name, each.locked.identity) for id, each in selection.items() if each.enabled}
-
-
-def _command(environment: Environment, switches: Mapping[str, bool], rest: list[str]) -> list[str]:
-    """Start Claude Code with `--settings`, which outranks every file but the managed one."""
-    here = Path.cwd()
-    checkout = Checkout.around(here)
-    roots = [here, *([checkout.main_root] if checkout and checkout.main_root else [])]
-    switched = [id for root in roots for id in enabled_plugins(root / LOCAL_SETTINGS)]
-    others = {id: False for id in switched if is_project_id(id)}
-    ours = others | dict(switches)
-    # Only the last `--settings` counts, so the user's own has to be merged with ours.
-    given, rest = _take_option(rest, "--settings")
-    given = given or "{}"
-    from_file = not given.lstrip().startswith("{")
-    settings = parse_json_object(_read(given) if from_file else given, "--settings")
-    settings["enabledPlugins"] = as_object(settings.get("enabledPlugins")) | ours
-    settings["env"] = as_object(settings.get("env")) | {LAUNCHED: environment.name}
-    text = json.dumps(settings)
-    if from_file:
-        # It may hold secrets, which a command line would show to every user.
-        merged = environment.launch_settings / f"{fingerprint(text)}.json"
-        write_file(merged, text.encode(), private=True)
-        text = str(merged)
-    return ["claude", "--settings", text, *rest]
 
 
 def _read(path: str) -> bytes:

@@ -172,8 +172,8 @@ class Loading:
     def _from_marketplace(self, id: PluginId) -> HostPlugin:
         """Describe the copy that Claude Code's own installer, or a seed, has under an id."""
         place = self.switches.get(str(id), (self._files.user_settings,))[0]
-        records = as_object(read_settings(self._files.install_records).get("plugins")).get(str(id))
-        for record in filter(self._applies, map(as_object, as_list(records or []))):
+        records = as_list(self._install_records().get(str(id)) or [])
+        for record in filter(self._applies, map(as_object, records)):
             folder = Path(str(record.get("installPath")))
             return _read(id, "native", place, folder if is_dir(folder) else None, record)
         for seed in claude_seeds():
@@ -183,23 +183,19 @@ class Loading:
         known = self._known(id.marketplace)
         if as_object(known.get("source")).get("source") == "directory":
             root = Path(str(known.get("installLocation")))
-            if isinstance(path := once(_sources_in, root).get(id.name), str) and is_dir(
-                root / path
-            ):
+            path = once(sources_in, root).get(id.name)
+            if isinstance(path, str) and is_dir(root / path):
                 return _read(id, "declared", place, root / path)
         return _read(id, "declared", place, None)
 
     def installed_anywhere(self) -> Iterator[HostPlugin]:
         """Yield a copy for each of Claude Code's own install records, of any project."""
-        for key, records in as_object(
-            read_settings(self._files.install_records).get("plugins")
-        ).items():
-            for record in (
-                () if is_environment_name(split_id(key).marketplace) else as_list(records)
-            ):
-                place = Path(str(as_object(record).get("projectPath") or self._files.config))
-                folder = Path(str(as_object(record).get("installPath")))
-                yield _read(split_id(key), "native", place, folder, as_object(record))
+        for key, records in self._install_records().items():
+            if not is_environment_name(split_id(key).marketplace):
+                for record in map(as_object, as_list(records)):
+                    place = Path(str(record.get("projectPath") or self._files.config))
+                    folder = Path(str(record.get("installPath")))
+                    yield _read(split_id(key), "native", place, folder, record)
 
     def refusal(self, plugin: HostPlugin) -> Ban | None:
         """Return the rule of policy, of any kind, that forbids a copy that is not plugman's."""
@@ -261,6 +257,9 @@ class Loading:
     def _known(self, marketplace: str) -> Json:
         return as_object(read_settings(self._files.known_marketplaces).get(marketplace))
 
+    def _install_records(self) -> Json:
+        return as_object(read_settings(self._files.install_records).get("plugins"))
+
     def _applies(self, record: Json) -> bool:
         """Return whether an install record is the user's, or of the project that starts here."""
         path = record.get("projectPath")
@@ -300,7 +299,8 @@ def _scanned(id: PluginId, folder: Path) -> tuple[EditablePlugin, list[str]]:
     return entry, digests_of(entry, records_of(tree))
 
 
-def _sources_in(marketplace: Path) -> Json:
+def sources_in(marketplace: Path) -> Json:
+    """Return each plugin's source, by its name, in a marketplace that is a local folder."""
     entries = map(as_object, as_list(read_settings(marketplace / CATALOG_PATH).get("plugins", [])))
     return {str(each.get("name")): each.get("source") for each in entries}
 

@@ -11,13 +11,7 @@ from plugman.hosts.switches import HostState
 from plugman.model.ids import PluginId
 from plugman.model.sources import MarketplaceSource, parse_marketplace_source
 from plugman.project.manifest import BUILTIN, MANIFEST_NAME, declarable
-from plugman.store.claude_files import (
-    LOCAL_SETTINGS,
-    SHARED_SETTINGS,
-    ClaudeFiles,
-    enabled_plugins,
-    read_settings,
-)
+from plugman.store.claude_files import SHARED_SETTINGS, ClaudeFiles, enabled_plugins, read_settings
 from plugman.store.environment import Environment, is_environment_name, split_id
 from plugman.store.project import Project
 from plugman.system import git
@@ -73,9 +67,8 @@ class NativeInstall:
         self._project, self._home = project, environment.home
         self._files = ClaudeFiles.locate()
         self._state = HostState.load(environment)
-        in_project = [project.root / name for name in (SHARED_SETTINGS, LOCAL_SETTINGS)]
         self._user = read_json(self._files.user_settings)
-        self._settings = [self._user] if project.is_global else [*map(read_json, in_project)]
+        self._settings = [read_json(each) for each in project.claude_settings]
 
     def plugins(self) -> list[Installed]:
         """Return the user's plugins for the global set, and otherwise the project's."""
@@ -94,9 +87,10 @@ class NativeInstall:
         for id in sorted(ids):
             marketplace = split_id(id).marketplace
             if not is_environment_name(marketplace) and marketplace != "builtin":
-                scopes = {e.get("scope") for e in records.get(id, []) if self._is_of_scope(e)}
+                in_scope = list(filter(self._is_of_scope, records.get(id, [])))
+                scopes = {each.get("scope") for each in in_scope}
                 is_shared = self._project.is_global or shared.get(id) or "project" in scopes
-                record = self.record_of(id)
+                record = [*in_scope, *filter(_is_the_user_s, records.get(id, [])), {}][0]
                 found.append(Installed(id, bool(switches.get(id)), record, not is_shared))
         return found
 
@@ -134,10 +128,6 @@ class NativeInstall:
                 found[folder.relative_to(root).as_posix()] = inner
         return found
 
-    def record_of(self, id: str) -> Json:
-        listed = self._records.get(id, [])
-        return [*filter(self._is_of_scope, listed), *filter(_is_the_user_s, listed), {}][0]
-
     def marketplaces(self) -> dict[str, Any]:
         """The sources that this scope's settings declare, as written."""
         return {
@@ -154,15 +144,12 @@ class NativeInstall:
     def source_of(self, name: str) -> Any:
         """Return the source that a marketplace was fetched from, or else one that is declared."""
         declared = as_object(_declared_in(self._user).get(name))
-        sources = (self._known(name).get("source"), self.marketplaces().get(name))
+        sources = (self._files.known(name).get("source"), self.marketplaces().get(name))
         return next(filter(None, sources), declared.get("source"))
 
     def clone_of(self, name: str) -> Path | None:
-        location = self._known(name).get("installLocation")
+        location = self._files.known(name).get("installLocation")
         return Path(location) if isinstance(location, str) and location else None
-
-    def _known(self, name: str) -> Json:
-        return as_object(read_json(self._files.known_marketplaces).get(name))
 
     @cached_property
     def _records(self) -> dict[str, list[Json]]:

@@ -18,9 +18,8 @@ from pathlib import Path
 
 from plugman.context import ProjectState
 from plugman.hosts.base import safe_path
-from plugman.hosts.claude.loading import Loading
+from plugman.hosts.claude.loading import Loading, sources_in
 from plugman.hosts.switches import HostState, SwitchTable, host_names, switched_on, switches_for
-from plugman.model.catalog import CATALOG_PATH
 from plugman.model.digest import fingerprint
 from plugman.model.ids import Ban, PluginId
 from plugman.project.manifest import MANIFEST_NAME, Group
@@ -35,7 +34,7 @@ from plugman.store.claude_files import (
     settings_root,
 )
 from plugman.store.environment import GLOBAL_NAME, SEED_ALIAS, Environment, is_project_id, split_id
-from plugman.system.documents import as_list, as_object
+from plugman.system.documents import as_object
 from plugman.system.errors import Invalid, PlugmanError
 from plugman.system.files import is_link
 from plugman.system.snapshot import children, exists, is_dir, real_path, watch
@@ -123,9 +122,8 @@ class SettingsFiles:
             record = record._replace(unknown={"folder": folder})
             table = SwitchTable(path, self._environment, record, self._is_left_over)
             if folder in wanted:
-                yield from table.needs(
-                    selection, self._switches_in(table, selection, wanted[folder])
-                )
+                switches = self._switches_in(table, selection, wanted[folder])
+                yield from table.needs(selection, switches)
             else:
                 yield from table.needs(selection, {}) if exists(path) else ()
                 yield Content(record.path, None)
@@ -275,8 +273,7 @@ class SettingsFiles:
     def _offered_by(self, marketplace: str) -> set[str]:
         """Return the names of the plugins that Claude Code finds in an environment."""
         folder = self._location_of(marketplace)
-        entries = read_settings(folder / CATALOG_PATH).get("plugins") if folder else []
-        return {str(as_object(each).get("name")) for each in as_list(entries)}
+        return set(sources_in(folder)) if folder else set()
 
     def _location_of(self, marketplace: str) -> Path | None:
         """Return where Claude Code loads an environment from. It knows none of another home."""

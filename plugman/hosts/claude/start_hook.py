@@ -12,7 +12,7 @@ So there the first leaves its message in a file, and the second fails with it.
 import shlex
 import sys
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import plugman
 from plugman.system.documents import Json, as_list, as_object
@@ -23,6 +23,7 @@ TEAM_SCRIPT = f".claude/{SCRIPT}"
 TEAM_FILES = (".claude/settings.json", TEAM_SCRIPT, ".claude/.gitattributes")
 """What `init` writes for the team's hook."""
 LOCAL_SCRIPT = ".claude/plugman-hook.local.sh"
+"""Serves a container that mounts the checkout and has no launcher. Git must ignore it."""
 
 _CONFIG = "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"
 _LAUNCHER = "plugins/plugman/plugman"
@@ -48,18 +49,13 @@ HookKind = Literal["project", "user", "seed"]
 """Whose settings a hook is in. A project's shared and local settings get the same one."""
 
 
-class Script(NamedTuple):
-    path: Path
-    content: bytes
-
-
 def script_content() -> bytes:
     """Return `plugman-hook.sh`, with the LF line endings that a shell needs."""
     return Path(__file__).with_name(SCRIPT).read_text().encode()
 
 
-def launcher(config: Path) -> Script:
-    """Return the executable in Claude Code's folder that starts this plugman with no `PATH`."""
+def launcher(config: Path) -> tuple[Path, bytes]:
+    """Return the path and content of the executable that starts this plugman with no `PATH`."""
     python, packages = Path(sys.executable), Path(plugman.__file__).parent.parent
     # `-m` would import more than the whole fast path does.
     main = "from plugman.cli.main import main; main()"
@@ -69,15 +65,7 @@ def launcher(config: Path) -> Script:
         f"PYTHONPATH={shlex.quote(packages.as_posix())} "
         f'exec {shlex.quote(python.as_posix())} -P -c "{main}" "$@"\n'
     )
-    return Script(config / _LAUNCHER, text.encode(errors="surrogateescape"))
-
-
-def local_script(project: Path) -> Script:
-    """Return the script that goes with the hook in a project's local settings.
-
-    It serves a container that mounts the checkout and has no launcher. Git must ignore it.
-    """
-    return Script(project / LOCAL_SCRIPT, script_content())
+    return config / _LAUNCHER, text.encode(errors="surrogateescape")
 
 
 def with_hook(hooks: object, kind: HookKind, settings: Path) -> Json:
