@@ -11,7 +11,7 @@ from plugman.model.trees import name_some
 from plugman.plugin.plugin import MANIFEST_PATH
 from plugman.project.lock import EditablePlugin, PluginEntry
 from plugman.project.manifest import PERSONAL_MANIFEST_NAME
-from plugman.project.selection import Selection
+from plugman.project.selection import Selected, Selection
 from plugman.store.environment import Environment
 from plugman.store.working_copy import written_since
 from plugman.sync.changes import Changes
@@ -21,13 +21,14 @@ from plugman.system.files import read_if_present
 
 def with_advice(state: ProjectState, changes: Changes) -> Changes:
     """Warn of what keeps the installed plugins from working, and add what the user turned off."""
+    selection = changes.selection or {}
     for host in hosts_of(state).values():
-        for warning in host.warnings(changes.selection or {}):
+        for warning in host.warnings(selection):
             state.reporter.warn(*warning)
-        for conflict in host.conflicts(changes.selection or {}):
+        for conflict in host.conflicts(selection):
             state.reporter.warn(conflict.message, conflict.fix or conflict.rule.remedy)
-    warn_of_channels(state, changes)
-    _warn_of_unset_options(state, changes)
+    changed = {*changes.switched, *(move.id for move in changes.moves)}
+    _warn_of_new(state, [selection[id] for id in sorted(changed & selection.keys())])
     report_personal(state, changes)
     off = [id for id, is_on in state.personal.choices.items() if not is_on]
     return replace(changes, off_for_user={*off, *state.overlay.off_with})
@@ -75,21 +76,16 @@ def has_channel(locked: PluginEntry) -> bool:
     return any(run.kind == "channel" for run in locked.runs)
 
 
-def warn_of_channels(state: ProjectState, changes: Changes) -> None:
-    selection, is_for_claude = changes.selection or {}, "claude" in state.manifest.hosts
-    for id in sorted({*changes.switched, *(move.id for move in changes.moves)} & selection.keys()):
-        if selection[id].is_offered and has_channel(selection[id].locked) and is_for_claude:
+def _warn_of_new(state: ProjectState, new: list[Selected]) -> None:
+    """Warn of the channels and unset options of the plugins that a command has just changed."""
+    for id in (each.locked.id for each in new if each.is_offered and has_channel(each.locked)):
+        if "claude" in state.manifest.hosts:
             state.reporter.warn(
                 f"the channel of {id} will not start: Claude Code allows channels by plugin and "
                 f"marketplace, and knows this one as `{state.environment.host_id(id.name)}`",
                 f"to use it, run `plugman remove {id}` and `claude plugin install {id}`",
             )
-
-
-def _warn_of_unset_options(state: ProjectState, changes: Changes) -> None:
-    selection = changes.selection or {}
-    ids = sorted({*changes.switched, *(move.id for move in changes.moves)} & selection.keys())
-    enabled = (selection[id].locked for id in ids if selection[id].enabled)
+    enabled = (each.locked for each in new if each.enabled)
     if plugins := [each for each in enabled if _may_require_options(state.environment, each)]:
         from plugman.values.options import warn_of_unset_options
 
@@ -119,7 +115,7 @@ def personal_problems(state: ProjectState) -> Iterator[Diagnostic]:
 def report_personal(state: ProjectState, changes: Changes) -> None:
     """Warn of personal choices that do not apply, and note what those that do have just caused."""
     for problem in personal_problems(state):
-        state.reporter.warn(problem.message, *filter(None, [problem.fix]))
+        state.reporter.warn(problem.message, str(problem.fix))
     if state.personal_files.manifest is None:
         return
     team, note = state.team.lock, state.reporter.note

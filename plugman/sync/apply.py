@@ -24,9 +24,7 @@ from plugman.steps import Action, Key, Step, pending, take
 from plugman.store.environment import set_id
 from plugman.store.home import file_lock, host_files_lock
 from plugman.store.project import JournalEntry, ProjectVersion, patch_contents, replace_patches
-from plugman.sync.advice import (
-    warn_of_state_left_behind,
-)
+from plugman.sync.advice import warn_of_state_left_behind
 from plugman.sync.changes import Changes, entries_of, moves_between
 from plugman.sync.freshness import rescanned_moves
 from plugman.sync.plan import Blocked, Build, Swap, file_steps, handover_steps, served_hosts
@@ -149,9 +147,8 @@ def recovery_steps(state: ProjectState) -> Iterator[Step]:
     for path in state.environment.leftovers():
         yield Action(f"remove `{path}`", partial(remove, path))
     if change := state.journal.pending():
-        yield Action(
-            "finish or undo a change that was interrupted", partial(_recover, state, change)
-        )
+        recover = partial(_recover, state, change)
+        yield Action("finish or undo a change that was interrupted", recover)
 
 
 @contextmanager
@@ -160,10 +157,9 @@ def _journalled(
 ) -> Iterator[None]:
     """Write the files of `after`, and undo that if the body fails. `active` is the new set's id."""
     patches = patch_contents(state.project, after.patches)
+    was_active = state.environment.active_id()
     change = JournalEntry(
-        ProjectVersion(
-            state.team_files, state.environment.active_id(), patches, state.personal_files
-        ),
+        ProjectVersion(state.team_files, was_active, patches, state.personal_files),
         ProjectVersion(after.team_files, active, after.patches, after.personal_files),
     )
     now = state.reload()

@@ -16,7 +16,6 @@ from plugman.hosts.base import host_class
 from plugman.migrate import alias_steps
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.folders import HAS_CHANGE_TIMES
-from plugman.model.ids import PluginId
 from plugman.plugin.components import MODULES
 from plugman.project.lock import BuiltinPlugin, LockedPlugin
 from plugman.project.manifest import HOSTS
@@ -140,19 +139,16 @@ def served_hosts(environment: Environment) -> list[str]:
 
 def host_problems(state: ProjectState, selection: Selection) -> list[Diagnostic]:
     """Return the hosts' part of the plan as findings, for `verify`, `doctor` and `list`."""
-    return [
-        Diagnostic("host", step.problem, step.plugin, fix=_first_hint(step))
-        if step.problem
-        else Diagnostic("housekeeping", f"the next `sync` will {step.describe()}")
-        for step in handover_steps(state, selection, state.manifest.hosts)
-        if not isinstance(step, Swap)
-    ]
-
-
-def _first_hint(step: Step) -> str | None:
-    if isinstance(step, Blocked) and isinstance(step.error, PlugmanError):
-        return next(iter(step.error.hints), "fix that file")
-    return None
+    found = []
+    for step in handover_steps(state, selection, state.manifest.hosts):
+        if isinstance(step, Blocked) and isinstance(step.error, PlugmanError):
+            fix = next(iter(step.error.hints), "fix that file")
+            found.append(Diagnostic("host", str(step.error), fix=fix))
+        elif step.problem:
+            found.append(Diagnostic("host", step.problem, step.plugin))
+        elif not isinstance(step, Swap):
+            found.append(Diagnostic("housekeeping", f"the next `sync` will {step.describe()}"))
+    return found
 
 
 @dataclass(eq=False, repr=False)
@@ -215,13 +211,11 @@ class Build(Step):
         needed = [step.locked for step in steps if step.needs_copy]
         with Missing() as missing:
             files = fetcher.fetch_available(needed, missing)
-            modules: dict[PluginId, VerifiedTree | None] = dict.fromkeys(
-                files, VerifiedTree({}, {})
-            )
+            modules = {}
             if with_node := {id: each for id, each in files.items() if "package.json" in each.tree}:
                 from plugman.packages.node import node_packages_of
 
-                modules |= node_packages_of(fetcher, needed, with_node, missing)
+                modules = node_packages_of(fetcher, needed, with_node, missing)
         changed = []
         if entries := [step.locked for step in steps if step.locked.packages]:
             from plugman.packages.launched import install_packages
@@ -230,7 +224,8 @@ class Build(Step):
         with Batch(environment.staging_area) as batch:
             for step in steps:
                 id = step.locked.id
-                is_built = step.needs_copy and step._stage(batch, files[id], modules[id])
+                its_modules = modules.get(id, VerifiedTree({}, {}))
+                is_built = step.needs_copy and step._stage(batch, files[id], its_modules)
                 step.has_changed = is_built or id in changed
 
     def _stage(self, batch: Batch, files: VerifiedTree, modules: VerifiedTree | None) -> bool:

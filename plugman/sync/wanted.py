@@ -20,7 +20,7 @@ from plugman.model.trees import Tree
 from plugman.plugin.components import Components
 from plugman.plugin.launchers import requests_in
 from plugman.plugin.plugin import Plugin
-from plugman.plugin.runs import DeclaredServer, servers_in
+from plugman.plugin.runs import servers_in
 from plugman.plugin.transform import Filter, Transform
 from plugman.policy.bans import Bans, aliases_of, revocations
 from plugman.policy.rules import Policy, PolicyViolation
@@ -99,9 +99,8 @@ def _withholding(state: ProjectState, selection: Selection, others: list[Ban]) -
 def has_rules(state: ProjectState) -> bool:
     """Return whether there is any policy or revocation that could forbid a plugin."""
     with suppress(PlugmanError):
-        if any(
-            each.values for each in (*state.policy.documents.managed, *state.policy.documents.files)
-        ):
+        documents = state.policy.documents
+        if any(each.values for each in (*documents.managed, *documents.files)):
             return True
     return bool(readable_bans(state))
 
@@ -320,30 +319,25 @@ def enforce(
             fetch_evidence(state, fetcher, lock.values())
         problems += banned_entries(state, lock)
     if not problems and policy.judges_servers:
-        problems = _unlisted_violations(state, fetcher, lock, selection)
+        problems += _unlisted_violations(state, fetcher, lock, selection)
     if problems:
         raise refusal(problems)
     if is_managed:
-        for warning in _warnings(policy.managed, state.environment, selection):
-            state.reporter.warn(warning)
+        _warn_of_refused_servers(state, selection)
 
 
 def _unlisted_violations(
     state: ProjectState, fetcher: Fetcher, lock: Lockfile, selection: Selection
-) -> list[Diagnostic]:
+) -> Iterator[Diagnostic]:
     """Judge the files of entries that another scanner locked, which may not list every server."""
     entries = [
         each for each in of_other_scanners(lock) if not source_mismatch(state.manifest, each)
     ]
-    found = fetch_and_recompute(
-        state.environment, fetcher, [b for b in entries if b.id in selection]
-    )
+    selected = [each for each in entries if each.id in selection]
+    found = fetch_and_recompute(state.environment, fetcher, selected)
     found |= recompute(state.environment, [b for b in entries if b.id not in selection])
-    return [
-        problem
-        for actual in found.values()
-        for problem in server_violations(state.policy.rules, actual)
-    ]
+    for actual in found.values():
+        yield from server_violations(state.policy.rules, actual)
 
 
 def unlisted_problems(
@@ -366,15 +360,15 @@ def unlisted_problems(
         yield from unconfirmed_runs(lock[id], actual)
 
 
-def _warnings(policy: Policy, environment: Environment, selection: Selection) -> Iterator[str]:
+def _warn_of_refused_servers(state: ProjectState, selection: Selection) -> None:
+    """Warn of each server that managed settings will keep Claude Code from starting."""
+    managed = state.policy.rules.managed
     for id, (locked, enabled, *_) in selection.items():
         for server in servers_in(locked.namespace, locked.runs) if enabled else ():
-            root = environment.folder_of(locked)
-            if reason := policy.server_refusal(_as_claude_sees(server, root)):
-                yield f"Claude Code will not start the MCP server `{server.name}` of {id}: {reason}"
-
-
-def _as_claude_sees(server: DeclaredServer, root: Path) -> DeclaredServer:
-    """Return a server as Claude Code judges it: by full name, with its folder filled in."""
-    command = tuple(word.replace("${CLAUDE_PLUGIN_ROOT}", str(root)) for word in server.command)
-    return server._replace(name=f"plugin:{server.plugin}:{server.name}", command=command)
+            # Claude Code judges a server by its full name, with its folder filled in.
+            root = str(state.environment.folder_of(locked))
+            command = tuple(word.replace("${CLAUDE_PLUGIN_ROOT}", root) for word in server.command)
+            seen = server._replace(name=f"plugin:{server.plugin}:{server.name}", command=command)
+            if reason := managed.server_refusal(seen):
+                message = f"Claude Code will not start the MCP server `{server.name}` of {id}"
+                state.reporter.warn(f"{message}: {reason}")

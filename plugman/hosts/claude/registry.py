@@ -34,18 +34,16 @@ def version_folder(entry: PluginEntry) -> str:
 def registration(state: ProjectState, selection: Selection) -> Iterator[Step]:
     """Describe the environment's entries in those lists. An empty set has none."""
     files, environment = ClaudeFiles.locate(), state.environment
-    yield from _marketplace(files, environment, is_wanted=bool(selection))
-    yield from _install_records(files, state, selection)
+    yield from _marketplace(files.known_marketplaces, environment, is_wanted=bool(selection))
+    yield from _install_records(files.install_records, state, selection)
     # The host follows an editable plugin's link only if the user's settings declare this.
     if (is_wanted := bool(editables_in(selection))) or read_settings(files.user_settings):
         yield declaration(files.user_settings, environment, is_wanted=is_wanted)
-    yield from _cache_links(files, environment, selection)
+    yield from _cache_links(files.cache / environment.name, environment, selection)
 
 
-def _marketplace(
-    files: ClaudeFiles, environment: Environment, *, is_wanted: bool
-) -> Iterator[Step]:
-    path, name, folder = files.known_marketplaces, environment.name, str(environment.folder)
+def _marketplace(path: Path, environment: Environment, *, is_wanted: bool) -> Iterator[Step]:
+    name, folder = environment.name, str(environment.folder)
     old = as_object(read_list(path).get(name))
     if not is_wanted:
         yield Key(path, [name], None)
@@ -64,11 +62,9 @@ def _marketplace(
     yield Key(path, [name], record, before_swap=True, problem=problem)
 
 
-def _install_records(
-    files: ClaudeFiles, state: ProjectState, selection: Selection
-) -> Iterator[Step]:
+def _install_records(path: Path, state: ProjectState, selection: Selection) -> Iterator[Step]:
     """Describe the install records, which `claude plugin list` needs and loading does not."""
-    path, environment = files.install_records, state.environment
+    environment = state.environment
     if read_list(path).get("version", 2) != 2:
         return
     old, now = dict(once(_records_by_marketplace, path).get(environment.name, {})), _now()
@@ -95,14 +91,11 @@ def _records_by_marketplace(path: Path) -> dict[str, Json]:
     return found
 
 
-def _cache_links(
-    files: ClaudeFiles, environment: Environment, selection: Selection
-) -> Iterator[Step]:
+def _cache_links(folder: Path, environment: Environment, selection: Selection) -> Iterator[Step]:
     """Describe links to the working copies, for plugins that look for themselves in the cache.
 
     The host itself loads nothing through them.
     """
-    folder = files.cache / environment.name
     wanted = {
         folder / folder_name(id.name) / version_folder(entry): environment.place_of(entry)
         for id, entry in locked_in(selection).items()
