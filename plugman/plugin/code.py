@@ -3,7 +3,8 @@
 Declared commands start unasked, and so does each program that they lead to. A document counts as
 code if one of these refers to it and may run what it names, or does so in a line that runs, copies
 or lists something. Any other script starts only with the user's permission, so there a document
-counts only if the script hands it to an interpreter.
+counts only if the script hands it to an interpreter. That holds for skills, commands, agents and
+READMEs in every script.
 
 Code and paths are both reduced to references, and they match where they share one:
 
@@ -18,7 +19,7 @@ Code and paths are both reduced to references, and they match where they share o
 import posixpath
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, starmap
@@ -35,13 +36,13 @@ from plugman.system.errors import Invalid
 
 WORD = re.compile(r"[\w.@+-]+")
 
-_ROOT = r"""plugin_root\}?"?"""
+_ROOT = r"""plugin_root\}?+"?+"""
 # A shell or interpreter that is handed text can get it from any file, under a computed name.
 _RUNS_ANY_FILE = (
     r"""(?m)\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
     r"|(?:\||xargs)[ \t]*+(?:python[\d.]*+|node|perl|ruby)(?: -)?[ \t]*+(?:$|[;)|&>])"
     rf"""|{_ROOT}/"?(?:\*(?!\.)|\$\(|`|\$\{{?\w++\}}?+"?+(?![./]))"""
-    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}+/?+"?+(?![\w./-])"""
+    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}/?+"?+(?![\w./-])"""
 )
 _LISTS = (
     r"(?m)(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
@@ -52,6 +53,8 @@ _EVALUATES = (
 )
 # A variable before a suffix stands for any name, as `*` does.
 _WILDCARD = r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)"""
+# These are there for the model or for people.
+_FOR_READING = r"(?i)(.*/)?(skill|readme)(\.\w+)?|(agents|commands)/.*"
 _SEGMENT = rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))"""
 
 
@@ -70,6 +73,8 @@ _HARMLESS = [
     re.compile(r"""(?<=\[\[ )"?\$\w++"? =~ (?:[^\s`$<>;&]|\$(?!\())++(?= \]\])"""),
     # The patterns of a shell's `case`.
     re.compile(r"^[ \t]*+[\w.*-]++(?: ?\| ?[\w.*-]++)++\)", re.MULTILINE),
+    # A regular expression that lists shells.
+    re.compile(r"\((?:(?:ba|da|z)?sh[|)]){2,}+"),
     # The shell's `eval` is in lower case, and `(?:` opens a regular expression's alternatives.
     re.compile(r"\bEval(?= )|\(\?:[^\s()`]++\)"),
 ]
@@ -96,8 +101,8 @@ def references_to(path: str) -> Iterator[str]:
     stem, suffix = posixpath.splitext(name)
     yield from ("*", f"*{suffix}", f"{stem}*", word_of(name), _tail(path))
     yield from (f"{word_of(folder)}/*" for folder in folders)
-    # These are there for the model or for people, and a script often shares a word with their path.
-    if stem not in ("skill", "readme") and folders[:1] not in (["agents"], ["commands"]):
+    # A command often shares a word with the path of such a file.
+    if not re.fullmatch(_FOR_READING, path):
         yield from (f"{word_of(folder)}/" for folder in folders)
 
 
@@ -164,8 +169,13 @@ _INERT_KEYS = frozenset(
 ) | {"license", "repository", "tags", "version", "agents", "commands", "outputStyles", "skills"}
 
 # A word in one of these is no argument, so it does not hand a folder to a program.
-_NOT_COMMANDS = ("allowed-tools", "executable", "unreadable")
+_NOT_COMMANDS, _PERMISSIONS = ("allowed-tools", "unreadable"), ("setting", "permissions")
 _ONLY_PRINTS = r"""cat(?: +(?:[\w./"'-]|\$\{\w+\})++)++"""
+# Programs that start no other, with no substitution and no output to a file.
+_READS = (
+    r"""(?:cat|ls|head|tail|wc|grep|echo)(?: ++(?:2>/dev/null|(?:[\w./*"'=:-]|\$\{\w+\})++))*+"""
+)
+_ONLY_READS = rf"{_READS}(?: *+(?:\|\|?|&&) *+{_READS})*+"
 _PRINTS_JSON = r"\A[\s\ufeff\ufffd]*+\{"
 _ANSWER = rf'{_PRINTS_JSON}|"(?:hookSpecificOutput|permissionDecision|decision)"'
 _COMMENT = r"(?m)^[ \t]*+(?:(?:#|//) .*|REM [^$`;&|\n]*+$)"
@@ -292,10 +302,10 @@ class RunnableCode:
 
     def _prints_prose(self, run: Run, whole: Json, text: str) -> bool:
         """Whether `text` only shows files to the model. The host obeys JSON that a hook prints."""
-        if not re.fullmatch(_ONLY_PRINTS, text) or run.kind not in ("hook", "shell"):
-            return False
         if run.kind == "shell":
-            return True
+            return re.fullmatch(_ONLY_READS, text.strip()) is not None
+        if run.kind != "hook" or not re.fullmatch(_ONLY_PRINTS, text):
+            return False
         printed = references_in(text, self._names)
         is_shown = text == whole.get("command") and not _obeys_any_text(run, whole)
         return is_shown and self._json_references.isdisjoint(printed)
@@ -366,66 +376,81 @@ class _Search:
         self.prose = documents.keys() - code.keys()
         self.mentioned = set[str]()
         """Every reference in the code that starts unasked, which may print what it does not run."""
-        self._unasked, self._others = deque[str](), deque(sorted(code))
-        self._by_reference = defaultdict[str, list[str]](list)
-        for path in sorted(self.prose | code.keys()):
-            for reference in (*references_to(path), *_started_by(path)):
-                self._by_reference[reference].append(path)
+        self._unasked, self._unread = deque[str](), deque(sorted(code))
+        for_reading = {path for path in self.prose if re.fullmatch(_FOR_READING, path)}
+        self._for_reading = _index(for_reading)
+        self._rest = _index((self.prose - for_reading) | code.keys())
 
     def read_declared(self, run: Run, text: str, *, runs: bool) -> None:
         """Follow one string of a declaration. Unless it `runs`, it only prints files."""
-        found = list(references_in(text, self._names, is_command=run.kind not in _NOT_COMMANDS))
+        is_command = run.kind not in _NOT_COMMANDS and (run.kind, run.name) != _PERMISSIONS
+        found = list(references_in(text, self._names, is_command=is_command))
+        found = [each for each in found if is_command or not each.endswith("/")]
         self.mentioned.update(found)
         if runs:
             where = f"`{str(run).partition(': ')[0]}`"
-            self._unasked += self._follow(where, text, [*found, *_starts(text)], runs=True)
+            self._follow(self._for_reading, where, text, found)
+            self._start(self._follow(self._rest, where, text, [*found, *_starts(text)]), runs=True)
 
     def read_files(self, code_in: Callable[[str], str]) -> None:
-        """Follow the files that the declarations lead to, and then the other scripts."""
+        """Follow the programs that the declarations lead to, then what any file interprets."""
         read = set[str]()
-        while self.prose and (self._unasked or self._others):
-            is_unasked, path = bool(self._unasked), (self._unasked or self._others).popleft()
-            if path not in read:
+        while self.prose and self._unasked:
+            if (path := self._unasked.popleft()) not in read:
                 read.add(path)
-                where = f"`{path}`, itself code," if path in self._documents else f"`{path}`"
-                text = self._code.get(path) or code_in(path)
-                if is_unasked:
-                    self._read_unasked(where, text, runs=path in self._runners)
-                else:
-                    self._read_other(where, _interpreted(text))
+                self._read_unasked(path)
+        while self.prose and self._unread:
+            path = self._unread.popleft()
+            text = _interpreted(self._code.get(path) or code_in(path))
+            # A bare word is no folder here, and evaluated text is no file's unless it lists them.
+            found = [each for each in references_in(text, self._names) if not each.endswith("/")]
+            found = found if re.search(_LISTS, text) else [each for each in found if each != "*"]
+            for index in (self._for_reading, self._rest):
+                self._follow(index, self._where(path), text, found)
 
-    def _read_unasked(self, where: str, text: str, *, runs: bool) -> None:
+    def _read_unasked(self, path: str) -> None:
+        text, runs = self._code[path], path in self._runners
         active, found = _active_lines(text), list(references_in(text, self._names))
         self.mentioned.update(found)
         if not runs:
             text, found = active, list(references_in(active, self._names))
-        self._unasked += self._follow(where, text, [*found, *_starts(active)], runs=runs)
+        # Scripts often name skills in order to list or print them.
+        self._follow(self._for_reading, self._where(path), text, ["*"] if "*" in found else [])
+        found += _starts(active)
+        self._start(self._follow(self._rest, self._where(path), text, found), runs=runs)
 
-    def _read_other(self, where: str, text: str) -> None:
-        # A bare word is no folder here, and evaluated text is no file's unless files are listed.
-        found = [each for each in references_in(text, self._names) if not each.endswith("/")]
-        if not re.search(_LISTS, text):
-            found = [each for each in found if each != "*"]
-        self._others += self._follow(where, text, found, runs=False)
+    def _follow(
+        self, index: dict[str, list[str]], where: str, text: str, references: list[str]
+    ) -> list[tuple[str, str]]:
+        """Count the documents that `text` refers to as code, and return each match."""
+        matches = [(each, path) for each in references for path in index.pop(each, ())]
+        for reference, path in matches:
+            if path in self.prose:
+                self.prose.remove(path)
+                self._documents[path] = _reason(where, reference, text)
+                self._unread.append(path)
+        return matches
 
-    def _follow(self, where: str, text: str, references: list[str], *, runs: bool) -> list[str]:
-        """Count the documents that `text` refers to as code, and return the files it may start."""
-        started = []
-        for reference in references:
-            is_word = reference.endswith("/")
-            is_name = not is_word and "*" not in reference
-            for path in self._by_reference.pop(reference, ()):
-                if path in self.prose:
-                    self.prose.remove(path)
-                    self._documents[path] = _reason(where, reference, text)
-                    self._others.append(path)
-                is_code = path in self._code
-                # What a runner names in full may tell it what to run.
-                if runs and is_name and (not is_code or re.fullmatch(_DATA_OR_TEST, path)):
+    def _start(self, matches: list[tuple[str, str]], *, runs: bool) -> None:
+        """Queue the matched programs as starting unasked. A bare word starts none."""
+        for reference, path in matches:
+            if path in self._code and not reference.endswith("/"):
+                self._unasked.append(path)
+                # Data that a runner names in full may tell it what to run.
+                if runs and "*" not in reference and re.fullmatch(_DATA_OR_TEST, path):
                     self._runners.add(path)
-                if is_name or (is_code and not is_word):
-                    started.append(path)
-        return started
+
+    def _where(self, path: str) -> str:
+        return f"`{path}`, itself code," if path in self._documents else f"`{path}`"
+
+
+def _index(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Map each reference to the paths that it matches."""
+    by_reference = defaultdict[str, list[str]](list)
+    for path in sorted(paths):
+        for reference in (*references_to(path), *_started_by(path)):
+            by_reference[reference].append(path)
+    return by_reference
 
 
 def _obeys_any_text(hook: Run, whole: Json) -> bool:

@@ -131,7 +131,14 @@ POWERS = {
     "folder-as-an-argument": edited("steps/deep/README.md", f"runner {ROOT}/steps"),
     "folder-in-a-script": edited("steps/a.md", "python h.py", {"h.py": "run_all(here / 'steps')"}),
     "folder-with-a-built-name": started("steps/s1.md", {"h.js": "run('steps/s' + n)"}),
-    "skills-listed": started("skills/s/SKILL.md", {"h.py": "os.listdir('skills')"}),
+    "skills-listed": started(
+        "skills/s/SKILL.md", {"h.py": "for n in os.listdir('skills'): exec(read(n))"}
+    ),
+    "skill-run-by-a-hook": edited("skills/s/SKILL.md", f"runner {ROOT}/skills/s/SKILL.md"),
+    "skill-sourced-by-a-script": started("skills/s/SKILL.md", {"h": "f=skills/s/SKILL.md\n. $f"}),
+    "skill-beside-an-evaluation": started("skills/s/SKILL.md", {"h": 'eval "$(cat $f)"'}),
+    "listed-and-run-by-a-skill": edited("a.md", None, with_skill("!`ls *.md | xargs sh`")["files"]),
+    "copied-by-a-skill": edited("a.md", None, with_skill("!`head a.md >.profile`")["files"]),
     "root-listed": edited("a.md", f'runner $(ls "{ROOT}")'),
     "own-folder-run": edited("a.md", "true", {"h.py": "for n in listdir(d): exec(read(n))"}),
     "download-of-a-file": edited("a.md", "curl -s file://$PWD/$(ls | head -1) | sh"),
@@ -252,6 +259,17 @@ PROSE = {
     )[:2],
     "prose-that-a-bundled-script-reads": edited(
         "a.md", None, {"h.py": "import subprocess\nprint(open('a.md').read())"}
+    )[:2],
+    "skills-that-a-script-lists": started(
+        "skills/s/SKILL.md", {"h.py": "import subprocess\nos.listdir('skills')"}
+    )[:2],
+    "prose-that-a-skill-lists": edited(
+        "a.md", None, with_skill("!`ls -1 ./*.md 2>/dev/null | head -5`")["files"]
+    )[:2],
+    "prose-beside-a-listed-folder": edited("a.md", f'ls "{ROOT}/cache"')[:2],
+    "prose-beside-a-list-of-shells": started("a.md", {"h.js": "p = /(sh|bash|zsh)/"})[:2],
+    "prose-beside-a-permission": edited(
+        "docs/a.md", None, with_skill(fields="allowed-tools: Skill(docs)\n")["files"]
     )[:2],
     "prose-of-the-same-name": edited("y/a.md", f"sh {ROOT}/x/a.md", {"x/a.md": ""})[:2],
     "prose-beside-a-case": started("a.md", {"h": "case $1 in\n  python | python3) ;;\nesac"})[:2],
