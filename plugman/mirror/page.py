@@ -20,12 +20,12 @@ from plugman.model.ids import ANY, Ban, PluginId, is_prerelease, is_version, pre
 from plugman.model.sources import RelativeSource
 from plugman.plugin.components import Components
 from plugman.plugin.hidden import hidden_runs
-from plugman.plugin.instructions import REVISION, everything_run
+from plugman.plugin.instructions import REVISION, beyond_the_lock
 from plugman.plugin.launchers import parse_launch, with_own_registry
 from plugman.plugin.markdown import MarkdownComponents, cost_json, standing_characters
 from plugman.plugin.parts import component_names
 from plugman.plugin.plugin import Plugin
-from plugman.plugin.runs import SERVER_KINDS
+from plugman.plugin.runs import SERVER_KINDS, Run
 from plugman.policy.bans import Bans
 from plugman.project.lint import (
     file_findings,
@@ -162,12 +162,12 @@ def is_rendered(page: bytes) -> bool:
     return b'<meta name="generator" content="plugman">' in page
 
 
-def summarize(plugin: Plugin, warnings: list[str]) -> Summary:
-    """Scan one copy for what the page shows of it."""
+def summarize(plugin: Plugin, scanned: Sequence[Run], warnings: list[str]) -> Summary:
+    """Return what the page shows of one copy. `scanned` has the runs that a lock would list."""
     components = defaultdict[str, list[str]](list)
     for kind, _, name in (each.partition("/") for each in component_names(plugin)):
         components[kind].append(printable(name))
-    runs = everything_run(plugin)
+    runs = [*scanned, *beyond_the_lock(plugin)]
     unpinned, launches = list[Diagnostic](), dict[str, str]()
     unlockable = with_own_registry(Components(plugin).mcp_servers)
     for run in (run for run in runs if run.kind in ("mcp", "lsp")):

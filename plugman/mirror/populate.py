@@ -43,6 +43,8 @@ _REPORT_SECONDS = 2
 # An index keeps a process for each repository that it has read, and each release's catalog.
 _REPOSITORIES_AT_ONCE = 64
 _ENTRIES_AT_ONCE = 100_000
+# Once the files are fetched, more threads only wait for the interpreter.
+_PACKERS = 3
 
 
 class BuildProgress:
@@ -184,7 +186,7 @@ class Populator:
         plans += in_parallel(plan, outside)
         self._progress.advance(plans.count([]))
         self._index.prefetch(task.resolved for tasks in plans for task in tasks)
-        in_parallel(run, filter(None, plans))
+        in_parallel(run, filter(None, plans), _PACKERS)
 
     def add_locked(self, pin: Pinned, content: Extracted) -> None:
         """Add a locked plugin's files, which must have the lock's digest."""
@@ -323,6 +325,9 @@ class Populator:
                 unbundled=plugin_digest(rest, resolved.entry) if bundles else None,
                 start_up=start_up,
             )
+            # While its files are in memory. `add_summaries` tries again, and reports a failure.
+            with suppress(Invalid):
+                self._writer.add_summary(copy, plugin, locked.runs)
             if not resolved.revision.tag:
                 copy.revision, copy.listed_at = resolved.revision, resolved.catalog_revision
                 copy.serial = max(each.serial for each in versions.copies.values()) + 1

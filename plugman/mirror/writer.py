@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,9 +16,12 @@ from plugman.model.digest import SUFFIXES, Artifact, Records, integrity_of, sha2
 from plugman.model.folders import read_chunks
 from plugman.model.sources import MarketplaceSource, Source
 from plugman.model.trees import Tree
+from plugman.plugin.components import Components
 from plugman.plugin.instructions import REVISION
 from plugman.plugin.launchers import PackageRequest
 from plugman.plugin.plugin import Plugin
+from plugman.plugin.runs import Run
+from plugman.plugin.scanner import scan
 from plugman.project.launched import LockedPackage
 from plugman.project.manifest import parse_age
 from plugman.sources import mirror_records as records
@@ -94,10 +97,13 @@ class Writer:
                         continue
                     try:
                         plugin = Plugin(id, self.site.tree(digest, copy), copy.entry)
-                        summary = summarize(plugin, copy.warnings)
-                        copy.summary = self._add_document(summary.path, summary.to_bytes())
+                        self.add_summary(copy, plugin, scan(Components(plugin)))
                     except (Damaged, Invalid) as error:
                         self._reporter.warn(f"the page has no details of {id}: {error.message}")
+
+    def add_summary(self, copy: Copy, plugin: Plugin, scanned: Sequence[Run]) -> None:
+        summary = summarize(plugin, scanned, copy.warnings)
+        copy.summary = self._add_document(summary.path, summary.to_bytes())
 
     def holds(self, versions: VersionList, digest: str | None) -> bool:
         """Return whether the mirror has this copy's archive and its Node packages."""

@@ -70,6 +70,9 @@ class _Kept:
     def __iter__(self) -> Iterator[bytes]:
         yield self._data
 
+    def __del__(self) -> None:
+        type(self).room += len(self._data)
+
 
 def kept_in_memory(tree: Tree) -> Tree:
     """Return a tree whose small files stay in memory once read, where their hash cannot change."""

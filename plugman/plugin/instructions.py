@@ -100,9 +100,9 @@ def documents_of(plugin: Plugin) -> dict[str, File]:
     """Return every file that an agent may read as text, and the text in the plugin's JSON."""
     found = {
         path: file
-        for path in plugin.tree
+        for path, own in plugin.tree.items()
         if re.fullmatch(rf"{DOCUMENT}|.*\.txt", posixpath.basename(path))
-        and (file := find_file(plugin.root, path))
+        and (file := find_file(plugin.root, path) if own.kind == "link" else own)
     }
     for name, definition in ((MANIFEST_PATH, plugin.manifest or {}), (ENTRY, plugin.entry)):
         if text := _inline_commands(definition):

@@ -87,7 +87,7 @@ def component_names(published: Plugin) -> list[str]:
     parts = MarkdownComponents(plugin)
     fields = (part.markdown.fields for part in (*parts.skills, *parts.commands, *parts.agents))
     hooks = {f"hooks/{event}" for each in fields for event in as_object(each.get("hooks"))}
-    return sorted({each.name for each in _components(plugin)} | hooks)
+    return sorted({each.name for each in _components(plugin, parts)} | hooks)
 
 
 def missed_components(published: Plugin, chosen: Choice) -> list[Component]:
@@ -154,8 +154,8 @@ def _without_front_matter_hooks(plugin: Plugin, chosen: Choice) -> Edits:
     return edits
 
 
-def _components(plugin: Plugin) -> Iterator[Component]:
-    yield from _in_markdown(plugin)
+def _components(plugin: Plugin, parts: MarkdownComponents | None = None) -> Iterator[Component]:
+    yield from _in_markdown(plugin, parts or MarkdownComponents(plugin))
     yield from _in_json(plugin)
     holders = plugin.definition, as_object(plugin.definition.get("experimental"))
     themes = [path for each in holders for path in as_list(each.get("themes"))]
@@ -168,8 +168,7 @@ def _components(plugin: Plugin) -> Iterator[Component]:
                     yield Component(f"{kind}/{name}", path, Usage([path]))
 
 
-def _in_markdown(plugin: Plugin) -> Iterator[Component]:
-    parts = MarkdownComponents(plugin)
+def _in_markdown(plugin: Plugin, parts: MarkdownComponents) -> Iterator[Component]:
     for kind, name, path, markdown in (
         *(*parts.skills, *parts.commands, *parts.workflows),
         *(*parts.agents, *parts.output_styles),

@@ -18,14 +18,16 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def in_parallel(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+def in_parallel(work: Callable[[_T], _R], items: Iterable[_T], workers: int = _WORKERS) -> list[_R]:
     """Return the results in order, or raise the error of the first item that failed."""
-    with started(work, items) as results:
+    with started(work, items, workers) as results:
         return list(results)
 
 
 @contextmanager
-def started(work: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[Iterator[_R]]:
+def started(
+    work: Callable[[_T], _R], items: Iterable[_T], workers: int = _WORKERS
+) -> Iterator[Iterator[_R]]:
     """Start the work for all items, and give the results in order, each as soon as it is ready."""
     items = list(items)
     if len(items) < 2:
@@ -40,7 +42,7 @@ def started(work: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[Iterator[
             wait([future], _WAKE_SECONDS)
         return future.result()
 
-    pool = ThreadPoolExecutor(_WORKERS)
+    pool = ThreadPoolExecutor(workers)
     try:
         yield map(result_of, [pool.submit(work, item) for item in items])
     except KeyboardInterrupt:
