@@ -296,9 +296,10 @@ def require_extra() -> None:
 @contextmanager
 def opened(state: ProjectState) -> Iterator[Runtime]:
     """Yield the runtime of a command's project, then warn of whatever it left out."""
-    from plugman.sync.sync import refresh_revocations
+    if state.policy.mirror:
+        from plugman.sync.sync import refresh_revocations
 
-    refresh_revocations(state)
+        refresh_revocations(state)
     here, project = Path.cwd().resolve(), state.project
     is_inside = project.is_global or here.is_relative_to(project.root)
     runtime = Runtime(state.home, project, here if is_inside else project.root)

@@ -1,6 +1,7 @@
 """The `mcp`, `serve` and `skills` commands, which show and use what the runtime loads."""
 
 import dataclasses
+import gc
 import json
 import os
 import signal
@@ -194,11 +195,15 @@ def serve_command(state: ProjectState, terminal: Terminal, name: str, wait: floa
             line, environment, folder = server.launch(runtime.root)
         os.chdir(folder)
         become(line, environment)
+    # The SDK's models live to the end, and searching them for garbage takes a tenth of the start.
+    gc.disable()
     require_extra()
     import anyio
 
     from plugman.runtime.hub import Settings, gateway
 
+    gc.freeze()
+    gc.enable()
     # A thread that is reading stdin cannot be unwound. Each server's supervisor ends it anyway.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)

@@ -6,7 +6,7 @@
     session       one attempt: the transport, the handshake and the server's lists
     supervisor    the script that stops a server when plugman ends
     capabilities  HTTP capability plugins, as in-process servers
-    oauth         signing in, and the HTTP client
+    oauth         signing in
     gateway       one server that offers all the others
 """
 

@@ -9,22 +9,23 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
-from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationRequiredError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 
 from plugman.model.digest import sha256
-from plugman.runtime.hub.oauth import OAuthClient
 from plugman.runtime.hub.session import ServerListing, Session, Settings, last_lines
 from plugman.runtime.servers import Failure, Server, Stage, State, Trouble
 from plugman.store.home import OWN_AUTHORITY, Home
 from plugman.system.errors import Invalid, PlugmanError, Unreachable, causes_of
 from plugman.system.files import write_file
+
+if TYPE_CHECKING:
+    from plugman.runtime.hub.oauth import OAuthClient
 
 _KEEP_SECONDS = 7 * 86400
 _PREVIEW_CHARACTERS = 2000
@@ -50,8 +51,9 @@ class Connection:
         self.offer = ServerListing()
         """Its tools, prompts and resources. They are kept while it reconnects."""
         self._settings = settings
-        self._oauth = OAuthClient(server, home)
-        self._new_session = partial(Session, server, home, folder, roots, settings)
+        self._oauth = _oauth_client(server, home)
+        auth = self._oauth.auth if self._oauth else None
+        self._new_session = partial(Session, server, home, folder, roots, settings, auth)
         limit = settings.result_characters
         self._results = None if limit is None else _LargeResults(home, limit)
         self._session: Session | None = None
@@ -121,10 +123,12 @@ class Connection:
             lasted = anyio.current_time() - began > settings.longest_backoff
             if session.client and (session.has_served or lasted):
                 failures = 0
-            state, trouble = _diagnose(self.server, session.stage, error, session.status)
+            state, trouble = _diagnose(
+                self.server, self._oauth, session.stage, error, session.status
+            )
             if state == "pending" and failures >= settings.reconnects:
                 state = "failed"
-            is_noted = await self._oauth.note_refusal(error)
+            is_noted = self._oauth and await self._oauth.note_refusal(error)
             stderr = last_lines(self.server.redact(session.stderr.text))
             self._set_state(state, trouble._replace(stderr=trouble.stderr or stderr))
             if state == "pending":
@@ -138,7 +142,8 @@ class Connection:
     async def _wait_for_sign_in(self) -> None:
         """Leave a server that wants a sign-in alone, until there is one or time has passed."""
         cause = "it asked for a sign-in within the last 15 minutes"
-        while not self._settings.open_url and await self._oauth.is_known_to_be_needed():
+        oauth = None if self._settings.open_url else self._oauth
+        while oauth and await oauth.is_known_to_be_needed():
             if self.state != "needs-auth":
                 self._set_state("needs-auth", Trouble("connection", cause, self.server.login_hint))
             await anyio.sleep(self._settings.first_backoff * 2)
@@ -149,7 +154,7 @@ class Connection:
         try:
             error = await session.run(self._mode, self._announce)
         except Exception as raised:  # noqa: BLE001 - whatever one server does, the others go on
-            error = session.end_reason or _innermost(raised)
+            error = session.end_reason or self._innermost(raised)
         is_refusal = isinstance(error, MCPError) and error.code in _NEWER_PROTOCOL_ONLY
         if is_refusal and self._mode == "legacy" and not session.client:
             self._mode = "auto"
@@ -198,7 +203,7 @@ class Connection:
         try:
             result = await send(session, client)
         except Exception as raised:  # noqa: BLE001 - the SDK has no one class for a bad answer
-            error = _innermost(raised)
+            error = self._innermost(raised)
             # A server that does not know the connection's id has not run the request.
             is_expired = isinstance(error, SessionNotFoundError)
             is_lost = (
@@ -208,7 +213,8 @@ class Connection:
                 session.end(error)
             if not is_retry and (is_expired or (is_lost and is_safe)):
                 return await self._request(send, is_safe=is_safe, is_retry=True)
-            await self._oauth.note_refusal(error)
+            if self._oauth:
+                await self._oauth.note_refusal(error)
             raise self._explained(error, is_safe) from error
         session.has_served = True
         return result
@@ -216,7 +222,7 @@ class Connection:
     def _explained(self, error: BaseException, is_safe: bool) -> PlugmanError:
         """Return the error to show for a failed request."""
         details = () if is_safe else ("the tool may have run, so it was not called again",)
-        if isinstance(error, OAuthError):
+        if self._oauth and self._oauth.diagnose(error):
             cause = self.server.describe(error)
             return Unreachable(f"`{self.name}` refused: {cause}", self.server.login_hint)
         if isinstance(error, RequestTimeoutError | TimeoutError):
@@ -227,16 +233,29 @@ class Connection:
             return Unreachable(f"the connection to `{self.name}` was lost", hint, details=details)
         return PlugmanError(f"`{self.name}` answered with an error: {self.server.describe(error)}")
 
+    def _innermost(self, error: BaseException) -> BaseException:
+        """Return the failure that the SDK's task groups have wrapped in layers."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = error.__cause__
+        return cause if cause and self._oauth and self._oauth.diagnose(cause) else error
 
-def _innermost(error: BaseException) -> BaseException:
-    """Return the failure that the SDK's task groups have wrapped in layers."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error.__cause__ if isinstance(error.__cause__, OAuthError) else error
+
+def _oauth_client(server: Server, home: Home) -> "OAuthClient | None":
+    """Return a client if the server's transport can use OAuth, which is slow to import."""
+    if server.transport not in ("http", "sse"):
+        return None
+    from plugman.runtime.hub.oauth import OAuthClient
+
+    return OAuthClient(server, home)
 
 
 def _diagnose(
-    server: Server, stage: Stage, error: BaseException, status: int | None
+    server: Server,
+    oauth: "OAuthClient | None",
+    stage: Stage,
+    error: BaseException,
+    status: int | None,
 ) -> tuple[State, Trouble]:
     """Return the state and trouble that an error means. `pending` is worth a retry.
 
@@ -249,14 +268,8 @@ def _diagnose(
     if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes_of(error)):
         cause = "its certificate is not trusted, has expired or is for another name"
         return "failed", Trouble(stage, cause, OWN_AUTHORITY)
-    if isinstance(error, OAuthError):
-        cause = server.describe(error)
-        if isinstance(error, OAuthUnavailableError):
-            return "pending", Trouble("connection", cause, "try again later")
-        if isinstance(error, PreRegistrationRequiredError):
-            fix = f"register an app with {error.issuer}, and give the server its `oauth.clientId`"
-            return "needs-auth", Trouble("connection", "it does not let clients register", fix)
-        return "needs-auth", Trouble("connection", cause, server.login_hint)
+    if oauth and (diagnosis := oauth.diagnose(error)):
+        return diagnosis
     if status in (401, 403):
         fix = f"check the credentials that {server.origin} gives it"
         return "needs-auth", Trouble(stage, f"it refused the credentials (HTTP {status})", fix)
@@ -276,15 +289,16 @@ def _diagnose(
 
 
 @contextmanager
-def signing_in(server: Server, home: Home) -> Iterator[OAuthClient]:
+def signing_in(server: Server, home: Home) -> Iterator["OAuthClient"]:
     """Yield a server's OAuth client, and turn its failures into errors that give a fix."""
-    client = OAuthClient(server, home)
-    if not (client.applies and server.url):
+    from mcp.client.oauth import OAuthError
+
+    if not (server.url and (client := _oauth_client(server, home))):
         raise PlugmanError("only an `http` or `sse` server with a URL uses OAuth")
     try:
         yield client
     except (OAuthError, Failure) as error:
-        _, (_, cause, fix, _) = _diagnose(server, "connection", error, None)
+        _, (_, cause, fix, _) = _diagnose(server, client, "connection", error, None)
         fix = "check its URL and `oauth`, then try again" if fix == server.login_hint else fix
         raise PlugmanError(server.redact(cause), fix) from None
 

@@ -5,46 +5,26 @@ Everything is stored in one file that only the user can read: the tokens, and pl
 
 import json
 import os
-import ssl
 import time
 import uuid
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
 from mcp.client import oauth
 
 from plugman.model.digest import fingerprint
 from plugman.model.urls import is_loopback
-from plugman.runtime.servers import Failure, Server
-from plugman.sources.tls import tls_context
+from plugman.runtime.hub.session import OpenUrl, http_client
+from plugman.runtime.servers import Failure, Server, State, Trouble
 from plugman.store.home import Home
 from plugman.system.documents import Json, as_object, canonical_json
-from plugman.system.errors import Invalid, PlugmanError
-
-OpenUrl = Callable[[str], Awaitable[object]]
+from plugman.system.errors import PlugmanError
 
 NEEDS_AUTH_SECONDS = 15 * 60
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 _ASSERTION_SECONDS = 300
-# Through a proxy, plain HTTP to this machine would leave it unencrypted, and reach another.
-_DIRECT = dict.fromkeys(f"http://{host}" for host in ("localhost", "127.0.0.1", "[::1]"))
-
-
-def http_client(home: Home, **options: Any) -> httpx2.AsyncClient:
-    """Return an HTTP client that uses the user's certificates and proxies."""
-    return httpx2.AsyncClient(verify=trusted_certificates(home), mounts=_DIRECT, **options)
-
-
-def trusted_certificates(home: Home) -> ssl.SSLContext:
-    try:
-        return tls_context(home)
-    except Invalid as error:
-        fix = "check `PLUGMAN_CA_BUNDLE` and your `config.toml`"
-        raise Failure("connection", error.message, fix) from None
 
 
 class OAuthClient:
@@ -56,7 +36,6 @@ class OAuthClient:
         self._config = as_object(server.config.get("oauth"))
         self._home = home
         self._store = oauth.FileOAuthStore(home.path / "oauth", encryption_key=None)
-        self.applies = server.transport in ("http", "sse")
 
     async def auth(self, open_url: OpenUrl | None = None) -> oauth.UserAuth:
         """Return what adds this server's token to each request, and refreshes it."""
@@ -93,7 +72,7 @@ class OAuthClient:
 
     async def is_known_to_be_needed(self) -> bool:
         """Return whether the server, as it is declared now, recently asked for a sign-in."""
-        return self.applies and await self._read("needs-auth") == self._declaration
+        return bool(await self._read("needs-auth") == self._declaration)
 
     async def note_refusal(self, error: BaseException) -> bool:
         """Remember an error that means nothing works before a sign-in. Return whether it does."""
@@ -105,6 +84,18 @@ class OAuthClient:
             return False
         await self._write("needs-auth", self._declaration, NEEDS_AUTH_SECONDS)
         return True
+
+    def diagnose(self, error: BaseException) -> tuple[State, Trouble] | None:
+        """Return the state and trouble that an error means, if OAuth caused it."""
+        if not isinstance(error, oauth.OAuthError):
+            return None
+        cause = self._server.describe(error)
+        if isinstance(error, oauth.OAuthUnavailableError):
+            return "pending", Trouble("connection", cause, "try again later")
+        if isinstance(error, oauth.PreRegistrationRequiredError):
+            fix = f"register an app with {error.issuer}, and give the server its `oauth.clientId`"
+            return "needs-auth", Trouble("connection", "it does not let clients register", fix)
+        return "needs-auth", Trouble("connection", cause, self._server.login_hint)
 
     @property
     def _declaration(self) -> str:

@@ -4,6 +4,7 @@
 """
 
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -27,14 +28,16 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from plugman import __version__
 from plugman.model.urls import is_loopback
 from plugman.runtime.hub.capabilities import Capabilities
-from plugman.runtime.hub.oauth import OAuthClient, OpenUrl, http_client, trusted_certificates
 from plugman.runtime.servers import Failure, Server, Stage, is_secret_name
+from plugman.sources.tls import tls_context
 from plugman.store.home import Home
 from plugman.system import limits
 from plugman.system.documents import Json, as_object, parse_json_object
 from plugman.system.errors import Invalid, PlugmanError
 from plugman.system.programs import safe_environment
 from plugman.system.text import shorten
+
+OpenUrl = Callable[[str], Awaitable[object]]
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
@@ -43,6 +46,8 @@ LONGEST_DESCRIPTION = 2048
 _MOST_PAGES = 1000
 _MESSAGE_BYTES = 64 * limits.MIB
 _CLOSE_SECONDS = 5
+# Through a proxy, plain HTTP to this machine would leave it unencrypted, and reach another.
+_DIRECT = dict.fromkeys(f"http://{host}" for host in ("localhost", "127.0.0.1", "[::1]"))
 # Claude Code's limits on a tool call: in all, and without progress from a local or remote server.
 _CALL_SECONDS = 100_000
 _IDLE_SECONDS = 1800
@@ -118,8 +123,15 @@ class Session:
     """One session with a server. Its attributes tell how far it got, and how it ended."""
 
     def __init__(
-        self, server: Server, home: Home, folder: Path, roots: Sequence[Path], settings: Settings
+        self,
+        server: Server,
+        home: Home,
+        folder: Path,
+        roots: Sequence[Path],
+        settings: Settings,
+        auth: Callable[[OpenUrl | None], Awaitable[httpx2.Auth]] | None,
     ) -> None:
+        self._auth = auth
         self.client: Client | None = None
         """Set once it is connected."""
         self.stage: Stage = "discovery"
@@ -227,8 +239,8 @@ class Session:
             await adapter.discover()
             self.stage = "activation"
             return await adapter.activate()
-        if "authorization" not in http.headers:
-            http.auth = await OAuthClient(server, self._home).auth(self._settings.open_url)
+        if self._auth and "authorization" not in http.headers:
+            http.auth = await self._auth(self._settings.open_url)
         if server.transport == "sse":
             return self._watched(
                 sse_client(
@@ -495,6 +507,19 @@ async def _run_server(server: Server, folder: Path, tail: Tail) -> AsyncIterator
     finally:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(reader.join, 0.2)
+
+
+def http_client(home: Home, **options: Any) -> httpx2.AsyncClient:
+    """Return an HTTP client that uses the user's certificates and proxies."""
+    return httpx2.AsyncClient(verify=trusted_certificates(home), mounts=_DIRECT, **options)
+
+
+def trusted_certificates(home: Home) -> ssl.SSLContext:
+    try:
+        return tls_context(home)
+    except Invalid as error:
+        fix = "check `PLUGMAN_CA_BUNDLE` and your `config.toml`"
+        raise Failure("connection", error.message, fix) from None
 
 
 async def _headers(server: Server, folder: Path) -> dict[str, str]:
