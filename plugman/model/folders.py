@@ -14,13 +14,21 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from plugman.model.digest import Record, Records, kept_in_memory, sha256
+from plugman.model.digest import Record, Records, is_kept, kept_in_memory, sha256
 from plugman.model.trees import File, Kind, Tree, ancestry, check_tree_paths
 from plugman.system import limits
-from plugman.system.files import is_junction, is_link, read_if_present, require_storable, staging
+from plugman.system.files import (
+    clone_file,
+    is_junction,
+    is_link,
+    read_if_present,
+    require_storable,
+    staging,
+)
 from plugman.system.snapshot import component_files, signature, watch_seen
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_MODES = {"file": 0o666, "exec": 0o777, "link": 0o666}
 HAS_CHANGE_TIMES = sys.platform != "win32"
 """Whether every edit shows in a file's metadata. On Windows `st_ctime` is when it was made."""
 EVERY_FILE = (".*", ".*")
@@ -179,9 +187,19 @@ def _write(tree: Tree, folder: Path, budget: "_Budget") -> Records:
         if file.kind == "link" and disk_at(folder.parent).has_links:
             os.symlink(content := file.read(), os.fsencode(prefix + path))
             records[path] = Record(file.kind, sha256([content]))
+        elif _cloned(file, prefix + path, folder.parent):
+            # The clone is hashed, since its source may have changed.
+            records[path] = Record(file.kind, sha256(read_chunks(prefix + path), budget.spend))
         else:
             records[path] = _write_file(file, prefix + path, budget)
     return records
+
+
+def _cloned(file: File, path: str, area: Path) -> bool:
+    """Clone a file of a `written_tree` if the disk can, and return whether it did."""
+    if not isinstance(file.key, _Written) or file.kind == "link" or not disk_at(area).has_clones:
+        return False
+    return clone_file(file.key, path, _MODES[file.kind])
 
 
 def _write_file(file: File, path: str, budget: "_Budget") -> Record:
@@ -190,7 +208,7 @@ def _write_file(file: File, path: str, budget: "_Budget") -> Record:
         while chunk:
             chunk = chunk[os.write(descriptor, chunk) :]
 
-    descriptor = os.open(path, _CREATE, 0o777 if file.kind == "exec" else 0o666)
+    descriptor = os.open(path, _CREATE, _MODES[file.kind])
     try:
         return Record(file.kind, sha256(file.chunks(), write))
     finally:
@@ -258,14 +276,22 @@ def records_on_disk(tree: Tree) -> Records:
     return records
 
 
-def written_tree(folder: Path, records: Records) -> Tree:
-    """Return the tree that `write_tree` wrote, without touching the disk until it is read."""
+class _Written(str):
+    """The path of a file that `write_tree` wrote."""
 
-    def chunks(path: str) -> Iterable[bytes]:
-        target = os.path.join(folder, path)
-        return disk_file(target, os.lstat(target).st_mode).chunks()
+    def chunks(self) -> Iterable[bytes]:
+        return disk_file(self, os.lstat(self).st_mode).chunks()
 
-    return {path: File(record.kind, partial(chunks, path)) for path, record in records.items()}
+
+def written_tree(folder: Path, records: Records, in_memory: Tree | None = None) -> Tree:
+    """Return the tree that `write_tree` wrote, without touching the disk until it is read.
+
+    Those files of `in_memory` whose content is kept stand for the same ones on disk, since
+    writing a small file is quicker than cloning it.
+    """
+    places = {path: _Written(os.path.join(folder, path)) for path in records}
+    tree = {path: File(records[path].kind, place.chunks, place) for path, place in places.items()}
+    return tree | {path: file for path, file in (in_memory or {}).items() if is_kept(file)}
 
 
 def disk_file(path: str, mode: int) -> File:
@@ -298,10 +324,11 @@ class _Budget:
 
 
 class Disk(NamedTuple):
-    """Whether a filesystem keeps symbolic links and executable bits."""
+    """Whether a filesystem keeps symbolic links and executable bits, and can clone a file."""
 
     has_links: bool = True
     has_modes: bool = True
+    has_clones: bool = False
 
     def could_show(self, written: Kind, seen: Kind) -> bool:
         """Return whether a file written as one kind may rightly be read back as the other."""
@@ -312,14 +339,15 @@ class Disk(NamedTuple):
 
 @cache
 def disk_at(area: Path) -> Disk:
-    """Probe a disk with temporary files. One that cannot be probed is taken to keep both."""
+    """Probe a disk with temporary files. One that cannot be probed gets `Disk`'s defaults."""
     try:
         with staging(area) as folder:
             plain, program = folder / "plain", folder / "program"
             plain.touch(0o666)
             program.touch(0o777)
             runs = [bool(each.stat().st_mode & stat.S_IXUSR) for each in (plain, program)]
-            return Disk(_can_link(folder), runs == [False, True])
+            has_clones = clone_file(str(plain), str(folder / "clone"), 0o666)
+            return Disk(_can_link(folder), runs == [False, True], has_clones)
     except OSError:
         return Disk()
 

@@ -225,7 +225,8 @@ def _cached(folder: Path) -> VerifiedTree | None:
     try:
         records = records_from_json(json.loads(Path(f"{folder}.listing").read_bytes()))
         tree = read_as_written(folder, records, folder.parent / STAGING)
-        return VerifiedTree(tree, records) if records_of(tree) == records else None
+        is_intact = records_of(tree) == records
+        return VerifiedTree(written_tree(folder, records), records) if is_intact else None
     except (OSError, ValueError, TypeError, AttributeError):
         return None
 

@@ -22,7 +22,6 @@ from plugman.model.digest import (
     differences,
     digest_of,
     fingerprint,
-    is_kept,
     listing,
     plugin_digest,
     read_listing,
@@ -99,8 +98,9 @@ class _Entry(VerifiedFolder):
         damage, found = self.inspect(keep=True)
         if damage or found is None:
             return None
-        digest = plugin_digest(found.records, self._locked.resolved.entry)
-        return VerifiedTree(found.files, found.records) if digest == self._locked.digest else None
+        if plugin_digest(found.records, self._locked.resolved.entry) != self._locked.digest:
+            return None
+        return VerifiedTree(written_tree(self.folder, found.records, found.files), found.records)
 
 
 class Cache:
@@ -149,8 +149,7 @@ class Cache:
             listed = listing(records, locked.resolved.entry)
             if (digest := digest_of(listed)) != locked.digest:
                 raise WrongDigest(f"its digest is {digest}, but the lock says {locked.digest}")
-        in_memory = {path: file for path, file in tree.items() if is_kept(file)}
-        return VerifiedTree({**written_tree(folder, records), **in_memory}, records)
+        return VerifiedTree(written_tree(folder, records, tree), records)
 
     def beside(self, locked: LockedPlugin, suffix: str) -> Path:
         """Return the path of a note about an entry, which `cache prune` deletes along with it."""

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from plugman.system.errors import Invalid
@@ -62,6 +62,7 @@ _MANY_FOLDERS, _LITTLE_KILOBYTES = 4, 64_000
 # As Linux and macOS both number it.
 _EXCHANGE = 2
 _AT_FDCWD = -100
+_FICLONE, _CLONE_NOOWNERCOPY = 0x40049409, 2
 
 STAGING = ".staging"
 STAGED_FILES = ".*.tmp"
@@ -133,6 +134,32 @@ def exchange(one: Path, other: Path) -> bool:
     if hasattr(libc, "renameat2"):
         return not libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _EXCHANGE)
     return hasattr(libc, "renamex_np") and not libc.renamex_np(first, second, _EXCHANGE)
+
+
+def clone_file(source: str, target: str, mode: int) -> bool:
+    """Create a copy that shares the source's blocks until either is written, if the disk can."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        if ctypes.CDLL(None).clonefile(
+            os.fsencode(source), os.fsencode(target), _CLONE_NOOWNERCOPY
+        ):
+            return False
+        # A clone has the source's mode. Its new folder has the one that the umask allows.
+        os.chmod(target, mode & os.stat(os.path.dirname(target)).st_mode)
+        return True
+    if sys.platform == "linux":
+        import fcntl
+
+        with (
+            open(source, "rb") as old,
+            open(target, "xb", opener=partial(os.open, mode=mode)) as new,
+            suppress(OSError),
+        ):
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+            return True
+        os.unlink(target)
+    return False
 
 
 @contextmanager
