@@ -33,11 +33,11 @@ def test_a_plain_command_skips_click_and_says_the_same(installed, line):
     assert (result.code, result.out) == (through_click.code, through_click.out)
 
 
-def test_serve_does_not_load_the_library_for_downloads(installed):
+def test_serve_loads_nothing_for_downloads_signing_in_or_syncing(installed):
     result, seen = traced(installed, "serve")
     assert result.code == 0
     assert "mcp" in seen["modules"]
-    assert "requests" not in seen["modules"]
+    assert not {"requests", "mcp.client.oauth", "plugman.sync.sync"} & {*seen["modules"]}
 
 
 def test_a_second_project_starts_no_git(world, installed):

@@ -1,7 +1,7 @@
 """Reviewing the step from one lock to another, and getting approval from policy or the user."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ from plugman.plugin.runs import Run
 from plugman.policy.violations import ProjectPolicy
 from plugman.project.lock import LockedPlugin, Lockfile
 from plugman.project.manifest import Manifest
-from plugman.project.selection import reachable, source_mismatch
+from plugman.project.selection import source_mismatch
 from plugman.sources.fetch import Fetcher
 from plugman.store.cache import Cache, VerifiedTree
 from plugman.sync.changes import PluginChange
@@ -49,19 +49,24 @@ def reviews_between(
     changed = {id: before[id] for id in moved}
     reviews = reviews_of(fetcher, old, new, changed, former_ids) if changed else []
     reviews = [each._replace(is_inherited=each.id in added) for each in reviews]
+    newcomers = {each.id: each for each in reviews if each.old is None}
     return [
-        each._replace(approved_by=_approval(fetcher.policy, group)) if each.needs_approval else each
-        for each, group in _with_newcomers(reviews)
+        each._replace(approved_by=_approval(fetcher.policy, _with_newcomers(each, newcomers)))
+        if each.needs_approval
+        else each
+        for each in reviews
     ]
 
 
-def _with_newcomers(reviews: Sequence["Review"]) -> Iterator[tuple["Review", list["Review"]]]:
-    """Yield each review with its group: itself, and the dependencies that it adds to the lock."""
-    by_id = {each.id: each for each in reviews}
-    lock = {each.id: each.new for each in reviews if each.new}
-    known = {each.id for each in reviews if each.old}
-    for each in reviews:
-        yield each, [by_id[id] for id in reachable(lock, [each.id], stop=known)]
+def _with_newcomers(moved: "Review", newcomers: Mapping[PluginId, "Review"]) -> list["Review"]:
+    """Return a review, and those of the dependencies that it brings into the lock."""
+    group, shown = [moved], {moved.id}
+    for member in group:
+        for id, _ in member.new.dependencies if member.new else ():
+            if id in newcomers and id not in shown:
+                group.append(newcomers[id])
+                shown.add(id)
+    return group
 
 
 def _approval(policy: ProjectPolicy, group: Sequence["Review"]) -> str | None:
@@ -233,10 +238,12 @@ def declined_of(
 
     That list grows by the exact entries that were shown. The ids are those of the old lockfile.
     """
+    newcomers = {each.id: each for each in reviews if each.old is None}
     declined = set()
-    for moved, group in _with_newcomers(reviews):
+    for moved in reviews:
         if moved.old is None and not moved.is_inherited:
             continue
+        group = _with_newcomers(moved, newcomers)
         if (entries := [each.new for each in group]) in accepted:
             continue
         id = moved.old.id if moved.old else moved.id

@@ -115,7 +115,7 @@ def personal_problems(state: ProjectState) -> Iterator[Diagnostic]:
 def report_personal(state: ProjectState, changes: Changes) -> None:
     """Warn of personal choices that do not apply, and note what those that do have just caused."""
     for problem in personal_problems(state):
-        state.reporter.warn(problem.message, str(problem.fix))
+        state.reporter.warn(problem.message, *filter(None, [problem.fix]))
     if state.personal_files.manifest is None:
         return
     team, note = state.team.lock, state.reporter.note

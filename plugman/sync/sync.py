@@ -118,7 +118,7 @@ def _require_installable(state: ProjectState, fetcher: Fetcher) -> None:
     enforce(state, fetcher, state.require_locked()[1])
     require_fresh_team(state, fetcher)
     for problem in changed_personal_sources(state, fetcher):
-        state.reporter.warn(problem.message, str(problem.fix))
+        state.reporter.warn(problem.message, *filter(None, [problem.fix]))
 
 
 def sync_sharer(state: ProjectState) -> None:
