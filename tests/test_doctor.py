@@ -48,6 +48,14 @@ def test_it_names_the_stage_and_a_fix_that_works(installed, stage):
     installed.ok("doctor", name)
 
 
+@pytest.mark.parametrize("name", ["plugman.toml", "plugman.lock"])
+def test_conflict_markers_get_the_command_that_resolves_them(installed, name):
+    with (installed.path / name).open("a") as file:
+        file.write("<<<<<<< ours\n# one\n=======\n# two\n>>>>>>> theirs\n")
+    said = installed.fails("doctor").out
+    assert re.search(r"merge-conflict markers.*\s+fix: run `plugman lock`", said), said
+
+
 def test_what_policy_forbids_is_not_loadable(world, installed):
     write(world.folder, {"policy.json": {"enabledPlugins": {"a@m": False}}})
     said = installed.fails("doctor", env={"PLUGMAN_POLICY": str(world.folder / "policy.json")}).out

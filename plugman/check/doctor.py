@@ -33,6 +33,7 @@ from plugman.system.errors import PlugmanError, did_you_mean
 from plugman.values.merge import value_problems
 
 _OF_A_MARKETPLACE = ("policy-marketplace", "reserved-name")
+_WITH_OWN_FIX = ("personal", "host", "manifest-invalid", "lock-invalid")
 _OF_A_SERVER = ("unpinned-package", "unlocked-download", "server-unavailable", "scripts-skipped")
 
 
@@ -196,7 +197,7 @@ def _fix(state: ProjectState, problem: Diagnostic) -> str:
         # Another `sync` would fail in the same way.
         if locked and (reason := standing_failure(state.home, locked)):
             return "; ".join(reason)
-    own = problem.fix if problem.code in ("personal", "host") else None
+    own = problem.fix if problem.code in _WITH_OWN_FIX else None
     return own or problem.rule.remedy
 
 

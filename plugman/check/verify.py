@@ -49,7 +49,7 @@ from plugman.sync.wanted import (
     unlisted_problems,
     with_editables,
 )
-from plugman.system.documents import parse_toml
+from plugman.system.documents import Conflicted, parse_toml
 from plugman.system.errors import Invalid, PlugmanError, Reporter
 from plugman.system.snapshot import Snapshot
 from plugman.system.text import count
@@ -245,14 +245,19 @@ def _unreadable_files(state: ProjectState) -> Iterator[Diagnostic]:
     try:
         state.require_manifest()
     except PlugmanError as error:
-        yield Diagnostic("manifest-invalid", error.message)
+        yield Diagnostic("manifest-invalid", error.message, fix=_merge_hint(error))
     if (data := state.files.lock) is None:
         yield Diagnostic("lock-missing", f"`{LOCK_NAME}` is missing")
         return
     try:
         _ = state.lock
     except Invalid as error:
-        yield from list(_bad_entries(data)) or [Diagnostic("lock-invalid", error.message)]
+        whole = Diagnostic("lock-invalid", error.message, fix=_merge_hint(error))
+        yield from list(_bad_entries(data)) or [whole]
+
+
+def _merge_hint(error: PlugmanError) -> str | None:
+    return error.hints[0] if isinstance(error, Conflicted) else None
 
 
 def _with_personal_files(state: ProjectState, found: list[Diagnostic]) -> ProjectState:

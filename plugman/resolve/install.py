@@ -12,7 +12,7 @@ from plugman.context import ProjectState
 from plugman.hosts.base import host_class
 from plugman.model.ids import ANY, PluginId, PluginRequest, is_version, satisfies
 from plugman.plugin.transform import Filter
-from plugman.project.manifest import BUILTIN, Group, Manifest, PluginSpec
+from plugman.project.manifest import BUILTIN, MANIFEST_NAME, Group, Manifest, PluginSpec
 from plugman.project.selection import Selection, chain_to, locked_in, reachable, select, show_chain
 from plugman.resolve.approval import DEFAULT_APPROVAL, ApprovalOptions
 from plugman.resolve.locking import Plan
@@ -169,8 +169,9 @@ def _prepare_personal(
     """Clear the way for a personal addition, or refuse one that would change the team's copy."""
     if id in state.pins and (is_customised or not satisfies(state.pins[id].version, range_ or ANY)):
         raise PlugmanError(
-            f"the team locks {state.pins[id]}, and `--local` never changes that",
-            "take it as it is or with `--exclude`, or change it for everyone without `--local`",
+            f"the team locks {state.pins[id]}, and a personal choice never changes that",
+            f"take the team's copy, or change it for everyone in `{MANIFEST_NAME}`",
+            "`install --local` can leave out parts of the team's copy, with `--exclude`",
         )
     if id in state.personal.switches and not narrows:
         plan.editor.remove_plugin(id)
