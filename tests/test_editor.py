@@ -18,6 +18,9 @@ LAYOUTS = [
     '[plugins]\n"k@m" = "*"\n[groups.a]\nenabled = true\n[plugins."f@m"]\nversion = "^1"\n',
     '[plugins."f@m"]\nversion = "^1"\n[plugins]\n"k@m" = "*"\n',
     '[plugins]\n"f@m".version = "^1"\n"k@m" = "*"\n"f@m".enabled = false',
+    '[plugins]\n[groups.a]\n[plugins."f@m"]\nenabled = true\n',
+    '[plugins]\n"f@m".enabled = false\n',
+    'plugins."f@m".enabled = false\nplugins."k@m" = "*"\n',
     'plugins = { "f@m" = "*" }\n',
     'plugins."f@m".version = "^1"\nplugins."k@m" = "*"\nplugins."f@m".enabled = false\n',
 ]
@@ -38,13 +41,21 @@ def test_any_run_of_edits_gives_the_entries_that_it_should(layout):
         expected = entries(layout)
         for _ in range(chance.randint(1, 6)):
             id, other = (PluginId(name, "m") for name in chance.sample("acfkmz", 2))
-            edit = chance.choice(["disable", "remove", "rename", "range", "save"])
+            edit = chance.choice(
+                ["disable", "enable", "switch", "remove", "rename", "range", "save"]
+            )
             if str(id) not in expected or edit == "range":
                 editor.require(id, "^2")
                 expected.setdefault(str(id), {})["version"] = "^2"
             elif edit == "disable":
                 editor.set_enabled(id, False)
                 expected[str(id)]["enabled"] = False
+            elif edit == "enable":
+                editor.set_enabled(id, None)
+                expected[str(id)].pop("enabled", None)
+            elif edit == "switch":
+                editor.set_switch(id, True)
+                expected[str(id)] = {"version": "*", "enabled": True}
             elif edit == "remove":
                 editor.remove_plugin(id)
                 del expected[str(id)]
@@ -69,6 +80,12 @@ def test_new_plugins_are_sorted_in_above_the_comments_of_later_ones():
         "[groups.g]",
         "",
     ]
+
+
+def test_a_removed_table_leaves_the_comment_of_the_next():
+    editor = ManifestEditor(b'[plugins."a@m"]\nversion = "1"\n\n# Why b\n[plugins."b@m"]\n')
+    editor.remove_plugin(PluginId("a", "m"))
+    assert editor.to_bytes() == b'# Why b\n[plugins."b@m"]\n'
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[3:6])

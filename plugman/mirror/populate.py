@@ -170,7 +170,7 @@ class Populator:
         def run(tasks: list[_Task]) -> None:
             for task in tasks:
                 with self._progress.attempt(task.label, task.resolved.id):
-                    self._examine(task, store)
+                    self._examine(task, store, marketplace.catalog.name)
             self._progress.advance()
 
         # From the catalog, a new index learns which credentials its entries have.
@@ -265,7 +265,7 @@ class Populator:
         is_whole = not store or copy.start_up is not None
         return is_whole and copy.entry == task.resolved.entry and copy.unbundled is None
 
-    def _examine(self, task: _Task, store: bool) -> None:
+    def _examine(self, task: _Task, store: bool, catalog_name: str) -> None:
         """Read one version from upstream, and record its digest, or why it cannot be used."""
         pointer = Pointer.to(task.resolved)
         try:
@@ -273,7 +273,7 @@ class Populator:
             measured = measure(content.tree)
             digest = plugin_digest(measured, task.resolved.entry)
             if store:
-                self._add(task.resolved, content, measured, digest)
+                self._add(task.resolved, content, measured, digest, catalog_name)
             pointer.digest = digest
             if not task.is_release:
                 plugin = Plugin(task.resolved.id, content.tree, task.resolved.entry)
@@ -291,9 +291,17 @@ class Populator:
         task.table[task.key] = pointer
 
     def _add(
-        self, resolved: ResolvedSource, content: Extracted, measured: Records, digest: str
+        self,
+        resolved: ResolvedSource,
+        content: Extracted,
+        measured: Records,
+        digest: str,
+        catalog_name: str | None = None,
     ) -> None:
-        """Add a plugin's files, or raise if policy forbids them."""
+        """Add a plugin's files, or raise if policy forbids them.
+
+        Given the name that its catalog has, it also describes them while they are in memory.
+        """
         versions = self._writer.versions(resolved.origin, resolved.id.name)
         if self._has_scanned(versions, digest) and not self._fetcher.policy.bans:
             return
@@ -325,9 +333,12 @@ class Populator:
                 unbundled=plugin_digest(rest, resolved.entry) if bundles else None,
                 start_up=start_up,
             )
-            # While its files are in memory. `add_summaries` tries again, and reports a failure.
-            with suppress(Invalid):
-                self._writer.add_summary(copy, plugin, locked.runs)
+            if catalog_name:
+                listed = Plugin(
+                    PluginId(resolved.id.name, catalog_name), plugin.tree, resolved.entry
+                )
+                with suppress(Invalid):  # `add_summaries` tries again, and reports it.
+                    self._writer.add_summary(copy, listed, locked.runs)
             if not resolved.revision.tag:
                 copy.revision, copy.listed_at = resolved.revision, resolved.catalog_revision
                 copy.serial = max(each.serial for each in versions.copies.values()) + 1

@@ -3,8 +3,8 @@
 Declared commands start unasked, and so does each program that they lead to. A document counts as
 code if one of these refers to it and may run what it names, or does so in a line that runs, copies
 or lists something. Any other script starts only with the user's permission, so there a document
-counts only if the script hands it to an interpreter. That holds for skills, commands, agents and
-READMEs in every script.
+counts only if the script hands it to an interpreter, or names it and runs some text. That narrower
+rule holds for skills, commands, agents and READMEs in every script.
 
 Code and paths are both reduced to references, and they match where they share one:
 
@@ -14,6 +14,8 @@ Code and paths are both reduced to references, and they match where they share o
     docs/*          everything below a folder that the code uses as a path
     docs/           the same, where the folder's name is only a word, and may be a coincidence
     *               any file
+    start notes     a module or a build file, by a word that loads it
+    in hooks        the programs in and below a folder
 """
 
 import posixpath
@@ -25,7 +27,7 @@ from functools import cached_property
 from itertools import chain, starmap
 
 from plugman.model.digest import Records, sha256
-from plugman.model.trees import Tree, find
+from plugman.model.trees import Tree, ancestry, find
 from plugman.plugin.components import Components
 from plugman.plugin.instructions import DOCUMENT, ENTRY, has_shebang
 from plugman.plugin.plugin import MANIFEST_PATH, Plugin
@@ -33,6 +35,8 @@ from plugman.plugin.runs import Run
 from plugman.plugin.scanner import declarations
 from plugman.system.documents import Json, canonical_json, parse_json_object
 from plugman.system.errors import Invalid
+
+_Index = dict[str, list[str]]
 
 WORD = re.compile(r"[\w.@+-]+")
 
@@ -42,19 +46,20 @@ _RUNS_ANY_FILE = (
     r"""(?m)\beval[ \t]++["'$`]|(?:\||-exec|xargs)[ \t]*+(?:ba|da|z)?sh\b|sh -c ["']?(?:\$\(|`)"""
     r"|(?:\||xargs)[ \t]*+(?:python[\d.]*+|node|perl|ruby)(?: -)?[ \t]*+(?:$|[;)|&>])"
     rf"""|{_ROOT}/"?(?:\*(?!\.)|\$\(|`|\$\{{?\w++\}}?+"?+(?![./]))"""
-    rf"""|\b(?:ls|find|run-parts)(?: -\w++)*+ "?\$\{{?claude_{_ROOT}/?+"?+(?![\w./-])"""
+    rf"""|\b(?:ls|find|run-parts)(?: -\w++){{,9}}+ "?\$\{{?claude_{_ROOT}/?+"?+(?![\w./-])"""
 )
 _LISTS = (
     r"(?m)(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
     r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\("
 )
 _EVALUATES = (
-    r"""(?<![\w."])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
+    r"""(?<![\w."-])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
 )
 # A variable before a suffix stands for any name, as `*` does.
 _WILDCARD = r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)"""
 # These are there for the model or for people.
 _FOR_READING = r"(?i)(.*/)?(skill|readme)(\.\w+)?|(agents|commands)/.*"
+_COMMON_NAMES = ("skill.md", "readme.md")
 _SEGMENT = rf"""(?P<before>[/"']?)(?P<word>{WORD.pattern})(?=(?P<after>[/"']?))"""
 
 
@@ -186,6 +191,8 @@ _DOCSTRING = r'''(?s)(\A(?:#![^\n]*+)?\s*+|:\n *+)""".*?"""|(""".*?""")'''
 _PYTHON_OR_JAVASCRIPT = r".*(?:\.py|\.[cm]?[jt]s|[/ ]python[\d.]*|[/ ]node)"
 _SHELL = r".*[./ ](?:ba|z)?sh"
 _DATA_OR_TEST = r".*\.(jsonl?|ya?ml|toml|xml|csv|html|css|mdc|dot|lock)|(.*/)?(test|eval)s?/.*"
+_OWN_FOLDER = r"(?i)plugin_root|skill_dir|/"
+_WHOLE_PLUGIN = rf"{_ROOT}/?+(?![\w./:-])"
 # How a shell, and how Python or JavaScript, starts a program or evaluates text.
 _SHELL_RUNS = (
     r"(?m)(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|eval|exec|xargs|chmod|source)"
@@ -201,12 +208,17 @@ _ACTS = (
     rf"{_SHELL_RUNS}|{_CALL_RUNS}|\b(?:run\w*+|require|import|listdir|copy\w*+)\("
     r"""|\b(?:cp|mv|ln|tee|rsync|import) |from ["']|>>|> ?"?(?:~|\$HOME)"""
 )
-# An interpreter with its first argument, or with the `cat` that feeds it.
+_INTERPRETER = r"(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|pwsh|\$SHELL|sys\.executable)"
+# Each of these runs text that comes from a variable, a pipe or another command.
+_RUNS_TEXT = (
+    rf"""(?m)(?<![\w.-])(?:{_INTERPRETER}|eval|source)(?: -\w++){{,9}}+ ++"""
+    r"""(?:"?\$(?:\(|\{?\w++\}?+"?+(?!/))|<)"""
+    rf"|\| *+{_INTERPRETER}(?![\w.-])|(?i:\b(?:iex|invoke-expression|shell ?[=:] ?true)\b)"
+    r"""|(?<![\w."])(?:exec|eval|(?:\w++\.)?(?:run_path|system|execSync))\(\w"""
+)
 _INTERPRETS = (
-    r"""(?m)(?:(?<![\w./-])(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|eval|\$SHELL)["']?,?"""
-    r"|(?:^|[;&])[ \t]*+(?:\.|source))(?: -\w++)*+ ++(?:\$\([^\n)]{,200}|\S++)"
-    r"|(?<![\w.])(?:exec|eval|(?:\w++\.)?(?:run_path|system|execSync))\(.{,200}"
-    r"|\bcat [^\n|]{,200}\| *+(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby)\b"
+    rf"""{_RUNS_TEXT}|(?<![\w.-]){_INTERPRETER}["']?,? |\b(?:exec|eval|run_path|system)\w*+\("""
+    r"|(?:^|[;&]|\bthen|\bdo)[ \t]*+(?:\.|source) |> ?\S{,200}\.(?:sh|py|js)\b"
 )
 _SETS = r"(?<![\w$-])(\w++)(?: ?:?=| in )(.{,200})"
 _READ_BY = {
@@ -214,6 +226,7 @@ _READ_BY = {
     "pyproject.toml": "uv uvx pip pipx poetry",
     "Cargo.toml": "cargo",
     "Makefile": "make",
+    "justfile": "just",
 }
 
 
@@ -283,7 +296,8 @@ class RunnableCode:
         }
         hooks = [(run, whole) for run, whole in self._declared if run.kind == "hook"]
         runners = set(code) if any(starmap(_obeys_any_text, hooks)) else _runners(code)
-        search = _Search(documents, code, runners, self._names)
+        links = {path: real for path in self.records if (real := self._real(path)) != path}
+        search = _Search(documents, code, runners, self._names, links)
         for run, whole in self._declared:
             # An executable file is not started by being there, and a prompt is for the model.
             for text in _strings(whole | {"prompt": None}) if run.kind != "executable" else ():
@@ -371,6 +385,7 @@ class _Search:
         code: dict[str, str],
         runners: set[str],
         names: Collection[str],
+        links: dict[str, str],
     ) -> None:
         self._documents, self._code, self._runners, self._names = documents, code, runners, names
         self.prose = documents.keys() - code.keys()
@@ -378,79 +393,102 @@ class _Search:
         """Every reference in the code that starts unasked, which may print what it does not run."""
         self._unasked, self._unread = deque[str](), deque(sorted(code))
         for_reading = {path for path in self.prose if re.fullmatch(_FOR_READING, path)}
-        self._for_reading = _index(for_reading)
-        self._rest = _index((self.prose - for_reading) | code.keys())
+        self._for_reading = _index(for_reading, links, references_to)
+        self._other_prose = _index(self.prose - for_reading, links, references_to)
+        self._programs = _index(code, links, _started_by)
 
     def read_declared(self, run: Run, text: str, *, runs: bool) -> None:
         """Follow one string of a declaration. Unless it `runs`, it only prints files."""
         is_command = run.kind not in _NOT_COMMANDS and (run.kind, run.name) != _PERMISSIONS
+        # These start in the user's project, so a bare word is none of the plugin's folders.
+        if run.kind in ("hook", "shell") and not re.search(_OWN_FOLDER, text):
+            is_command = False
         found = list(references_in(text, self._names, is_command=is_command))
-        found = [each for each in found if is_command or not each.endswith("/")]
         self.mentioned.update(found)
-        if runs:
-            where = f"`{str(run).partition(': ')[0]}`"
-            self._follow(self._for_reading, where, text, found)
-            self._start(self._follow(self._rest, where, text, [*found, *_starts(text)]), runs=True)
+        if not runs:
+            return
+        where = f"`{str(run).partition(': ')[0]}`"
+        named = [each for each in found if is_command or not each.endswith("/")]
+        for index in (self._for_reading, self._other_prose):
+            self._count(index, where, text, named)
+        # As in `node ROOT`. An inline command more often tests or prints the variable.
+        is_handed_over = run.kind != "shell" or re.search(_INTERPRETS, text)
+        whole_plugin = ["*"] if is_handed_over and re.search(_WHOLE_PLUGIN, text.lower()) else []
+        self._start([*found, *_starts(text), *whole_plugin], runs=True)
 
     def read_files(self, code_in: Callable[[str], str]) -> None:
         """Follow the programs that the declarations lead to, then what any file interprets."""
-        read = set[str]()
+        reached = set[str]()
         while self.prose and self._unasked:
-            if (path := self._unasked.popleft()) not in read:
-                read.add(path)
+            if (path := self._unasked.popleft()) not in reached:
+                reached.add(path)
                 self._read_unasked(path)
         while self.prose and self._unread:
             path = self._unread.popleft()
-            text = _interpreted(self._code.get(path) or code_in(path))
-            # A bare word is no folder here, and evaluated text is no file's unless it lists them.
-            found = [each for each in references_in(text, self._names) if not each.endswith("/")]
-            found = found if re.search(_LISTS, text) else [each for each in found if each != "*"]
-            for index in (self._for_reading, self._rest):
-                self._follow(index, self._where(path), text, found)
+            if path not in reached and re.fullmatch(_DATA_OR_TEST, path):
+                continue
+            text = self._code.get(path) or code_in(path)
+            found = _interpreted(text, self._names)
+            # Code that runs text may have read it from any file that it names.
+            if path not in self._documents and re.search(_RUNS_TEXT, text):
+                named = filter(_is_name, references_in(text, self._names))
+                found += (each for each in named if path in reached or each not in _COMMON_NAMES)
+            for index in (self._for_reading, self._other_prose):
+                self._count(index, self._where(path), text, found)
 
     def _read_unasked(self, path: str) -> None:
         text, runs = self._code[path], path in self._runners
         active, found = _active_lines(text), list(references_in(text, self._names))
         self.mentioned.update(found)
+        is_program = path.endswith(_PACKAGING) or not (
+            path in self._documents or re.fullmatch(_DATA_OR_TEST, path)
+        )
+        # A program can load those beside and below it in many ways.
+        nearby = [f"in {posixpath.dirname(path)}"] if is_program else []
+        # A shell starts a program by its path alone, where these languages need a call.
+        may_start = runs or not re.fullmatch(_PYTHON_OR_JAVASCRIPT, path)
+        named = [each for each in found if may_start and not each.endswith("/")]
+        self._start([*named, *_starts(active), *nearby], runs=runs)
         if not runs:
             text, found = active, list(references_in(active, self._names))
+        self._count(self._other_prose, self._where(path), text, found)
         # Scripts often name skills in order to list or print them.
-        self._follow(self._for_reading, self._where(path), text, ["*"] if "*" in found else [])
-        found += _starts(active)
-        self._start(self._follow(self._rest, self._where(path), text, found), runs=runs)
+        self._count(self._for_reading, self._where(path), text, ["*"] if "*" in found else [])
 
-    def _follow(
-        self, index: dict[str, list[str]], where: str, text: str, references: list[str]
-    ) -> list[tuple[str, str]]:
-        """Count the documents that `text` refers to as code, and return each match."""
-        matches = [(each, path) for each in references for path in index.pop(each, ())]
-        for reference, path in matches:
-            if path in self.prose:
+    def _count(self, index: _Index, where: str, text: str, references: list[str]) -> None:
+        """Count the documents that `text` refers to as code."""
+        for reference in references:
+            for path in sorted(self.prose.intersection(index.pop(reference, ()))):
                 self.prose.remove(path)
                 self._documents[path] = _reason(where, reference, text)
                 self._unread.append(path)
-        return matches
 
-    def _start(self, matches: list[tuple[str, str]], *, runs: bool) -> None:
-        """Queue the matched programs as starting unasked. A bare word starts none."""
-        for reference, path in matches:
-            if path in self._code and not reference.endswith("/"):
-                self._unasked.append(path)
-                # Data that a runner names in full may tell it what to run.
-                if runs and "*" not in reference and re.fullmatch(_DATA_OR_TEST, path):
-                    self._runners.add(path)
+    def _start(self, references: list[str], *, runs: bool) -> None:
+        """Queue the programs that these references match, as starting unasked."""
+        for reference in references:
+            self._unasked += (paths := self._programs.pop(reference, ()))
+            # Data that a runner names in full may tell it what to run.
+            if runs and _is_name(reference):
+                self._runners.update(filter(re.compile(_DATA_OR_TEST).fullmatch, paths))
 
     def _where(self, path: str) -> str:
         return f"`{path}`, itself code," if path in self._documents else f"`{path}`"
 
 
-def _index(paths: Iterable[str]) -> dict[str, list[str]]:
-    """Map each reference to the paths that it matches."""
-    by_reference = defaultdict[str, list[str]](list)
-    for path in sorted(paths):
-        for reference in (*references_to(path), *_started_by(path)):
-            by_reference[reference].append(path)
-    return by_reference
+def _index(
+    paths: Collection[str], links: dict[str, str], references: Callable[[str], Iterable[str]]
+) -> _Index:
+    """Map each reference to the files that it matches, by their own paths or through a link."""
+    index = defaultdict[str, list[str]](list)
+    for path, real in sorted([*((each, each) for each in paths), *links.items()]):
+        for reference in references(path) if real in paths else ():
+            index[reference].append(real)
+    return index
+
+
+def _is_name(reference: str) -> bool:
+    """Return whether a reference gives a file's whole name."""
+    return not re.search(r"[* ]|/$", reference)
 
 
 def _obeys_any_text(hook: Run, whole: Json) -> bool:
@@ -486,18 +524,27 @@ def _starts(code: str) -> list[str]:
     return [f"start {word}" for word in re.findall(r"[\w-]+", code)]
 
 
-def _started_by(path: str) -> list[str]:
-    """Return the `_starts` that match a file: its module name, or the tools that read it."""
-    is_module = re.fullmatch(_PYTHON_OR_JAVASCRIPT, path)
-    words = [_stem(path)] if is_module else _READ_BY.get(posixpath.basename(path), "").split()
-    return [f"start {word}" for word in words]
+def _started_by(path: str) -> Iterator[str]:
+    """Yield the references that lead to a program: its path, its folders and its `_starts`."""
+    folder, name = posixpath.split(path)
+    yield from references_to(path)
+    yield from (f"in {each}" for each in {"", *ancestry(folder)})
+    if re.fullmatch(_PYTHON_OR_JAVASCRIPT, name):
+        is_package = _stem(name) in ("__init__", "__main__", "index")
+        yield f"start {posixpath.basename(folder) if is_package else _stem(name)}"
+    yield from _starts(_READ_BY.get(name, ""))
 
 
-def _interpreted(code: str) -> str:
-    """Return what the code hands to an interpreter, and the values of the variables in that."""
-    handed = "\n".join(re.findall(_INTERPRETS, code))
-    words = set(re.findall(r"\w+", handed))
-    return "\n".join([handed, *(value for name, value in re.findall(_SETS, code) if name in words)])
+def _interpreted(code: str, names: Collection[str]) -> list[str]:
+    """Return the references in the lines that call an interpreter, and in their variables."""
+    lines = "\n".join(filter(re.compile(_INTERPRETS).search, code.split("\n")))
+    words = set(re.findall(r"\w+", lines))
+    values = (value for name, value in re.findall(_SETS, code) if name in words)
+    text = "\n".join([lines, *values])
+    # A bare word is no folder here, and evaluated text is no file's unless files are listed.
+    found = [each for each in references_in(text, names) if not each.endswith("/")]
+    runs_listed = re.search(_LISTS, text) and re.search(_RUNS_TEXT, text)
+    return found if runs_listed else [each for each in found if each != "*"]
 
 
 def _active_lines(code: str) -> str:

@@ -7,11 +7,12 @@ from collections import ChainMap, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import tomlkit
-from tomlkit.container import Container
-from tomlkit.items import Comment, InlineTable, Item, Table
+from tomlkit.container import Container, OutOfOrderTableProxy
+from tomlkit.items import Comment, InlineTable, Item, Table, Whitespace
 
 from plugman.model.ids import ANY, PluginId
 from plugman.model.sources import MarketplaceSource
@@ -107,6 +108,8 @@ class ManifestEditor:
             return
         if isinstance(current, dict) and not isinstance(current, InlineTable):
             current.pop(key) if value is None else current.update({key: value})
+            if _is_dotted(current) and not current:
+                self._put("plugins", str(id), tomlkit.item(ANY))  # Or else it would vanish.
             return
         fields = {k: v for k, v in (fields | {key: value}).items() if v is not None}
         if str(id) in self._givers and fields in ({}, {"version": ANY}):
@@ -173,7 +176,7 @@ class ManifestEditor:
     def rename_plugin(self, old: PluginId, new: PluginId) -> None:
         """Move a plugin's entry to a new id, unless that id has an entry already."""
         value = self._item(old)
-        if not isinstance(value, Item) or (isinstance(value, Table) and value.is_super_table()):
+        if _is_dotted(value):
             # Under another name, tomlkit would give dotted keys a header that takes the next lines.
             value = _inline(self.entry(old))
         self.remove_plugin(old)
@@ -201,13 +204,31 @@ class ManifestEditor:
 
     def _put(self, table_name: str, key: str, value: Item) -> None:
         """Set a key of a top-level table. A new line waits for `to_bytes` to sort it in."""
-        added, *parts = self._table(table_name).maps
+        table = self._table(table_name)
+        if isinstance(old := table.get(key), dict) and not isinstance(old, InlineTable):
+            self._remove(table_name, key)
+        added, *parts = table.maps
         is_line = not (isinstance(parts[0], InlineTable) or isinstance(value, Table))
         next((part for part in parts if key in part), added if is_line else parts[-1])[key] = value
 
     def _remove(self, table_name: str, key: str) -> None:
-        for part in self._table(table_name).maps:
-            part.pop(key, None)
+        self._added[table_name].pop(key, None)
+        for part in self._parts(table_name):
+            if isinstance(old := part.get(key), Table):
+                # To tomlkit, the comments above the next header are the end of this table.
+                ending = takewhile(lambda line: not line[0], reversed(old.value.body))
+                text = "".join(item.as_string() for _, item in [*ending][::-1])
+                place = [name for name, _ in part.value.body].index(key)
+                del part[key]
+                part.value.body[place] = None, Whitespace(text.lstrip("\n"), fixed=True)
+            else:
+                part.pop(key, None)
+
+
+def _is_dotted(entry: object) -> bool:
+    """Return whether an entry is written as dotted keys, such as `"a@m".version`."""
+    is_divided = isinstance(entry, OutOfOrderTableProxy)
+    return is_divided or (isinstance(entry, Table) and entry.is_super_table())
 
 
 def _sort_in(added: Container, table: Table) -> None:

@@ -381,6 +381,14 @@ def test_a_rebuild_scans_no_archive_again(company, world):
     assert listed(mirror) == listed(company.mirror)
 
 
+def test_findings_use_the_id_that_the_catalog_gives(world, market, project):
+    market.publish("a", files={"h.sh": "grep a@m settings.json"})
+    project.manifest.write_text(project.manifest.read_text().replace("m = ", "work = "))
+    project.ok("mirror", "build", world.folder / "mirror", "--all")
+    (finding,) = listed(world.folder / "mirror")["a@m"]["contents"]["findings"]
+    assert finding.startswith("`h.sh` refers to the id `a@m`")
+
+
 def test_a_plugin_that_left_its_marketplace_is_shown_with_no_command(world, market, project):
     market.stage("stays")
     market.publish("leaves", description="Gone now")

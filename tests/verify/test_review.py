@@ -61,6 +61,39 @@ def packaged(**package):
 ROOT = "${CLAUDE_PLUGIN_ROOT}"
 STOP = "{Stop: [{hooks: [{type: command, command: x}]}]}"
 
+# These name a document and start something, which counts only in code that starts unasked.
+IN_SHELL = 'f=docs/a.md\nexec "$tool"'
+IN_PYTHON = "import subprocess\nf = 'docs/a.md'"
+IN_NODE = "f = 'docs/a.md'\nspawn(tool, [f])"
+# A hook's command, and the files by which it leads to such code.
+REACHED = {
+    "sibling": ("sh x/h.sh", {"x/h.sh": '"$(dirname "$0")/$event"', "x/steps/one": IN_SHELL}),
+    "path": ("sh x/h.sh", {"x/h.sh": '"$(dirname "$0")/../y/lib.sh"', "y/lib.sh": IN_SHELL}),
+    "package": ("python x/h.py", {"x/h.py": "from lib import go", "lib/__init__.py": IN_PYTHON}),
+    "index": ("node x/h.js", {"x/h.js": "require('../lib')", "lib/index.js": IN_NODE}),
+    "module": ("python -m tool", {"tool/__main__.py": IN_PYTHON}),
+    "entry-point": ("uv run tool", {"pyproject.toml": "[project]", "src/p/s.py": IN_PYTHON}),
+    "root": (f"node {ROOT}", {"package.json": {"main": "s.js"}, "s.js": IN_NODE}),
+    "crate": ("cargo run", {"Cargo.toml": "[package]", "src/main.rs": '"docs/a.md"'}),
+    "link": ("sh x/h.sh", {"x/h.sh": Link("../y/real.sh"), "y/real.sh": IN_SHELL}),
+}
+README_RUNNERS = {
+    "dirname": {"h": 'bash "$(dirname "$0")/README.md"'},
+    "absolute": {"h": "/bin/bash README.md"},
+    "stdin": {"h": "bash < README.md"},
+    "function": {"h": 'go() { bash "$1"; }\ngo README.md'},
+    "extracted": {"h": "sed -n 5,9p README.md > /tmp/x.sh"},
+    "blocks": {"h.py": "text = read('README.md')\nfor block in blocks(text):\n  exec(block)"},
+    "powershell": {"h.ps1": "Get-Content README.md -Raw | Invoke-Expression"},
+}
+BUNDLED = {
+    "eval": {"x.sh": 'eval "$(cat docs/a.md)"'},
+    "awk": {"x.sh": "awk /x/ docs/a.md | bash"},
+    "substitution": {"x.sh": "source <(sed 1d docs/a.md)"},
+    "python": {"x.py": "run([sys.executable, 'docs/a.md'])"},
+    "shell-true": {"x.py": "d = here / 'a.md'\nfor b in blocks(d):\n  run(b, shell=True)"},
+}
+
 # The old plugin, the new one, and a line that the review must show.
 POWERS = {
     "hook-added": ({}, hooked(), "+ hook SessionStart: sh run.sh"),
@@ -177,6 +210,10 @@ POWERS = {
         None,
         with_skill(fields="allowed-tools: Bash(go run h.go)\n")["files"] | {"h.go": "a.md"},
     ),
+    **{name: edited("docs/a.md", *case) for name, case in REACHED.items()},
+    **{f"readme-{name}": started("README.md", files) for name, files in README_RUNNERS.items()},
+    **{f"bundled-{name}": edited("docs/a.md", None, files) for name, files in BUNDLED.items()},
+    "prose-run-through-a-link": edited("docs/a.md", "sh run.md", {"run.md": Link("docs/a.md")}),
     "run-by-a-bundled-script": edited("a.md", None, {"h.sh": 'bash -e "$here/a.md"'}),
     "sourced-by-a-bundled-script": edited("b.md", None, {"h": "x; . a.md", "a.md": "source b.md"}),
     "piped-by-a-bundled-script": edited("a.md", None, {"h.sh": "cat b a.md | python3"}),
@@ -340,6 +377,18 @@ def test_a_change_to_prose_needs_none(story, name):
 def test_the_review_says_why_a_document_counts_as_code(story, name, path, reason):
     assert story.reviews[name]["counts_as_code"][path] == reason
     assert f"counts as code: {reason}\n" in story.refused.err.replace("count as", "counts as")
+
+
+@pytest.mark.parametrize("filler", [" -ls", "sh -a ", "a=", "> a", "(sh|", "cat a|", "a/"])
+def test_a_long_script_does_not_stall_the_review(market, project, filler):
+    """Time that grew with the square of the length would pass the command's time limit."""
+    old, new, _ = started("a.md", {"h.sh": filler * (500_000 // len(filler))})
+    market.publish("a", **old)
+    project.ok("install", "a")
+    market.publish("a", "1.1.0", **new)
+    assert [each["id"] for each in project.ok("update", "--dry-run", "--json").json["review"]] == [
+        "a@m"
+    ]
 
 
 def test_a_refusal_shows_what_a_new_dependency_runs_and_how_to_accept(story):
