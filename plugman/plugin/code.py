@@ -191,7 +191,7 @@ _DOCSTRING = r'''(?s)(\A(?:#![^\n]*+)?\s*+|:\n *+)""".*?"""|(""".*?""")'''
 _PYTHON_OR_JAVASCRIPT = r".*(?:\.py|\.[cm]?[jt]s|[/ ]python[\d.]*|[/ ]node)"
 _SHELL = r".*[./ ](?:ba|z)?sh"
 _DATA_OR_TEST = r".*\.(jsonl?|ya?ml|toml|xml|csv|html|css|mdc|dot|lock)|(.*/)?(test|eval)s?/.*"
-_OWN_FOLDER = r"(?i)plugin_root|skill_dir|/"
+_OWN_FOLDER = r"(?i)plugin_root|skill_dir"
 _WHOLE_PLUGIN = rf"{_ROOT}/?+(?![\w./:-])"
 # How a shell, and how Python or JavaScript, starts a program or evaluates text.
 _SHELL_RUNS = (
@@ -208,13 +208,15 @@ _ACTS = (
     rf"{_SHELL_RUNS}|{_CALL_RUNS}|\b(?:run\w*+|require|import|listdir|copy\w*+)\("
     r"""|\b(?:cp|mv|ln|tee|rsync|import) |from ["']|>>|> ?"?(?:~|\$HOME)"""
 )
-_INTERPRETER = r"(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|pwsh|\$SHELL|sys\.executable)"
+_INTERPRETER = (
+    r"(?:(?:ba|da|z)?sh|python[\d.]*+|node|perl|ruby|pwsh|\$\(?(?:SHELL|PYTHON)\)?|sys\.executable)"
+)
 # Each of these runs text that comes from a variable, a pipe or another command.
 _RUNS_TEXT = (
     rf"""(?m)(?<![\w.-])(?:{_INTERPRETER}|eval|source)(?: -\w++){{,9}}+ ++"""
     r"""(?:"?\$(?:\(|\{?\w++\}?+"?+(?!/))|<)"""
-    rf"|\| *+{_INTERPRETER}(?![\w.-])|(?i:\b(?:iex|invoke-expression|shell ?[=:] ?true)\b)"
-    r"""|(?<![\w."])(?:exec|eval|(?:\w++\.)?(?:run_path|system|execSync))\(\w"""
+    rf"|\|\s*+{_INTERPRETER}(?![\w.-])|(?i:\b(?:doctest|iex|invoke-expression|shell ?[=:] ?true)\b)"
+    r"""|(?<![\w."])(?:exec|eval|import|(?:\w++\.)?(?:run_path|system|execSync))\(\w"""
 )
 _INTERPRETS = (
     rf"""{_RUNS_TEXT}|(?<![\w.-]){_INTERPRETER}["']?,? |\b(?:exec|eval|run_path|system)\w*+\("""
@@ -423,14 +425,17 @@ class _Search:
             if (path := self._unasked.popleft()) not in reached:
                 reached.add(path)
                 self._read_unasked(path)
+        scripts = (p for p in self._code if p in reached or not re.fullmatch(_DATA_OR_TEST, p))
+        scripts = (p for p in scripts if p not in self._documents)
+        # A script that runs text may have it from any file that the scripts in its folder name.
+        folders = {posixpath.dirname(p) for p in scripts if re.search(_RUNS_TEXT, self._code[p])}
         while self.prose and self._unread:
             path = self._unread.popleft()
             if path not in reached and re.fullmatch(_DATA_OR_TEST, path):
                 continue
             text = self._code.get(path) or code_in(path)
             found = _interpreted(text, self._names)
-            # Code that runs text may have read it from any file that it names.
-            if path not in self._documents and re.search(_RUNS_TEXT, text):
+            if path not in self._documents and posixpath.dirname(path) in folders:
                 named = filter(_is_name, references_in(text, self._names))
                 found += (each for each in named if path in reached or each not in _COMMON_NAMES)
             for index in (self._for_reading, self._other_prose):

@@ -91,6 +91,10 @@ BUNDLED = {
     "awk": {"x.sh": "awk /x/ docs/a.md | bash"},
     "substitution": {"x.sh": "source <(sed 1d docs/a.md)"},
     "python": {"x.py": "run([sys.executable, 'docs/a.md'])"},
+    "doctest": {"x.py": "doctest.testfile('docs/a.md')"},
+    "long-pipe": {"x.sh": "f=docs/a.md\nawk /x/ $f |\n  bash -e"},
+    "make": {"Makefile": "demo:\n\tsed 1d docs/a.md | $(PYTHON) -"},
+    "sibling": {"x/load.ts": "read('a.md')", "x/run.ts": "spawn(line, { shell: true })"},
     "shell-true": {"x.py": "d = here / 'a.md'\nfor b in blocks(d):\n  run(b, shell=True)"},
 }
 
