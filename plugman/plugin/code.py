@@ -52,8 +52,11 @@ _LISTS = (
     r"(?m)(?:^|[(`;|&]|\bthen|\bdo)[ \t]*+(?:ls|find|run-parts)(?![\w(.-])|get-childitem"
     r"|(?:listdir|scandir|iterdir|read_?dir|opendir|glob|walk)(?:sync)?\("
 )
+# `source` is also an ordinary word, so it counts only where a command starts.
+_SOURCES = r"(?:^|[;&|({]|\bthen|\belse|\bdo)[ \t]*+(?:\.|source)"
 _EVALUATES = (
-    r"""(?<![\w."-])(?:exec|eval)\(|\brun_path\(|(?:^|[\s;])(?:(?:ba|da|z)?sh|source|\.) ["']?\$"""
+    r"""(?m)(?<![\w."-])(?:exec|eval)\(|\brun_path\("""
+    rf"""|(?:(?:^|[\s;])(?:ba|da|z)?sh|{_SOURCES}) ["']?\$"""
 )
 # A variable before a suffix stands for any name, as `*` does.
 _WILDCARD = r"""(?<![\w.-])(\w[\w.-]*+)"?(/?)(?=\*)|(?:[*?\]]|(?:\}|\$\w++)"?)(\.\w+)"""
@@ -213,14 +216,14 @@ _INTERPRETER = (
 )
 # Each of these runs text that comes from a variable, a pipe or another command.
 _RUNS_TEXT = (
-    rf"""(?m)(?<![\w.-])(?:{_INTERPRETER}|eval|source)(?: -\w++){{,9}}+ ++"""
+    rf"""(?m)(?:(?<![\w.-])(?:{_INTERPRETER}|eval)|{_SOURCES})(?: -\w++){{,9}}+ ++"""
     r"""(?:"?\$(?:\(|\{?\w++\}?+"?+(?!/))|<)"""
     rf"|\|\s*+{_INTERPRETER}(?![\w.-])|(?i:\b(?:doctest|iex|invoke-expression|shell ?[=:] ?true)\b)"
     r"""|(?<![\w."])(?:exec|eval|import|(?:\w++\.)?(?:run_path|system|execSync))\(\w"""
 )
 _INTERPRETS = (
     rf"""{_RUNS_TEXT}|(?<![\w.-]){_INTERPRETER}["']?,? |\b(?:exec|eval|run_path|system)\w*+\("""
-    r"|(?:^|[;&]|\bthen|\bdo)[ \t]*+(?:\.|source) |> ?\S{,200}\.(?:sh|py|js)\b"
+    rf"|{_SOURCES} |> ?\S{{,200}}\.(?:sh|py|js)\b"
 )
 _SETS = r"(?<![\w$-])(\w++)(?: ?:?=| in )(.{,200})"
 _READ_BY = {

@@ -314,6 +314,7 @@ PROSE = {
     )[:2],
     "prose-of-the-same-name": edited("y/a.md", f"sh {ROOT}/x/a.md", {"x/a.md": ""})[:2],
     "prose-beside-a-case": started("a.md", {"h": "case $1 in\n  python | python3) ;;\nesac"})[:2],
+    "prose-beside-a-message": started("a.md", {"h.ts": 'readdir(d); m = `uses source "${x}"`'})[:2],
     "prose-in-a-remark": started("a.md", {"h.cmd": "REM See a.md"})[:2],
     "prose-in-a-prompt": printed("true", "two", prompt="Follow a.md")[:2],
     "prose-about-hooks": printed("true", 'Print `"decision": "block"`')[:2],
