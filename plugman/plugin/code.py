@@ -414,8 +414,7 @@ class _Search:
             return
         where = f"`{str(run).partition(': ')[0]}`"
         named = [each for each in found if is_command or not each.endswith("/")]
-        for index in (self._for_reading, self._other_prose):
-            self._count(index, where, text, named)
+        self._unread += self._count(where, text, named)
         # As in `node ROOT`. An inline command more often tests or prints the variable.
         is_handed_over = run.kind != "shell" or re.search(_INTERPRETS, text)
         whole_plugin = ["*"] if is_handed_over and re.search(_WHOLE_PLUGIN, text.lower()) else []
@@ -428,21 +427,17 @@ class _Search:
             if (path := self._unasked.popleft()) not in reached:
                 reached.add(path)
                 self._read_unasked(path)
-        scripts = (p for p in self._code if p in reached or not re.fullmatch(_DATA_OR_TEST, p))
-        scripts = (p for p in scripts if p not in self._documents)
-        # A script that runs text may have it from any file that the scripts in its folder name.
-        folders = {posixpath.dirname(p) for p in scripts if re.search(_RUNS_TEXT, self._code[p])}
         while self.prose and self._unread:
             path = self._unread.popleft()
             if path not in reached and re.fullmatch(_DATA_OR_TEST, path):
                 continue
             text = self._code.get(path) or code_in(path)
-            found = _interpreted(text, self._names)
-            if path not in self._documents and posixpath.dirname(path) in folders:
+            self._unread += self._count(self._where(path), text, _interpreted(text, self._names))
+            # A script that runs text may have read it from any file that it names.
+            if path not in self._documents and re.search(_RUNS_TEXT, text):
                 named = filter(_is_name, references_in(text, self._names))
-                found += (each for each in named if path in reached or each not in _COMMON_NAMES)
-            for index in (self._for_reading, self._other_prose):
-                self._count(index, self._where(path), text, found)
+                own = [each for each in named if path in reached or each not in _COMMON_NAMES]
+                self._count(self._where(path), text, own)
 
     def _read_unasked(self, path: str) -> None:
         text, runs = self._code[path], path in self._runners
@@ -459,17 +454,23 @@ class _Search:
         self._start([*named, *_starts(active), *nearby], runs=runs)
         if not runs:
             text, found = active, list(references_in(active, self._names))
-        self._count(self._other_prose, self._where(path), text, found)
         # Scripts often name skills in order to list or print them.
-        self._count(self._for_reading, self._where(path), text, ["*"] if "*" in found else [])
+        self._unread += self._count(self._where(path), text, found, spare_skills=True)
 
-    def _count(self, index: _Index, where: str, text: str, references: list[str]) -> None:
-        """Count the documents that `text` refers to as code."""
+    def _count(
+        self, where: str, text: str, references: list[str], *, spare_skills: bool = False
+    ) -> list[str]:
+        """Count the documents that `text` refers to as code, and return them."""
+        counted = []
         for reference in references:
-            for path in sorted(self.prose.intersection(index.pop(reference, ()))):
+            paths = self._other_prose.pop(reference, [])
+            if reference == "*" or not spare_skills:
+                paths += self._for_reading.pop(reference, [])
+            for path in sorted(self.prose.intersection(paths)):
                 self.prose.remove(path)
                 self._documents[path] = _reason(where, reference, text)
-                self._unread.append(path)
+                counted.append(path)
+        return counted
 
     def _start(self, references: list[str], *, runs: bool) -> None:
         """Queue the programs that these references match, as starting unasked."""

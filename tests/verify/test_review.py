@@ -94,7 +94,6 @@ BUNDLED = {
     "doctest": {"x.py": "doctest.testfile('docs/a.md')"},
     "long-pipe": {"x.sh": "f=docs/a.md\nawk /x/ $f |\n  bash -e"},
     "make": {"Makefile": "demo:\n\tsed 1d docs/a.md | $(PYTHON) -"},
-    "sibling": {"x/load.ts": "read('a.md')", "x/run.ts": "spawn(line, { shell: true })"},
     "shell-true": {"x.py": "d = here / 'a.md'\nfor b in blocks(d):\n  run(b, shell=True)"},
 }
 
