@@ -4,6 +4,19 @@
 
 An update is one plugin's change in one first-parent commit. It is text-only if a document changed
 and nothing but an instruction, or a document that counts as code, would need approval.
+
+The figure in docs/concepts/reviews.md is from these repositories on GitHub:
+
+    anthropics/claude-plugins-official      EveryInc/compound-engineering-plugin
+    anthropics/financial-services-plugins   expo/skills
+    anthropics/knowledge-work-plugins       getsentry/skills
+    aws/agent-toolkit-for-aws               motlin/claude-code-plugins
+    bengous/claude-code-plugins             NeoLabHQ/context-engineering-kit
+    bitwarden/ai-plugins                    obra/superpowers
+    doodledood/claude-code-plugins          openshift-eng/ai-helpers
+    dotnet/skills                           shinpr/claude-code-workflows
+    testdouble/han                          trailofbits/skills
+    wshobson/agents
 """
 
 import argparse
