@@ -5,7 +5,7 @@
 An update is one plugin's change in one first-parent commit. It is text-only if a document changed
 and nothing but an instruction, or a document that counts as code, would need approval.
 
-The figure in docs/concepts/reviews.md is from these repositories on GitHub:
+The figures in docs/concepts/reviews.md are from these repositories on GitHub:
 
     anthropics/claude-plugins-official      EveryInc/compound-engineering-plugin
     anthropics/financial-services-plugins   expo/skills
@@ -17,6 +17,8 @@ The figure in docs/concepts/reviews.md is from these repositories on GitHub:
     dotnet/skills                           shinpr/claude-code-workflows
     testdouble/han                          trailofbits/skills
     wshobson/agents
+
+The further three are the `claude-code-plugins` of dryvist, fprochazka and vladolaru.
 """
 
 import argparse

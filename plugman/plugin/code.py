@@ -9,7 +9,7 @@ rule holds for skills, commands, agents and READMEs in every script.
 Code and paths are both reduced to references, and they match where they share one:
 
     notes.md        a file's name
-    docs/notes.md   the same, where the code also gives a folder that has such a file
+    lib/notes.md    the same, where the code also gives a folder that has such a file
     *.md, notes*    a wildcard
     docs/*          everything below a folder that the code uses as a path
     docs/           the same, where the folder's name is only a word, and may be a coincidence
@@ -99,7 +99,7 @@ def word_of(name: str) -> str:
 
 
 def _tail(path: str) -> str:
-    """Return the words of a path's last folder and of its name, as in `docs/notes.md`."""
+    """Return the words of a path's last folder and of its name, as in `lib/notes.md`."""
     return "/".join(map(word_of, path.split("/")[-2:]))
 
 
