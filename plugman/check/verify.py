@@ -115,7 +115,7 @@ class Installation:
             yield Diagnostic.of(id, "unloadable", error.message)
 
     def _copy_problems(self, locked: LockedPlugin) -> Iterator[Diagnostic]:
-        id, found = locked.id, self._environment.working_copy(locked).inspect()
+        id, found = locked.id, self._environment.working_copy(locked).inspect(stamps=False)
         if found is None:
             yield Diagnostic("not-installed", f"{id} is not installed with the locked digest", id)
             return

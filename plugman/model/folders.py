@@ -27,7 +27,8 @@ from plugman.system.files import (
 )
 from plugman.system.snapshot import component_files, signature, watch_seen
 
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_BINARY = getattr(os, "O_BINARY", 0)
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 _MODES = {"file": 0o666, "exec": 0o777, "link": 0o666}
 HAS_CHANGE_TIMES = sys.platform != "win32"
 """Whether every edit shows in a file's metadata. On Windows `st_ctime` is when it was made."""
@@ -83,11 +84,15 @@ class VerifiedFolder:
     def beside(self, suffix: str) -> Path:
         return self.folder.with_name(f"{self.folder.name}.{suffix}")
 
-    def compare(self, expected: Records, *, keep: bool = False) -> Comparison:
-        """Hash each listed file. With `keep`, small ones stay in memory for copying."""
-        surveyed, paths = survey(self.folder), with_folders(expected)
+    def compare(self, expected: Records, *, keep: bool = False, stamps: bool = True) -> Comparison:
+        """Hash each listed file. With `keep`, small ones stay in memory for copying.
+
+        Without `stamps` the stamp is blank, which saves time where none will be written.
+        """
+        surveyed, paths = survey(self.folder), with_folders(expected) if stamps else []
         # Before hashing, so that the stamp misses no edit that is made meanwhile.
-        stamp = Stamp(paths, self._metadata(paths, surveyed)[0], EVERY_FILE, sorted(surveyed))
+        metadata = self._metadata(paths, surveyed)[0] if stamps else ""
+        stamp = Stamp(paths, metadata, EVERY_FILE, sorted(surveyed))
         tree = read_as_written(self.folder, expected, self._staging_area, surveyed)
         files: Tree = {path: file for path, file in tree.items() if path in expected}
         files = kept_in_memory(files) if keep else files
@@ -306,9 +311,13 @@ def disk_file(path: str, mode: int) -> File:
 
 
 def read_chunks(path: str | Path) -> Iterator[bytes]:
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(limits.CHUNK_BYTES):
+    # For a small file, a file object costs as much as the reading.
+    descriptor = os.open(path, os.O_RDONLY | _BINARY)
+    try:
+        while chunk := os.read(descriptor, limits.CHUNK_BYTES):
             yield chunk
+    finally:
+        os.close(descriptor)
 
 
 class _Budget:

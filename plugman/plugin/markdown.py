@@ -188,12 +188,12 @@ _COMMAND_FIELDS = {
 }
 UNNAMED = "has no `meta` with a one-word `name` and a `description`"
 
-_META = re.compile(r"^export\s+const\s+meta\s*=\s*\{", re.MULTILINE)
-_TOKEN = re.compile(
+_META = r"(?m)^export\s+const\s+meta\s*=\s*\{"
+_TOKEN = (
     r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|(?P<quote>['"`])(?P<text>(?s:\\.|[^\\])*?)(?:(?P=quote)|\Z)"""
     r"|[\w$]+|\S"
 )
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+_ESCAPE = r"(?s)\\(u[0-9a-fA-F]{4}|.)"
 
 
 class Part(NamedTuple):
@@ -374,16 +374,16 @@ def parse_workflow(data: bytes, path: str) -> Markdown | None:
 def _meta(script: str) -> dict[str, str]:
     """Return the string values in a workflow script's `meta` object."""
     meta: dict[str, str] = {}
-    start = _META.search(script)
+    start = re.search(_META, script)
     depth, key, last = 1, "", ""
-    for token in _TOKEN.finditer(script, start.end()) if start else ():
+    for token in re.compile(_TOKEN).finditer(script, start.end()) if start else ():
         if token[0].startswith(("//", "/*")):
             continue
         depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
         if depth == 0:
             break
         if depth == 1 and token["quote"] and last == ":":
-            meta[key] = _ESCAPE.sub(_unescaped, token["text"])
+            meta[key] = re.sub(_ESCAPE, _unescaped, token["text"])
         key, last = last.strip("'\""), token[0]
     return meta
 

@@ -87,7 +87,7 @@ class _Entry(VerifiedFolder):
     def inspect(self, *, keep: bool = False) -> tuple[list[Difference], Comparison | None]:
         """Hash every byte, and list the damage. An empty path stands for the whole entry."""
         try:
-            found = self.compare(records := self.records(), keep=keep)
+            found = self.compare(records := self.records(), keep=keep, stamps=not keep)
         except (Invalid, OSError):
             return [Difference("modified", "")], None
         extras = {path: Record(file.kind, "") for path, file in found.extras.items()}

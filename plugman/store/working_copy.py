@@ -236,15 +236,18 @@ class WorkingCopy(VerifiedFolder):
             ):
                 raise Invalid("its files changed while they were being copied", "try again")
 
-    def inspect(self) -> Inspection | None:
-        """Hash every locked byte. Returns None if the copy or its receipt is unusable."""
+    def inspect(self, *, stamps: bool = True) -> Inspection | None:
+        """Hash every locked byte. Returns None if the copy or its receipt is unusable.
+
+        Without `stamps`, the result's stamp is blank.
+        """
         receipt = Receipt.read(self.folder)
         try:
-            return self._inspect(receipt) if receipt and self.folder.is_dir() else None
+            return self._inspect(receipt, stamps) if receipt and self.folder.is_dir() else None
         except (Invalid, _Unavailable):
             return None
 
-    def _inspect(self, receipt: Receipt) -> Inspection:
+    def _inspect(self, receipt: Receipt, stamps: bool) -> Inspection:
         records = read_listing(receipt.listing, self.locked.digest)
         originals = receipt.intact_originals(records)
         plugin, changes = self._derive(_published(records, originals))
@@ -255,21 +258,27 @@ class WorkingCopy(VerifiedFolder):
             modules = (receipt.modules or {}).items()
             expected = {**{p: r for p, r in modules if MODULES in p.split("/")}, **expected}
 
-        found = self.compare(expected)
+        found = self.compare(expected, stamps=stamps)
         available = {p: found.files[p] for p, now in found.records.items() if now == records.get(p)}
         available |= originals
         # An older receipt lacks most links, and one that was damaged leads nowhere.
         readable = {p: r for p, r in records.items() if r.kind != "link" or p in available}
-        patterns = load_patterns(self.locked.plugin(_published(readable, available)))
-        components = component_files(self.folder, patterns)
-        added = _added(found, expected, components)
+        effective = self.locked.plugin(published := _published(readable, available))
+        stamp = found.stamp
+        # A copy with exactly the expected files has no added component to search for.
+        if stamps or found.extras or found.records != expected:
+            patterns = load_patterns(effective)
+            components = component_files(self.folder, patterns)
+            stamp = stamp._replace(patterns=patterns, components=components)
+        added = _added(found, expected, stamp.components)
         damage = [*differences(expected, found.records), *(Difference("added", p) for p in added)]
 
-        published: Tree | None
         try:
-            mismatches = self._mismatches(published := _published(records, available))
+            if readable != records:
+                effective = self.locked.plugin(published := _published(records, available))
+            mismatches, is_read = self.locked.mismatches(Components(effective)), True
         except _Unavailable:
-            mismatches, published = [], None
+            mismatches, is_read = [], False
         if listing(records, self.locked.resolved.entry) != receipt.listing:
             mismatches.append("entry")
         return Inspection(
@@ -277,9 +286,9 @@ class WorkingCopy(VerifiedFolder):
             found.files,
             {path: file for path, file in found.extras.items() if path not in added},
             mismatches,
-            published,
+            published if is_read else None,
             bool(needs_modules) and receipt.modules is None,
-            found.stamp._replace(patterns=patterns, components=components),
+            stamp,
         )
 
     def _in_the_way(self, written: Records, patterns: Sequence[str], keep_state: bool) -> list[str]:
@@ -311,15 +320,12 @@ class WorkingCopy(VerifiedFolder):
 
     def _require_true(self, published: Tree) -> None:
         """Refuse a lock entry that the plugin's files contradict."""
-        if mismatches := self._mismatches(published):
+        if mismatches := self.locked.mismatches(Components(self.locked.plugin(published))):
             relock = "lock" if mismatches == ["runs"] else f"update {self.locked.id}"
             raise Invalid(
                 f"the lock does not tell the truth about its {' and '.join(mismatches)}",
                 f"restore `plugman.lock` from git, or run `plugman {relock}`",
             )
-
-    def _mismatches(self, published: Tree) -> list[str]:
-        return self.locked.mismatches(Components(self.locked.plugin(published)))
 
     def _derive(self, published: Tree) -> tuple[Plugin, Edits]:
         locked = self.locked

@@ -180,7 +180,10 @@ def facts_of(path: str, found: os.stat_result | None = None) -> Facts:
     facts: Facts = ()
     try:
         found = found or os.lstat(path)
-        if stat.S_ISLNK(found.st_mode):
+        # The fast path asks this of a thousand files.
+        if stat.S_ISREG(mode := found.st_mode):
+            return mode, found.st_ino, found.st_size, found.st_ctime_ns
+        if stat.S_ISLNK(mode):
             facts = found.st_mode, found.st_ino, found.st_size, found.st_ctime_ns
             found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
