@@ -60,7 +60,8 @@ def recall(*, hourly: bool = True, offline: bool = False) -> Answer | None:
         if hourly and stamp and not (offline and is_remote) and is_overdue(stamp):
             return None
         began, facts, shared = time.time_ns(), list(map(facts_of, note["paths"])), note["shared"]
-        files = zip(note["paths"], facts, note["facts"], strict=True)
+        is_same = facts == note["facts"]
+        files = () if is_same else zip(note["paths"], facts, note["facts"], strict=True)
         changed = {file: now for file, now, then in files if now != then}
         if not (
             checksum_of_variables(note["variables"]) == note["values"]
