@@ -44,7 +44,7 @@ _REPORT_SECONDS = 2
 _REPOSITORIES_AT_ONCE = 64
 _ENTRIES_AT_ONCE = 100_000
 # Once the files are fetched, more threads only wait for the interpreter.
-_PACKERS = 3
+_PACKERS = 2
 
 
 class BuildProgress:

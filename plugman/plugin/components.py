@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from plugman.model.digest import fingerprint
-from plugman.model.trees import File, Folder, Tree, find, find_file, inner_path, join
+from plugman.model.trees import File, Folder, Tree, find, inner_path, join
 from plugman.plugin.plugin import (
     HOOKS_PATH,
     KINDS,
@@ -294,7 +294,7 @@ class Bundle:
 
     def __init__(self, plugin: Plugin, location: str) -> None:
         self.path = bundle_path(location)
-        file = find_file(plugin.root, self.path)
+        file = plugin.file(self.path)
         if file is None:
             raise Invalid(f"the bundle `{location}` is not among the plugin's files")
         self._file = file

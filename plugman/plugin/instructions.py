@@ -20,7 +20,7 @@ from operator import not_
 from typing import NamedTuple, TypeAlias
 
 from plugman.model.digest import sha256
-from plugman.model.trees import File, find_file
+from plugman.model.trees import File
 from plugman.plugin.components import Components
 from plugman.plugin.hidden import hidden_runs, visible
 from plugman.plugin.plugin import MANIFEST_PATH, Plugin
@@ -100,9 +100,9 @@ def documents_of(plugin: Plugin) -> dict[str, File]:
     """Return every file that an agent may read as text, and the text in the plugin's JSON."""
     found = {
         path: file
-        for path, own in plugin.tree.items()
+        for path in plugin.tree
         if re.fullmatch(rf"{DOCUMENT}|.*\.txt", posixpath.basename(path))
-        and (file := find_file(plugin.root, path) if own.kind == "link" else own)
+        and (file := plugin.file(path))
     }
     for name, definition in ((MANIFEST_PATH, plugin.manifest or {}), (ENTRY, plugin.entry)):
         if text := _inline_commands(definition):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from plugman.model.trees import File, find, find_file, find_folder, inner_path, join
+from plugman.model.trees import File, find, find_folder, inner_path, join
 from plugman.plugin.components import Skipped
 from plugman.plugin.plugin import MANIFEST_PATH, Plugin
 from plugman.system import limits
@@ -235,7 +235,7 @@ class MarkdownComponents:
         """The workflows, without those that a skill or command of the same name hides."""
         found = []
         for path, folders in self._files("workflows", "workflows", ".js"):
-            file = None if folders else find_file(self.plugin.root, path)
+            file = None if folders else self.plugin.file(path)
             if markdown := file and parse_workflow(file.read(), f"${{CLAUDE_PLUGIN_ROOT}}/{path}"):
                 found.append(self._part("workflow", [markdown.fields["name"]], path, markdown))
             elif file:
@@ -265,7 +265,7 @@ class MarkdownComponents:
         return sorted(find_folder(self.plugin.root, folder) or ())
 
     def _is_skill(self, folder: str) -> bool:
-        return find_file(self.plugin.root, join(folder, SKILL_FILE)) is not None
+        return self.plugin.file(join(folder, SKILL_FILE)) is not None
 
     def _skills_in(self, folder: str) -> Iterator[Part]:
         if self._is_skill(folder):
@@ -334,7 +334,7 @@ class MarkdownComponents:
         return self._distinct(parts)
 
     def _read(self, path: str) -> Markdown:
-        file = find_file(self.plugin.root, path)
+        file = self.plugin.file(path)
         data = file.read() if file else b""
         if len(data) > limits.DOCUMENT_BYTES:
             message = f"`{path}` is over {limits.DOCUMENT_BYTES // limits.MIB} MiB"

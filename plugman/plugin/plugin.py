@@ -176,9 +176,14 @@ class Plugin:
         """Return the items under this key in plugin.json, then those in the entry."""
         return as_list((self.manifest or {}).get(key)) + as_list(self.entry.get(key))
 
+    def file(self, path: str) -> File | None:
+        """Return the file at a path, through any links."""
+        own = self.tree.get(path)
+        return own if own and own.kind != "link" else find_file(self.root, path)
+
     def json(self, path: str) -> Any:
         """Return a JSON file's value, or None if there is no such file."""
-        file = find_file(self.root, path)
+        file = self.file(path)
         return None if file is None else parse_json(file.read(), path)
 
 

@@ -202,7 +202,7 @@ def _markdown(files: "_Files") -> Iterator[Declared]:
 
 
 def _markdown_file(plugin: Plugin, path: str, where: str) -> Iterator[Declared]:
-    if file := find_file(plugin.root, path):
+    if file := plugin.file(path):
         if len(data := file.read()) > limits.DOCUMENT_BYTES:
             yield _unreadable(path, file, "it is too large")
         else:

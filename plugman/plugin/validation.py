@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from plugman.model.catalog import DECLARING_KEYS
-from plugman.model.trees import find, find_file, find_folder, name_some
+from plugman.model.trees import find, find_folder, name_some
 from plugman.plugin.components import (
     GUARD_EVENTS,
     HOOK_EVENTS,
@@ -109,7 +109,7 @@ def _skipped_parts(plugin: Plugin) -> list[str]:
             for field in ("mcpServers", "lspServers")
             if field in plugin.entry and field not in plugin.manifest
         ]
-    servers = find_file(plugin.root, ".mcp.json")
+    servers = plugin.file(".mcp.json")
     if plugin.other_manifest is not None:
         skipped += [
             f"its `{field}`, which only another agent reads"
