@@ -218,7 +218,7 @@ class ManifestEditor:
                 # To tomlkit, the comments above the next header are the end of this table.
                 ending = takewhile(lambda line: not line[0], reversed(old.value.body))
                 text = "".join(item.as_string() for _, item in [*ending][::-1])
-                place = [name for name, _ in part.value.body].index(key)
+                place = part.value._map[key]  # A search for it would make many removals quadratic.
                 del part[key]
                 part.value.body[place] = None, Whitespace(text.lstrip("\n"), fixed=True)
             else:
