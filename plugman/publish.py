@@ -405,7 +405,7 @@ def _of_layout(plugin: Plugin) -> Iterator[str]:
         path = f".claude-plugin/{name}"
         if find(plugin.root, path) and path not in canonical_json(plugin.definition):
             yield f"`{path}` is not read there: move it to the plugin's root"
-    if find_file(plugin.root, "CLAUDE.md"):
+    if plugin.file("CLAUDE.md"):
         yield "a plugin's `CLAUDE.md` is not loaded: put its instructions in a skill"
     experimental = as_object(plugin.definition.get("experimental"))
     for key, ending in _ENDINGS.items():
@@ -469,7 +469,7 @@ def _of_servers(components: Components) -> Iterator[Diagnostic]:
         (".mcp.json", "mcpServers", list(_of_mcp_servers(components))),
         (".lsp.json", "lspServers", of_lsp_servers),
     ):
-        is_there = find_file(plugin.root, path) is not None
+        is_there = plugin.file(path) is not None
         if is_there and path not in components.skipped_paths("unreadable"):
             servers = as_object(document := plugin.json(path)).get(key, document)
             messages += _against(dict[str, dict[str, Any]], servers, f"`{path}`")

@@ -45,8 +45,6 @@ def _unusual(text: str) -> str:
 
 def may_hide(data: bytes) -> bool:
     """Return whether UTF-8 holds any invisible character, without decoding all of it."""
-    if data.isascii():
-        return b"\x08" in data or b"\x1b" in data
     unusual = data.translate(None, _PLAIN_ASCII).decode(errors="replace")
     return bool(unusual and re.search(_INVISIBLE, unusual))
 

@@ -19,7 +19,7 @@ from typing import TypeAlias
 from plugman.model.digest import Artifact, sha256
 from plugman.model.folders import read_chunks
 from plugman.model.ids import PluginId, is_version
-from plugman.model.trees import File, Tree, find, find_file, fold_case, join
+from plugman.model.trees import File, Tree, find, fold_case, join
 from plugman.plugin.components import JSON_FILES, CapabilityPlugin, Components, hooks_in
 from plugman.plugin.launchers import parse_launch
 from plugman.plugin.markdown import SKILL_FILE, parse_markdown, plain_yaml, split_items
@@ -175,11 +175,11 @@ def _ambiguous(components: Components, files: "_Files") -> Iterator[Declared]:
     for kind, path, name, config in components.ignored_servers:
         yield Run.server(kind, name, config, path or "plugin.json"), config
     for path in map(files.spelled, components.skipped_paths("unreadable")):
-        if file := find_file(components.plugin.root, path):
+        if file := components.plugin.file(path):
             yield _unreadable(path, file, "it cannot be parsed")
     for path in (*JSON_FILES, *components.skipped_paths("missing")):
         spelled = files.spelled(path)
-        if spelled != path and (file := find_file(components.plugin.root, spelled)):
+        if spelled != path and (file := components.plugin.file(spelled)):
             yield _unreadable(spelled, file, f"it is `{path}` on a disk that ignores case")
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from plugman.model.diagnostics import Diagnostic
 from plugman.model.ids import PluginId, folder_name
-from plugman.model.trees import Tree, find_file
+from plugman.model.trees import Tree
 from plugman.plugin.components import Components, read_bundles
 from plugman.plugin.hidden import hidden_runs, may_hide
 from plugman.plugin.launchers import LAUNCHERS, UV_PYTHON, PackageRequest, launch_of, parse_launch
@@ -301,7 +301,7 @@ def _lines_run(plugin: Plugin, command: list[str]) -> Iterator[str]:
             scripts = as_object(as_object(plugin.json("package.json")).get("scripts"))
             yield from (str(scripts[word]) for word in command if word in scripts)
     for path in _OWN_FILE.findall(line):
-        file = find_file(plugin.root, path)
+        file = plugin.file(path)
         start = next(iter(file.chunks()), b"") if file else b""
         if path.endswith(".sh") or _SHELL.match(start):
             lines = start.decode(errors="replace").splitlines()

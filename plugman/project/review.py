@@ -17,7 +17,7 @@ from plugman.model import urls
 from plugman.model.digest import Difference, Record, Records, differences, records_of, short
 from plugman.model.ids import PluginId, is_version, precedence
 from plugman.model.patches import MODES, hunks, split_lines
-from plugman.model.trees import File, Tree, find_file, name_some
+from plugman.model.trees import File, Tree, name_some
 from plugman.plugin.code import RunnableCode
 from plugman.plugin.instructions import (
     CONTACT,
@@ -433,7 +433,7 @@ def _changelog(review: Review) -> Changelog | None:
 
 
 def _changelog_lines(plugin: Plugin, path: str) -> list[str]:
-    file = find_file(plugin.root, path)
+    file = plugin.file(path)
     data = file.read() if file else b""
     if len(data) > limits.MIB:
         data = data[: limits.MIB].rpartition(b"\n")[0]

@@ -9,6 +9,7 @@ import marshal
 import os
 import sys
 import time
+import zlib
 
 from plugman import LAUNCHED, __version__
 from plugman.system.snapshot import Facts, component_files, facts_of
@@ -59,8 +60,7 @@ def recall(*, hourly: bool = True, offline: bool = False) -> Answer | None:
         if hourly and stamp and not (offline and is_remote) and is_overdue(stamp):
             return None
         began, facts, shared = time.time_ns(), list(map(facts_of, note["paths"])), note["shared"]
-        is_same = facts == note["facts"]
-        files = () if is_same else zip(note["paths"], facts, note["facts"], strict=True)
+        files = zip(note["paths"], facts, note["facts"], strict=True)
         changed = {file: now for file, now, then in files if now != then}
         if not (
             checksum_of_variables(note["variables"]) == note["values"]
@@ -106,17 +106,12 @@ def locate_note(home: str) -> tuple[str, str]:
     # A hook differs from the user's shell in these, and should find the same note.
     variables = checksum_of_variables(sorted(names - {"PLUGMAN_HOME", LAUNCHED}))
     key = repr((os.getcwd(), home, __file__, __version__, variables))
-    return os.path.join(home, "settled", f"{_checksum(os.fsencode(key)):08x}"), key
-
-
-def _checksum(data: bytes) -> int:
-    """Return a 32-bit checksum: the remainder by a prime, since loading `zlib` costs more."""
-    return int.from_bytes(data) % 4_294_967_291
+    return os.path.join(home, "settled", f"{zlib.crc32(os.fsencode(key)):08x}"), key
 
 
 def checksum_of_variables(names: list[str]) -> int:
     """Return a checksum of their values, which may be secrets and so are in no note."""
-    return _checksum(ascii([(name, os.environ.get(name)) for name in names]).encode())
+    return zlib.crc32(ascii([(name, os.environ.get(name)) for name in names]).encode())
 
 
 def own_entries(path: str, names: set[str]) -> int:
@@ -141,7 +136,7 @@ def own_entries(path: str, names: set[str]) -> int:
         for table in (document, document.get("plugins", {})):
             for key in [k for k in table if (found := find_name(k)) and found[1] not in names]:
                 del table[key]
-    return _checksum(json.dumps(document).encode())
+    return zlib.crc32(json.dumps(document).encode())
 
 
 def find_programs(names: list[str]) -> dict[str, str | None]:
