@@ -88,10 +88,11 @@ def test_a_removed_table_leaves_the_comment_of_the_next():
     assert editor.to_bytes() == b'# Why b\n[plugins."b@m"]\n'
 
 
-@pytest.mark.parametrize("layout", LAYOUTS[3:6])
+@pytest.mark.parametrize("layout", [*LAYOUTS[3:6], 'plugins."old{}@m" = "*"\n'])
 def test_ten_times_the_plugins_take_at_most_twelve_times_the_calls(layout):
     def calls(count):
-        editor, events = ManifestEditor(layout.encode()), []
+        text = "".join(map(layout.format, range(count))) if "{}" in layout else layout
+        editor, events = ManifestEditor(text.encode()), []
         sys.setprofile(lambda *_: events.append(None))
         try:
             for number in range(count):

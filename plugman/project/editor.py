@@ -40,6 +40,7 @@ class ManifestEditor:
         self._document = tomlkit.parse(self._text or _EMPTY)
         # Outside parsing, tomlkit searches a whole table at each append.
         self._added = defaultdict[str, Container](partial(Container, parsed=True))
+        self._holders: dict[str, tuple[dict[str, list[Any]], Any]] = {}
 
     def to_bytes(self) -> bytes:
         """Return the edited file, with new keys sorted in so that two branches seldom clash."""
@@ -51,6 +52,7 @@ class ManifestEditor:
             # tomlkit's index of keys does not follow a move.
             self._document = tomlkit.parse(text)
             self._added.clear()
+            self._holders.clear()
         if text == self._text:
             return self._data
         if b"\r\n" in self._data:
@@ -62,7 +64,7 @@ class ManifestEditor:
         id, fields = PluginId(source.plugin or "", declarable(name)), source.to_json()
         entry = self._item(id) if source.plugin else None
         if entry is None or (
-            "marketplaces" in self._document and name in self._table("marketplaces")
+            "marketplaces" in self._document and name in self._table("marketplaces", name)
         ):
             self._put("marketplaces", name, _inline(fields))
             return
@@ -138,7 +140,7 @@ class ManifestEditor:
         """
         if locked.resolved.source.is_package:
             self.require(locked.id, locked.version)
-        elif str(locked.id) in self._table("plugins"):
+        elif str(locked.id) in self._table("plugins", str(id)):
             self.set_key(locked.id, "commit", locked.pin[:12])
         else:
             self._put("plugins", str(locked.id), _inline({"commit": locked.pin[:12]}))
@@ -166,7 +168,7 @@ class ManifestEditor:
             del self._document["groups"]
 
     def remove_plugin(self, id: PluginId) -> None:
-        if str(id) not in self._table("plugins"):
+        if str(id) not in self._table("plugins", str(id)):
             raise Invalid(
                 f"{id} comes from the baseline `{self._givers[str(id)].address}`",
                 f"to stop loading it, run `plugman disable {id}`",
@@ -192,19 +194,28 @@ class ManifestEditor:
         parts = [part for key, part in self._document.body if key and key.key == name]
         return parts or [self._document.setdefault(name, tomlkit.table())]
 
-    def _table(self, name: str) -> ChainMap[Any, Any]:
-        """Return a view of a top-level table's new and old keys."""
-        return ChainMap(self._added[name], *self._parts(name))
+    def _table(self, name: str, key: str) -> ChainMap[Any, Any]:
+        """Return where a top-level table may hold a key: its new keys, then some of its parts."""
+        if name not in self._holders:
+            # With dotted keys, every line is a part of its own.
+            *earlier, last = self._parts(name)
+            by_key = defaultdict[str, list[Any]](list)
+            for part in earlier:
+                for each in part:
+                    by_key[each].append(part)
+            self._holders[name] = by_key, last
+        holders, last = self._holders[name]
+        return ChainMap(self._added[name], *holders.get(key, ()), last)
 
     def _item(self, id: PluginId) -> Any:
         """Return a plugin's entry as tomlkit holds it, or None."""
-        table = self._table("plugins")
+        table = self._table("plugins", str(id))
         is_divided = sum(str(id) in part for part in table.maps) > 1
         return (self._document["plugins"] if is_divided else table).get(str(id))
 
     def _put(self, table_name: str, key: str, value: Item) -> None:
         """Set a key of a top-level table. A new line waits for `to_bytes` to sort it in."""
-        table = self._table(table_name)
+        table = self._table(table_name, key)
         if isinstance(old := table.get(key), dict) and not isinstance(old, InlineTable):
             self._remove(table_name, key)
         added, *parts = table.maps
@@ -212,8 +223,8 @@ class ManifestEditor:
         next((part for part in parts if key in part), added if is_line else parts[-1])[key] = value
 
     def _remove(self, table_name: str, key: str) -> None:
-        self._added[table_name].pop(key, None)
-        for part in self._parts(table_name):
+        parts: list[Any] = self._table(table_name, key).maps
+        for part in parts:
             if isinstance(old := part.get(key), Table):
                 # To tomlkit, the comments above the next header are the end of this table.
                 ending = takewhile(lambda line: not line[0], reversed(old.value.body))
