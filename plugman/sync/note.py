@@ -9,7 +9,6 @@ import marshal
 import os
 import sys
 import time
-import zlib
 
 from plugman import LAUNCHED, __version__
 from plugman.system.snapshot import Facts, component_files, facts_of
@@ -60,7 +59,8 @@ def recall(*, hourly: bool = True, offline: bool = False) -> Answer | None:
         if hourly and stamp and not (offline and is_remote) and is_overdue(stamp):
             return None
         began, facts, shared = time.time_ns(), list(map(facts_of, note["paths"])), note["shared"]
-        files = zip(note["paths"], facts, note["facts"], strict=True)
+        is_same = facts == note["facts"]
+        files = () if is_same else zip(note["paths"], facts, note["facts"], strict=True)
         changed = {file: now for file, now, then in files if now != then}
         if not (
             checksum_of_variables(note["variables"]) == note["values"]
@@ -106,12 +106,18 @@ def locate_note(home: str) -> tuple[str, str]:
     # A hook differs from the user's shell in these, and should find the same note.
     variables = checksum_of_variables(sorted(names - {"PLUGMAN_HOME", LAUNCHED}))
     key = repr((os.getcwd(), home, __file__, __version__, variables))
-    return os.path.join(home, "settled", f"{zlib.crc32(os.fsencode(key)):08x}"), key
+    return os.path.join(home, "settled", f"{_checksum(key):08x}"), key
+
+
+def _checksum(text: str) -> int:
+    """Return 32 bits that depend on a short text, without the time that `zlib` takes to load."""
+    # Unlike a string's, the hash of a tuple of numbers is the same in every process.
+    return hash(tuple(map(ord, text))) % 2**32
 
 
 def checksum_of_variables(names: list[str]) -> int:
     """Return a checksum of their values, which may be secrets and so are in no note."""
-    return zlib.crc32(ascii([(name, os.environ.get(name)) for name in names]).encode())
+    return _checksum(ascii([(name, os.environ.get(name)) for name in names]))
 
 
 def own_entries(path: str, names: set[str]) -> int:
@@ -121,6 +127,7 @@ def own_entries(path: str, names: set[str]) -> int:
     """
     import json
     import re
+    import zlib
 
     with open(path, encoding="utf-8") as file:
         document = json.load(file, parse_constant=int)
