@@ -207,6 +207,7 @@ class Withheld(Selected):
     culprit: PluginId
     """The banned plugin: this one, or one that it depends on."""
     why: str
+    fix: str
     was_enabled: bool | None
     """None if that is not known."""
 

@@ -4,7 +4,7 @@ An editable plugin loads live from its author's folder. That is a fact of one ma
 set holds it, and neither manifest nor lock does. A withheld plugin stays in the set, switched off.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -58,9 +58,15 @@ from plugman.system.documents import as_list, as_object
 from plugman.system.errors import Invalid, PlugmanError, Reporter
 
 
-def obeying_bans(state: ProjectState, selection: Selection) -> Selection:
-    """Withhold each banned plugin, and whatever depends on one."""
-    return readable_bans(state).withhold(selection, partial(aliases_of, state.environment))
+def obeying_bans(
+    state: ProjectState, selection: Selection, others: Sequence[Ban] = ()
+) -> Selection:
+    """Withhold each plugin that is banned or that `others` match, and whatever depends on one."""
+    bans = readable_bans(state).adding(others)
+    selection = bans.withhold(selection, partial(aliases_of, state.environment))
+    for each in withheld_in(selection).values():
+        each.fix = _ban_fix(state, selection, each)
+    return selection
 
 
 def obeying_policy(state: ProjectState, selection: Selection) -> Selection:
@@ -92,8 +98,7 @@ def _withholding(state: ProjectState, selection: Selection, others: list[Ban]) -
             why = f"`pluginMirror` in `{mirror.required_by}` requires a mirror that lacks it"
             lacking = filter(Fetcher.bare(state).origins.is_refused, locked_in(selection).values())
             others = [*others, *(Ban(str(b.id), digest=b.digest, origin=why) for b in lacking)]
-    bans = readable_bans(state).adding(others)
-    return bans.withhold(selection, partial(aliases_of, state.environment))
+    return obeying_bans(state, selection, others)
 
 
 def has_rules(state: ProjectState) -> bool:
@@ -118,11 +123,7 @@ def readable_bans(state: ProjectState) -> Bans:
 
 def ban_problems(selection: Selection) -> Iterator[Diagnostic]:
     for id, each in withheld_in(selection).items():
-        culprit = selection[each.culprit].locked
-        fix = f"run `plugman remove {id if each.direct else _needed_by(selection, each)}`"
-        if not isinstance(culprit, EditablePlugin | BuiltinPlugin) and not each.ban.is_whole:
-            fix = f"run `plugman update {culprit.id}` to lock a release that is allowed, or {fix}"
-        yield Diagnostic("policy-plugin", each.why, id, fix=fix)
+        yield Diagnostic("policy-plugin", each.why, id, fix=each.fix)
 
 
 def warn_of_bans(reporter: Reporter, selection: Selection | None) -> None:
@@ -178,12 +179,33 @@ def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[Lock
     return bool(new)
 
 
-def _needed_by(selection: Selection, needed: Selected) -> str:
-    """Name the manifest's plugins that a ban has taken out along with this dependency."""
-    withheld = withheld_in(selection)
-    culprit = withheld[needed.locked.id].culprit
-    ids = [id for id, each in withheld.items() if each.direct and each.culprit == culprit]
-    return " ".join(map(str, ids or [needed.locked.id]))
+def _ban_fix(state: ProjectState, selection: Selection, withheld: Withheld) -> str:
+    """Say how to get a withheld plugin out of the lock, given whose files ask for it."""
+    culprit, ids = selection[withheld.culprit].locked, [withheld.locked.id]
+    if not withheld.direct:
+        others = withheld_in(selection).items()
+        ids = [id for id, each in others if each.direct and each.culprit == culprit.id] or ids
+    team, own, is_own_release = Manifest(), Manifest(), False
+    # A banned plugin is unloaded whatever state these files are in.
+    with suppress(PlugmanError, OSError):
+        team, own = state.team.manifest, state.personal.additions
+        is_own_release = culprit.id in state.personal_lock and culprit.id not in state.team.lock
+    personal = [id for id in ids if id in own.plugins]
+    inherited = [id for id in ids if id in team.plugins and team.plugins[id].baseline]
+    shared = [
+        id for id in ids if id not in inherited and (id in team.plugins or id not in personal)
+    ]
+    removals = [
+        f"run `plugman {command} {' '.join(map(str, some))}`"
+        for command, some in (("remove", shared), ("remove --local", personal))
+        if some
+    ]
+    removals += (f"have the baseline `{team.plugins[id].baseline}` drop {id}" for id in inherited)
+    fix = " and ".join(removals)
+    if isinstance(culprit, EditablePlugin | BuiltinPlugin) or withheld.ban.is_whole:
+        return fix
+    flag = "--local " if is_own_release else ""
+    return f"run `plugman update {flag}{culprit.id}` to lock a release that is allowed, or {fix}"
 
 
 EDITABLE = "editable"

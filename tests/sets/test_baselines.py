@@ -8,7 +8,7 @@ import pytest
 from support.files import hooks, skill, write
 from support.terminal import converse
 from support.upstream import plugin_files
-from support.world import Project, edit
+from support.world import Project, edit, set_policy
 
 BASE = "acme/base"
 
@@ -291,3 +291,14 @@ def test_two_branches_that_followed_the_baseline_are_merged_by_lock(market, base
     assert "<<<<<<<" in heir.lock.read_text()
     heir.ok("lock")
     assert heir.versions() == {"a@m": "2.0.0", "dep@m": "2.0.0"}
+
+
+def test_a_ban_on_an_inherited_plugin_sends_the_user_to_the_baseline(base, heir):
+    set_policy(heir, blockedPlugins=[{"id": "dep@m"}])
+    result = heir.run("sync")
+    assert f"have the baseline `{BASE}` drop a@m" in result.err
+    assert "plugman remove" not in result.err
+
+    published(base, "remove", "a")
+    heir.ok("update")
+    assert heir.versions() == {}

@@ -142,6 +142,34 @@ def test_the_other_keys_unload_too_and_remove_is_the_way_out(policy, installed, 
     installed.ok("verify")
 
 
+@pytest.mark.parametrize(
+    ("team", "own", "ban", "commands"),
+    [
+        ([], ["bad"], BAD, ["update --local bad@m"]),
+        ([], ["app"], BAD, ["update --local bad@m"]),
+        (["bad"], ["app"], BAD, ["update bad@m"]),
+        ([], ["app"], {"id": "bad@m"}, ["remove --local app@m"]),
+        (["bad"], ["app"], {"id": "bad@m"}, ["remove bad@m", "remove --local app@m"]),
+        (["app"], ["other"], {"id": "bad@m"}, ["remove app@m", "remove --local other@m"]),
+    ],
+)
+def test_the_hints_work_for_personal_plugins(policy, market, project, team, own, ban, commands):
+    market.release("bad", "1.0.0")
+    market.stage("app", dependencies=["bad"])
+    market.stage("other", dependencies=["bad"])
+    market.stage("good")
+    market.release("bad", "1.1.0")
+    project.ok("install", "good", *team)
+    project.ok("install", "--local", *own)
+    policy(blockedPlugins=[ban])
+
+    hints = banned(project, "sync", reason="is banned").err
+    for command in commands:
+        assert f"`plugman {command}`" in hints
+        project.run(*command.split())
+    project.ok("sync")
+
+
 def test_run_and_the_start_up_check_unload_it_and_say_why(policy, installed):
     policy(blockedPlugins=[BAD])
     assert installed.run_claude().names == ["good"]
