@@ -88,6 +88,14 @@ def test_a_removed_table_leaves_the_comment_of_the_next():
     assert editor.to_bytes() == b'# Why b\n[plugins."b@m"]\n'
 
 
+@pytest.mark.parametrize("prefix", ["[plugins]\n{}{}", "plugins.{}plugins.{}"])
+def test_a_renamed_entry_of_dotted_keys_keeps_its_comments(prefix):
+    text = prefix.format('"a@m".version = "^1" # one\n', '"a@m".enabled = false # two\n')
+    editor = ManifestEditor(text.encode())
+    editor.rename_plugin(PluginId("a", "m"), PluginId("b", "m"))
+    assert b'"b@m" = { version = "^1", enabled = false } # one # two\n' in editor.to_bytes()
+
+
 @pytest.mark.parametrize("layout", [*LAYOUTS[3:6], 'plugins."old{}@m" = "*"\n'])
 def test_ten_times_the_plugins_take_at_most_twelve_times_the_calls(layout):
     def calls(count):

@@ -181,6 +181,12 @@ class ManifestEditor:
         if _is_dotted(value):
             # Under another name, tomlkit would give dotted keys a header that takes the next lines.
             value = _inline(self.entry(old))
+            parts = (
+                item for p in self._parts("plugins") for k, item in p.value.body if k == str(old)
+            )
+            comments = (line.trivia.comment for part in parts for _, line in part.value.body)
+            if comment := " ".join(filter(None, comments)):
+                value.comment(comment)
         self.remove_plugin(old)
         if self._item(new) is None:
             self._put("plugins", str(new), value)
