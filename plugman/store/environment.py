@@ -5,6 +5,8 @@ plugins/<name>/<copy name>/         working copies, old ones too, which an agent
 plugins/<name>/editable-<hash>      a link to the folder of a plugin under development
 sets/<id>.json                      each set, dated when last active; the catalog names the current
 aside/<name>/<date>-<random>/       files taken out of a plugin's folder, until `cache prune`
+history/, pending.json              the rollback points, and the change that is under way
+edit/                               the folders that `patch` offers
 hosts/<host>, <host>.json           that a host is served, and plugman's edits to its files
 launch/<hash>.json                  a `--settings` file of the user's, merged with plugman's keys
 project.json                        whose environment this is

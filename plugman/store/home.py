@@ -1,6 +1,7 @@
 """`PLUGMAN_HOME`: its layout, the user's configuration, and the locks between plugman processes.
 
-Nothing in it depends on where it is, so it can be moved or mounted elsewhere.
+Nothing in it depends on where it is, so it can be moved or mounted elsewhere. `mirrors/` and
+`revoked/` are not caches: without them, an old or revoked release would pass.
 
 cache/<marketplace>/<plugin>/<version>-<digest>/   checked plugins, never changed
 envs/<name>/                                       one for each project
@@ -10,9 +11,9 @@ git/<repository>/                                  bare repositories
 downloads/                                         what came over HTTP
 catalogs/                                          each catalog's last good copy
 settled/                                           the fast path's notes
-mirrors/                                           whose signature each mirror needs
+mirrors/                                           each mirror's trusted root and newest signature
 revoked/                                           what mirrors have revoked
-results/, oauth/                                   the runtime's
+results/, oauth/                                   the runtime's saved results and tokens
 config.toml                                        the user's settings
 global/                                            the user's own manifest and lock
 locks/                                             file locks
