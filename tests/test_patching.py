@@ -250,3 +250,30 @@ def test_an_added_file_is_saved_or_named(world, patched):
     clone = teammate(world, patched)
     clone.ok("sync")
     assert read(clone.folder_of("a@m")).keys() & {*kept, *named, *noise} == kept.keys()
+
+
+@pytest.mark.parametrize("epoch", ["1970-01-01 00:00:00.000000000 +0000", "1969-12-31 19:00:00"])
+def test_a_plain_diff_changes_adds_empties_and_deletes_files(market, project, epoch):
+    market.publish("a", files=dict.fromkeys(["changed.md", "emptied.md", "deleted.md"], "old\n"))
+    today = "2026-03-01 12:00:00.000000000 +0000"
+    parts = [
+        ("changed.md", epoch, today, "-1 +1 @@\n-old\n+new"),
+        ("added.md", epoch, today, "-0,0 +1 @@\n+new"),
+        ("emptied.md", today, today, "-1 +0,0 @@\n-old"),
+        ("deleted.md", today, epoch, "-1 +0,0 @@\n-old"),
+    ]
+    form = "diff -ruN a/{0} b/{0}\n--- a/{0}\t{1}\n+++ b/{0}\t{2}\n@@ {3}\n"
+    write(project.path, {"a.patch": "".join(form.format(*each) for each in parts)})
+    project.want('"a@m" = { patch = "a.patch" }')
+
+    project.ok("install")
+
+    files = read(project.folder_of("a@m"))
+    assert [files.get(path) for path, *_ in parts] == [b"new\n", b"new\n", b"", None]
+
+
+def test_an_edit_of_text_that_is_not_utf_8_is_saved(market, project):
+    market.publish("a", files={"menu.md": b"caf\xe9\n"})
+    project.ok("install", "a@m")
+    save(project, {"menu.md": b"th\xe9\n"}, "--yes")
+    assert (project.folder_of("a@m") / "menu.md").read_bytes() == b"th\xe9\n"
