@@ -103,7 +103,7 @@ class _Uv:
             for each in platforms
         ]
         (self.folder / "pins.in").write_text("\n".join(map(_requirement, pins)), "utf-8")
-        options = *_RESOLVE.split(), "--constraints=pins.in", "--find-links=stubs", *words
+        options = *_RESOLVE.split(), "--constraints=pins.in", *words
         failures = []
         for python in pythons:
             try:
@@ -126,7 +126,9 @@ class _Uv:
         # This file also keeps uv from reading one in the folders above, where anyone may write.
         settings = f"[tool.uv]\nrequired-environments = {json.dumps(required)}\nworkspace = {{}}\n"
         (self.folder / "pyproject.toml").write_text(settings)
-        (self.folder / "requirements.in").write_text("\n".join(map(_requirement, specs)), "utf-8")
+        # On the command line, this option would replace the user's `UV_FIND_LINKS`.
+        wanted = "--find-links=stubs", *map(_requirement, specs)
+        (self.folder / "requirements.in").write_text("\n".join(wanted), "utf-8")
         line = [self._program, *_COMPILE.split(), f"--python={sys.executable}", *words]
         done = run_resolver(line, self.folder, variables)
         said = " ".join(re.sub(r"(?m)^\W*(error:|cause:)?", "", done.stderr).split())

@@ -7,7 +7,7 @@ import pytest
 
 from support.daemons import integrity, packed
 from support.files import write
-from support.launched import PythonIndex, disconnect, publish_plugin
+from support.launched import PythonIndex, disconnect, publish_plugin, tool
 from support.sites import Site
 from support.tools import require
 from support.world import CLOSED
@@ -123,3 +123,16 @@ def test_a_registry_that_gives_only_sha1_changes_no_lock(market, project, strang
     assert "other files" not in project.ok("outdated").out
     project.ok("update")
     assert project.lock.read_text() == locked
+
+
+def test_a_folder_of_wheels_in_uv_find_links_is_used(world, market, project, python):
+    files = python.registry.files.items()
+    wheels = {path.rpartition("/")[2]: data for path, data in files if path.endswith(".whl")}
+    write(folder := world.new_folder("wheels"), wheels)
+    python.registry.files.clear()
+    publish_plugin(market, s=python.server)
+
+    project.ok("install", "kit@m", "--strict", env={"UV_FIND_LINKS": folder})
+
+    assert tool(project) == "100_100_arg"
+    assert folder.name not in project.lock.read_text()
