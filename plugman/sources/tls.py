@@ -42,7 +42,8 @@ def _trusting(context: ssl.SSLContext, bundles: Iterable[Path | str]) -> ssl.SSL
             if isinstance(bundle, Path):
                 context.load_verify_locations(cafile=bundle)
             else:
-                context.load_verify_locations(cadata=bundle)
+                # Python takes only ASCII, and the comments in a bundle may hold more.
+                context.load_verify_locations(cadata=bundle.encode("ascii", "replace").decode())
         except OSError:
             name = bundle if isinstance(bundle, Path) else "ca"
             raise Invalid(f"`{name}` is not a readable bundle of PEM certificates") from None

@@ -1,6 +1,7 @@
 """Which version a registry gives, and which registry gets which token."""
 
 import base64
+import json
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -173,3 +174,11 @@ def test_a_package_may_be_a_tarball_s_url(world, market, project, site):
     write(clone.machine.home, npmrc)
     site.put("/a-1.tgz", packed(plugin_files("a", "6.6.6")))
     assert "wrong checksum" in clone.fails("sync").err
+
+
+@pytest.mark.parametrize("line", ["ca={text}", "ca[]={text}", "cafile='{file}'"])
+def test_the_user_s_npmrc_may_name_an_authority(access, authority, new_site, line):
+    source = NpmSource("a", None, serve(new_site(authority)))
+    text = json.dumps(f"# Főtanúsítvány\n{authority.bundle.read_text()}")
+    write(Path.home(), {".npmrc": line.format(text=text, file=authority.bundle)})
+    assert fetched(access, source) == "2.0.0"
