@@ -111,3 +111,36 @@ def test_a_folder_that_is_gone_still_syncs_from_the_cache(world):
 
     assert "cannot tell if `here` has changed" in project.ok("sync").err
     project.ok("remove", "a")
+
+
+def test_a_checkout_with_a_submodule_has_the_digest_of_its_commit(world, market, project):
+    (inner := world.repo("inner")).commit({"lib.md": "Shared"})
+    market.stage("a")
+    market.git("-c", "protocol.file.allow=always", "submodule", "add", inner.path, "plugins/a/lib")
+    market.git("config", "--file=.gitmodules", "submodule.plugins/a/lib.url", inner.url)
+    market.commit()
+    project.ok("install", "a")
+    local = world.project()
+    local.ok("marketplace", "add", market.path)
+
+    local.ok("install", "a")
+
+    assert (local.folder_of("a@m") / "lib/lib.md").read_text() == "Shared"
+    assert local.lock_entries()["a@m"]["digest"] == project.lock_entries()["a@m"]["digest"]
+    market.git("submodule", "deinit", "--force", "--all")
+    assert "the submodule `plugins/a/lib` is not checked out" in local.fails("install").err
+
+
+@pytest.mark.parametrize(
+    "address", ["~/bare.git", "~/bare.git#main", "~/copy/.claude-plugin/marketplace.json"]
+)
+def test_a_bare_repository_or_a_catalog_s_file_is_a_marketplace(world, market, address):
+    market.publish("a")
+    project = world.project()
+    project.git("clone", "--bare", market.path, world.machine.home / "bare.git")
+    project.git("clone", market.path, world.machine.home / "copy")
+
+    project.ok("marketplace", "add", address)
+    project.ok("install", "a")
+
+    assert project.versions() == {"a@m": "1.0.0"}

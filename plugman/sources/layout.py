@@ -150,7 +150,7 @@ def _read_source(text: str, kind: str, headers: Sequence[str]) -> MarketplaceSou
             return parse_marketplace_source({"source": "github", "repo": repo, "ref": ref})
         case _:
             url, _, ref = text.partition("#")
-            url = str(Path(url).resolve()) if _exists(url) else url
+            url = str(Path(url).expanduser().resolve()) if _exists(url) else url
             return parse_marketplace_source({"source": "git", "url": url, "ref": ref})
 
 
