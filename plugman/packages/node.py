@@ -428,6 +428,8 @@ def _run(lockfile: str, arguments: list[str], folder: Path, local: LocalRegistry
         # Asking for what is not locked gets a 404 from the local registry, which would mislead.
         if lacking := _NOT_LOCKED.findall(said) or local.looked_up:
             raise LockfileError.stale(lockfile, lacking)
+        # npm ends by naming its log, which goes with the scratch folder.
+        said = said.partition("A complete log of this run")[0]
         lines = [line.removeprefix("npm error").strip() for line in said.splitlines()]
         raise LockfileError(
             f"`{manager} {arguments[0]}` failed on its `{lockfile}`",

@@ -1,5 +1,6 @@
 """A plugin's Node packages, installed by the real npm and bun from a real registry."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -370,3 +371,35 @@ def test_only_registry_packages_and_own_folders_can_be_named(files):
     root = nest({path: File.of(as_member(content)[1]) for path, content in files.items()})
     with pytest.raises(Invalid, match=r"comes from git, a URL or a file|outside the plugin"):
         node_packages(root)
+
+
+@pytest.mark.parametrize("lockfile", ["bun.lockb", "package-lock.json"])
+def test_a_binary_lockfile_or_one_with_no_hashes_is_mirrored_and_billed(
+    author, locked_by_npm, world, market, project, lockfile
+):
+    if lockfile == "bun.lockb":
+        settings = "[install]\nsaveTextLockfile = false\n"
+        files = author("bun", {"package.json": DECLARED, "bunfig.toml": settings})
+    else:
+        document = json.loads(locked_by_npm[lockfile])
+        for entry in document["packages"].values():
+            entry.pop("integrity", None)
+        files = locked_by_npm | {lockfile: document}
+    market.publish("a", files=files)
+    project.ok("install", "a@m")
+    project.ok("mirror", "build", mirror := world.folder / "mirror")
+    clone = world.teammate(project)
+
+    clone.ok("sync", env={"PLUGMAN_MIRROR": mirror})
+
+    assert evaluate(clone.folder_of("a@m"), "require('@node/greet')") == "1.0.0"
+    billed = {each["purl"] for each in project.ok("sbom").json["components"]}
+    assert {"pkg:npm/node-word@1.0.0", "pkg:npm/node-word@2.0.0"} < billed
+
+
+def test_a_failure_of_npm_gives_its_reason_and_no_log_that_is_gone(author, market, project):
+    declared = {"dependencies": {"node-elsewhere": "1.0.0"}}
+    market.publish("a", files=author("npm --package-lock-only --force", {"package.json": declared}))
+    said = project.ok("install", "a@m").err
+    assert "Unsupported platform for node-elsewhere@1.0.0" in said
+    assert "_logs" not in said
