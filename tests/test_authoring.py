@@ -197,3 +197,30 @@ def test_tag_makes_a_release_that_users_can_ask_for(world, market, author):
     user = world.project(market)
     user.ok("install", "a@^1")
     assert user.lock_entries()["a@m"]["tag"] == "a--v1.2.0"
+
+
+def test_each_mistake_that_a_plugin_loads_with_is_named(market, author):
+    server = {"command": "x", "args": ["${user_config.key}"]}
+    paths = {"skills": "./notes.txt", "outputStyles": "./notes.txt", "commands": "./a..b"}
+    files = {"notes.txt": "", "a..b/go.md": "", ".mcp.json": b"\xef\xbb\xbf{}"}
+    declared = {"monitors": [], "mcpServers": {"s": server}, **paths, **ABOUT}
+    market.catalog["name"] = "claude-plugins-offical"
+    market.stage("My_Kit", "one", files=files, entry={"headers": {"A": "b"}}, **declared)
+    market.list("z", {"source": "archive", "url": "https://example.com/z.zip"}, headersHelper="x")
+
+    said = author.ok("validate").out
+
+    for warning in (
+        "the name `claude-plugins-offical` imitates an official marketplace",
+        "an archive with a `headersHelper` has no `sha256`",
+        "headers apply only to an `archive` source",
+        "`.mcp.json` starts with a byte order mark",
+        "the name `My_Kit` is not in kebab-case",
+        "`monitors` belongs under `experimental`",
+        "`./notes.txt`, named in `skills`, must be a folder\n",
+        "`./notes.txt`, named in `outputStyles`, must be a folder or a `.md` file",
+        "`./a..b`, named in `commands`, holds `..`",
+        "the MCP server `s` uses the option `key`, which `userConfig` lacks",
+        "`one` is not a semantic version",
+    ):
+        assert warning in said

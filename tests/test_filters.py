@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from support.bundles import bundle
 from support.files import Executable, Link, hooks, read, read_json, skill, write
 from support.world import edit
 
@@ -286,3 +287,52 @@ def test_an_older_lock_may_list_a_hook_that_is_now_excluded(world, market, proje
     write(folder.parent, {receipt.name: read_json(receipt) | {"derived": {}}})
     assert "aside" not in clone.ok("sync").err
     assert (folder / "skills/s/SKILL.md").read_text() == with_hooks("")
+
+
+MONITORS = [{"name": name, "command": f"echo {name}", "description": "d"} for name in "xy"]
+COMMANDS = {"a": {"content": "!`echo a`"}, "b": {"content": "Go."}, "c": {"source": "./c.md"}}
+CHANNELS = [{"server": name} for name in SERVERS]
+
+
+@pytest.mark.parametrize(
+    ("declared", "excluded", "left", "gone"),
+    [
+        (
+            {"mcpServers": ["./a.mcpb", "./b.mcpb"]},
+            ["mcp/a"],
+            {"mcpServers": ["./b.mcpb"]},
+            {"a.mcpb"},
+        ),
+        (
+            {"commands": COMMANDS},
+            ["commands/a", "commands/c"],
+            {"commands": {"b": COMMANDS["b"]}},
+            {"c.md"},
+        ),
+        (
+            {"experimental": {"monitors": MONITORS, "themes": ["./a.json", "./b.json"]}},
+            ["monitors/x", "themes/a"],
+            {"experimental": {"monitors": MONITORS[1:], "themes": ["./b.json"]}},
+            {"a.json"},
+        ),
+        ({"experimental": {"monitors": "./watch.json"}}, ["monitors"], {}, {"watch.json"}),
+        (
+            {"mcpServers": SERVERS, "channels": CHANNELS},
+            ["mcp/tracker"],
+            {"mcpServers": {"wiki": SERVERS["wiki"]}, "channels": [{"server": "wiki"}]},
+            set(),
+        ),
+    ],
+    ids=["bundle", "commands", "experimental", "monitors-file", "channel"],
+)
+def test_what_plugin_json_declares_is_filtered(market, project, declared, excluded, left, gone):
+    files = {f"{name}.mcpb": bundle(name=name) for name in "ab"}
+    files |= {"c.md": skill(), "a.json": {}, "b.json": {}, "watch.json": MONITORS}
+    market.publish("kit", files=files, **declared)
+
+    project.ok("install", "kit@m", *(f"--exclude={each}" for each in excluded))
+
+    folder, about = project.folder_of("kit@m"), {"name": "kit", "version": "1.0.0"}
+    assert read_json(folder / ".claude-plugin/plugin.json") == about | left
+    assert files.keys() - read(folder).keys() == gone
+    project.ok("verify", "--strict")

@@ -225,3 +225,10 @@ def test_a_current_copy_that_is_not_held_is_fetched_once_with_or_without_a_versi
     inside(world.teammate(project), mirror).ok("sync")
     assert [fetches() > usual, fetches() > usual] == [True, False]
     assert (mirror / "index.json").read_bytes() == before
+
+
+def test_a_mirror_can_be_built_from_another(company, world):
+    builder, mirror = inside(company.newcomer(world), company.mirror), world.folder / "mirror"
+    said = builder.ok("mirror", "build", mirror, "--all").err
+    assert "building from the mirror that you have set" in said
+    assert held(mirror) == held(company.mirror)

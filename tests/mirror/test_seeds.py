@@ -254,3 +254,17 @@ def test_an_archive_past_the_limit_is_not_unpacked(world):
     member.size = 17 * 2**30
     (archive := world.folder / "seed.tar.gz").write_bytes(gzip.compress(member.tobuf()))
     assert "over the limit" in world.project().fails("seed", "verify", archive).err
+
+
+def test_the_json_gives_what_an_image_needs(market, project):
+    market.publish("a")
+    project.ok("install", "a")
+    digest, seed = project.lock_entries()["a@m"]["digest"], project.path / "seed"
+    assert project.ok("seed", "build", "seed", "--json").json == {
+        "plugins": [{"id": "a@m", "version": "1.0.0", "digest": digest, "enabled": True}],
+        "variables": {
+            "CLAUDE_CODE_PLUGIN_SEED_DIR": str(seed),
+            "CLAUDE_CODE_SYNC_PLUGIN_INSTALL": "1",
+        },
+        "settings": str(seed / "settings.json"),
+    }

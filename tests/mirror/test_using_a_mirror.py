@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.files import read, write
+from support.files import read, remove_tree, write
 from support.mirrors import LOGIN, Bucket, Nginx, flip, inside, recipe, running, together
 from support.sites import Reply, Site
 from support.tools import require
@@ -227,3 +227,44 @@ def test_archives_that_the_server_labels_as_gzip_encoded_are_installed(company, 
     teammate.ok("verify")
     asked = {each.headers["Accept-Encoding"] for each in site.seen if each.path.endswith(".gz")}
     assert asked == {"identity"}
+
+
+def test_minimum_age_is_judged_upstream_if_that_is_allowed(world, market, project):
+    market.release("a", "1.0.0", date="2020-01-01T00:00:00Z")
+    market.release("a", "2.0.0")
+    project.ok("mirror", "build", mirror := world.folder / "mirror", "--all")
+    project.manifest.write_text(f'minimum-age = "7d"\n{project.manifest.read_text()}')
+    project.ok("install", "a", env={"PLUGMAN_MIRROR": mirror, "PLUGMAN_MIRROR_FALLBACK": "1"})
+    assert project.versions() == {"a@m": "1.0.0"}
+
+
+def test_a_folder_that_only_the_builder_has_comes_from_the_mirror(world, market):
+    market.stage("a")
+    market.stage("b")
+    market.commit()
+    builder = world.project()
+    builder.ok("marketplace", "add", market.path)
+    builder.ok("install", "a")
+    builder.ok("mirror", "build", mirror := world.folder / "mirror", "--all")
+    remove_tree(market.path)
+    clone = inside(world.teammate(builder), mirror)
+
+    clone.ok("sync")
+    clone.ok("install", "b")
+
+    assert clone.versions() == {"a@m": "1.0.0", "b@m": "1.0.0"}
+
+
+def test_a_broken_copy_is_refused_or_passed_over_as_it_is_upstream(world, market, project):
+    broken = {".claude-plugin/plugin.json": "{"}
+    market.release("a", "1.0.0")
+    market.release("a", "1.1.0", files=broken)
+    market.release("a", "2.0.0")
+    market.publish("bad", files=broken)
+    built = project.fails("mirror", "build", mirror := world.folder / "mirror", "--all").err
+    assert "passed over a@m 1.1.0" in built and "cannot mirror bad@m" in built
+    inside(project, mirror)
+
+    assert "is not valid JSON" in project.fails("install", "bad").err
+    project.ok("install", "a@^1")
+    assert project.versions() == {"a@m": "1.0.0"}

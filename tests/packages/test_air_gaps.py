@@ -7,7 +7,7 @@ import pytest
 
 from support.daemons import Verdaccio
 from support.files import read, read_json, remove_tree
-from support.launched import PATIENT, NodeToy, disconnect, publish_plugin, tools_in_claude
+from support.launched import PATIENT, NodeToy, disconnect, publish_plugin, tool, tools_in_claude
 from support.mirrors import flip, loaded_from
 from support.world import edit
 
@@ -228,3 +228,18 @@ def test_a_registry_that_is_down_fails_the_build_and_leaves_the_offer(
     disconnect(project.machine)
     assert "cannot mirror `npx" in project.fails("mirror", "build", mirror, "--all").err
     newcomer(world, market, mirror).ok("install", "kit@m", "--strict")
+
+
+def test_a_mirror_holds_what_the_project_s_own_plugin_launches(world, market, python, mirror):
+    python.publish("1.1.0", python=">=3.11")
+    publish_plugin(market, s=python.server)
+    project = world.project().at(market.path)
+    project.ok("marketplace", "add", ".")
+    pythons = "--python=3.10", f"--python=3.{sys.version_info.minor}"
+
+    said = project.ok("mirror", "build", mirror, "--all", *pythons).err
+
+    assert "it needs Python >=3.11, not 3.10" in said
+    disconnect(project.machine)
+    project.ok("install", "kit@m", "--strict", env={"PLUGMAN_MIRROR": mirror})
+    assert tool(project) == "110_100_arg"

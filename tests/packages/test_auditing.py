@@ -53,3 +53,20 @@ def test_a_bundled_dependency_is_audited(world, market, project, node):
     edit(project.lock, f'bundled = [\n  "{node.name}>inner 1.0.0",\n]\n', "")
     project.ok("sync")
     assert line in project.fails("audit", "--db", db).out
+
+
+def test_a_python_package_from_git_is_placed_by_its_commit(world, market, project, python):
+    repo = world.repo("tool")
+    declared = '[project]\nname = "tool"\nversion = "3.0"\n[project.scripts]\nserve = "toy:main"\n'
+    repo.commit({"pyproject.toml": declared, "src/toy.py": ""})
+    locked = repo.commit()
+    publish_plugin(market, s={"command": "uvx", "args": ["--from", f"git+{repo.url}", "serve"]})
+    project.ok("install", "kit@m", "--strict")
+    db = world.new_folder("db")
+    for id, fix in {"x_open": repo.commit(), "x_fixed": locked}.items():
+        commits = span(f"introduced:0 fixed:{fix}", "GIT", repo=repo.url)
+        write(db, {f"{id}.json": record(id, None, commits)})
+
+    (problem,) = project.fails("audit", "--db", db, "--json").json["problems"]
+
+    assert "server s -> tool 3.0: x_open. Fixed in" in problem["message"]

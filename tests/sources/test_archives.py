@@ -166,3 +166,14 @@ def test_too_many_files(saved):
         archive.filelist *= limits.PLUGIN_FILES + 1
     with pytest.raises(Invalid, match="files and folders"):
         read_zip(saved(buffer.getvalue()))
+
+
+def test_a_hard_link_is_a_copy_of_its_file(saved):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        file, link = tarfile.TarInfo("./package/go"), tarfile.TarInfo("./package/again")
+        file.mode, file.size = 0o755, 2
+        link.type, link.linkname = tarfile.LNKTYPE, file.name
+        archive.addfile(file, io.BytesIO(b"go"))
+        archive.addfile(link)
+    copy = read_tar(saved(buffer.getvalue()))["package"]["again"]
+    assert (copy.kind, copy.read()) == ("exec", b"go")

@@ -411,3 +411,11 @@ def test_a_lock_keeps_the_files_that_an_earlier_plugman_took(world, project):
     world.teammate(project).ok("sync", env={"PLUGMAN_MIRROR": mirror})
     other.ok("update", "--yes")
     assert skills_of(other, "kit@kit") == ["a", "b"]
+
+
+def test_a_repository_with_only_commands_is_a_plugin(world):
+    world.repo("tools").commit({"commands/go.md": skill(), "README.md": "About"})
+    project = world.project()
+    project.ok("install", "acme/tools")
+    listed = project.ok("skills", "list", "--json").json["skills"]
+    assert [each["name"] for each in listed] == ["tools:go"]

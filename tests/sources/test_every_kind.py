@@ -187,3 +187,13 @@ def test_a_catalog_in_the_manifest(world, site):
     assert "/a.zip has changed" in world.teammate(project).fails("sync").err
     edit(teammate.manifest, "/a.zip", "/b.zip")
     assert "out of date" in teammate.fails("sync").err
+
+
+def test_an_entry_s_source_may_be_a_bare_git_url(world, market, project):
+    far = world.repo("far")
+    commit = far.publish("far", tag="far--v1.0.0")
+    far.publish("far", "2.0.0")
+    market.list("far", far.url)
+    project.ok("install", "far@m@^1")
+    assert project.lock_entries()["far@m"]["commit"] == commit
+    assert "far@m 1.0.0" in world.teammate(project).ok("sync").out
