@@ -15,9 +15,10 @@ from plugman.context import ProjectState
 from plugman.project.selection import withheld_in
 from plugman.runtime import LoadedPlugin, opened
 from plugman.steps import take
-from plugman.store.environment import Environment, split_id
+from plugman.store.environment import GLOBAL_NAME, Environment, split_id
 from plugman.store.home import host_files_lock
 from plugman.store.project import Project
+from plugman.sync.plan import served_hosts
 from plugman.sync.wanted import obeying_policy
 from plugman.system.documents import Json, decode
 from plugman.system.errors import PlugmanError, UsageError, did_you_mean
@@ -56,11 +57,11 @@ def write(
         installed = [each for each in group.trusted() | {member} if each.state == "installed"]
         source = member if is_local else None
         ids = sorted(each.id for each in installed if group.owner_of(each, key) is source)
-    handed = [_hand_to_keychain(state, each, option, value) for each in ids if is_for_keychain]
-    if not all(handed):
-        reporter.warn("Claude Code does not have the value yet", "enter it in `/plugin`")
+    # With or without a keyring: once Claude Code has a Keychain item, it reads no credentials file.
+    for id in ids if option.is_sensitive and HAS_KEYCHAIN else ():
+        _hand_to_keychain(state, id, option, value)
     if option.is_sensitive and not in_keyring:
-        reporter.note("there is no keyring, so it is only in Claude Code's credentials file")
+        reporter.note("there is no keyring, so it is in Claude Code's credentials file")
 
 
 def clear(state: ProjectState, id: str, key: str, *, is_local: bool) -> Option:
@@ -77,8 +78,6 @@ def clear(state: ProjectState, id: str, key: str, *, is_local: bool) -> Option:
     plugin = _plugin(state, id)
     option = _option(plugin, key)
     _clear(_scope(state, plugin), plugin.id.name, option, is_local)
-    if option.is_sensitive and HAS_KEYCHAIN:
-        state.reporter.warn("Claude Code keeps its own copy", "clear it there, in `/plugin`")
     return option
 
 
@@ -161,16 +160,20 @@ def _option(plugin: LoadedPlugin, key: str) -> Option:
     return found[0]
 
 
-def _hand_to_keychain(state: ProjectState, id: str, option: Option, value: Any) -> bool:
-    """Have Claude Code save a secret in its macOS Keychain item, and return whether it did."""
-    folder = Environment(state.home, split_id(id).marketplace).project
-    if folder is None or not folder.is_dir():
-        return True
-    if not (claude := find_program("claude")) or option.server is not None:
-        return False
-    line = [claude, "plugin", "configure", id, "--values-stdin"]
-    done = run_captured(line, folder, _HOST_SECONDS, stdin=json.dumps({option.key: as_text(value)}))
-    return done.returncode == 0
+def _hand_to_keychain(state: ProjectState, id: str, option: Option, value: Any) -> None:
+    """Have Claude Code save a secret in its macOS Keychain item, and warn if it does not."""
+    environment = Environment(state.home, split_id(id).marketplace)
+    folder = environment.project
+    if folder is None or not folder.is_dir() or "claude" not in served_hosts(environment):
+        return
+    if (claude := find_program("claude")) and option.server is None:
+        line = [claude, "plugin", "configure", id, "--values-stdin"]
+        values = json.dumps({option.key: as_text(value)})
+        if run_captured(line, folder, _HOST_SECONDS, stdin=values).returncode == 0:
+            return
+    where = "the global set" if environment.name == GLOBAL_NAME else f"`{folder}`"
+    message = f"Claude Code does not have the value yet for {where}"
+    state.reporter.warn(message, "enter it in `/plugin` there, once the plugin is enabled")
 
 
 @project_group("config")
@@ -256,8 +259,11 @@ def get(state: ProjectState, terminal: Terminal, id: str, key: str | None) -> No
 @examples("plugman config unset deploy-kit region")
 def unset(state: ProjectState, terminal: Terminal, id: str, key: str, local: bool) -> None:
     """Forget this project's own value, or else the one that projects share."""
-    name = clear(state, id, key, is_local=local).name
-    terminal.result({"unset": name}, f"Unset `{name}`")
+    option = clear(state, id, key, is_local=local)
+    terminal.result({"unset": option.name}, f"Unset `{option.name}`")
+    if option.is_sensitive and HAS_KEYCHAIN:
+        hint = "clear it in `/plugin`, while the plugin is installed"
+        terminal.warn("Claude Code keeps its own copy", hint)
 
 
 def _unseen(option: Option, variable: str | None) -> str:
