@@ -331,6 +331,10 @@ def publisher_of(
     return f"{origin}, with entry {fingerprint(canonical_json(added), 32)}" if added else origin
 
 
+def is_ejected_copy(source: MarketplaceSource, files: ClaudeFiles) -> bool:
+    return Path(source.local_path or "").is_relative_to(ejected_folder(files))
+
+
 def native_publisher(
     resolved: ResolvedSource, state: ProjectState, files: ClaudeFiles
 ) -> str | None:
@@ -339,7 +343,7 @@ def native_publisher(
     None if it knows no such marketplace, or only a copy that `eject` has left.
     """
     known, catalog = once(_native_marketplace, files, resolved.id.marketplace)
-    if known is None or Path(known.local_path or "").is_relative_to(ejected_folder(files)):
+    if known is None or is_ejected_copy(known, files):
         return None
     with suppress(Invalid):
         if entry := catalog and catalog.entry(resolved.id.name):

@@ -368,15 +368,16 @@ class SavedValues:
         return self._data[id]
 
     def is_newer(self, id: str, other: str) -> bool:
-        """Return whether one id's data was written later than another's."""
-        return max(self._times(id)) > max(self._times(other))
+        """Return whether one id's files were written later than another's."""
+        # Not the folder's own time, which sharing it renews.
+        return max(self._times(id)[1:], default=0) > max(self._times(other)[1:], default=0)
 
     def was_written_before(self, id: str, other: str) -> bool:
         """Return whether an id's data has not been written since another's folder was made."""
         return id not in self._origins and max(self._times(id)) < min(self._times(other))
 
     def _times(self, id: str) -> list[int]:
-        """Return when an id's folder and each file in it were last written."""
+        """Return when an id's folder, and then each file in it, were last written."""
         folder = self.folder(self._origins.get(id, id)).resolve()
         found = [folder.stat(), *survey(folder).values()] if folder.exists() else []
         return [each.st_mtime_ns for each in found] or [0]

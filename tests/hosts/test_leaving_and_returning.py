@@ -1,5 +1,6 @@
 """`import`, `eject`, `remove` and `sync` lose no value, and move no secret to a wider scope."""
 
+import os
 import random
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 
 import pytest
 
+from plugman.values.saved import value_hash, value_key
 from support.faults import Snapshot, host_view, sabotaged, thorough
 from support.files import read_json, remove_tree, write
 from support.upstream import plugin_files
@@ -17,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("with_options")
 
 
 def set_token(project, token=TOKEN, *options):
-    project.ok("config", "set", *options, "a", "token", stdin=token)
+    return project.ok("config", "set", *options, "a", "token", stdin=token)
 
 
 def write_notes(project, text, id=None):
@@ -27,6 +29,16 @@ def write_notes(project, text, id=None):
 def run_claude_commands(project, result):
     for line in result.out.splitlines():
         project.claude_cli(*shlex.split(line)[1:])
+
+
+def record_as_0_2(project, **facts):
+    """Replace the home's record with the project's `owners.json`, and return that."""
+    id, digest = host_id(project), project.lock_entries()["a@m"]["digest"]
+    row = {"name": "a", "publisher": "git github.com/acme/m ", "id": id, "digests": [digest]}
+    owners = project.machine.plugman_home / "envs" / id.partition("@")[2] / "owners.json"
+    write(owners.parent, {owners.name: {"owners": [row | {"keyring": id} | facts]}})
+    (project.machine.plugman_home / "values.json").unlink(missing_ok=True)
+    return owners
 
 
 @pytest.fixture
@@ -87,13 +99,9 @@ class TestEjectAndReturn:
 
     def test_when_an_earlier_release_did_the_eject(self, market, project):
         """That moved the values to Claude Code's id, and left a row in `owners.json`."""
-        id, digest = host_id(use(project, market.source)), project.lock_entries()["a@m"]["digest"]
-        project.ok("eject")
+        use(project, market.source).ok("eject")
         save(project, "a@m")
-        row = {"name": "a", "publisher": "git github.com/acme/m ", "id": id, "digests": [digest]}
-        owners = project.machine.plugman_home / "envs" / id.partition("@")[2] / "owners.json"
-        write(owners.parent, {owners.name: {"owners": [row | {"keyring": id}]}})
-        (project.machine.plugman_home / "values.json").unlink()
+        owners = record_as_0_2(project)
         project.ok("sync")
         assert (values(project), owners.exists()) == (ALL, False)
 
@@ -107,6 +115,36 @@ class TestEjectAndReturn:
         for project in (one, two):
             project.ok("sync")
         assert (values(one), values(two)) == (ALL, (None, None, None))
+
+    @pytest.mark.parametrize("newer", ["ours", "theirs"])
+    def test_when_both_sides_have_data_the_newer_stays(self, world, market, project, newer):
+        use(project, market.source)
+        for text, id in {"ours": host_id(project), "theirs": "a@m"}.items():
+            write_notes(project, text, id)
+            os.utime(notes(project, id), (0, 2000 if text == newer else 1000))
+        os.utime(notes(project, "a@m").parent, (0, 1000))
+        use(world.project(), market.source)
+
+        project.ok("eject")
+
+        aside = notes(project, "a@m").parents[1].glob("a-m-before-*/notes")
+        assert values(project, "a@m")[2] == newer
+        assert [each.read_text() for each in aside] == ["theirs"] * (newer == "ours")
+
+    def test_no_command_installs_from_another_marketplace_of_that_name(self, world, market):
+        (other := world.market("m", repo="other/m")).publish("a", "6.0.0")
+        project = use(world.project(), market.source)
+        project.claude_cli("plugin", "marketplace", "add", other.repo)
+        result = project.ok("eject", "--json")
+        assert result.json == {"commands": []}
+        assert "`claude plugin marketplace remove m` frees the name" in result.err
+
+        project.claude_cli("plugin", "marketplace", "remove", "m")
+        project.ok("sync")
+        assert project.ok("eject", "--json").json["commands"] == [
+            "claude plugin marketplace add acme/m --scope local",
+            "claude plugin install a@m --scope local",
+        ]
 
     def test_with_no_manifest_and_no_lock(self, market, project):
         save(use(project, market.source), host_id(project))
@@ -128,6 +166,34 @@ class TestEjectAndReturn:
                 assert (project.state(), values(project)) == (before, ALL), step
             project.ok("sync")
             assert (read_json(project.settings), values(project)) == (settings, ALL), step
+
+
+class TestWhat02Recorded:
+    def test_a_confirmed_version_gets_new_values_offline(self, world, market):
+        one = use(world.project(), market.source)
+        market.publish("a", "2.0.0", userConfig=OPTIONS)
+        two = use(world.project(), market.source)
+        for each in (one, two):
+            record_as_0_2(each, is_installed=True, confirmed=[each.lock_entries()["a@m"]["digest"]])
+        market.go_down()
+        set_token(one)
+        assert (values(one)[0], values(two)[0]) == (TOKEN, TOKEN)
+
+    def test_a_copy_of_claude_code_s_secret_goes_with_the_plugin(self, market, project):
+        use(project, market.source)
+        for id in ("a@m", host_id(project)):
+            save(project, id, text=None)
+        copies = {value_key("token", None, is_secret=True): ["a@m", value_hash(TOKEN)]}
+        record_as_0_2(project, is_installed=True, copies=copies)
+        project.ok("remove", "a")
+        assert holders(project) == ["a@m"]
+
+
+def test_values_of_an_unknown_publisher_are_set_aside(market, project):
+    save(project, host_id(project))
+    assert "of an unknown publisher" in project.ok("install", "a").err
+    (aside,) = holders(project)
+    assert (values(project), values(project, aside)) == ((None, None, None), ALL)
 
 
 class TestAProjectSOwnSecret:
@@ -164,6 +230,7 @@ class TestAProjectSOwnSecret:
         assert (values(tree)[0], values(clone)[0]) == ("own", TOKEN)
         set_token(own, "rotated", "--local")
         assert "(this project only)" in tree.ok("config", "get", "a").out
+        assert "goes on using the main checkout's" in set_token(tree).err
         assert values(tree)[0] == "rotated"
 
         save(tree, host_id(tree), "entered there", team=None, text=None)
@@ -207,13 +274,15 @@ class TestTheDataFolder:
 
     def test_that_has_really_forked_is_reported_until_it_is_moved_away(self, world, pair):
         one, two = pair
-        (folder := notes(one, host_id(one)).parent).unlink()
+        notes(one, host_id(one)).parent.unlink()
         write_notes(one, "of one")
         write_notes(two, "of the other")
         for result in (one.ok("sync"), one.run("doctor")):
             assert "differs from what other projects share" in result.text
+        one = one.at(shutil.move(one.path, world.folder / "moved"))
+        one.ok("sync")
         assert (values(one)[2], values(two)[2]) == ("of one", "of the other")
-        folder.rename(world.folder / "away")
+        notes(one, host_id(one)).parent.rename(world.folder / "away")
         one.ok("sync")
         assert values(one)[2] == "of the other"
         assert "differs" not in one.run("doctor").text

@@ -46,7 +46,7 @@ from plugman.system.json_edit import read_json
 from plugman.system.snapshot import Snapshot
 from plugman.system.text import shell_join
 from plugman.values.merge import Merge
-from plugman.values.publishers import ejected_folder, full_source, native_publisher
+from plugman.values.publishers import ejected_folder, full_source, is_ejected_copy, native_publisher
 from plugman.values.saved import DATA, Member, ValueGroup
 
 
@@ -84,8 +84,11 @@ def eject(state: ProjectState) -> list[str]:
         names = _native_names(fetcher, firsts)
         ids = {id: PluginId(id.name, names[id.marketplace] or id.marketplace) for id in plugins}
         to_add: dict[str, str] = {}
+        taken = set[str]()
         for name, native in names.items():
             known = claude.known_source(native or name)
+            if not native and known and not is_ejected_copy(known, claude):
+                taken.add(name)
             if not native and (not known or known.local_path == str(_copy_folder(state, name))):
                 address = str(_write_marketplace(state, fetcher, plugins, name))
             else:
@@ -108,6 +111,13 @@ def eject(state: ProjectState) -> list[str]:
             )
     for id in (id for id, each in plugins.items() if each.groups and not each.enabled):
         state.reporter.warn(f"Claude Code has no groups, so install {id} wherever you need it")
+    for name in sorted(taken):
+        state.reporter.warn(
+            f"Claude Code has another marketplace called `{name}`, so it cannot install from yours",
+            f"`{shell_join(['claude', 'plugin', 'marketplace', 'remove', name])}` frees the name; "
+            "then run `plugman sync` and `plugman eject`",
+        )
+    off.update(id for id in plugins if id.marketplace in taken)
     wanted = {
         ids[id]: each.locked for id, each in plugins.items() if each.enabled and id not in off
     }
