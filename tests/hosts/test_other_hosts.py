@@ -3,23 +3,25 @@
 import json
 import os
 import subprocess
+import tomllib
 
 import pytest
 
-from support.files import Executable, Link, read, read_json, skill, write
+from support.files import Executable, Link, read, read_json, remove_tree, skill, write
 from support.tools import require
 from support.upstream import plugin_files
 from support.world import choose_hosts, edit
 
+# A proxy that refuses everything keeps them off the network.
+OFFLINE = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), "http://127.0.0.1:1")
+OFFLINE |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
+
 
 def ask(project, program, *arguments):
-    # A proxy that refuses everything keeps them off the network.
-    closed = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), "http://127.0.0.1:1")
-    quiet = {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
     return subprocess.run(
         [require(program), *arguments],
         cwd=project.path,
-        env=project.machine.variables(closed | quiet),
+        env=project.machine.variables(OFFLINE),
         capture_output=True,
         text=True,
         check=True,
@@ -55,6 +57,43 @@ def test_copilot_lists_the_locked_plugins(project):
     assert "is not enabled" in project.fails("verify").text
     project.ok("remove", "a")
     assert not settings.exists()
+
+
+def test_run_copilot_adds_a_nested_project_s_plugins_to_those_that_sync_names(project):
+    require("copilot")
+    write(project.machine.home, {".copilot/config.json": {"trustedFolders": [str(project.path)]}})
+    choose_hosts(project, "copilot")
+    write((nested := project.at("sub")).path, {"plugman.toml": project.manifest.read_text()})
+    assert "here too" not in nested.ok("install", "a").err
+    project.ok("install", "bare")
+
+    said = nested.ok("sync").err
+    listed = nested.ok("run", "copilot", "plugin", "list", "--json", env=OFFLINE).json
+
+    assert "run `plugman run copilot`" in said
+    assert "Copilot loads `bare@plugman-" in said
+    assert [(p["name"], p.get("version")) for p in listed if p["enabled"]] == [
+        ("bare", None),
+        ("a", "2.0.0"),
+    ]
+
+
+def test_pruning_a_gone_project_gives_codex_the_global_copy_back(world, project):
+    def switches():
+        plugins = tomllib.loads((world.machine.home / ".codex/config.toml").read_text())["plugins"]
+        return {id: each["enabled"] for id, each in plugins.items()}
+
+    require("codex")
+    project.ok("marketplace", "add", "-g", "acme/m")
+    for each, *scope in ([project.at(world.machine.plugman_home / "global"), "-g"], [project]):
+        choose_hosts(each, "codex")
+        project.ok("install", *scope, "a")
+    assert switches()["a@plugman-user"] is False
+    remove_tree(project.path)
+
+    project.at(world.folder).ok("cache", "prune")
+
+    assert switches() == {"a@plugman-user": True}
 
 
 def test_a_filter_holds_in_codex_and_in_the_skills_folder(market, project):
