@@ -23,9 +23,10 @@ INPUT = {
 class GitService(Site):
     version = "1.0"
     confirms = True
+    credentials = ("Authorization", "Bearer open")
 
     def answer(self, request):
-        if request.headers["Authorization"] != "Bearer open":
+        if request.headers[self.credentials[0]] != self.credentials[1]:
             return 401, {}, {}
         if request.method == "OPTIONS":
             return 200, {}, {"MCP-Version": self.version}
@@ -109,3 +110,27 @@ async def test_each_step_of_the_handshake_must_succeed(service, project, monkeyp
     assert await outcome() == ("failed", "discovery")
     monkeypatch.setenv("SERVICE_TOKEN", "wrong")
     assert await outcome() == ("needs-auth", "discovery")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("auth", "header"),
+    [
+        ({"type": "basic", "username": "u", "password": "p"}, ("Authorization", "Basic dTpw")),
+        ({"type": "api_key", "key": "k"}, ("X-API-Key", "k")),
+        ({"type": "api_key", "key": "k", "header": "X-Own"}, ("X-Own", "k")),
+        ({"type": "api_key"}, None),
+    ],
+)
+async def test_each_kind_of_auth_sends_its_header(market, project, auth, header):
+    with GitService() as service:
+        service.credentials = header
+        server = {"server_url": service.url, "auth": auth}
+        market.commit({"vcs/plugin.json": {"id": "git", "mcp_server": server}})
+        market.list("vcs", "./vcs")
+        project.ok("install", "vcs")
+        async with runtime.load(project.path).connect() as hub:
+            if header:
+                assert hub["git"].state == "connected"
+            else:
+                assert hub["git"].trouble.cause == "its `auth` of type `api_key` has no `key`"

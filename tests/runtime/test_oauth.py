@@ -9,8 +9,21 @@ from support.files import Executable, write
 from support.mcp_remote import GuardedServer
 from support.platforms import needs
 from support.waiting import until
+from support.world import CLOSED
 
 BROWSER = f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])\n"
+
+
+METADATA = "/.well-known/oauth-authorization-server"
+
+
+def declare(project, server, **oauth):
+    declared = server.declaration | {"oauth": oauth}
+    write(project.machine.home, {".claude.json": {"mcpServers": {"s": declared}}})
+
+
+def scopes_asked(server):
+    return [each.query.get("scope") for each in server.requests if each.path == "/authorization"]
 
 
 @pytest.fixture
@@ -82,3 +95,42 @@ async def test_a_token_in_a_header_is_sent_as_it_is(server, connect):
     async with connect(servers) as hub:
         assert (hub["good"].state, hub["s"].state) == ("connected", "needs-auth")
         assert "HTTP 401" in hub["s"].trouble.cause
+
+
+@pytest.mark.parametrize("scopes", ["read write", ["read", "write"]])
+def test_the_declared_metadata_and_scopes_replace_discovery(server, project, scopes):
+    declare(project, server, authServerMetadataUrl=server.url + METADATA, scopes=scopes)
+    assert project.ok("mcp", "login", "s", "--json").json == {"server": "s", "signed_in": True}
+    assert {each.path for each in server.requests if "well-known" in each.path} == {METADATA}
+    assert (server.grants, scopes_asked(server)) == (["authorization_code"], ["read write"])
+
+
+def test_a_login_after_a_refusal_asks_for_the_missing_scope(server, project, monkeypatch):
+    def answer(request, usual=server.answer):
+        if b"tools/call" in request.body and "write" not in scopes_asked(server):
+            return 403, {}, {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="write"'}
+        return usual(request)
+
+    monkeypatch.setattr(server, "answer", answer)
+    project.ok("mcp", "login", "s")
+    assert "run `plugman mcp login s`" in project.fails("mcp", "call", "s", "echo").err
+    project.ok("mcp", "login", "s")
+    assert project.ok("mcp", "call", "s", "echo").out == "echo\n"
+
+
+@pytest.mark.anyio
+async def test_a_wrong_key_of_oauth_is_named(server, connect):
+    async def cause(**oauth):
+        app = {"grant": "client_credentials", "clientId": "app"} | oauth
+        async with connect({"s": server.declaration | {"oauth": app}}) as hub:
+            return hub["s"].trouble.cause
+
+    for url, said in {
+        f"{server.url}/gone": "Its `authServerMetadataUrl` answered with HTTP 404",
+        f"{server.url}/.well-known/oauth-protected-resource/mcp": "Url` is not valid",
+        CLOSED: "Its `authServerMetadataUrl` cannot be reached",
+    }.items():
+        assert (await cause(authServerMetadataUrl=url)).endswith(said)
+    provider = {"issuer": server.url, "idToken": "token"}
+    assert await cause(identityProvider=provider) == "Its `identityProvider` answered with HTTP 404"
+    assert await cause(privateKey="no key") == "Its `privateKey` cannot sign with RS256"

@@ -75,7 +75,8 @@ class Capabilities:
         elif token and kind != "none":
             self._http.headers["Authorization"] = f"Bearer {token}"
         elif kind != "none":
-            raise self._failure("declaration", f"its `auth` of type `{kind}` has no `token`")
+            field = "key" if kind == "api_key" else "token"
+            raise self._failure("declaration", f"its `auth` of type `{kind}` has no `{field}`")
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Any:
         answer = await self._http.request(method, f"{self._base}/{path}", json=body)

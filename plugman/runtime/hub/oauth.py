@@ -7,11 +7,14 @@ import json
 import os
 import time
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
 from mcp.client import oauth
 
 from plugman.model.digest import fingerprint
@@ -19,7 +22,7 @@ from plugman.model.urls import is_loopback
 from plugman.runtime.hub.session import OpenUrl, http_client
 from plugman.runtime.servers import Failure, Server, State, Trouble
 from plugman.store.home import Home
-from plugman.system.documents import Json, as_object, canonical_json
+from plugman.system.documents import Json, as_list, as_object, canonical_json
 from plugman.system.errors import PlugmanError
 
 NEEDS_AUTH_SECONDS = 15 * 60
@@ -129,7 +132,7 @@ class OAuthClient:
                 assertion_provider=_signer(config),
             )
         grant, port = _grant(config, self._home), config.get("callbackPort")
-        scopes = str(config["scopes"]).split() if config.get("scopes") else None
+        scopes = " ".join(map(str, as_list(config.get("scopes") or []))).split() or None
         return oauth.ServerSettings(
             client=client,
             issuer=config.get("issuer"),
@@ -182,9 +185,9 @@ class _Discovery(oauth.OAuthSteps):
             return found
 
     async def _read(self, url: str, resource: str) -> oauth.Discovery:
-        async with http_client(self._home) as http:
+        async with _asking("authServerMetadataUrl", self._home) as http:
             answer = (await http.get(_require_https(url))).raise_for_status()
-        server = oauth.AuthorizationServerMetadata.model_validate_json(answer.content)
+            server = oauth.AuthorizationServerMetadata.model_validate_json(answer.content)
         scopes = server.scopes_supported
         found = oauth.Discovery(authorization_server=server, resource=resource, scopes=scopes)
         for endpoint in _endpoints(found):
@@ -220,9 +223,28 @@ def _signer(config: Json) -> oauth.AssertionProvider | None:
         client, now = config["clientId"], int(time.time())
         claims = {"iss": client, "sub": client, "aud": audience, "jti": str(uuid.uuid4())}
         claims |= {"iat": now, "exp": now + _ASSERTION_SECONDS}
-        return jwt.encode(claims, config["privateKey"], config.get("signingAlgorithm", "RS256"))
+        algorithm = config.get("signingAlgorithm", "RS256")
+        try:
+            return jwt.encode(claims, config["privateKey"], algorithm)
+        except (jwt.PyJWTError, ValueError, TypeError, NotImplementedError):
+            raise oauth.OAuthError(f"Its `privateKey` cannot sign with {algorithm}") from None
 
     return sign if config.get("privateKey") else None
+
+
+@asynccontextmanager
+async def _asking(key: str, home: Home) -> AsyncIterator[httpx2.AsyncClient]:
+    """Yield a client for what a key of `oauth` names. The SDK would hide why a request failed."""
+    try:
+        async with http_client(home) as http:
+            yield http
+    except httpx2.HTTPStatusError as error:
+        status = error.response.status_code
+        raise oauth.OAuthError(f"Its `{key}` answered with HTTP {status}") from error
+    except httpx2.TransportError as error:
+        raise oauth.OAuthUnavailableError(f"Its `{key}` cannot be reached") from error
+    except (ValueError, KeyError) as error:
+        raise oauth.OAuthError(f"The answer of its `{key}` is not valid") from error
 
 
 def _require_https(url: str) -> str:
@@ -244,7 +266,7 @@ async def _exchange(provider: Json, home: Home, request: oauth.GrantContext) -> 
         "client_id": provider.get("clientId"),
         "client_secret": provider.get("clientSecret"),
     }
-    async with http_client(home) as http:
+    async with _asking("identityProvider", home) as http:
         if not (endpoint := provider.get("tokenEndpoint")):
             issuer = _require_https(str(provider.get("issuer")).rstrip("/"))
             metadata = await http.get(f"{issuer}/.well-known/openid-configuration")
@@ -252,8 +274,8 @@ async def _exchange(provider: Json, home: Home, request: oauth.GrantContext) -> 
         answer = await http.post(
             _require_https(endpoint), data={k: v for k, v in form.items() if v}
         )
-    if answer.is_error:
-        raise oauth.OAuthError(
-            f"The identity provider refused `idToken` (HTTP {answer.status_code})"
-        )
-    return str(answer.json()["access_token"])
+        if answer.is_error:
+            raise oauth.OAuthError(
+                f"The identity provider refused `idToken` (HTTP {answer.status_code})"
+            )
+        return str(answer.json()["access_token"])
