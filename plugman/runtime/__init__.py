@@ -152,7 +152,8 @@ class Runtime:
             id = selected.locked.id
             if name in (str(id), id.name) and (plugin := self._open(state.environment, selected)):
                 return plugin
-        hints = did_you_mean(name, (str(each.locked.id) for _, each in self._installed))
+        ids = (each.locked.id for _, each in self._installed)
+        hints = did_you_mean(name, (str(id) for id in ids if name not in (str(id), id.name)))
         raise PlugmanError(f"`{name}` is not installed", *hints or ("run `plugman sync`",))
 
     def server(self, name: str) -> Server:

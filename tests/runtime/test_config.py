@@ -115,3 +115,20 @@ def test_values_are_checked_by_type(declared, good, value, bad):
     for words in bad:
         with pytest.raises(Invalid):
             Option("key", declared).parse(words)
+
+
+def test_a_key_that_two_servers_have_needs_its_server_s_name(install, project):
+    channels = [{"server": name, "userConfig": {"room": option()}} for name in "xy"]
+    install(channels=channels, mcpServers={name: {"command": name} for name in "xy"})
+    assert "say `x.room` or `y.room`" in project.fails("config", "set", "kit", "room", "1").err
+    project.ok("config", "set", "kit", "y.room", "1")
+    options = project.ok("config", "get", "kit", "--json").json["options"]
+    assert [each["value"] for each in options] == [None, "1"]
+
+
+def test_a_plugin_whose_files_are_gone_needs_a_sync(install, project):
+    install()
+    files.remove_tree(project.folder_of("kit@m"))
+    assert project.fails("config", "get", "kit").err.endswith("hint: run `plugman sync`\n")
+    project.ok("sync")
+    assert "`kit` has no options" in project.ok("config", "get", "kit").err
