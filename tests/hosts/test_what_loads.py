@@ -127,6 +127,13 @@ def test_list_agrees_with_the_host_on_a_seed(world, published, project):
     assert listed(image) == loaded(image) == [("app", "1.0.0"), ("lib", "1.0.0")]
 
 
+def test_list_agrees_with_the_host_on_a_folder_marketplace_with_no_install(published, project):
+    project.claude_cli("plugin", "marketplace", "add", published.path)
+    switch(project.machine.claude_home / "settings.json", {"solo@m": True})
+    assert others(project)["solo@m"]["origin"] == "declared"
+    assert listed(project) == loaded(project) == [("solo", "1.0.0")]
+
+
 def test_a_global_plugin_loads_beside_the_projects_copy_of_its_dependency(published, project):
     project.ok("marketplace", "add", "--global", published.repo)
     project.ok("install", "--global", "app@m")

@@ -36,6 +36,15 @@ def test_a_bundle_is_unpacked_configured_and_run(install, project):
     project.ok("verify")
 
 
+def test_a_default_may_name_the_user_s_folders(install, project):
+    folders = {"type": "directory", "title": "t", "description": "d"}
+    folders |= {"multiple": True, "default": ["${HOME}", "${DOCUMENTS}"]}
+    packed = bundle("${user_config.folders}", user_config={"folders": folders})
+    install(mcpServers="./server.mcpb", files={"server.mcpb": packed})
+    home = project.machine.home
+    assert arguments_of(project) == [str(home), str(home / "Documents")]
+
+
 @pytest.mark.parametrize(
     "packed", [b"not a zip", bundle(files={"../out": "x"})], ids=["damaged", "escaping"]
 )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from mcp.server import MCPServer
-from mcp.types import ElicitResult
+from mcp.types import BlobResourceContents, CallToolResult, ElicitResult, EmbeddedResource
 
 from plugman.system.errors import PlugmanError
 from support.mcp_remote import ONLY_LOOPBACK, HttpServer, free_port, listening, websocket_server
@@ -88,6 +88,19 @@ async def test_an_in_process_server_is_called(connect):
     server.add_tool(lambda text: text.upper(), name="shout")
     async with connect({"own": server}) as hub:
         assert await said(hub["own"], "shout", text="hi") == "HI"
+
+
+async def test_an_embedded_file_and_a_long_structured_result_are_saved(connect):
+    def report() -> CallToolResult:
+        file = EmbeddedResource(resource=BlobResourceContents(uri="file:///x", blob="YWJj"))
+        return CallToolResult(content=[file], structured_content={"rows": "x" * 1000})
+
+    (server := MCPServer("own")).add_tool(report)
+    async with connect({"own": server}, result_characters=1000) as hub:
+        result = await hub["own"].call_tool("report")
+    notes = result.content[0].resource.text, result.content[1].text
+    saved = [Path(note.partition(" to ")[2]).read_text() for note in notes]
+    assert (saved, result.structured_content) == (["abc", json.dumps({"rows": "x" * 1000})], None)
 
 
 async def test_servers_start_in_parallel(connect):

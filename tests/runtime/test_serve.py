@@ -6,16 +6,38 @@ import signal
 import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import ElicitResult
 
+from plugman import runtime
 from plugman.runtime.hub.gateway import Names
 from support.files import skill, write
-from support.mcp_remote import HttpServer
+from support.mcp_remote import HttpServer, free_port, listening
 from support.mcp_server import TOOLS, declaration
 from support.waiting import is_running, until
 
 SERVE = {"command": sys.executable, "args": ["-m", "plugman", "serve"]}
+NEWER_SERVER = """
+import sys
+from mcp import types
+from mcp.server.mcpserver import Context, MCPServer
+
+server = MCPServer("newer")
+
+@server.resource("note://{name}")
+def note(name: str) -> str:
+    return f"note of {name}"
+
+@server.tool()
+async def grow(context: Context) -> types.CallToolResult:
+    await context.report_progress(1, 2, "half")
+    server.add_tool(note)
+    await context.notify_tools_changed()
+    part = types.TextResourceContents(uri="note://new", text="new")
+    return types.CallToolResult(content=[types.EmbeddedResource(resource=part)])
+
+server.run("streamable-http", port=int(sys.argv[1]))
+"""
 
 
 def client_of(project, *arguments, **options):
@@ -79,6 +101,30 @@ async def test_everything_is_offered_under_names_that_do_not_clash(install, proj
         assert "kit:ship: Ships things" in tools["skill"].description
         assert (await said(client, "skill", name="kit:ship", arguments="it")).endswith("Ship it")
         assert (await client.call_tool("skill", {"name": "kit:wipe"})).is_error
+        assert await said(client, "skill") == "- kit:ship: Ships things\n- kit:v1-0-0: A skill"
+
+
+@pytest.mark.anyio
+async def test_a_newer_server_s_templates_progress_errors_and_changes_are_relayed(install, project):
+    async def hear(*report):
+        reports.append(report)
+
+    port, reports = free_port(), []
+    install(mcpServers={"s": {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}})
+    line = [sys.executable, "-c", NEWER_SERVER, str(port)]
+    with listening(line, port, project.machine.variables()):
+        async with client_of(project, "--wait", "60") as client:
+            [template] = (await client.list_resource_templates()).resource_templates
+            [note] = (await client.read_resource(template.uri_template.format(name="x"))).contents
+            assert (note.uri, note.text) == ("plugman://kit_s/note://x", "note of x")
+            with pytest.raises(MCPError, match="Unknown resource: other://x"):
+                await client.read_resource("plugman://kit_s/other://x")
+
+            async with client.listen(tools_list_changed=True) as changes:
+                [part] = (await client.call_tool("kit_s__grow", progress_callback=hear)).content
+                await anext(aiter(changes))
+            assert (part.resource.uri, reports) == ("plugman://kit_s/note://new", [(1, 2, "half")])
+            assert "kit_s__note" in [tool.name for tool in (await client.list_tools()).tools]
 
 
 @pytest.mark.anyio
@@ -141,3 +187,11 @@ def test_a_name_leads_back_to_its_own_server_whatever_the_names_are():
         for tool in ("t", "b__t", "_t", "file.read"):
             name = names.name(server, tool)
             assert (names.of_name(name), len(name) <= 64) == ((server, tool), True)
+
+
+def test_a_named_server_starts_though_it_is_a_duplicate(world, install, project):
+    install(mcpServers={"db": declaration()})
+    write(world.machine.home, {".claude.json": {"mcpServers": {"mine": declaration()}}})
+    assert runtime.load(project.path).server("db").state == "suppressed"
+    answer = project.ok("serve", "plugin:kit:db", stdin='{"id": 1, "method": "prompts/list"}\n')
+    assert answer.json["result"]["prompts"][0]["name"] == "greet"

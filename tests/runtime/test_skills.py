@@ -118,6 +118,14 @@ def test_the_listing_fits_its_budget_and_says_what_gave_way(budget):
     assert bool(listing.shortened or listing.omitted) == (budget < 30_000)
 
 
+def test_list_with_a_budget_prints_the_model_s_listing(install, project):
+    install(files={"skills/ship/SKILL.md": skill("Ships things")})
+    whole, cut = (project.ok("skills", "list", "--budget", *size) for size in ([], [30]))
+    assert (whole.out, whole.err) == ("- kit:ship: Ships things\n- kit:v1-0-0: A skill\n", "")
+    assert cut.out == "- kit:ship\n- kit:v1-0-0\n"
+    assert "shortens 2 descriptions" in cut.err
+
+
 def test_skills_need_no_extra_and_servers_say_that_they_do(install, project):
     install()
     without = "import sys; sys.modules.update(mcp=None, anyio=None, keyring=None, jsonschema=None)"
