@@ -34,6 +34,7 @@ class ManifestEditor:
     """
 
     def __init__(self, data: bytes | None, baselines: Sequence[Baseline] = ()) -> None:
+        self._baselines = baselines
         self._givers = {id: each for each in baselines for id in each.tables["plugins"]}
         self._data = data or b""
         self._text = decode(self._data, MANIFEST_NAME).replace("\r\n", "\n")
@@ -102,9 +103,11 @@ class ManifestEditor:
 
     def set_key(self, id: PluginId, key: str, value: Any) -> None:
         """Set one key of a plugin's entry. None removes it, or undoes a baseline's value."""
-        if (inherited := self._inherited(id).get(key)) is not None:
-            value = _UNSET.get(key) if value is None else value
-            value = None if value == inherited else value
+        inherited = [entry.get(key) for entry in self._inherited(id)]
+        if key in _UNSET and any(each is not None for each in inherited):
+            value = _UNSET[key] if value is None else value
+            # Where baselines disagree, this key is what settles it.
+            value = None if all(each == value for each in inherited) else value
         current, fields = self._item(id), self.entry(id)
         if fields.get(key) == value:
             return
@@ -147,7 +150,7 @@ class ManifestEditor:
 
     def extend_filter(self, id: PluginId, include: Sequence[str], exclude: Sequence[str]) -> None:
         """Add to a plugin's `include` and `exclude`. Including what was excluded brings it back."""
-        entry = self._inherited(id) | self.entry(id)
+        entry = ChainMap(self.entry(id), *self._inherited(id))
         included, excluded = (entry.get(key, []) for key in ("include", "exclude"))
         # With no `include` everything is taken, so undoing an exclusion must not start one.
         added = [each for each in include if included or each not in excluded]
@@ -191,9 +194,10 @@ class ManifestEditor:
         if self._item(new) is None:
             self._put("plugins", str(new), value)
 
-    def _inherited(self, id: PluginId) -> Json:
-        giver = self._givers.get(str(id))
-        return giver.tables["plugins"][str(id)] if giver else {}
+    def _inherited(self, id: PluginId) -> list[Json]:
+        """Return a plugin's entry in each baseline that has one."""
+        tables = (each.tables["plugins"] for each in self._baselines)
+        return [table[str(id)] for table in tables if str(id) in table]
 
     def _parts(self, name: str) -> list[Any]:
         """Return a top-level table, in parts if other tables or dotted keys divide it."""

@@ -69,7 +69,7 @@ def baselines_for(
             except NotMirrored as error:
                 fetcher.reporter.warn(error.message, *error.hints)
         is_locked = all(id in lock and lock[id].digest == old.digest_of(id) for id in held)
-        yield Fetched(old, {}) if is_locked else reader.read(address, old.revision)
+        yield Fetched(old, {}) if is_locked else reader.read(address, old)
 
 
 def check_baselines(fetcher: Fetcher, manifest: Manifest) -> None:
@@ -78,7 +78,7 @@ def check_baselines(fetcher: Fetcher, manifest: Manifest) -> None:
     addresses = {without_secrets(each): each for each in manifest.extends}
     for each in manifest.baselines:
         try:
-            if reader.read(addresses[each.address], each.revision).baseline != each:
+            if reader.read(addresses[each.address], each).baseline != each:
                 raise PlugmanError(
                     f"`{LOCK_NAME}` does not say what the baseline `{each.address}` says",
                     "restore the lock from git, or run `plugman update`",
@@ -108,8 +108,8 @@ class _Reader:
         self._options = fetcher.options(fetcher.cutoff)
         self._upstream = Upstream(self._options)
 
-    def read(self, address: str, at: Revision | None = None) -> Fetched:
-        """Read the baseline at a revision, or else as it is now."""
+    def read(self, address: str, at: Baseline | None = None) -> Fetched:
+        """Read the baseline where a lock records it, or else as it is now."""
         shown = without_secrets(address)
         activity = self._fetcher.reporter.activity(f"Reading the baseline {shown}")
         with PlugmanError.prefixed(f"cannot extend `{shown}`"), activity:
@@ -117,13 +117,15 @@ class _Reader:
             self._refuse_cycle(files, [_PROJECT], set())
             return self._inherited(shown, files)
 
-    def _open(self, address: str, parent: MarketplaceSource, at: Revision | None) -> _Files:
+    def _open(self, address: str, parent: MarketplaceSource, at: Baseline | None) -> _Files:
         """Read the first meaning of an address that exists. `parent` is the project that has it."""
-        *others, last = _readings(address, parent)
+        readings, revision = _readings(address, parent), at.revision if at else None
+        # A commit exists under every meaning, so only the record tells them apart.
+        *others, last = [at.source] if at and at.source in readings else readings
         for source in others:
             with suppress(Gone):
-                return self._files(source, at)
-        return self._files(last, at)
+                return self._files(source, revision)
+        return self._files(last, revision)
 
     def _files(self, source: MarketplaceSource, at: Revision | None) -> _Files:
         if problems := marketplace_violations(self._fetcher.policy, "", source):
@@ -154,7 +156,7 @@ class _Reader:
         if place in (*(each.place for each in chain), *_places_of(self._fetcher.root)):
             cycle = show_chain(["this project", *chain[1:], files.source])
             raise Invalid(f"the baselines form a cycle: {cycle}", "remove one of those `extends`")
-        pins = {each.address: each.revision for each in files.manifest.baselines}
+        pins = {each.address: each for each in files.manifest.baselines}
         for address in () if place in seen else files.manifest.extends:
             with suppress(Unreachable):
                 inner = self._open(address, files.source, pins.get(without_secrets(address)))

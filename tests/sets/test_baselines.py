@@ -302,3 +302,88 @@ def test_a_ban_on_an_inherited_plugin_sends_the_user_to_the_baseline(base, heir)
     published(base, "remove", "a")
     heir.ok("update")
     assert heir.versions() == {}
+
+
+def given(world, market, entry, name="base"):
+    """A baseline with this entry for `a`."""
+    base = baseline(world, market, name=name)
+    base.want(f'"a@m" = {entry}')
+    return published(base, "lock")
+
+
+def own_entry(project):
+    return tomllib.loads(project.manifest.read_text())["plugins"].get("a@m")
+
+
+@pytest.mark.parametrize(
+    ("entry", "steps"),
+    [
+        ("{ enabled = false }", {"enable a": {"enabled": True}, "disable a": None}),
+        ("{ enabled = true }", {"disable a": {"enabled": False}, "enable a": None}),
+        (
+            '{ exclude = ["skills/x"] }',
+            {"install a --include skills/x": {"exclude": []}, "install a --exclude skills/x": None},
+        ),
+        (
+            '{ include = ["skills/x"] }',
+            {"install a": None, "install a --include *": {"include": ["skills/x", "*"]}},
+        ),
+    ],
+)
+def test_a_command_writes_only_what_differs_from_the_baseline(world, market, entry, steps):
+    market.publish("a", files={"skills/x/SKILL.md": skill()})
+    given(world, market, entry)
+    project = extending(world)
+    project.ok("install")
+    for command, expected in steps.items():
+        project.ok(*command.split())
+        assert own_entry(project) == expected
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_command_keeps_the_keys_that_settle_two_baselines(world, market, order):
+    market.publish("a", files={"skills/x/SKILL.md": skill()})
+    given(world, market, entry := '{ enabled = false, exclude = ["skills/x"] }')
+    given(world, market, '"*"', name="other")
+    project = extending(world, *[BASE, "acme/other"][::order])
+    project.want(f'"a@m" = {entry}')
+    project.ok("install")
+    project.ok("install", "a", "--include", "skills/x")
+    project.ok("enable", "a")
+    assert (own_entry(project), enabled(project)) == ({"enabled": True, "exclude": []}, ["a@m"])
+
+
+def test_a_pin_holds_even_if_the_baseline_had_the_same_one(world, market):
+    commit = market.publish("a")[:12]
+    base = given(world, market, f'{{ commit = "{commit}" }}')
+    project = extending(world)
+    project.ok("install")
+    assert f"a@m is held by the baseline `{BASE}`" in project.ok("unpin", "a").err
+    project.ok("disable", "a")
+    project.ok("pin", "a")
+    market.release("a", "2.0.0")
+    published(base, "install", "a@^2")
+    project.ok("update")
+    assert project.versions() == {"a@m": "1.0.0"}
+
+
+def test_a_page_of_a_branch_with_a_slash_is_read_again_where_it_was_found(world, base):
+    base.git("checkout", "-b", "release/one")
+    base.commit()
+    project = extending(world, f"https://github.com/{BASE}/tree/release/one")
+    project.ok("install")
+    assert project.ok("lock", "--check").err == ""
+
+
+def test_outdated_fails_on_a_baseline_that_is_gone_but_lists_the_plugins(world, base, heir):
+    base.path.rename(world.folder / "gone")
+    result = heir.fails("outdated", "--json")
+    assert [each["status"] for each in result.json["plugins"]] == ["held", "held"]
+    assert f"cannot extend `{BASE}`" in result.err
+
+
+def test_a_ban_on_the_baselines_release_is_escaped_by_choosing_another(heir):
+    set_policy(heir, blockedPlugins=[{"id": "a@m", "versions": "1.0.0"}])
+    assert "run `plugman install a@m@VERSION`" in heir.run("update", "a").err
+    heir.ok("install", "a@m@2.0.0")
+    assert enabled(heir) == ["a@m", "dep@m"]
