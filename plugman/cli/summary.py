@@ -8,7 +8,7 @@ from plugman.cli.terminal import Styled, Terminal, columns, signed
 from plugman.model.ids import PluginId
 from plugman.plugin.runs import Run
 from plugman.project.lock import LockedPlugin, PluginEntry
-from plugman.project.selection import Withheld, withheld_in
+from plugman.project.selection import Selected, Withheld, withheld_in
 from plugman.sync.changes import Changes, PluginChange
 from plugman.system.documents import Json
 from plugman.system.text import count, mask_logins
@@ -66,18 +66,22 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
 
             for line in review_lines(reviews[move.id]):
                 terminal.summary(*signed(f"    {line}"))
-    banned = withheld_in(selection or {})
-    switches = {id: bool(selection and selection[id].enabled) for id in changes.switched}
     for line in (
-        *(
-            f"{id} {'unloaded' if id in banned else 'enabled' if is_on else 'disabled'}"
-            for id, is_on in {**switches, **changes.masks}.items()
-        ),
+        *(f"{id} {_switch(selection[id])}" for id in changes.switched if selection),
+        *(f"{id} {'enabled' if is_on else 'disabled'}" for id, is_on in changes.masks.items()),
         *(f"repaired: {fault}" for fault in changes.restored),
         *(f"{id} reinstalled" for id in changes.repaired),
         *(f"{id} has its `runs` refreshed" for id in changes.refreshed),
     ):
         terminal.summary(*signed(f"~ {line}"))
+
+
+def _switch(chosen: Selected) -> str:
+    """Say what a switch has made of a plugin."""
+    if not chosen.is_offered:
+        return "unloaded" if isinstance(chosen, Withheld) else "disabled"
+    groups = " or ".join(chosen.groups)
+    return "enabled" if chosen.enabled else f"loads only where the group {groups} is on"
 
 
 def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs: bool) -> None:

@@ -194,7 +194,12 @@ class Selected(NamedTuple):
     @property
     def is_offered(self) -> bool:
         """Whether the environment lists it, so that a folder or a session can switch it on."""
-        return self.enabled or bool(self.groups)
+        return bool(self.reach)
+
+    @property
+    def reach(self) -> bool | tuple[str, ...]:
+        """Where it loads: True for everywhere, or else with these groups."""
+        return self.enabled or self.groups
 
 
 class Withheld(Selected):

@@ -88,7 +88,7 @@ def activate(
 
     moves = moves_between(entries_of(previous), entries_of(selection))
     stayed = (previous.keys() & selection.keys()) - {move.id for move in moves}
-    switched = sorted(id for id in stayed if previous[id].enabled != selection[id].enabled)
+    switched = sorted(id for id in stayed if previous[id].reach != selection[id].reach)
     repaired = sorted(id for id in stayed & builds.keys() if builds[id].has_changed)
     changes = Changes(lock, rescanned_moves(environment, moves), selection, switched, repaired)
     if before.personal_files != after.personal_files:

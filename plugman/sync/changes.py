@@ -40,7 +40,7 @@ class Changes:
     selection: Selection | None = None
     """The set that is now active. None if the command did not install."""
     switched: Sequence[PluginId] = ()
-    """Plugins that stayed, but were enabled or disabled."""
+    """Plugins that stayed, but were enabled, disabled or left to their groups."""
     repaired: Sequence[PluginId] = ()
     refreshed: Sequence[PluginId] = ()
     """Plugins that stayed, but whose `runs` were corrected in the lockfile."""

@@ -179,3 +179,18 @@ def test_one_person_does_without_part_of_a_teams_plugin(market, grouped):
     assert grouped.at("web").claude().skills == ["core:v1-0-0", "ui:v2-0-0"]
     grouped.ok("remove", "--local", "ui")
     assert (grouped.folder_of("ui@m") / "skills/extra").exists()
+
+
+@pytest.mark.parametrize("layer", [[], ["--local"]])
+def test_switching_a_grouped_plugin_is_reported_as_that_and_not_as_a_repair(grouped, layer):
+    total = "3 plugins installed\n"
+    assert grouped.ok("disable", "ui", *layer).out == f"~ kit@m disabled\n~ ui@m disabled\n{total}"
+    back = "loads only where the group web is on"
+    assert grouped.ok("enable", "ui", *layer).out == f"~ kit@m {back}\n~ ui@m {back}\n{total}"
+    assert loading(grouped.at("web")) == ["core", "kit", "ui"]
+
+
+def test_why_gives_each_chain_as_json(grouped):
+    core, ui = ({"id": id, "version": "1.0.0", "ranges": ["*"]} for id in ("core@m", "ui@m"))
+    chains = [[core], [ui | {"groups": ["web"]}, core]]
+    assert grouped.ok("why", "core", "--json").json == {"chains": chains}
