@@ -282,3 +282,46 @@ def test_a_plugin_that_comes_back_disabled_names_the_command_that_enables_it(tea
     team.ok("remove", "app")
     team.git("checkout", "--", ".")
     assert "`plugman enable --local app@m` turns it on" in team.ok("sync").out
+
+
+def test_enabling_ones_own_plugin_leaves_a_key_only_where_it_starts_off(market, team):
+    market.publish("lazy", defaultEnabled=False)
+    team.ok("install", "--local", "mine", "lazy")
+    team.ok("disable", "--local", "mine")
+    team.ok("enable", "--local", "mine", "lazy")
+    assert personal(team)[0].endswith(b'{ version = "*", enabled = true }\n"mine@m" = "*"\n')
+    assert all(each["enabled"] for each in team.plugins().values())
+    assert team.ok("why", "mine").out == "plugman.local.toml -> mine@m 1.0.0\n"
+
+
+@pytest.mark.parametrize("layer", [[], ["--local"]])
+def test_installing_a_disabled_plugin_of_the_team_turns_it_on_for_oneself(team, layer):
+    team.ok("disable", "app", *layer)
+    assert team.ok("install", "--local", "app").out.startswith("~ app@m enabled\n")
+
+
+@pytest.mark.parametrize("layer", [[], ["--local"]])
+def test_installing_a_plugin_that_stays_disabled_says_what_turns_it_on(team, layer):
+    team.ok("install", "mine", *layer)
+    team.ok("disable", "mine", *layer)
+    command = ["enable", *layer, "mine@m"]
+    note = f"note: mine@m is disabled; `plugman {' '.join(command)}` turns it on\n"
+    assert team.ok("install", "mine", *layer).err == note
+    assert team.ok(*command).out.startswith("~ mine@m enabled\n")
+
+
+def test_the_teams_switch_says_when_ones_own_still_holds(team):
+    team.ok("disable", "--local", "app")
+    assert "run `plugman enable --local app@m`" in team.ok("enable", "app").err
+
+
+def test_include_undoes_ones_own_exclusion_and_nothing_else(market, project):
+    market.publish("a", files={"commands/x.md": "x", "commands/y.md": "y"})
+    project.ok("install", "a")
+    assert (
+        project.ok("install", "--local", "a", "--exclude=commands/x", "--exclude=commands/y").err
+        == ""
+    )
+    project.ok("install", "--local", "a", "--include", "commands/y")
+    assert [each.name for each in project.folder_of("a@m").glob("commands/*")] == ["y.md"]
+    assert "the team locks" in project.fails("install", "--local", "a", "--include", "skills").err

@@ -66,7 +66,13 @@ def install(
             _join(state, plan, id, groups)
         plan.resolve()
         _ask_mirror(state)
-        return plan.install(switch_on=asked)
+        changes = plan.install(switch_on=asked)
+    # The line of a plugin that moved says this already.
+    for id in sorted({*asked} - {move.id for move in changes.moves}):
+        if (chosen := (changes.selection or {}).get(id)) and not chosen.is_offered:
+            flag = "--local " if id in changes.off_for_user else ""
+            state.reporter.note(f"{id} is disabled; `plugman enable {flag}{id}` turns it on")
+    return changes
 
 
 def try_out(state: ProjectState, requests: Sequence[str]) -> Selection:
@@ -104,7 +110,9 @@ def _add(
     if skill and (id not in plan.manifest.plugins or "include" in plan.editor.entry(id)):
         include = [*include, skill]
     if state.is_personal:
-        _prepare_personal(state, plan, id, range_, bool(commit or include), bool(exclude))
+        undone = {*include} & {*plan.editor.entry(id).get("exclude", ())}
+        is_customised = bool(commit or {*include} - undone)
+        _prepare_personal(state, plan, id, range_, is_customised, bool(exclude or undone))
     if commit or range_:
         _release_old_choice(state, plan, id, commit)
     plan.editor.require(id, range_)

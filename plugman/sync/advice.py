@@ -121,7 +121,7 @@ def report_personal(state: ProjectState, changes: Changes) -> None:
     team, note = state.team.lock, state.reporter.note
     for id, _, new, *_ in changes.moves:
         own = state.personal_lock.get(id)
-        if own and new and id in team and new.copy_name != own.copy_name:
+        if own and new and id in team and team[id].copy_name != own.copy_name:
             note(f"the team's {team[id]} takes the place of the one in your personal lock")
         elif own and id in state.lock and id not in team and new is None:
             note(f"{id} stays installed for you, because of `{PERSONAL_MANIFEST_NAME}`")

@@ -12,6 +12,7 @@ from plugman.cli.terminal import Piece, Styled, Terminal
 from plugman.context import ProjectState
 from plugman.model.ids import ANY, PluginId, Requirement, identify
 from plugman.project.lock import Lockfile
+from plugman.project.manifest import MANIFEST_NAME, PERSONAL_MANIFEST_NAME
 from plugman.project.selection import chain_to, reachable, show_chain
 from plugman.sync.wanted import withheld_entries
 from plugman.system.documents import Json
@@ -86,7 +87,8 @@ def why_command(state: ProjectState, terminal: Terminal, id: str) -> None:
         baseline = [f"baseline {spec.baseline}"] if spec.baseline else []
         groups = [f"group {' or '.join(spec.groups)}"] if spec.groups else []
         shown = (str(each) + "".join(f" [{r}]" for r in asked if r != ANY) for each, asked in links)
-        terminal.line(show_chain(["plugman.toml", *baseline, *groups, *shown]))
+        file = MANIFEST_NAME if chain[0] in state.team.manifest.plugins else PERSONAL_MANIFEST_NAME
+        terminal.line(show_chain([file, *baseline, *groups, *shown]))
     if terminal.wants_json:
         terminal.json({"chains": described})
     elif not chains:
