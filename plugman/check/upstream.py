@@ -164,13 +164,19 @@ class UpstreamVerifier:
     def _false_renames(self, locked: LockedPlugin) -> Iterator[tuple[str, str]]:
         sources, home = self._sources, locked.id.marketplace
         for old, new in (pair for pair in locked.renames if pair[1].marketplace in sources):
-            catalog = self._index.marketplace(new.marketplace, sources[new.marketplace]).catalog
-            names = (
-                (new.marketplace, catalog.name) if new.marketplace == home else (new.marketplace,)
-            )
-            is_same = catalog.current_name(old.name) == catalog.current_name(new.name)
+            read = partial(self._index.marketplace, new.marketplace, sources[new.marketplace])
+            now = then = read().catalog
+            names = {new.marketplace}
+            if new.marketplace == home:
+                # A catalog may have dropped the rename since.
+                with suppress(Gone):
+                    then = read(locked.resolved.catalog_revision).catalog
+                names |= {now.name, then.name}
+            is_same = any(c.current_name(old.name) == c.current_name(new.name) for c in (now, then))
             if old.marketplace not in names or not is_same:
-                yield "not-listed", f"its dependency {old} was not renamed to {new}"
+                is_known = old.name in now.entries or old.name in now.renames
+                code = "not-listed" if is_known or old.marketplace not in names else "unverifiable"
+                yield code, f"no catalog renames its dependency {old} to {new}"
 
     def _is_listed_now(self, resolved: ResolvedSource) -> bool:
         marketplace = self._index.marketplace(resolved.id.marketplace, resolved.marketplace)

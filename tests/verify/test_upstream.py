@@ -156,3 +156,37 @@ def test_packages_archives_bundles_and_catalogs_at_a_url(world):
     assert "wrong-digest" in found(report, "p@m")
     for id in ("b@m", "z@m"):
         assert (found(report, id), found(report, id, "warnings")) == ([], ["unverifiable"])
+
+
+def test_a_renamed_dependency_passes_after_the_catalog_moves_on_unless_forged(
+    world, market, project
+):
+    market.catalog["renames"] = {"old": "new"}
+    for name in ("new", "other"):
+        market.stage(name)
+    market.stage("forged", dependencies=["other"])
+    market.stage("unknown", optionalDependencies=["absent"])
+    market.publish("honest", dependencies=["old"])
+    project.ok("install", "honest", "forged", "unknown", "other")
+    assert project.lock_entries()["honest@m"]["renames"] == {"old@m": "new@m"}
+    market.catalog["renames"] = {}
+    market.commit()
+    forge(project, "forged@m", dependencies=["new@m"], renames={"other@m": "new@m"})
+    forge(project, "unknown@m", dependencies=["new@m"], renames={"absent@m": "new@m"})
+
+    report = world.teammate(project).fails("verify", "--upstream", "--json").json
+
+    assert found(report, "honest@m") == found(report, "honest@m", "warnings") == []
+    assert found(report, "forged@m") == ["not-listed"]
+    assert found(report, "unknown@m", "warnings") == ["unverifiable"]
+
+
+def test_a_branch_that_no_longer_leads_to_the_commit_is_unverifiable(world, project):
+    far = world.repo("far")
+    far.publish("far")
+    far.publish("far", "1.1.0")
+    far.git("branch", "stable")
+    project.ok("install", "acme/far@stable")
+    far.git("branch", "--force", "stable", "HEAD~")
+    report = project.ok("verify", "--upstream", "--json").json
+    assert found(report, level="warnings") == ["unverifiable"]
