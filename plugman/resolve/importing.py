@@ -114,10 +114,11 @@ def import_plugins(
                 f"none of the plugins could be locked, so they all stay with {result.origin}",
                 details=[f"{id}: {why}" for id, why in result.left_out.items()],
             )
-        for name in marketplaces - plan.manifest.marketplaces.keys():
+        for name in sorted(marketplaces - plan.manifest.marketplaces.keys()):
             try:
                 source = _source(fetcher, setup, check_name(name, "marketplace"))
                 plan.editor.add_marketplace(name, source)
+                state.reporter.note(f"adding the marketplace `{name}` ({source})")
             except Invalid as error:
                 result.left_out[name] = error.message
         if not (found or marketplaces or may_be_empty) and state.files.manifest is None:
@@ -203,6 +204,7 @@ def _lock_native(
             if (id := PluginId.parse(installed.id)) in wanted:
                 continue
             own = subfolders[installed.folders[0]] if installed.folders else setup
+            own = own if own.source_of(id.marketplace) else setup
             source, clone = _source(fetcher, own, id.marketplace), setup.clone_of(id.marketplace)
             resolved = _installed_source(fetcher, id, source, installed.record, clone)
             locked = read_metadata(fetcher.index, resolved).locked

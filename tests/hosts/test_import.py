@@ -313,3 +313,30 @@ def test_secrets_in_the_keychain_are_named(market, user):
     done = subprocess.run(line, cwd=user.path, env=user.machine.variables(), capture_output=True)
     assert (done.returncode, done.stderr.count(b"have to be entered again")) == (0, 1)
     assert b"the secrets of a@m" in done.stderr
+
+
+def test_declared_marketplaces_are_imported_even_with_no_plugin(world, market):
+    project, own = world.project(), world.market("own")
+    declared = {"m": {"source": market.source}, "bad": {"source": {"source": "unheard-of"}}}
+    personal = {"extraKnownMarketplaces": {"own": {"source": own.source}}}
+    write(project.path, {".claude/settings.json": {"extraKnownMarketplaces": declared}})
+    write(project.path, {".claude/settings.local.json": personal})
+    result = project.ok("import", "--json")
+    assert list(result.json["left_out"]) == ["bad"]
+    assert "adding the marketplace `m` (acme/m)" in result.err
+    assert project.ok("marketplace", "list").out == "m  acme/m\n"
+    project.ok("import", "--local")
+    assert project.ok("marketplace", "list").out == "m    acme/m\nown  acme/own\n"
+
+
+def test_a_subfolders_plugin_may_come_from_a_marketplace_that_the_root_declares(world, market):
+    market.publish("a")
+    project, folders = world.project(), ["my app", "web"]
+    declared = {"extraKnownMarketplaces": {"m": {"source": market.source}}}
+    write(project.path, {".claude/settings.json": declared})
+    for folder in folders:
+        write(project.path / folder, {".claude/settings.json": {"enabledPlugins": {"a@m": True}}})
+    project.commit()
+    assert "+ a@m 1.0.0\n" in project.ok("import").out
+    loaded = [project.at(each).plugins()["a@m"]["loaded"] for each in (".", *folders)]
+    assert loaded == [False, True, True]

@@ -67,7 +67,7 @@ def _show_imported(
     changes = imported.changes
     headline = f"{'Would lock' if dry_run else 'Locked'} {count(len(changes.moves), 'plugin')}"
     terminal.summary(Styled(f"{headline} from {imported.origin}, as installed", "bold"))
-    off = {id for id, each in (changes.selection or {}).items() if not each.enabled}
+    off = {id for id, each in (changes.selection or {}).items() if not each.is_offered}
     for id, new in ((move.id, move.new) for move in changes.moves):
         shown = f"{id} {show_version(new)}{' (disabled)' * (id in off)}" if new else str(id)
         terminal.summary(*signed(f"{'+' if new else '-'} {shown}"))
