@@ -134,3 +134,32 @@ def test_doctor_and_list_say_that_a_project_was_ejected(market, project):
     project.ok("eject")
     assert "handed this project back" in project.fails("doctor", "a").out
     assert "you have ejected this project" in project.ok("list").err
+
+
+def stop_of(project, id, *options):
+    plugins = project.run("doctor", id, "--json", *options).json["plugins"]
+    return next(each["stop"] for each in plugins if each["id"] == id)
+
+
+def follow_the_fix(project, stop):
+    return project.ok(*re.search(r"`plugman (.*?)`", stop["fix"])[1].split())
+
+
+@pytest.mark.parametrize("scope", [[], ["--global"]])
+def test_it_says_how_to_turn_on_a_group_that_is_off(market, installed, scope):
+    installed.ok("marketplace", "add", market.repo, *scope)
+    installed.ok("install", "b", "--group", "web", *scope)
+    follow_the_fix(installed, stop_of(installed, "b@m", *scope))
+    assert stop_of(installed, "b@m", *scope) is None
+
+
+def test_it_says_when_an_editable_copy_stands_in(market, installed):
+    installed.ok("install", "--editable", market.path / "plugins/a")
+    done = follow_the_fix(installed, stop_of(installed, "a@m"))
+    assert done.out.startswith("- a@editable 1.0.0\n+ a@m 1.0.0\n")
+
+
+def test_it_points_to_the_global_set_for_a_plugin_that_is_there(market, installed):
+    installed.ok("marketplace", "add", market.repo, "--global")
+    installed.ok("install", "b", "--global")
+    assert "ok   b@m: loads" in follow_the_fix(installed, stop_of(installed, "b")).out

@@ -5,7 +5,9 @@ import tomllib
 import pytest
 
 from support.files import hooks, write
-from support.upstream import needs
+from support.sites import Site, zipped
+from support.upstream import needs, plugin_files
+from support.world import edit
 
 
 def entries(project):
@@ -239,3 +241,30 @@ def test_rollback_restores_what_git_clean_deleted(market, project):
     assert f"{patch.name}`, which had been deleted" in project.ok("rollback").out
     project.ok("rollback")
     assert project.plugins()["b@m"]["enabled"]
+
+
+def test_a_zip_is_pinned_by_its_digest(project):
+    site = Site()
+    try:
+        project.ok("install", site.put("/a.zip", zipped(plugin_files("a"))))
+        assert project.ok("pin", "a", "--json").json["pinned"] == ["a@a"]
+        pin = entries(project)["a@a"]["commit"]
+        assert project.lock_entries()["a@a"]["digest"].startswith(f"sha256:{pin}")
+        project.lock.unlink()
+        project.ok("lock")
+
+        site.put("/a.zip", zipped(plugin_files("a", "2.0.0")))
+        assert "= a@a 1.0.0 (pinned)" in project.ok("update").out
+        project.lock.unlink()
+        assert "delete the plugin's `commit` from the manifest" in project.fails("lock").err
+        edit(project.manifest, f', commit = "{pin}"', "")
+        project.ok("lock")
+    finally:
+        site.stop()
+    assert project.versions() == {"a@a": "2.0.0"}
+
+
+def test_a_local_zip_cannot_be_pinned(project):
+    write(project.path, {"a.zip": zipped(plugin_files("a"))})
+    project.ok("install", "./a.zip")
+    assert "a@a is read from a local folder or file" in project.fails("pin", "a").err

@@ -196,7 +196,8 @@ def _listed_plugin(
     steps = f"{'' if is_known else f'`{add}`, then '}`plugman install NAME@{home}`"
     listed = [f"{each}@{home}" for each in names[:_MOST_LISTED]]
     if rest := len(names) - len(listed):
-        listed.append(f"and {rest:,} more, which `plugman search --marketplace {home}` lists")
+        when = "" if is_known else " once you add it"
+        listed.append(f"and {rest:,} more, which `plugman search --marketplace {home}` lists{when}")
     raise PlugmanError(
         f"{found.source} is a marketplace with {count(len(names), 'plugin')}",
         *([f"to install one, run {steps}"] if names else []),

@@ -284,6 +284,11 @@ class MarketplaceProvider:
                     return load()
         history = index.releases(marketplace, entry, SearchDepth.COMMITS)
         found = [each for each in history if each.version.startswith(commit)]
+        if not history and current.revision.commit is None:
+            raise Invalid(
+                f"{current.origin} does not have the files that are pinned as `{commit}`",
+                "to take those that it has now, delete the plugin's `commit` from the manifest",
+            )
         if len(found) != 1:
             raise Invalid(
                 f"{current.origin} has {'several commits' if found else 'no commit'} `{commit}`",

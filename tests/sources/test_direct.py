@@ -419,3 +419,12 @@ def test_a_repository_with_only_commands_is_a_plugin(world):
     project.ok("install", "acme/tools")
     listed = project.ok("skills", "list", "--json").json["skills"]
     assert [each["name"] for each in listed] == ["tools:go"]
+
+
+def test_a_marketplace_whose_name_is_taken_is_installed_from_once_it_has_another(world, market):
+    project = world.project(market)
+    world.market("m", repo="acme/other").publish("solo")
+    hint = "`plugman marketplace add acme/other --name NAME`"
+    assert hint in project.fails("install", "acme/other").err
+    project.ok("marketplace", "add", "acme/other", "--name", "other")
+    assert project.ok("install", "acme/other").out.startswith("+ solo@other 1.0.0\n")

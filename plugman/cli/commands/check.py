@@ -35,7 +35,7 @@ def doctor_command(
     """
     diagnosis = doctor(repair(state) if fix else state, ids, **asking)
     if terminal.wants_json:
-        terminal.json(_as_json(diagnosis))
+        terminal.json(_as_json(terminal, diagnosis))
     else:
         _show(terminal, diagnosis)
     if diagnosis.errors:
@@ -66,11 +66,14 @@ def _show_fix(terminal: Terminal, fix: str | None) -> None:
         terminal.line("     ", Styled("fix:", "cyan"), f" {terminal.advice(fix)}")
 
 
-def _as_json(diagnosis: Diagnosis) -> Json:
-    def stop(f: Diagnostic) -> Json:
-        return {"stage": f.rule.stage, "reason": f.message, "fix": f.fix, "is_fault": is_error(f)}
+def _as_json(terminal: Terminal, diagnosis: Diagnosis) -> Json:
+    def fix(f: Diagnostic) -> str | None:
+        return f.fix and terminal.advice(f.fix)
 
-    checks = [{"subject": c.subject, "finding": c.message, "fix": c.fix} for c in diagnosis.checks]
+    def stop(f: Diagnostic) -> Json:
+        return {"stage": f.rule.stage, "reason": f.message, "fix": fix(f), "is_fault": is_error(f)}
+
+    checks = [{"subject": c.subject, "finding": c.message, "fix": fix(c)} for c in diagnosis.checks]
     plugins = [
         {"id": id, "passed": passed_stages(failure), "stop": failure and stop(failure)}
         for id, failure in diagnosis.plugins.items()

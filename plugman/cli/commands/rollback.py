@@ -123,7 +123,7 @@ def _pinnable(state: ProjectState, plan: Plan, names: Sequence[str]) -> list[Plu
             raise PlugmanError(f"{id} is not locked", "`plugman list` shows the plugins that are")
         if plan.old_lock[id].resolved.is_live:
             raise PlugmanError(
-                f"{id} is read from a local folder, so it is always as that folder has it",
+                f"{id} is read from a local folder or file, so it is always as it stands there",
                 "check out the files that you want there, then run `plugman install`",
             )
     return ids
