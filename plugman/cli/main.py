@@ -21,6 +21,8 @@ def console_main() -> None:
         try:
             sys.stdout.flush()
             sys.stderr.flush()
+        except BrokenPipeError:
+            os._exit(1)
         except (OSError, AttributeError):
             return
         if isinstance(status, int):

@@ -76,10 +76,11 @@ class Progress:
         from rich.text import Text
 
         if self._live is None:
-            self._spinner = Spinner("dots")
+            console = Console(stderr=True)
+            self._spinner = Spinner("line" if console.options.ascii_only else "dots")
             self._live = Live(
                 self._spinner,
-                console=Console(stderr=True),
+                console=console,
                 transient=True,
                 auto_refresh=False,
                 redirect_stdout=False,

@@ -1,10 +1,14 @@
 """Prompts, colour and tables."""
 
 import os
+import socket
 import subprocess
+
+import pytest
 
 from support.files import hooks
 from support.platforms import open_pty
+from support.waiting import sync_until_noted
 from support.world import PLUGMAN
 
 
@@ -109,3 +113,45 @@ def test_a_long_patch_goes_to_the_pager_and_messages_wrap_between_words(market, 
     os.close(terminal)
     assert paged.read_text().count("+line\n") == 50 and b"+line" not in said
     assert b"hint: add it with\r\n  `plugman marketplace add SOURCE --name a-m" in said
+
+
+@pytest.mark.parametrize(("encoding", "frame"), [("utf-8", "\u280b"), ("latin-1", "-")])
+def test_slow_work_shows_a_spinner_that_is_gone_before_the_result(project, encoding, frame):
+    ours, theirs = open_pty()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/m.json"
+        variables = project.machine.variables({"PYTHONIOENCODING": encoding, "NO_COLOR": 1})
+        line = [*PLUGMAN, "marketplace", "add", url]
+        process = subprocess.Popen(line, cwd=project.path, env=variables, stderr=theirs)
+        os.close(theirs)
+        said = b""
+        with server.accept()[0] as connection:
+            while b"Fetching" not in said:
+                said += os.read(ours, 65536)
+            connection.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+            while b"error:" not in said:
+                said += os.read(ours, 65536)
+            process.wait(60)
+    os.close(ours)
+    drawn, _, after = said.decode(encoding).partition("\x1b[?25h")
+    assert drawn.startswith(f"\x1b[?25l{frame} Fetching {url} (")
+    assert "\x1b[2Kerror: could not fetch" in after
+
+
+@pytest.mark.needs("pty")
+@pytest.mark.parametrize("command", ["sync", "list"])
+def test_a_reader_that_has_gone_ends_a_command_in_silence(market, project, command):
+    market.publish("a")
+    project.ok("install", "a")
+    sync_until_noted(project)
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [*PLUGMAN, command],
+        cwd=project.path,
+        env=project.machine.variables(),
+        stdout=writer,
+        stderr=subprocess.PIPE,
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
