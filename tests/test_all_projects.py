@@ -37,3 +37,13 @@ def test_it_says_who_has_what_and_one_bad_project_costs_only_itself(world, marke
     text = project.ok("list", "--all-projects").out
     assert "banned: leaks" in text
     assert "4 projects; a banned plugin still loads in 3" in text
+
+
+def test_it_lists_what_claude_code_installed_itself(market, project):
+    market.publish("a")
+    project.install_natively(market.repo, scope="project")
+    assert project.ok("list", "--all-projects", env={"COLUMNS": 300}).out.splitlines() == [
+        "Installed by Claude Code",
+        f"  a@m  1.0.0  {project.path}",
+        "0 projects",
+    ]

@@ -116,3 +116,14 @@ def test_it_loads_once_claude_code_is_updated(world, market, project):
     claude_is("3.1.0-beta.1")
     assert "not loaded" not in project.ok("sync").err
     assert loading(project) == ["new"]
+
+
+def test_an_optional_dependency_neither_moves_a_plugin_nor_takes_its_name(market, project):
+    market.release("lib", "1.0.0")
+    market.release("lib", "2.0.0")
+    market.stage("older", dependencies=[needs("lib", "^1")])
+    market.stage("twin", files={".claude-plugin/plugin.json": {"name": "lib"}})
+    market.publish("app", dependencies=["lib"], optionalDependencies=["older", "twin"])
+    said = project.ok("install", "app").err
+    assert "it does not fit with lib@m 2.0.0" in said and "would share the name `lib`" in said
+    assert project.versions() == {"app@m": "1.0.0", "lib@m": "2.0.0"}

@@ -277,3 +277,12 @@ def test_an_edit_of_text_that_is_not_utf_8_is_saved(market, project):
     project.ok("install", "a@m")
     save(project, {"menu.md": b"th\xe9\n"}, "--yes")
     assert (project.folder_of("a@m") / "menu.md").read_bytes() == b"th\xe9\n"
+
+
+def test_a_new_patch_spares_the_file_of_one_that_was_dropped(patched):
+    dropped = (patched.path / PATCH).read_text()
+    edit(patched.manifest, f', patch = "{PATCH}"', "")
+    patched.ok("install")
+    write(patched.ok("patch", "a", "--json").json["path"], {"notes.md": "other\n"})
+    assert "saved `plugman-patches/a@m-2.patch`" in patched.ok("patch", "a", "--save").err
+    assert ((patched.path / PATCH).read_text(), notes(patched)) == (dropped, "other\n")
