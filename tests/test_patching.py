@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from plugman.plugin.transform import Patch
 from support.files import Executable, Link, hooks, read, skill, write
 from support.world import edit
 
@@ -270,6 +271,25 @@ def test_a_plain_diff_changes_adds_empties_and_deletes_files(market, project, ep
 
     files = read(project.folder_of("a@m"))
     assert [files.get(path) for path, *_ in parts] == [b"new\n", b"new\n", b"", None]
+
+
+def test_a_plain_diff_keeps_the_meaning_that_0_2_locked_until_it_is_locked_again(market, project):
+    market.publish("a", files={"x.sh": Executable("old\n")})
+    text = "--- a/x.sh\t2026-03-01\n+++ b/x.sh\t{}\n@@ -1 +0,0 @@\n-old\n"
+    emptying, deleting = Patch(text.format("2026-03-02")), Patch(text.format("1970-01-01"))
+    write(project.path, {"a.patch": emptying.text})
+    project.want('"a@m" = { patch = "a.patch" }')
+    project.ok("lock")
+    write(project.path, {"a.patch": deleting.text})
+    edit(project.lock, "2026-03-02", "1970-01-01")
+    edit(project.lock, emptying.digest, deleting.digest)
+
+    project.ok("sync")
+    assert read(project.folder_of("a@m"))["x.sh"] == Executable("")
+    project.ok("verify")
+
+    project.ok("install", "--yes")
+    assert "x.sh" not in read(project.folder_of("a@m"))
 
 
 def test_an_edit_of_text_that_is_not_utf_8_is_saved(market, project):

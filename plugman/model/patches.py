@@ -156,8 +156,7 @@ def _read_file_patch(lines: deque[str], git_names: str) -> _FilePatch:
         lines.popleft()
     moved = [_path(v, strip=False) for k, v in headers.items() if k.endswith((" from", " to"))]
     if _starts_names(lines):
-        names = lines.popleft(), lines.popleft()
-        old, new = (_side(each, lines[0] if lines else "") for each in names)
+        old, new = (_path(lines.popleft()[4:].partition("\t")[0]) for _ in range(2))
         if old and new and not moved:
             # As in `diff -u a/x.orig b/x`.
             old = new
@@ -179,14 +178,6 @@ def _read_file_patch(lines: deque[str], git_names: str) -> _FilePatch:
     if not (patch.old or patch.new) or not (headers or patch.hunks):
         raise Invalid(f"its part for `{new or old}` is incomplete")
     return patch
-
-
-def _side(line: str, hunk_header: str) -> str | None:
-    """Read the path in a `---` or `+++` line. Returns None if that side has no file."""
-    written, _, date = line[4:].partition("\t")
-    # `diff -N` shows an absent file as an empty one, dated at the epoch in local time.
-    is_absent = date.startswith(("1969-12-31", "1970-01-01")) and f" {line[0]}0,0 " in hunk_header
-    return None if is_absent else _path(written)
 
 
 def _path(written: str, *, strip: bool = True) -> str | None:

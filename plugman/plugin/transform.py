@@ -13,6 +13,7 @@ reviewed and counted. Then every plugin is adapted for the host:
 - A server that launches a locked package starts through a shim.
 """
 
+import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -26,6 +27,12 @@ from plugman.system import limits
 from plugman.system.documents import Json, canonical_json, decode
 from plugman.system.errors import Invalid, did_you_mean
 
+# `diff -N` shows an absent file as an empty one, dated at the epoch in local time.
+_AT_EPOCH = r"[^\t\n]*+\t(?:1969-12-31|1970-01-01).*+"
+_ABSENT_FILE = (
+    rf"(?m)(?<=^--- ){_AT_EPOCH}(?=\n\+\+\+ .*+\n@@ -0,0 )"
+    rf"|(?<=^\+\+\+ ){_AT_EPOCH}(?=\n@@ \S++ \+0,0 )"
+)
 _NOT_FOR_THE_HOST = ("dependencies", "defaultEnabled", "engines", "source", "version")
 
 
@@ -152,9 +159,10 @@ class Patch:
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> "Patch":
+        """Read a patch file, and name each absent file in it `/dev/null`, as git does."""
         if len(data) > limits.PATCH_BYTES:
             raise limits.too_large(limits.PATCH_BYTES, f"`{where}`")
-        text = decode(data, where).replace("\r\n", "\n")
+        text = re.sub(_ABSENT_FILE, "/dev/null", decode(data, where).replace("\r\n", "\n"))
         return cls(text if text.endswith("\n") else f"{text}\n")
 
     @property

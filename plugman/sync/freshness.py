@@ -49,7 +49,9 @@ def changed_patches(project: Project, manifest: Manifest, lock: Lockfile) -> Ite
     for id, spec in sorted(manifest.plugins.items()):
         if spec.patch and id in lock and (pinned := lock[id].transform.step(Patch)):
             try:
-                if (spec.inherited_patch or read_patch(project, spec.patch)) != pinned:
+                now = spec.inherited_patch or read_patch(project, spec.patch)
+                # plugman 0.2 locked a patch from `diff -N` as it was written.
+                if now != pinned and now != Patch.parse(pinned.text.encode(), spec.patch):
                     message = f"`{spec.patch}` is not the patch that {id} is locked with"
                     yield Diagnostic("local-change", message, id)
             except Invalid as error:
