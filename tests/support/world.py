@@ -96,6 +96,14 @@ class World:
         return clone
 
 
+def _guarding_keychain(folder):
+    """A PATH whose `claude` saves no secret, since a scratch home does not hide the Keychain."""
+    if real := shutil.which("claude", path=PATH):
+        script = f'#!/bin/sh\n[ "$2" = configure ] || exec {shlex.quote(real)} "$@"\n'
+        write(folder, {"guard/claude": Executable(script)})
+    return os.pathsep.join([str(folder / "guard"), PATH])
+
+
 class Machine:
     is_cold = bool(os.environ.get("PLUGMAN_TEST_COLD")) or sys.platform != "linux"
     """Whether each run starts Python afresh. Windows has no `fork`, and on macOS it is unsafe."""
@@ -106,6 +114,7 @@ class Machine:
         """Variables to add or replace."""
         self._npmrc = world.folder / "npmrc"
         self._npmrc.write_text(f"registry={CLOSED}/\n")
+        self._path = _guarding_keychain(world.folder) if sys.platform == "darwin" else PATH
         (home / ".gitconfig").write_text(
             f'[url "{world.served.as_uri()}/"]\n'
             "  insteadOf = https://github.com/\n"
@@ -127,7 +136,7 @@ class Machine:
             **home_variables(self.home),
             **NO_KEYRING,
             "PLUGMAN_HOME": str(self.plugman_home),
-            "PATH": PATH,
+            "PATH": self._path,
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
