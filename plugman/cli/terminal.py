@@ -324,7 +324,8 @@ def defused(line: str) -> str:
 
 def _rendered(pieces: Sequence[Piece], stream: TextIO) -> str:
     """Join pieces into one harmless line, in colour if the stream is a terminal that wants it."""
-    render = _painted if stream.isatty() and not os.environ.get("NO_COLOR") else plain
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    render = _painted if stream.isatty() and not is_plain else plain
     return f"{defused(''.join(map(render, pieces)))}\n"
 
 

@@ -47,10 +47,9 @@ def test_colour_is_for_terminals_that_want_it(market, project):
     market.publish("a")
     assert "\x1b" not in project.ok("install", "a@m").text
     assert "\x1b[" in at_a_terminal(project, "list")
-    assert (
-        at_a_terminal(project, "list", env={"NO_COLOR": "1"}).splitlines()
-        == project.ok("list").out.splitlines()
-    )
+    for variables in ({"NO_COLOR": "1"}, {"TERM": "dumb"}):
+        said = at_a_terminal(project, "list", env=variables)
+        assert said.splitlines() == project.ok("list").out.splitlines()
 
 
 def test_tables_fit_80_columns_and_lose_nothing(world):
