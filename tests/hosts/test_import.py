@@ -191,7 +191,10 @@ def test_eject_loses_nothing(market, user):
 
     commands = user.ok("eject").out.splitlines()
 
-    assert commands == ["claude plugin install later@m --scope local"]
+    assert commands == [
+        "claude plugin marketplace update m",
+        "claude plugin install later@m --scope local",
+    ]
     user.claude_cli(*shlex.split(commands[0])[1:])
     assert sorted(each["source"] for each in user.claude().plugins) == ["a@m", "later@m"]
     assert (data / "a-m/notes").read_text() == "since"

@@ -402,3 +402,12 @@ def test_a_random_walk_agrees_with_a_simple_model(world, market):
             wanted = own.get((each, at), tokens.get(at)), None, texts.get(at)
             assert values(each) == wanted, (step, action)
         assert values(project, "a@m")[0] not in own.values()
+
+
+def test_eject_s_commands_do_not_install_from_a_stale_catalog(world, market, project):
+    market.publish("old")
+    project.claude_cli("plugin", "marketplace", "add", market.repo)
+    market.publish("new")
+    project.ok("install", "new@m")
+    run_claude_commands(project, project.ok("eject"))
+    assert project.claude().names == ["new"]

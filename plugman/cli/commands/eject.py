@@ -114,8 +114,8 @@ def eject(state: ProjectState) -> list[str]:
     for name in sorted(taken):
         state.reporter.warn(
             f"Claude Code has another marketplace called `{name}`, so it cannot install from yours",
-            f"`{shell_join(['claude', 'plugin', 'marketplace', 'remove', name])}` frees the name; "
-            "then run `plugman sync` and `plugman eject`",
+            f"`{shell_join(['claude', 'plugin', 'marketplace', 'remove', name])}` frees the name, "
+            "and uninstalls that one's plugins; then run `plugman sync` and `plugman eject`",
         )
     off.update(id for id in plugins if id.marketplace in taken)
     wanted = {
@@ -161,7 +161,10 @@ def _commands(
                 f"Claude Code's own copy of {id} is at {theirs}, where plugman had "
                 f"{locked.version or str(locked.resolved.revision.commit)[:12]}"
             )
-    stale = [["marketplace", "update", name] for name in sorted({e.marketplace for e in updates})]
+    # Claude Code installs from its own copy of a catalog, however old that is.
+    known = {id.marketplace for id in missing if wanted[id].id.marketplace not in to_add}
+    names = sorted(known | {id.marketplace for id in updates})
+    stale = [["marketplace", "update", name] for name in names]
     return [shell_join(["claude", "plugin", *e]) for e in (*stale, *lines, *updates.values())]
 
 
