@@ -106,7 +106,8 @@ def _show_move(terminal: Terminal, move: PluginChange, note: str, *, lists_runs:
 def _replacement(move: PluginChange, old: PluginEntry, new: PluginEntry) -> str:
     """Say how a plugin differs from the copy that it replaces."""
     is_same = old.identity == new.identity
-    if is_same and old.version == new.version and old.copy_name != new.copy_name:
+    has_same_copy = (old.copy_name, _packages(old)) == (new.copy_name, _packages(new))
+    if is_same and old.version == new.version and not has_same_copy:
         if steps_json(old) == steps_json(new):
             return f"{show_version(new)} (its packages)"
         return show_version(new) + (show_steps(new) or " (as published)")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from plugman.model import frozen
 from plugman.model.ids import PluginId
 from plugman.plugin.runs import Run
-from plugman.project.lock import Lockfile, PluginEntry
+from plugman.project.lock import LockedPlugin, Lockfile, PluginEntry
 from plugman.project.selection import Selection
 from plugman.system.text import count
 
@@ -86,4 +86,6 @@ def entries_of(selection: Selection) -> dict[PluginId, PluginEntry]:
 
 
 def _identity(entry: PluginEntry | None) -> object:
-    return entry and (entry.identity, entry.copy_name, entry.version, entry.resolved)
+    """Return what must be equal for a plugin not to have moved."""
+    commits = [each.commit for each in entry.packages] if isinstance(entry, LockedPlugin) else []
+    return entry and (entry.identity, entry.copy_name, entry.version, entry.resolved, commits)

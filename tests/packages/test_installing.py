@@ -288,3 +288,14 @@ def test_bunx_starts_the_locked_package_with_bun(market, project, node):
     disconnect(project.machine)
     assert tool(project) == "100_100_arg"
     assert (trees(project)[0] / "start").read_text().splitlines()[-1].startswith("exec bun ")
+
+
+def test_an_update_that_moves_only_the_commit_of_a_package_says_so(world, market, project, python):
+    repo = world.repo("tool")
+    declared = '[project]\nname = "tool"\nversion = "3.0"\n[project.scripts]\nserve = "toy:main"\n'
+    repo.commit({"pyproject.toml": declared, "src/toy.py": ""})
+    publish_plugin(market, s={"command": "uvx", "args": ["--from", f"git+{repo.url}", "serve"]})
+    project.ok("install", "kit@m", "--strict")
+    commit = repo.commit()
+    assert "~ kit@m 1.0.0 (its packages)" in project.ok("update", "--yes").out
+    assert commit in project.lock.read_text()
