@@ -336,3 +336,9 @@ def test_what_plugin_json_declares_is_filtered(market, project, declared, exclud
     assert read_json(folder / ".claude-plugin/plugin.json") == about | left
     assert files.keys() - read(folder).keys() == gone
     project.ok("verify", "--strict")
+
+
+def test_a_part_that_is_left_out_gets_no_warning(world, market, project):
+    market.publish("a", files={".mcp.json": "{", "skills/one/SKILL.md": skill()})
+    assert "`.mcp.json` is not valid JSON" in world.project(market).ok("install", "a@m").err
+    assert "warning" not in project.ok("install", "a@m", "--include", "skills").err

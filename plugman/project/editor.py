@@ -135,6 +135,10 @@ class ManifestEditor:
             else current.unwrap()
         )
 
+    def value(self, id: PluginId, key: str) -> Any:
+        """Return a key of a plugin's entry, or else of its entry in a baseline, or else None."""
+        return ChainMap(self.entry(id), *self._inherited(id)).get(key)
+
     def pin(self, locked: LockedPlugin) -> None:
         """Hold a plugin at this copy: by its version if that is npm's, and otherwise by commit.
 
@@ -150,8 +154,7 @@ class ManifestEditor:
 
     def extend_filter(self, id: PluginId, include: Sequence[str], exclude: Sequence[str]) -> None:
         """Add to a plugin's `include` and `exclude`. Including what was excluded brings it back."""
-        entry = ChainMap(self.entry(id), *self._inherited(id))
-        included, excluded = (entry.get(key, []) for key in ("include", "exclude"))
+        included, excluded = (self.value(id, key) or [] for key in ("include", "exclude"))
         # With no `include` everything is taken, so undoing an exclusion must not start one.
         added = [each for each in include if included or each not in excluded]
         excluded = [each for each in excluded if each not in include]

@@ -59,6 +59,8 @@ def install(
         if not requests and not editables:
             state.require_manifest()
         plan = Plan(state, fetcher if state.files == earlier else None, approval=approval)
+        if requests:
+            plan.read_new_baselines()
         entries = (editable_entry(state.home, state.reporter, folder) for folder in editables)
         plan.editables |= {each.id: each for each in entries}
         asked = [_add(state, plan, text, name, include, exclude) for text in requests]
@@ -134,7 +136,7 @@ def _join(state: ProjectState, plan: Plan, id: PluginId, groups: Sequence[str]) 
     """Add a plugin to these groups, beside any that it is in."""
     if state.is_personal and id in state.team.manifest.plugins:
         raise PlugmanError(f"the team chooses the groups of {id}", "leave out `--local`")
-    joined = plan.manifest.wanted.get(id, PluginSpec()).groups
+    joined = plan.editor.value(id, "groups") or ()
     plan.editor.set_key(id, "groups", sorted({*joined, *groups}))
 
 

@@ -99,7 +99,10 @@ def customised(
         if steps != locked.transform.steps:
             files = files or fetcher.fetch([locked])[id]
             with Invalid.prefixed(f"cannot install {locked}"):
-                locked = _with_steps(state, locked, files.tree, spec, Transform(steps))
+                old = check_loadable(Components(locked.plugin(files.tree))) if warnings else []
+                locked, new = _with_steps(state, locked, files.tree, spec, Transform(steps))
+            # The steps may have removed or mended what a warning is about.
+            warnings = [each for each in warnings if each in new or each not in old]
             result[id] = Metadata(locked, warnings, files)
     return result
 
@@ -111,7 +114,8 @@ def _patch(state: ProjectState, path: str) -> Patch:
 
 def _with_steps(
     state: ProjectState, locked: LockedPlugin, tree: Tree, spec: PluginSpec, transform: Transform
-) -> LockedPlugin:
+) -> tuple[LockedPlugin, list[str]]:
+    """Return the entry with this transform, and the warnings about the plugin that it gives."""
     from plugman.plugin.parts import missed_components
 
     locked = replace(locked, transform=transform)
@@ -130,7 +134,7 @@ def _with_steps(
             )
     components = Components(locked.plugin(tree))
     try:
-        check_loadable(components)
+        warnings = check_loadable(components)
     except Invalid as error:
         raise Invalid(f"with this project's changes, {error.message}") from None
     locked = locked.recomputed(components)
@@ -138,7 +142,7 @@ def _with_steps(
         state.reporter.warn(
             f"{locked.id}: `exclude` cannot remove `{run}`", "exclude the component that has it"
         )
-    return locked
+    return locked, warnings
 
 
 def _locked_filter(state: ProjectState, id: PluginId) -> Filter:
@@ -234,6 +238,15 @@ class Plan:
         """Treat these as locked already. The lock's own entries win, unless `over_lock`."""
         given, own = preferences_of(entries), self._preferences
         self._preferences = {**own, **given} if over_lock else {**given, **own}
+
+    def read_new_baselines(self) -> None:
+        """Have `editor` add to the entries of baselines that the lock does not record yet."""
+        manifest = self.manifest
+        if not self._before.is_personal and len(manifest.baselines) < len(manifest.extends):
+            from plugman.resolve.baselines import baselines_for
+
+            found = baselines_for(self._fetcher, manifest, self.old_lock, None, ())
+            self.editor = ManifestEditor(self.editor.to_bytes(), [each.baseline for each in found])
 
     def resolve(
         self,

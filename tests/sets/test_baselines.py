@@ -387,3 +387,13 @@ def test_a_ban_on_the_baselines_release_is_escaped_by_choosing_another(heir):
     assert "run `plugman install a@m@VERSION`" in heir.run("update", "a").err
     heir.ok("install", "a@m@2.0.0")
     assert enabled(heir) == ["a@m", "dep@m"]
+
+
+def test_the_command_that_first_locks_a_baseline_adds_to_its_lists(world, base):
+    published(base, "install", "a@m", "--exclude", "hooks", "--group", "web")
+    heir = extending(world)
+    heir.ok("install", "a@m", "--exclude", "skills/extra", "--group", "docs")
+    assert tomllib.loads(heir.manifest.read_text())["plugins"] == {
+        "a@m": {"exclude": ["hooks", "skills/extra"], "groups": ["docs", "web"]}
+    }
+    assert heir.versions() == {"a@m": "1.0.0", "dep@m": "1.0.0"}
