@@ -195,7 +195,8 @@ def test_eject_loses_nothing(market, user):
         "claude plugin marketplace update m",
         "claude plugin install later@m --scope local",
     ]
-    user.claude_cli(*shlex.split(commands[0])[1:])
+    for command in commands:
+        user.claude_cli(*shlex.split(command)[1:])
     assert sorted(each["source"] for each in user.claude().plugins) == ["a@m", "later@m"]
     assert (data / "a-m/notes").read_text() == "since"
     assert [each.read_text() for each in data.glob("a-m-before-*/notes")] == ["before"]
