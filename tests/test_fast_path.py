@@ -353,7 +353,9 @@ def test_it_imports_next_to_nothing(installed):
 def test_the_start_up_check_uses_the_notes_of_the_project_and_the_global_set(installed):
     installed.ok("marketplace", "add", "--global", "acme/m")
     installed.ok("install", "--global", "b@m")
-    assert fast(installed.at(installed.machine.plugman_home / "global")).code == 0
+    user = installed.at(installed.machine.plugman_home / "global")
+    # Outside git, a new name in any folder above, such as another test's in /tmp, costs the note.
+    wait_until(lambda: is_fast(traced(user, "sync")[1]))
     assert check(installed, installed.settings) == ""
     result, seen = traced(installed, "hook", "session-start")
     assert (result.text, is_fast(seen)) == ("", True)
