@@ -130,7 +130,7 @@ class _Uv:
         wanted = "--find-links=stubs", *map(_requirement, specs)
         (self.folder / "requirements.in").write_text("\n".join(wanted), "utf-8")
         line = [self._program, *_COMPILE.split(), f"--python={sys.executable}", *words]
-        done = run_resolver(line, self.folder, variables)
+        done = run_resolver(line, self.folder, {**_find_links(), **variables})
         said = " ".join(re.sub(r"(?m)^\W*(error:|cause:)?", "", done.stderr).split())
         message = f"uv could not resolve it: {shorten(said, 300)}"
         if done.returncode == _NO_SOLUTION:
@@ -147,6 +147,13 @@ class _Uv:
 
     def url_of(self, file: Json) -> str:
         return str(file.get("url") or (self.folder / file["path"]).resolve().as_uri())
+
+
+def _find_links() -> dict[str, str]:
+    """Return the user's `UV_FIND_LINKS` with absolute paths, since uv runs in another folder."""
+    places = filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
+    absolute = [each if re.match(r"[\w+]{2,}:", each) else os.path.abspath(each) for each in places]
+    return {"UV_FIND_LINKS": ",".join(absolute)} if absolute else {}
 
 
 class _Resolution:

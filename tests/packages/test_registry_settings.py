@@ -1,6 +1,7 @@
 """Whose configuration decides the registry that a launched package is resolved against."""
 
 import hashlib
+import os
 from datetime import UTC, datetime
 
 import pytest
@@ -125,14 +126,17 @@ def test_a_registry_that_gives_only_sha1_changes_no_lock(market, project, strang
     assert project.lock.read_text() == locked
 
 
-def test_a_folder_of_wheels_in_uv_find_links_is_used(world, market, project, python):
+@pytest.mark.parametrize("spelling", ["absolute", "relative", "url", "list"])
+def test_a_folder_of_wheels_in_uv_find_links_is_used(world, market, project, python, spelling):
     files = python.registry.files.items()
     wheels = {path.rpartition("/")[2]: data for path, data in files if path.endswith(".whl")}
     write(folder := world.new_folder("wheels"), wheels)
     python.registry.files.clear()
     publish_plugin(market, s=python.server)
 
-    project.ok("install", "kit@m", "--strict", env={"UV_FIND_LINKS": folder})
+    relative = os.path.relpath(folder, project.path)
+    value = {"relative": relative, "url": folder.as_uri(), "list": f".,{relative}"}
+    project.ok("install", "kit@m", "--strict", env={"UV_FIND_LINKS": value.get(spelling, folder)})
 
     assert tool(project) == "100_100_arg"
     assert folder.name not in project.lock.read_text()
