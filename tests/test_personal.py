@@ -7,7 +7,7 @@ import pytest
 
 from support.files import hooks, write
 from support.upstream import needs, plugin_files
-from support.world import edit
+from support.world import edit, set_policy
 
 NAMES = "plugman.local.toml", "plugman.local.lock"
 
@@ -325,3 +325,21 @@ def test_include_undoes_ones_own_exclusion_and_nothing_else(market, project):
     project.ok("install", "--local", "a", "--include", "commands/y")
     assert [each.name for each in project.folder_of("a@m").glob("commands/*")] == ["y.md"]
     assert "the team locks" in project.fails("install", "--local", "a", "--include", "skills").err
+
+
+def test_a_conflict_names_the_personal_manifest(market, team):
+    market.publish("picky", dependencies=[{"name": "lib", "version": "^2"}])
+    assert "(plugman.local.toml -> picky@m)" in team.fails("install", "--local", "picky").err
+    error = team.fails("install", "--local", "mine@m@^9").err
+    assert "plugman.local.toml requires mine@m ^9" in error
+    assert "`plugman install --local 'mine@m@*'`" in error
+
+
+@pytest.mark.parametrize("ban", [{"id": "app@m"}, {"id": "lib@m", "versions": "<2"}])
+def test_a_personal_command_advises_the_team_s_command_for_the_team_s_ban(market, team, ban):
+    market.release("lib", "2.0.0")
+    set_policy(team, blockedPlugins=[ban])
+    hint = team.ok("install", "--local", "mine").err.partition("hint:")[2]
+    assert "--local" not in hint
+    team.ok(*hint.split("`")[1].split()[1:])
+    team.ok("sync")

@@ -119,6 +119,9 @@ def perform(
     if flags != given:
         terminal.use_global_set()
     terminal.scope, terminal.is_local = flags.scope, flags.local
+    if flags.local:
+        with suppress(PlugmanError):
+            terminal.team_plugins = {id.name for id in flags.state(terminal).team.lock}
     discarded = set()
     while True:
         state = flags.state(terminal)

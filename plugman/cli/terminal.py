@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
 
@@ -110,9 +110,8 @@ _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "yellow", "!": "y
 
 # Not one that names its project already, nor one for whoever keeps a mirror.
 _COMMAND = r"`plugman (?!mirror |[^`]*--global)"
-_PERSONAL_COMMAND = (
-    r"`plugman (install|remove|enable|disable|update|patch|pin|unpin|marketplace add) (?!--local)"
-)
+_MOVING_COMMAND = r"""(?:install|remove|update|patch|pin|unpin)(?= ["']?(?P<name>[^@ `]*))"""
+_PERSONAL_COMMAND = rf"`plugman (?:enable|disable|marketplace add|{_MOVING_COMMAND}) (?!--local)"
 
 # GitHub's runner obeys `::name::` at the start of a line. It, Azure Pipelines and TeamCity obey
 # `##[`, `##vso[` and `##teamcity[` anywhere. .NET's comparisons skip some characters beyond ASCII.
@@ -132,6 +131,8 @@ class Terminal(Reporter):
         self.verbose = verbose
         self.has_asked = False
         self.is_local = False
+        self.team_plugins: Container[str] = ()
+        """The names of the plugins that `--local` cannot move or remove."""
         self.scope = scope
         """The option that chose the project, which `advice` adds to each command."""
         self._said: set[str] = set()
@@ -172,8 +173,11 @@ class Terminal(Reporter):
     def advice(self, text: str) -> str:
         """Make each command in a hint act on the same project as the one that is running."""
         if self.is_local:
-            text = re.sub(_PERSONAL_COMMAND, r"\g<0>--local ", text)
+            text = re.sub(_PERSONAL_COMMAND, self._with_local, text)
         return re.sub(_COMMAND, lambda _: f"`plugman {self.scope} ", text) if self.scope else text
+
+    def _with_local(self, command: re.Match[str]) -> str:
+        return command[0] if command["name"] in self.team_plugins else f"{command[0]}--local "
 
     def fail(self, error: PlugmanError, status: int = 1) -> NoReturn:
         """Print an error, and exit."""

@@ -46,6 +46,9 @@ class Provider(Protocol):
     error, such as an unreachable source, ends the search.
     """
 
+    manifest_name: str
+    """The file that lists the plugins being resolved."""
+
     def locked(self, id: PluginId) -> Sequence[Candidate]:
         """Return a plugin's lock entries. There can be two after a merge."""
 

@@ -17,7 +17,7 @@ from plugman.plugin.transform import Filter, Patch, Transform, matches
 from plugman.plugin.validation import check_loadable
 from plugman.project.editor import ManifestEditor
 from plugman.project.lock import GitPin, LockedPlugin, Lockfile, format_lock, require_rewritable
-from plugman.project.manifest import Manifest, PluginSpec
+from plugman.project.manifest import MANIFEST_NAME, PERSONAL_MANIFEST_NAME, Manifest, PluginSpec
 from plugman.project.selection import (
     Selection,
     locked_in,
@@ -561,8 +561,9 @@ class Plan:
     def _provider(
         self, preferences: Preferences, update: Collection[PluginId], pinned: Mapping[PluginId, str]
     ) -> MarketplaceProvider:
+        file = PERSONAL_MANIFEST_NAME if self._before.is_personal else MANIFEST_NAME
         provider = MarketplaceProvider(
-            self.marketplaces, self.manifest.plugins, preferences, update, pinned
+            self.marketplaces, self.manifest.plugins, preferences, update, pinned, file
         )
         provider.warm(self.manifest.requirements)
         return provider

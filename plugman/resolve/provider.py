@@ -31,7 +31,7 @@ from plugman.project.lock import (
     parse_lock,
     require_rewritable,
 )
-from plugman.project.manifest import Manifest, PluginSpec
+from plugman.project.manifest import MANIFEST_NAME, Manifest, PluginSpec
 from plugman.project.selection import source_mismatch
 from plugman.resolve.candidates import Candidate, Provider
 from plugman.resolve.marketplaces import Marketplaces
@@ -93,8 +93,10 @@ class MarketplaceProvider:
         preferences: Preferences,
         updated: Container[PluginId],
         held: Mapping[PluginId, str] = {},
+        manifest_name: str = MANIFEST_NAME,
     ) -> None:
         """A `held` plugin has one candidate, its preference. Its value says why, as a hint."""
+        self.manifest_name = manifest_name
         self._commits = {id: spec.commit for id, spec in specs.items() if spec.commit}
         self._held = {
             id: f"{id} is pinned; `plugman unpin {id}` lets it move" for id in self._commits

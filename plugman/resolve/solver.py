@@ -320,9 +320,10 @@ class _Search:
         self._steps += steps
         if self._steps > STEPS:
             busiest = ", ".join(sorted(map(str, self._conflicting))[:5])
+            file = self._candidates.provider.manifest_name
             raise GaveUp(
                 f"gave up after trying {STEPS:,} combinations of versions",
-                f"narrow the search with ranges in `plugman.toml`, starting with {busiest}",
+                f"narrow the search with ranges in `{file}`, starting with {busiest}",
             )
 
 
@@ -434,14 +435,15 @@ def _describe(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossib
         constraints[conflict.id] += conflict.constraints
     details: list[str] = []
     hints: list[str] = []
+    file = candidates.provider.manifest_name
     for id in list(constraints)[:_MOST_PLUGINS]:
         error = candidates.errors.get(id)
         unranged = all(each.range == ANY for each in constraints[id])
         unusable = error is not None and (unranged or not candidates.known(id))
         if error and unusable and len(constraints) == 1:
-            requirers = _requirements(each for each in constraints[id] if each.by)
+            requirers = _requirements((each for each in constraints[id] if each.by), file)
             return Impossible(error.message, *error.hints, details=[*error.details, *requirers])
-        details += _requirements(constraints[id])
+        details += _requirements(constraints[id], file)
         if not unusable:
             details += _available(id, candidates)
             hints += [*candidates.provider.advice(id), *_hints(id, constraints[id])]
@@ -454,7 +456,7 @@ def _describe(conflicts: Sequence[Conflict], candidates: Candidates) -> Impossib
     return Impossible(f"{subject} satisfies every requirement", *hints, details=details)
 
 
-def _requirements(constraints: Iterable[Constraint]) -> Iterator[str]:
+def _requirements(constraints: Iterable[Constraint], manifest_name: str) -> Iterator[str]:
     """Yield one line per requirer and range, however many of its versions say the same."""
     alike = defaultdict[tuple[PluginId | None, str], list[Constraint]](list)
     for constraint in constraints:
@@ -462,9 +464,9 @@ def _requirements(constraints: Iterable[Constraint]) -> Iterator[str]:
     for group in alike.values():
         constraint = group[0]
         if constraint.by is None:
-            yield f"plugman.toml requires {constraint}"
+            yield f"{manifest_name} requires {constraint}"
             continue
-        chain = " -> ".join(map(str, ["plugman.toml", *constraint.chain[:-1]]))
+        chain = " -> ".join(map(str, [manifest_name, *constraint.chain[:-1]]))
         versions = _list_versions(each.by.version for each in group if each.by)
         requirer = f"{constraint.by.id} {versions}".rstrip()
         yield f"{requirer} requires {constraint} ({chain})"

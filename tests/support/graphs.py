@@ -16,6 +16,8 @@ def need(name, range_="*"):
 class MemoryIndex:
     """`graph` is {name: {version: [requirements]}}. The newest version is the current copy."""
 
+    manifest_name = "plugman.toml"
+
     def __init__(self, graph, pins=None):
         self.loaded = set()
         self._releases, self._needs = {}, {}
