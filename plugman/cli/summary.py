@@ -69,6 +69,10 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
     for line in (
         *(f"{id} {_switch(selection[id])}" for id in changes.switched if selection),
         *(f"{id} {'enabled' if is_on else 'disabled'}" for id, is_on in changes.masks.items()),
+        *(
+            f"host {name} {'added' if is_on else 'removed'}"
+            for name, is_on in changes.hosts.items()
+        ),
         *(f"repaired: {fault}" for fault in changes.restored),
         *(f"{id} reinstalled" for id in changes.repaired),
         *(f"{id} has its `runs` refreshed" for id in changes.refreshed),
@@ -232,6 +236,7 @@ def changes_json(changes: Changes) -> Json:
         "review": list(map(review_json, changes.reviews)),
         **({"banned": banned} if banned else {}),
         "switched": list(map(str, [*changes.switched, *changes.masks])),
+        **({"hosts": dict(changes.hosts)} if changes.hosts else {}),
         **({"restored": list(changes.restored)} if changes.restored else {}),
         "repaired": list(map(str, changes.repaired)),
         **({"refreshed": list(map(str, changes.refreshed))} if changes.refreshed else {}),

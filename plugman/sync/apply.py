@@ -70,6 +70,7 @@ def activate(
 ) -> Changes:
     """Change the files, and make `selection`, taken from `lock`, the set that the hosts load."""
     environment, previous = after.environment, after.environment.active()
+    served = set(served_hosts(environment))
     take(files := file_steps(environment, fetcher, selection, reinstall=reinstall))
     builds = {step.locked.id: step for step in files if isinstance(step, Build)}
     fetcher.check_origins(locked_in(selection).values())
@@ -96,7 +97,10 @@ def activate(
             was, now = before.overlay.masked, after.overlay.masked
             masks = {id: id in was for id in sorted((was ^ now) - {*previous, *selection})}
             changes = replace(changes, masks=masks)
-    unchanged = stayed.difference(switched)
+    if served and not leaving and (hosts := sorted(served ^ {*after.manifest.hosts})):
+        changes = replace(changes, hosts={name: name not in served for name in hosts})
+    # What a new host lacks is no damage.
+    unchanged = () if changes.hosts else stayed.difference(switched)
     restored = [step.problem for step in steps if step.problem and step.plugin in unchanged]
     is_edit = (before.team_files, before.personal_files) != (after.team_files, after.personal_files)
     is_wrong = any(step.problem or (selection and isinstance(step, Swap)) for step in steps)

@@ -48,6 +48,8 @@ class Changes:
     """What changed in what locked plugins can run."""
     masks: Mapping[PluginId, bool] = field(default_factory=dict)
     """Plugins from outside the project that were turned on or off in it."""
+    hosts: Mapping[str, bool] = field(default_factory=dict)
+    """Hosts that now get the plugins, or no longer do."""
     off_for_user: Collection[PluginId] = ()
     """Those that the user's personal files disable."""
     restored: Sequence[str] = ()
@@ -60,14 +62,15 @@ class Changes:
     @property
     def has_changes(self) -> bool:
         plugins = self.moves or self.switched or self.repaired or self.refreshed or self.masks
-        return bool(plugins or self.restored)
+        return bool(plugins or self.hosts or self.restored)
 
     def total(self, verb: str = "locked") -> str:
         """`verb` describes the plugins when the command did not install them."""
         plugins, state = (
             (self.lock, verb) if self.selection is None else (self.selection, "installed")
         )
-        news = "" if self.has_changes else "Tidied up: " if self.tidied else "Up to date: "
+        is_changed = self.has_changes or self.is_edit
+        news = "" if is_changed else "Tidied up: " if self.tidied else "Up to date: "
         return f"{news}{count(len(plugins), 'plugin')} {state}"
 
 

@@ -277,3 +277,14 @@ def test_state_in_codex_s_copy_stays_and_is_set_aside_before_codex_deletes_it(pr
     (aside,) = project.machine.plugman_home.glob("envs/*/aside/a/*")
     assert str(aside) in said
     assert read(aside) == {"data/memory.db": b"memories"}
+
+
+@pytest.mark.parametrize("command", ["sync", "install"])
+def test_a_change_of_hosts_is_reported_as_that_and_not_as_a_repair(project, command):
+    project.ok("install", "a")
+    choose_hosts(project, "copilot", "opencode")
+    *lines, _ = project.ok(command).out.splitlines()
+    assert lines == ["~ host claude removed", "~ host copilot added", "~ host opencode added"]
+    choose_hosts(project, "claude", "copilot")
+    assert project.ok(command, "--json").json["hosts"] == {"claude": True, "opencode": False}
+    assert project.ok(command).out.startswith("Up to date")

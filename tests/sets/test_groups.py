@@ -194,3 +194,8 @@ def test_why_gives_each_chain_as_json(grouped):
     core, ui = ({"id": id, "version": "1.0.0", "ranges": ["*"]} for id in ("core@m", "ui@m"))
     chains = [[core], [ui | {"groups": ["web"]}, core]]
     assert grouped.ok("why", "core", "--json").json == {"chains": chains}
+
+
+def test_only_an_edit_that_changes_nothing_is_up_to_date(grouped):
+    assert grouped.ok("disable", "--group", "web").out == "3 plugins installed\n"
+    assert grouped.ok("disable", "--group", "web").out == "Up to date: 3 plugins installed\n"
