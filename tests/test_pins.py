@@ -268,3 +268,22 @@ def test_a_local_zip_cannot_be_pinned(project):
     write(project.path, {"a.zip": zipped(plugin_files("a"))})
     project.ok("install", "./a.zip")
     assert "a@a is read from a local folder or file" in project.fails("pin", "a").err
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        'plugins."a@m" = {0}\nplugins."b@m" = "*"\n{1}',
+        '[plugins]\n"a@m" = {0}\n{1}\n[plugins."b@m"]\nversion = "*"\n',
+    ],
+)
+def test_a_pin_keeps_the_other_keys_of_an_entry_in_a_divided_table(market, project, layout):
+    market.stage("b")
+    commit = publish(market, "one", "1.0.0")
+    marketplaces = project.manifest.read_text().replace("[plugins]", "")
+    project.manifest.write_text(layout.format('{ version = "^1", enabled = false }', marketplaces))
+    project.ok("install")
+
+    project.ok("pin", "a")
+
+    assert entries(project)["a@m"] == {"version": "^1", "enabled": False, "commit": commit[:12]}

@@ -147,7 +147,7 @@ class ManifestEditor:
         """
         if locked.resolved.source.is_package:
             self.require(locked.id, locked.version)
-        elif str(locked.id) in self._table("plugins", str(id)):
+        elif self._item(locked.id) is not None:
             self.set_key(locked.id, "commit", locked.pin[:12])
         else:
             self._put("plugins", str(locked.id), _inline({"commit": locked.pin[:12]}))
@@ -174,7 +174,7 @@ class ManifestEditor:
             del self._document["groups"]
 
     def remove_plugin(self, id: PluginId) -> None:
-        if str(id) not in self._table("plugins", str(id)):
+        if self._item(id) is None:
             raise Invalid(
                 f"{id} comes from the baseline `{self._givers[str(id)].address}`",
                 f"to stop loading it, run `plugman disable {id}`",
