@@ -115,13 +115,14 @@ def perform(
     terminal = Terminal(json=flags.json, quiet=flags.quiet, verbose=flags.verbose)
     if flags.verbose:
         terminal.show_debug_log()
-    given, flags = flags, flags.for_command(flags.state(terminal), command, ids)
+    state = flags.state(terminal)
+    given, flags = flags, flags.for_command(state, command, ids)
     if flags != given:
         terminal.use_global_set()
     terminal.scope, terminal.is_local = flags.scope, flags.local
     if flags.local:
         with suppress(PlugmanError):
-            terminal.team_plugins = {id.name for id in flags.state(terminal).team.lock}
+            terminal.team_plugins = {id.name for id in state.team.lock}
     discarded = set()
     while True:
         state = flags.state(terminal)

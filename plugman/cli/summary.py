@@ -58,8 +58,7 @@ def show_changes(terminal: Terminal, changes: Changes) -> None:
             elif chosen.groups:
                 note = f" (group {' or '.join(chosen.groups)})"
             elif not chosen.enabled:
-                flag = "--local " if move.id in changes.off_for_user else ""
-                note = terminal.advice(f" (disabled; `plugman enable {flag}{move.id}` turns it on)")
+                note = terminal.advice(f" (disabled; {changes.how_to_enable(move.id)})")
         _show_move(terminal, move, note, lists_runs=move.id not in reviews)
         if move.id in reviews and not terminal.has_asked:
             from plugman.project.review import review_lines

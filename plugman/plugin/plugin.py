@@ -115,7 +115,7 @@ class Plugin:
     @cached_property
     def other_manifest(self) -> Json | None:
         """Another agent's manifest, if nothing defines the plugin for Claude Code."""
-        if find_file(self.root, MANIFEST_PATH) or self.entry.keys() - _NON_COMPONENT_KEYS:
+        if self.file(MANIFEST_PATH) or self.entry.keys() - _NON_COMPONENT_KEYS:
             return None
         return other_manifest(self.root)
 

@@ -35,7 +35,6 @@ class ManifestEditor:
 
     def __init__(self, data: bytes | None, baselines: Sequence[Baseline] = ()) -> None:
         self._baselines = baselines
-        self._givers = {id: each for each in baselines for id in each.tables["plugins"]}
         self._data = data or b""
         self._text = decode(self._data, MANIFEST_NAME).replace("\r\n", "\n")
         self._document = tomlkit.parse(self._text or _EMPTY)
@@ -86,7 +85,7 @@ class ManifestEditor:
     def require(self, id: PluginId, range_: str | None = None) -> None:
         """Add the plugin, or change its range if one is given."""
         current = self._item(id)
-        if str(id) in self._givers and range_ is None:
+        if self._inherited(id) and range_ is None:
             return
         if current is None or (range_ and not isinstance(current, dict) and current != range_):
             self._put("plugins", str(id), tomlkit.item(range_ or ANY))
@@ -117,10 +116,10 @@ class ManifestEditor:
                 self._put("plugins", str(id), tomlkit.item(ANY))  # Or else it would vanish.
             return
         fields = {k: v for k, v in (fields | {key: value}).items() if v is not None}
-        if str(id) in self._givers and fields in ({}, {"version": ANY}):
+        if inherited and fields in ({}, {"version": ANY}):
             self._remove("plugins", str(id))
             return
-        if str(id) in self._givers and fields.get("version") == ANY:
+        if inherited and fields.get("version") == ANY:
             del fields["version"]
         plain = fields.keys() <= {"version"}
         item = tomlkit.item(fields.get("version", ANY)) if plain else _inline(fields)
@@ -175,8 +174,9 @@ class ManifestEditor:
 
     def remove_plugin(self, id: PluginId) -> None:
         if self._item(id) is None:
+            *_, giver = (each for each in self._baselines if str(id) in each.tables["plugins"])
             raise Invalid(
-                f"{id} comes from the baseline `{self._givers[str(id)].address}`",
+                f"{id} comes from the baseline `{giver.address}`",
                 f"to stop loading it, run `plugman disable {id}`",
             )
         self._remove("plugins", str(id))

@@ -72,8 +72,7 @@ def install(
     # The line of a plugin that moved says this already.
     for id in sorted({*asked} - {move.id for move in changes.moves}):
         if (chosen := (changes.selection or {}).get(id)) and not chosen.is_offered:
-            flag = "--local " if id in changes.off_for_user else ""
-            state.reporter.note(f"{id} is disabled; `plugman enable {flag}{id}` turns it on")
+            state.reporter.note(f"{id} is disabled; {changes.how_to_enable(id)}")
     return changes
 
 

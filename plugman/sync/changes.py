@@ -64,6 +64,9 @@ class Changes:
         plugins = self.moves or self.switched or self.repaired or self.refreshed or self.masks
         return bool(plugins or self.hosts or self.restored)
 
+    def how_to_enable(self, id: PluginId) -> str:
+        return f"`plugman enable {'--local ' if id in self.off_for_user else ''}{id}` turns it on"
+
     def total(self, verb: str = "locked") -> str:
         """`verb` describes the plugins when the command did not install them."""
         plugins, state = (

@@ -4,6 +4,7 @@ An editable plugin loads live from its author's folder. That is a fact of one ma
 set holds it, and neither manifest nor lock does. A withheld plugin stays in the set, switched off.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,7 +32,7 @@ from plugman.policy.violations import (
     server_violations,
     violations,
 )
-from plugman.project.lock import BuiltinPlugin, EditablePlugin, LockedPlugin, Lockfile
+from plugman.project.lock import BuiltinPlugin, EditablePlugin, LockedPlugin, Lockfile, PluginEntry
 from plugman.project.manifest import Manifest
 from plugman.project.selection import (
     Selected,
@@ -64,8 +65,13 @@ def obeying_bans(
     """Withhold each plugin that is banned or that `others` match, and whatever depends on one."""
     bans = readable_bans(state).adding(others)
     selection = bans.withhold(selection, partial(aliases_of, state.environment))
-    for each in withheld_in(selection).values():
-        each.fix = _ban_fix(state, selection, each)
+    withheld, direct = withheld_in(selection), defaultdict[PluginId, list[PluginId]](list)
+    for id, each in withheld.items():
+        if each.direct:
+            direct[each.culprit].append(id)
+    for id, each in withheld.items():
+        ids = [id] if each.direct else direct[each.culprit] or [id]
+        each.fix = _ban_fix(state, ids, selection[each.culprit].locked, each.ban)
     return selection
 
 
@@ -179,12 +185,8 @@ def fetch_evidence(state: ProjectState, fetcher: Fetcher, entries: Iterable[Lock
     return bool(new)
 
 
-def _ban_fix(state: ProjectState, selection: Selection, withheld: Withheld) -> str:
-    """Say how to get a withheld plugin out of the lock, given whose files ask for it."""
-    culprit, ids = selection[withheld.culprit].locked, [withheld.locked.id]
-    if not withheld.direct:
-        others = withheld_in(selection).items()
-        ids = [id for id, each in others if each.direct and each.culprit == culprit.id] or ids
+def _ban_fix(state: ProjectState, ids: Sequence[PluginId], culprit: PluginEntry, ban: Ban) -> str:
+    """Say how to get a banned plugin out of the lock. `ids` are the plugins that bring it in."""
     team, own, is_own_release = Manifest(), Manifest(), False
     # A banned plugin is unloaded whatever state these files are in.
     with suppress(PlugmanError, OSError):
@@ -202,7 +204,7 @@ def _ban_fix(state: ProjectState, selection: Selection, withheld: Withheld) -> s
     ]
     removals += (f"have the baseline `{team.plugins[id].baseline}` drop {id}" for id in inherited)
     fix = " and ".join(removals)
-    if isinstance(culprit, EditablePlugin | BuiltinPlugin) or withheld.ban.is_whole:
+    if isinstance(culprit, EditablePlugin | BuiltinPlugin) or ban.is_whole:
         return fix
     flag = "--local " if is_own_release else ""
     return f"run `plugman update {flag}{culprit.id}` to lock a release that is allowed, or {fix}"
