@@ -15,9 +15,9 @@ from plugman.hosts.switches import HostState
 from plugman.model.digest import plugin_digest, records_of
 from plugman.model.folders import changed_at, read_tree, survey
 from plugman.plugin.plugin import MANIFEST_PATH, Plugin
-from plugman.project.launched import expanded
 from plugman.project.lock import EditablePlugin, LockedPlugin, PluginEntry
 from plugman.project.selection import Selection
+from plugman.project.shims import expanded
 from plugman.steps import Action, Step
 from plugman.store.environment import GLOBAL_NAME, Environment, is_project_id, set_aside, split_id
 from plugman.store.working_copy import is_by_product

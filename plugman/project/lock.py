@@ -42,7 +42,8 @@ from plugman.system.errors import Invalid
 from plugman.system.text import without_logins
 
 if TYPE_CHECKING:
-    from plugman.project.launched import LockedPackage, Shims
+    from plugman.project.launched import LockedPackage
+    from plugman.project.shims import Shims
 
 LOCK_NAME = "plugman.lock"
 FORMAT_VERSION = 3
@@ -249,7 +250,7 @@ class LockedPlugin(PluginEntry):
     def shims(self) -> "Shims | None":
         if not self.packages:
             return None
-        from plugman.project.launched import Shims
+        from plugman.project.shims import Shims
 
         return Shims(self.packages)
 
